@@ -1,0 +1,1 @@
+"""What tfci knows of Bazel: exit codes, build events, rc files and queries."""

@@ -1,0 +1,1 @@
+"""Running a plan, on the host or in a container."""

@@ -1,0 +1,1 @@
+"""Settings, and the profiles that compose them."""

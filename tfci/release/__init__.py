@@ -1,0 +1,1 @@
+"""Versions, wheel checks, storage and package indexes."""

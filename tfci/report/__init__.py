@@ -1,0 +1,1 @@
+"""Telling people and pipelines what happened."""

@@ -1,0 +1,49 @@
+"""Sizes and durations, as people write and read them."""
+
+import re
+from decimal import Decimal
+
+# Bare letters are binary, as for `find -size`.
+_BYTES = {"b": 1, "c": 1} | {
+    letter + suffix: base**power
+    for power, letter in enumerate("kmgt", 1)
+    for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
+}
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+_QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,18})?) ?([a-z]*)")
+
+
+def parse_size(text: str) -> int:
+    match = _QUANTITY.fullmatch(text.strip().lower())
+    if not match or (match[2] or "b") not in _BYTES:
+        raise ValueError(f"'{text}' is not a size; write 260M or 260MiB (binary), 260MB (decimal), or bytes")
+    return int(Decimal(match[1]) * _BYTES[match[2] or "b"])
+
+
+def spell_size(size: int) -> str:
+    """The exact size in a form that both `parse_size` and `find -size` take."""
+    for letter, power in (("G", 3), ("M", 2), ("k", 1)):
+        if size and size % 1024**power == 0:
+            return f"{size // 1024**power}{letter}"
+    return f"{size}c"
+
+
+def format_size(size: int) -> str:
+    for unit, power in (("GiB", 3), ("MiB", 2), ("KiB", 1)):
+        if abs(size) >= 1024**power:
+            return f"{size / 1024**power:.1f} {unit}"
+    return f"{size} B"
+
+
+def parse_duration(text: str) -> float:
+    match = _QUANTITY.fullmatch(text.strip().lower())
+    if not match or match[2] not in _SECONDS or not float(match[1]):
+        raise ValueError(f"'{text}' is not a duration; write 90s, 45m or 2h")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
