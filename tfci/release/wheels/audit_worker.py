@@ -1,0 +1,63 @@
+"""Prints auditwheel's view of a wheel as JSON. Arguments: the wheel, then libraries to ignore.
+
+`auditwheel show` takes no excludes, so this calls the library. It does so in a process of its own
+because the library changes the working folder, and caches its answers by path.
+"""
+
+import errno
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def audit(wheel: Path, excludes: frozenset[str]) -> dict[str, Any]:
+    from auditwheel.error import NonPlatformWheelError, WheelToolsError
+    from auditwheel.wheel_abi import analyze_wheel_abi
+    from auditwheel.wheeltools import get_wheel_architecture, get_wheel_libc
+
+    try:
+        libc = get_wheel_libc(wheel.name)
+    except WheelToolsError:
+        libc = None  # A plain linux_* tag; auditwheel then asks the binaries.
+    architecture = get_wheel_architecture(wheel.name)
+    try:
+        info = analyze_wheel_abi(
+            libc, architecture, wheel, excludes, disable_isa_ext_check=False, allow_graft=False
+        )
+    except NonPlatformWheelError:
+        return {"error": "its binaries are damaged, or not for the machine and C library that its tag names"}
+
+    def obstacles(policy: Any) -> list[str]:
+        references = info.external_refs[policy.name]
+        found = [f"needs {name}, which is not in the wheel" for name in sorted(references.libs)]
+        for library, symbols in sorted(references.blacklist.items()):
+            found.append(f"uses forbidden symbols of {library}: {', '.join(symbols)}")
+        for library, versions in sorted(info.versioned_symbols.items()):
+            newer = [v for v in versions if v not in policy.symbol_versions.get(v.partition("_")[0], [v])]
+            if newer:
+                found.append(f"needs {', '.join(sorted(newer))} of {library}; build on an older system")
+        if policy > info.machine_policy:
+            found.append("needs processor extensions beyond the baseline")
+        return found
+
+    return {
+        "policy": info.overall_policy.name,
+        "obstacles": {policy.name: obstacles(policy) for policy in info.policies},
+    }
+
+
+def main() -> None:
+    try:
+        answer = audit(Path(sys.argv[1]), frozenset(sys.argv[2:]))
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:  # Damaged zips and binaries fail in any way.
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+            raise
+        answer = {"error": f"auditwheel cannot analyse it: {' '.join(str(error).split()) or repr(error)}"}
+    json.dump(answer, sys.stdout)
+
+
+if __name__ == "__main__":
+    main()

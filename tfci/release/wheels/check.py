@@ -1,0 +1,41 @@
+"""Running the checks on one wheel."""
+
+from pathlib import Path
+
+from tfci.release.wheels.archive import Archive, Malformed, open_wheel
+from tfci.release.wheels.diff import compare
+from tfci.release.wheels.findings import Finding, WheelReport
+from tfci.release.wheels.rules import ALL, Rules
+from tfci.release.wheels.size import check_growth, check_size
+
+
+def check_wheel(path: Path, rules: Rules) -> WheelReport:
+    """A failed check is a finding; a file that is no readable zip is a UsageError."""
+    limit = rules.limit_for(path.name)
+    with open_wheel(path) as archive:
+        findings = [check_size(archive, limit)] if "size" in rules.checks else []
+        if rules.baseline:
+            with open_wheel(rules.baseline) as baseline:
+                findings.append(check_growth(compare(baseline, archive), rules.max_growth))
+        names = [name for name in ALL if name in rules.checks and name != "size"]
+        for name in [*names, "python"] if rules.python else names:
+            try:
+                findings.append(_check_contents(name, archive, rules))
+            except Malformed as problem:
+                findings.append(Finding.of_problems(name, [str(problem)]))
+        return WheelReport(path, archive.size, limit, findings)
+
+
+def _check_contents(name: str, archive: Archive, rules: Rules) -> Finding:
+    # Imported here so that a check of size alone does not pay for them.
+    from tfci.release.wheels import integrity, metadata, policy
+
+    match name:
+        case "integrity":
+            return integrity.check_integrity(archive)
+        case "metadata":
+            return metadata.check_metadata(archive)
+        case "platform":
+            return policy.check_platform(archive, rules)
+        case _:
+            return metadata.check_python(archive, rules.python or "")

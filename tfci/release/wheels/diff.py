@@ -1,0 +1,117 @@
+"""Why one wheel is larger than another, from the zips' directories alone."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import NamedTuple
+from zipfile import ZipInfo
+
+from tfci.release.wheels.archive import Archive, open_wheel
+from tfci.release.wheels.charts import Chart, by_folder
+
+# Parts of a name that differ from build to build. Lone numbers stay: conv2d and conv3d are two files.
+_STAMP = re.compile(
+    r"""
+      ^[^/]+(?=\.(?:dist-info|data|libs)/)                  # the project's name and version
+    | (?<=\.so)(?:\.\d+)+$                                  # libfoo.so.2.21
+    | (?:\.\d+){1,4}(?=\.dylib$)                            # libfoo.2.dylib
+    | [-_.](?=[a-f]{0,63}\d|[a-f]{8}\.so)[0-9a-f]{8,64}(?![0-9a-z])   # libgomp-a34b3233.so.1
+    | (?<!\d)\d+(?:\.\d+)+(?:[-.]?(?:a|b|rc|dev|post)\d+)*  # foo-2.21.0rc1
+    | (?:(?<=\.cpython-)|(?<=\.cp))\d+t?                    # foo.cpython-311-x86_64-linux-gnu.so
+    """,
+    re.VERBOSE,
+)
+
+
+class Change(NamedTuple):
+    """One member. Sizes are compressed, and 0 on the side that lacks it."""
+
+    old_name: str | None
+    new_name: str | None
+    old_size: int
+    new_size: int
+
+    @property
+    def kind(self) -> str:
+        return "added" if self.old_name is None else "removed" if self.new_name is None else "changed"
+
+    @property
+    def name(self) -> str:
+        return self.new_name or self.old_name or ""
+
+    @property
+    def growth(self) -> int:
+        return self.new_size - self.old_size
+
+
+@dataclass(frozen=True)
+class WheelDiff:
+    old: Path
+    new: Path
+    old_size: int
+    new_size: int
+    # The largest difference first.
+    changes: Sequence[Change]
+
+    @property
+    def growth(self) -> int:
+        return self.new_size - self.old_size
+
+    @property
+    def percent(self) -> float:
+        return 100 * self.growth / self.old_size
+
+    @property
+    def overhead(self) -> int:
+        """The growth that is in no member: the zip's headers and directory."""
+        return self.growth - sum(change.growth for change in self.changes)
+
+    def charts(self) -> list[Chart]:
+        folders = by_folder([(change.name, change.growth) for change in self.changes])
+        files = [(f"{change.kind:<7}  {change.name}", change.growth) for change in self.changes]
+        return [
+            Chart.of_largest(title, rows, signed=True)
+            for title, rows in (("Change in compressed size by folder", folders), ("By file", files))
+            if rows
+        ]
+
+
+def diff_wheels(old: Path, new: Path) -> WheelDiff:
+    with open_wheel(old) as before, open_wheel(new) as after:
+        return compare(before, after)
+
+
+def compare(old: Archive, new: Archive) -> WheelDiff:
+    changes = [
+        Change(
+            before.filename if before else None,
+            after.filename if after else None,
+            before.compress_size if before else 0,
+            after.compress_size if after else 0,
+        )
+        for before, after in _pairs(old.files, new.files)
+        if not (before and after and (before.CRC, before.compress_size) == (after.CRC, after.compress_size))
+    ]
+    changes.sort(key=lambda change: (-abs(change.growth), change.name))
+    return WheelDiff(old.path, new.path, old.size, new.size, changes)
+
+
+def _pairs(old: list[ZipInfo], new: list[ZipInfo]) -> Iterator[tuple[ZipInfo | None, ZipInfo | None]]:
+    """Match equal names first, then what is left by name without its stamps."""
+    unmatched = {member.filename: member for member in old}
+    groups: dict[str, tuple[list[ZipInfo], list[ZipInfo]]] = defaultdict(lambda: ([], []))
+    for member in new:
+        if before := unmatched.pop(member.filename, None):
+            yield before, member
+        else:
+            groups[_STAMP.sub("", member.filename)][1].append(member)
+    for name, member in unmatched.items():
+        groups[_STAMP.sub("", name)][0].append(member)
+    for sides in groups.values():
+        # Where several names differ only by stamp, size is the best clue to which became which.
+        for side in sides:
+            side.sort(key=lambda member: -member.compress_size)
+        yield from zip_longest(*sides)

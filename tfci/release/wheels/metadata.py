@@ -1,0 +1,152 @@
+"""The file name, METADATA and WHEEL tell one story, and the long description renders."""
+
+import io
+import re
+from collections.abc import Iterator
+from email.parser import HeaderParser
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.metadata import Metadata, RawMetadata, parse_email
+from packaging.tags import Tag, compatible_tags, cpython_tags, parse_tag
+from packaging.utils import BuildTag, canonicalize_name, canonicalize_version, parse_wheel_filename
+from packaging.version import Version
+
+from tfci.errors import UsageError
+from tfci.release.wheels.archive import Archive, Malformed
+from tfci.release.wheels.findings import Finding, Status
+
+MAX_METADATA = 4 * 1024**2
+
+
+class FileName(NamedTuple):
+    project: str
+    version: Version
+    build: BuildTag
+    tags: frozenset[Tag]
+
+    @classmethod
+    def of(cls, path: Path) -> "FileName":
+        try:
+            return cls(*parse_wheel_filename(path.name))
+        except ValueError as error:
+            raise Malformed("the file name is not NAME-VERSION-PYTHON-ABI-PLATFORM.whl") from error
+
+
+def check_metadata(archive: Archive) -> Finding:
+    name, folder = FileName.of(archive.path), archive.dist_info()
+    fields, unparsed = parse_email(archive.text(f"{folder}/METADATA", MAX_METADATA))
+    problems = [
+        *_identity_problems(name, folder, fields),
+        *_wheel_file_problems(name, archive.text(f"{folder}/WHEEL", MAX_METADATA)),
+        *_description_problems(fields),
+    ]
+    if problems:
+        return Finding.of_problems("metadata", problems)
+    doubts = [f"METADATA: '{field}' is unknown, repeated or unreadable" for field in unparsed]
+    if doubts := doubts + _invalid_fields(fields):
+        return Finding.of_problems("metadata", doubts, Status.WARNING)
+    description = "the description renders" if _description(fields) else "there is no long description"
+    return Finding("metadata", Status.PASSED, f"name, version and tags match the file name; {description}")
+
+
+def check_python(archive: Archive, python: str) -> Finding:
+    """Whether that CPython would install the wheel, on whichever platform it is for."""
+    match = re.fullmatch(r"(\d)\.(\d{1,2})(?:\.\d+)?(t|-ft)?", python)
+    if not match:
+        raise UsageError(f"'{python}' is not a Python version.", "Write 3.11, or 3.14t if free-threaded.")
+    version, interpreter = (int(match[1]), int(match[2])), f"cp{match[1]}{match[2]}"
+    abi = interpreter + ("t" if match[3] else "")
+    accepted = [*cpython_tags(version, [abi], ["any"]), *compatible_tags(version, interpreter, ["any"])]
+    found = {f"{tag.interpreter}-{tag.abi}" for tag in FileName.of(archive.path).tags}
+    shown = ", ".join(sorted(found))
+    if found & {f"{tag.interpreter}-{tag.abi}" for tag in accepted}:
+        return Finding("python", Status.PASSED, f"{shown} is for Python {python}")
+    message = f"{shown} is not for Python {python} ({interpreter}-{abi}); check which Python the build used"
+    return Finding("python", Status.FAILED, message)
+
+
+def _identity_problems(name: FileName, folder: str, fields: RawMetadata) -> Iterator[str]:
+    folder_project, _, folder_version = folder.removesuffix(".dist-info").rpartition("-")
+    for where, project, version in (
+        ("METADATA", fields.get("name", ""), fields.get("version", "")),
+        (folder, folder_project, folder_version),
+    ):
+        if canonicalize_name(project) != name.project:
+            yield f"{where} has the name '{project}', but the file name has '{name.project}'"
+        if not _is_version(version, name.version):
+            yield f"{where} has the version '{version}', but the file name has '{name.version}'"
+
+
+def _is_version(text: str, version: Version) -> bool:
+    try:
+        return canonicalize_version(text) == canonicalize_version(version)
+    except ValueError:  # A number too long for int().
+        return False
+
+
+def _wheel_file_problems(name: FileName, text: str) -> Iterator[str]:
+    headers = HeaderParser().parsestr(text)
+    if not headers.get("Wheel-Version", "").startswith("1."):
+        yield "WHEEL does not say 'Wheel-Version: 1.x'"
+    lines = [line.strip() for line in headers.get_all("Tag", [])]
+    if not _are_tags(lines, name.tags):
+        expected = ", ".join(sorted(map(str, name.tags)))
+        yield f"WHEEL has the tags {', '.join(lines) or '(none)'}, but the file name has {expected}"
+    build, expected = headers.get("Build", "").strip(), "".join(map(str, name.build))
+    if build.lstrip("0") != expected.lstrip("0"):
+        yield f"WHEEL has the build number '{build}', but the file name has '{expected}'"
+
+
+def _are_tags(lines: list[str], tags: frozenset[Tag]) -> bool:
+    # Dotted tags multiply out, so none longer than a file name is expanded.
+    if any(len(line) > 255 for line in lines):
+        return False
+    found: set[Tag] = set()
+    for line in set(lines):
+        try:
+            found |= parse_tag(line)
+        except ValueError:
+            return False
+        if not found <= tags:
+            return False
+    return found == tags
+
+
+def _description(fields: RawMetadata) -> str:
+    return fields.get("description", "").strip()
+
+
+def _description_problems(fields: RawMetadata) -> Iterator[str]:
+    kind = fields.get("description_content_type", "text/x-rst").partition(";")[0].strip().lower()
+    if not _description(fields) or kind == "text/plain":
+        return
+    if kind == "text/markdown":
+        from readme_renderer.markdown import render
+    elif kind == "text/x-rst":
+        from readme_renderer.rst import render  # type: ignore[assignment]
+    else:
+        yield f"the long description has the type '{kind}'; use text/markdown, text/x-rst or text/plain"
+        return
+    complaints = io.StringIO()
+    try:
+        rendered = render(fields["description"], stream=complaints)
+    except Exception as error:  # docutils can fail in any way on odd text, and then PyPI's does too.
+        rendered = None
+        complaints.write(f"{type(error).__name__}: {error}")
+    if rendered is None:
+        why = complaints.getvalue().strip().partition("\n")[0].replace("<string>:", "line ")
+        yield f"the long description does not render as {kind}: {why or 'the result is empty'}"
+
+
+def _invalid_fields(fields: RawMetadata) -> list[str]:
+    # setuptools wrote License-File long before the standard had it, and twine forgives that.
+    fields = fields.copy()
+    fields.pop("license_files", None)
+    try:
+        Metadata.from_raw(fields)
+    except ExceptionGroup as group:
+        return [f"METADATA: {error}" for error in group.exceptions]
+    except (RecursionError, ValueError) as error:  # Deeply nested markers; numbers too long for int().
+        return [f"METADATA: {error}"]
+    return []

@@ -1,0 +1,115 @@
+"""A Linux wheel keeps the promise of its manylinux or musllinux tag, as auditwheel sees it."""
+
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfci.errors import CannotRun, UsageError
+from tfci.release.wheels.archive import Archive, Malformed
+from tfci.release.wheels.findings import Finding, Status
+from tfci.release.wheels.metadata import FileName
+from tfci.release.wheels.rules import Rules
+
+AUDIT_SECONDS = 30 * 60
+_OLD_NAMES = {
+    "manylinux1": "manylinux_2_5",
+    "manylinux2010": "manylinux_2_12",
+    "manylinux2014": "manylinux_2_17",
+}
+
+
+class _Policy(NamedTuple):
+    family: str
+    libc: tuple[int, ...]
+    machine: str
+
+    @classmethod
+    def parse(cls, tag: str) -> "_Policy | None":
+        first, _, rest = tag.partition("_")
+        pattern = r"(linux|(?:many|musl)linux(?=_\d))(?:_(\d{1,3})_(\d{1,3}))?_([a-z]\w*)"
+        match = re.fullmatch(pattern, f"{_OLD_NAMES.get(first, first)}_{rest}")
+        return match and cls(match[1], (int(match[2] or 0), int(match[3] or 0)), match[4])
+
+    def meets(self, wanted: "_Policy") -> bool:
+        if self.machine != wanted.machine or wanted.family not in ("linux", self.family):
+            return False
+        # musl has no symbol versions, so only glibc's can be compared.
+        return wanted.family != "manylinux" or self.libc <= wanted.libc
+
+
+def check_platform(archive: Archive, rules: Rules) -> Finding:
+    tags = sorted({tag.platform for tag in FileName.of(archive.path).tags})
+    wanted = {tag: policy for tag in tags if (policy := _Policy.parse(tag))}
+    if not wanted:
+        return Finding("platform", Status.SKIPPED, f"not a Linux wheel ({', '.join(tags)})")
+    if rules.platform:
+        wanted[rules.platform] = _required(rules.platform)
+    if not any(next(archive.chunks(member), b"").startswith(b"\x7fELF") for member in archive.files):
+        return Finding("platform", Status.SKIPPED, "the wheel holds no Linux binaries")
+    try:
+        audit = _audit(archive.path, rules.excludes)
+    except CannotRun as error:
+        if rules.must_run or rules.platform:
+            raise
+        return Finding("platform", Status.SKIPPED, error.message, [error.hint])
+    if "error" in audit:
+        raise Malformed(audit["error"])
+    return _judge(wanted, audit["policy"], audit["obstacles"])
+
+
+def _required(name: str) -> _Policy:
+    if policy := _Policy.parse(name):
+        return policy
+    raise UsageError(f"'{name}' is not a Linux platform policy.", "Write one like manylinux_2_27_x86_64.")
+
+
+def _judge(wanted: dict[str, _Policy], best: str, obstacles: dict[str, list[str]]) -> Finding:
+    if unmet := [tag for tag, policy in wanted.items() if not _required(best).meets(policy)]:
+        # auditwheel has no policy for some glibc versions; the next older one stands in.
+        strictest = min(wanted[tag] for tag in unmet)
+        known = [name for name in obstacles if _required(name).meets(strictest)]
+        details = obstacles[max(known, key=_required)] if known else []
+        message = f"does not meet {', '.join(unmet)}; auditwheel rates it {best}"
+        return Finding("platform", Status.FAILED, message, [*details, "`auditwheel show WHEEL` tells more"])
+    if promised := [tag for tag, policy in wanted.items() if policy.family != "linux"]:
+        return Finding("platform", Status.PASSED, f"meets {', '.join(promised)}")
+    message = f"PyPI refuses a plain linux tag, so run `auditwheel repair`; auditwheel rates it {best}"
+    return Finding("platform", Status.WARNING, message)
+
+
+def _audit(wheel: Path, excludes: Sequence[str]) -> dict[str, Any]:
+    if importlib.util.find_spec("auditwheel") is None:
+        raise CannotRun(
+            "Cannot check the platform: auditwheel is not installed.", "Run this check on Linux, where it is."
+        )
+    worker = Path(__file__).with_name("audit_worker.py")
+    try:
+        # auditwheel unpacks the whole wheel; this folder goes away even if the worker is killed.
+        with tempfile.TemporaryDirectory(prefix="tfci-audit-") as scratch:
+            done = subprocess.run(
+                [sys.executable, "-P", str(worker), str(wheel.absolute()), *excludes],
+                env=os.environ | {"TMPDIR": scratch},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=AUDIT_SECONDS,
+            )
+    except subprocess.TimeoutExpired:
+        cause = f"no answer in {AUDIT_SECONDS} seconds"
+    except OSError as error:
+        cause = str(error)
+    else:
+        if done.returncode == 0:
+            return dict(json.loads(done.stdout))
+        cause = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
+    raise CannotRun(
+        f"Cannot check the platform: auditwheel stopped ({cause}).",
+        "It needs room to unpack the wheel; TMPDIR chooses where.",
+    )

@@ -1,0 +1,69 @@
+"""What a wheel is held to."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from tfci.errors import UsageError, did_you_mean
+from tfci.units import format_size, parse_size
+
+ALL = ("size", "integrity", "metadata", "platform")
+
+
+@dataclass(frozen=True)
+class Growth:
+    """How much larger than its baseline a wheel may be: a percentage, or bytes."""
+
+    amount: Decimal
+    percent: bool
+
+    @classmethod
+    def parse(cls, text: str) -> "Growth":
+        if match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?%", text.strip()):
+            return cls(Decimal(match[1]), percent=True)
+        try:
+            return cls(Decimal(parse_size(text)), percent=False)
+        except ValueError:
+            raise ValueError(f"'{text}' is neither a percentage nor a size; write 2% or 5M") from None
+
+    def allowed(self, baseline: int) -> int:
+        return int(self.amount * baseline / 100 if self.percent else self.amount)
+
+    def __str__(self) -> str:
+        return f"{self.amount}%" if self.percent else format_size(int(self.amount))
+
+
+@dataclass(frozen=True)
+class Rules:
+    checks: Sequence[str] = ALL
+    size_limit: int | None = None
+    # Globs on the file name, for when there is no size_limit. The first match wins.
+    limits_by_name: Sequence[tuple[str, int]] = ()
+    # A policy that a Linux wheel must meet besides its own tags.
+    platform: str | None = None
+    # Libraries for auditwheel to ignore.
+    excludes: Sequence[str] = ()
+    # The Python tag and the growth are judged whenever these are set, whatever `checks` holds.
+    python: str | None = None
+    baseline: Path | None = None
+    max_growth: Growth | None = None
+    # Makes it an error, not a skip, when this machine cannot run a check that applies.
+    must_run: bool = False
+
+    def __post_init__(self) -> None:
+        for name in self.checks:
+            if name not in ALL:
+                raise UsageError(
+                    f"There is no wheel check '{name}'.{did_you_mean(name, ALL)}",
+                    f"The checks are {', '.join(ALL)}.",
+                )
+        if self.max_growth and not self.baseline:
+            raise UsageError("A limit on growth needs a wheel to compare with.", "Add --baseline OLD.whl.")
+
+    def limit_for(self, name: str) -> int | None:
+        if self.size_limit is not None:
+            return self.size_limit
+        return next((limit for glob, limit in self.limits_by_name if fnmatchcase(name, glob)), None)
