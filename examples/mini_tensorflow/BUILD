@@ -1,0 +1,20 @@
+load("@build_env//:env.bzl", "HERMETIC_PYTHON_VERSION")
+
+package(default_visibility = ["//visibility:public"])
+
+filegroup(
+    name = "requirements_lock",
+    srcs = glob(
+        ["requirements_lock_%s.txt" % HERMETIC_PYTHON_VERSION.replace(".", "_")],
+        allow_empty = True,
+    ),
+)
+
+# As in TensorFlow, the highest file name wins, not the newest file.
+filegroup(
+    name = "prebuilt_wheel",
+    srcs = sorted(glob(
+        ["dist/*.whl"],
+        allow_empty = True,
+    ))[-1:],
+)

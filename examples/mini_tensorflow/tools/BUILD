@@ -1,0 +1,4 @@
+exports_files([
+    "check.h",
+    "run_unittest.py",
+])
