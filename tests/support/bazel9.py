@@ -1,0 +1,77 @@
+"""Bazel 9 has no WORKSPACE, and its built-in tools depend on modules from a registry."""
+
+from pathlib import Path
+
+_BAZELRC = """\
+common --lockfile_mode=off --registry=file:///nonexistent
+common --repository_disable_download --incompatible_autoload_externally=
+"""
+
+_ROOT_MODULE = """\
+module(name = "mini_tensorflow")
+
+build_env = use_repo_rule("//tools:repositories.bzl", "build_env")
+build_env(name = "build_env")
+
+cuda_flags = use_repo_rule("//tools:repositories.bzl", "cuda_flags")
+cuda_flags(name = "local_config_cuda")
+
+"""
+
+_MODULES = [
+    "apple_support",
+    "bazel_features",
+    "buildozer",
+    "platforms",
+    "protobuf",
+    "rules_cc",
+    "rules_java",
+    "rules_license",
+    "rules_proto",
+    "rules_python",
+    "rules_shell",
+    "zlib",
+]
+
+
+def _constraints(setting: str, values: str) -> str:
+    return f"""\
+package(default_visibility = ["//visibility:public"])
+constraint_setting(name = "{setting}")
+[constraint_value(name = name, constraint_setting = ":{setting}") for name in {values.split()}]
+"""
+
+
+# The little that Bazel really reads from those modules. The rest stay empty.
+_FILES = {
+    "platforms/os/BUILD": _constraints("os", "linux osx macos windows freebsd openbsd"),
+    "platforms/cpu/BUILD": _constraints("cpu", "x86_64 aarch64 arm64"),
+    "platforms/host/constraints.bzl": 'HOST_CONSTRAINTS = ["@platforms//os:linux", "@platforms//cpu:x86_64"]',
+    "platforms/host/BUILD": """\
+load(":constraints.bzl", "HOST_CONSTRAINTS")
+platform(name = "host", constraint_values = HOST_CONSTRAINTS, visibility = ["//visibility:public"])
+""",
+    "rules_shell/shell/BUILD": "",
+    "rules_shell/shell/sh_binary.bzl": """\
+def sh_binary(name, srcs = [], **kwargs):
+    native.filegroup(name = name, srcs = srcs, visibility = ["//visibility:public"])
+""",
+}
+
+
+def make_offline_for_bazel9(workspace: Path) -> None:
+    """Turn a copy of examples/mini_tensorflow into one that runs on Bazel 9 with no network."""
+    files = {f"stubs/{path}": text for path, text in _FILES.items()}
+    files["MODULE.bazel"] = _ROOT_MODULE
+    for name in _MODULES:
+        files[f"stubs/{name}/MODULE.bazel"] = f'module(name = "{name}")\n'
+        files["MODULE.bazel"] += f'bazel_dep(name = "{name}")\n'
+        files["MODULE.bazel"] += f'local_path_override(module_name = "{name}", path = "stubs/{name}")\n'
+    files[".bazelignore"] = "stubs\n"
+    files[".bazelversion"] = "9.0.0\n"
+    files[".bazelrc"] = (workspace / ".bazelrc").read_text().replace("common --noenable_bzlmod\n", _BAZELRC)
+
+    for path, text in files.items():
+        (workspace / path).parent.mkdir(parents=True, exist_ok=True)
+        (workspace / path).write_text(text)
+    (workspace / "WORKSPACE").unlink(missing_ok=True)
