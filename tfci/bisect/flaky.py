@@ -19,7 +19,7 @@ DEFAULT_CONFIDENCE = 0.98
 
 # Low on purpose: calling off the hunt for a real culprit is worse than a few more probes.
 _NO_CULPRIT = 0.1
-_NEVER_FAILED_BEFORE = 0.3
+_NEVER_FAILED_BEFORE = 0.35
 _ALWAYS_FAILS_AFTER = 0.25
 
 # Rates are evenly spaced in arcsin(sqrt(rate)), where equal steps take equally many runs to tell apart.
@@ -35,7 +35,7 @@ def _rate_prior() -> tuple[Floats, Floats, Floats]:
     before *= (1 - _NEVER_FAILED_BEFORE) / before[1:].sum()
     before[0] = _NEVER_FAILED_BEFORE
     # A break is total, or of any size with middling ones the likeliest.
-    after = (_RATES * (1 - _RATES)) ** 0.75
+    after = _RATES * (1 - _RATES)
     after *= (1 - _ALWAYS_FAILS_AFTER) / after[:-1].sum()
     after[-1] = _ALWAYS_FAILS_AFTER
     # Small rises fade out, from 0 -> 23% down to 0 -> 4%, or 30% -> 78% down to 30% -> 49%.
