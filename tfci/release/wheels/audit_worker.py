@@ -34,8 +34,7 @@ def audit(wheel: Path, excludes: frozenset[str]) -> dict[str, Any]:
         for library, symbols in sorted(references.blacklist.items()):
             found.append(f"uses forbidden symbols of {library}: {', '.join(symbols)}")
         for library, versions in sorted(info.versioned_symbols.items()):
-            newer = [v for v in versions if v not in policy.symbol_versions.get(v.partition("_")[0], [v])]
-            if newer:
+            if newer := [version for version in versions if _too_new(version, policy.symbol_versions)]:
                 found.append(f"needs {', '.join(sorted(newer))} of {library}; build on an older system")
         if policy > info.machine_policy:
             found.append("needs processor extensions beyond the baseline")
@@ -45,6 +44,11 @@ def audit(wheel: Path, excludes: frozenset[str]) -> dict[str, Any]:
         "policy": info.overall_policy.name,
         "obstacles": {policy.name: obstacles(policy) for policy in info.policies},
     }
+
+
+def _too_new(symbol_version: str, allowed: dict[str, frozenset[str]]) -> bool:
+    family, _, number = symbol_version.partition("_")
+    return family in allowed and number not in allowed[family]
 
 
 def main() -> None:
