@@ -2,10 +2,11 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from email.message import Message
 from email.parser import HeaderParser
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from packaging.metadata import Metadata, RawMetadata, parse_email
 from packaging.tags import Tag, compatible_tags, cpython_tags, parse_tag
@@ -17,6 +18,8 @@ from tfci.release.wheels.archive import Archive, Malformed
 from tfci.release.wheels.findings import Finding, Status
 
 MAX_METADATA = 4 * 1024**2
+
+_T = TypeVar("_T")
 
 
 class FileName(NamedTuple):
@@ -35,10 +38,10 @@ class FileName(NamedTuple):
 
 def check_metadata(archive: Archive) -> Finding:
     name, folder = FileName.of(archive.path), archive.dist_info()
-    fields, unparsed = parse_email(archive.text(f"{folder}/METADATA", MAX_METADATA))
+    fields, unparsed = _parse(archive, f"{folder}/METADATA", parse_email)
     problems = [
         *_identity_problems(name, folder, fields),
-        *_wheel_file_problems(name, archive.text(f"{folder}/WHEEL", MAX_METADATA)),
+        *_wheel_file_problems(name, _parse(archive, f"{folder}/WHEEL", HeaderParser().parsestr)),
         *_description_problems(fields),
     ]
     if problems:
@@ -66,6 +69,14 @@ def check_python(archive: Archive, python: str) -> Finding:
     return Finding("python", Status.FAILED, message)
 
 
+def _parse(archive: Archive, name: str, parser: Callable[[str], _T]) -> _T:
+    text = archive.text(name, MAX_METADATA)
+    try:
+        return parser(text)
+    except Exception as error:  # The email package obeys MIME headers, and fails in any way on odd ones.
+        raise Malformed(f"{name} cannot be read as headers ({type(error).__name__})") from error
+
+
 def _identity_problems(name: FileName, folder: str, fields: RawMetadata) -> Iterator[str]:
     folder_project, _, folder_version = folder.removesuffix(".dist-info").rpartition("-")
     for where, project, version in (
@@ -85,8 +96,7 @@ def _is_version(text: str, version: Version) -> bool:
         return False
 
 
-def _wheel_file_problems(name: FileName, text: str) -> Iterator[str]:
-    headers = HeaderParser().parsestr(text)
+def _wheel_file_problems(name: FileName, headers: Message) -> Iterator[str]:
     if not headers.get("Wheel-Version", "").startswith("1."):
         yield "WHEEL does not say 'Wheel-Version: 1.x'"
     lines = [line.strip() for line in headers.get_all("Tag", [])]
