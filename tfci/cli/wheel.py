@@ -61,15 +61,11 @@ def check(
     if only:
         rules = replace(rules, checks=[name.strip() for name in ",".join(only).split(",")], must_run=True)
 
-    reports = []
-    for wheel in wheels:
-        reports.append(check_wheel(wheel, rules))
-        if output == "text":
-            from tfci.report.wheels import print_report
-
-            print_report(reports[-1])
     if output == "json":
+        reports = [check_wheel(wheel, rules) for wheel in wheels]
         click.echo(json.dumps(_check_document(reports)))
+    else:
+        reports = [_check_and_print(wheel, rules) for wheel in wheels]
     if failed := [report for report in reports if not report.ok]:
         raise CheckFailed("\n".join(map(_failure, failed)))
 
@@ -91,6 +87,15 @@ def diff(old: Path, new: Path, output: str) -> None:
 
 def _configured_rules() -> Rules:
     return Rules()
+
+
+def _check_and_print(wheel: Path, rules: Rules) -> WheelReport:
+    from tfci.report.wheels import checking, print_report
+
+    with checking(wheel.name):
+        report = check_wheel(wheel, rules)
+    print_report(report)
+    return report
 
 
 def _failure(report: WheelReport) -> str:

@@ -1,5 +1,7 @@
 """Wheel checks and diffs on a terminal."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 from rich.console import Console
 from rich.text import Text
 
@@ -10,8 +12,14 @@ from tfci.units import format_size
 _STYLES = {Status.PASSED: "green", Status.WARNING: "yellow", Status.FAILED: "bold red", Status.SKIPPED: "dim"}
 
 
-def print_report(report: WheelReport, console: Console | None = None) -> None:
-    console = console or Console()
+def checking(name: str) -> AbstractContextManager[object]:
+    """A spinner, since auditwheel takes minutes on a large wheel."""
+    console = Console(stderr=True)
+    return console.status(Text(f"Checking {printable(name)}")) if console.is_terminal else nullcontext()
+
+
+def print_report(report: WheelReport) -> None:
+    console = Console()
     _line(console, (report.path.name, "bold"))
     for finding in report.findings:
         status = (f"  {finding.status:<8} ", _STYLES[finding.status])
@@ -24,8 +32,8 @@ def print_report(report: WheelReport, console: Console | None = None) -> None:
             console.line()
 
 
-def print_diff(diff: WheelDiff, console: Console | None = None) -> None:
-    console = console or Console()
+def print_diff(diff: WheelDiff) -> None:
+    console = Console()
     for side, path, size in (("old", diff.old, diff.old_size), ("new", diff.new, diff.new_size)):
         _line(console, (f"{side:<8}", "dim"), (f"{format_size(size):>11}  {path.name}", ""))
     _line(console, (f"{'growth':<8}{format_change(diff.growth):>11}  {diff.percent:+.1f}%", "bold"))
