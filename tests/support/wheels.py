@@ -1,0 +1,67 @@
+"""Small wheels for tests: sound by default, and broken on request."""
+
+import base64
+import csv
+import hashlib
+import io
+import random
+import subprocess
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+Files = Mapping[str, bytes | str]
+
+
+def build_wheel(
+    folder: Path,
+    name: str = "demo",
+    version: str = "1.0",
+    tag: str = "py3-none-any",
+    files: Files | None = None,
+    metadata: str = "",
+) -> Path:
+    """`metadata` follows the required headers. `files` may replace METADATA and WHEEL too."""
+    info = f"{name}-{version}.dist-info"
+    pure = "true" if tag.endswith("-any") else "false"
+    members = {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{metadata}",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: {pure}\nTag: {tag}\n",
+        **({f"{name}/__init__.py": f"__version__ = '{version}'\n"} if files is None else files),
+    }
+    record = io.StringIO()
+    rows = csv.writer(record)
+    for path, content in members.items():
+        data = content.encode() if isinstance(content, str) else content
+        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+        rows.writerow([path, f"sha256={digest}", len(data)])
+    rows.writerow([f"{info}/RECORD", "", ""])
+    folder.mkdir(parents=True, exist_ok=True)
+    return _write(folder / f"{name}-{version}-{tag}.whl", members | {f"{info}/RECORD": record.getvalue()})
+
+
+def tamper(wheel: Path, changes: Mapping[str, bytes | str | None]) -> Path:
+    """Replace, add or (with None) drop members, leaving RECORD as it was."""
+    with zipfile.ZipFile(wheel) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()} | dict(changes)
+    return _write(wheel, {name: content for name, content in members.items() if content is not None})
+
+
+def noise(size: int, seed: int = 0) -> bytes:
+    """Bytes that do not compress."""
+    return random.Random(seed).randbytes(size)
+
+
+def compile_library(output: Path, source: str, *flags: str) -> bytes:
+    command = ["gcc", "-shared", "-fPIC", "-o", output, "-x", "c", "-", *flags]
+    subprocess.run(command, input=source, text=True, check=True)
+    return output.read_bytes()
+
+
+def _write(path: Path, members: Files) -> Path:
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            member = zipfile.ZipInfo(name)  # Its date is fixed, so equal input gives equal bytes.
+            member.external_attr = 0o100644 << 16
+            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+    return path
