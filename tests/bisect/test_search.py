@@ -152,6 +152,20 @@ def test_flaky_is_nearly_always_right(rates):
     assert sum(advice.candidates == (1 + 2 * seed,) for seed, advice in enumerate(results)) >= 23
 
 
+def test_flaky_does_not_dwell_on_the_edges_of_a_stretch_that_hides_the_culprit():
+    advice, evidence = run(flaky, 1024, 510, broken=range(500, 520))
+    assert (advice.verdict, advice.candidates) == ("ambiguous", tuple(range(500, 521)))
+    assert len(evidence) <= 50
+
+
+def test_a_strong_prior_does_not_convict_by_itself():
+    assert run(flaky, 12, 11, broken={9}, relevant={9})[0].candidates == (11,)
+
+
+def test_a_lone_commit_is_not_blamed_for_chance_failures():
+    assert flaky.advise([0, 1], [(1, BAD), (0, GOOD)] * 2).verdict == "undecided"
+
+
 @pytest.mark.parametrize("n", [1, 1024])
 @pytest.mark.parametrize(("rate", "at_most"), [(0, 60), (1, 20), (0.3, 400)])
 def test_one_rate_everywhere_has_no_culprit(n, rate, at_most):

@@ -97,7 +97,8 @@ def advise(weights: Sequence[float], evidence: Evidence, *, confidence: float = 
 
     worth = belief.information
     if skipped:
-        worth = worth * build_chances(n, {*failed, *passed}, skipped)
+        # Without the cap, refining the rates would long outbid trying the inside of a broken stretch.
+        worth = np.minimum(worth, _bits_at_stake(chances)) * build_chances(n, {*failed, *passed}, skipped)
         worth[list(skipped)] = -np.inf
     ranked = np.argsort(-chances, kind="stable")
     answers = ranked[: np.searchsorted(chances[ranked].cumsum(), confidence) + 1]
@@ -126,13 +127,16 @@ def _believe(weights: Sequence[float], failed: list[int], passed: list[int]) -> 
 
     prior = np.array(weights, dtype=np.float64)
     prior[0] = 0
-    prior *= (1 - _NO_CULPRIT) / prior.sum()
+    prior /= prior.sum()
+    # No commit starts out likelier than "no culprit", or a short history would convict on chance failures.
+    no_culprit = max(_NO_CULPRIT, prior.max() / (1 + prior.max()))
+    prior *= 1 - no_culprit
     segment_prior = np.bincount(segment, prior, minlength=len(earlier))
     # A segment beyond either end holds no commit, yet could fit so well that all others underflow.
     log_pairs[segment_prior == 0] = -np.inf
     peak = max(log_pairs.max(), log_rates.max())
     pairs = np.exp(log_pairs - peak) * _PAIR_PRIOR
-    rates = np.exp(log_rates - peak) * _NO_CULPRIT / len(_RATES)
+    rates = np.exp(log_rates - peak) * no_culprit / len(_RATES)
     pair_chances = segment_prior @ pairs
     total = pair_chances.sum() + rates.sum()
 
@@ -160,8 +164,18 @@ def _groups(n: int, skipped: set[int]) -> Ints:
     return labels % max(1, int(parts.sum()))
 
 
+def _bits_at_stake(chances: Floats) -> Floats:
+    """For each position, the most that a probe could reveal: culprit up to there, later, or none."""
+    so_far = chances.cumsum()
+    sides = np.array([so_far - chances[0], 1 - so_far, np.full_like(so_far, chances[0])])
+    sides = sides.clip(np.finfo(float).tiny, 1)
+    bits: Floats = -(sides * np.log2(sides)).sum(axis=0)
+    return bits
+
+
 def _bits_left(chances: Floats, confidence: float) -> float:
     """The bits to single out an answer, and then to bring its odds up to those asked for."""
     chances = chances[chances > 0]
-    odds = max(1.0, chances.max() / (1 - chances.max()))
+    best = min(chances.max(), confidence)
+    odds = max(1.0, best / (1 - best))
     return float(-chances @ np.log2(chances) + np.log2(confidence / (1 - confidence) / odds))
