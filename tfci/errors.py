@@ -1,6 +1,6 @@
 """Every way that tfci stops on purpose, with its exit code. Any other exception is a bug."""
 
-import difflib
+import errno
 import signal
 from collections.abc import Iterable
 
@@ -31,8 +31,13 @@ class UsageError(TfciError):
     exit_code = 2
 
 
-class DeadlinePassed(TfciError):
-    exit_code = 124
+class Mistakes(UsageError):
+    """Several mistakes, told at once."""
+
+    def __init__(self, problems: Iterable[str]) -> None:
+        unique = list(dict.fromkeys(problems))
+        listed = "".join(f"\n  - {problem}" for problem in unique[:50])
+        super().__init__(unique[0] if len(unique) == 1 else f"{len(unique)} mistakes:{listed}")
 
 
 class CannotRun(TfciError):
@@ -57,9 +62,27 @@ class Interrupted(KeyboardInterrupt):
         self.exit_code = 128 + number
 
 
+class DeadlinePassed(Interrupted):
+    def __init__(self, limit: str) -> None:
+        self.args = (f"stopped at the deadline of {limit}",)
+        self.exit_code = 124
+
+
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    import difflib
+
     matches = difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)
     return matches[0] if matches else None
+
+
+def machine_fault(error: OSError) -> CannotRun:
+    place = f"{error.filename}: " if error.filename else ""
+    hints = {
+        errno.ENOSPC: "Free some space; `tfci clean --all --dry-run` shows what tfci keeps.",
+        errno.EROFS: "Make it writable, or choose another folder.",
+        errno.EACCES: "Fix its permissions, or choose another folder.",
+    }
+    return CannotRun(f"{place}{error.strerror or error}", hints.get(error.errno or 0, ""))
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

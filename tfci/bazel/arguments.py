@@ -1,0 +1,66 @@
+"""Telling flags from target patterns on a Bazel command line."""
+
+from collections.abc import Iterator, Sequence
+
+_TAKES_A_LABEL = {
+    "--aspects",
+    "--crosstool_top",
+    "--extra_execution_platforms",
+    "--extra_toolchains",
+    "--host_platform",
+    "--platforms",
+    "--run_under",
+}
+_TAKES_NO_VALUE = ("--no", "-k", "-s", "--keep_going", "--verbose_failures", "--build_tests_only")
+
+
+def is_negative(word: str) -> bool:
+    return word.startswith(("-//", "-@", "-:")) or (word[:1] == "-" and word[1:2] != "-" and "/" in word)
+
+
+def _is_value(flag: str, word: str) -> bool:
+    if "=" in flag or word.startswith("-") or flag.startswith(_TAKES_NO_VALUE):
+        return False
+    return flag in _TAKES_A_LABEL or not (word.startswith(("//", "@", ":")) or word.endswith("..."))
+
+
+def split(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The flags and the patterns. A flag's separate value stays a separate word."""
+    flags: list[str] = []
+    patterns: list[str] = []
+    flag = "="
+    for index, word in enumerate(words):
+        if word == "--":
+            return flags, [*patterns, *words[index + 1 :]]
+        if word.startswith("-") and not is_negative(word):
+            flags.append(flag := word)
+            continue
+        (flags if _is_value(flag, word) else patterns).append(word)
+        flag = "="
+    return flags, patterns
+
+
+def joined(flags: Sequence[str], name: str) -> Iterator[str]:
+    """The flags, with `name value` spelt `name=value`."""
+    words = iter(flags)
+    for word in words:
+        yield f"{name}={next(words, '')}" if word == name else word
+
+
+def values(flags: Sequence[str], name: str) -> list[str]:
+    return [word.partition("=")[2] for word in joined(flags, name) if word.startswith(f"{name}=")]
+
+
+def add_flags(words: Sequence[str], flags: Sequence[str]) -> tuple[str, ...]:
+    """Add flags last, so that they win, but before any `--`."""
+    end = words.index("--") if "--" in words else len(words)
+    return (*words[:end], *flags, *words[end:])
+
+
+def protect_negatives(words: Sequence[str]) -> tuple[str, ...]:
+    """Bazel reads a negative pattern as a flag unless it follows `--`."""
+    head = words[: words.index("--")] if "--" in words else words
+    if not any(map(is_negative, head)):
+        return tuple(words)
+    flags, patterns = split(words)
+    return (*flags, "--", *patterns)

@@ -1,0 +1,33 @@
+"""What Bazel's exit codes mean."""
+
+BUILD_FAILED = 1
+BAD_COMMAND_LINE = 2
+TESTS_FAILED = 3
+NO_TESTS = 4
+INTERRUPTED = 8
+PASSING_TROUBLE = {32, 34, 38, 39}
+
+_MEANINGS = {
+    BUILD_FAILED: "the build failed",
+    BAD_COMMAND_LINE: "Bazel refused the command line",
+    TESTS_FAILED: "tests failed",
+    NO_TESTS: "no test matched",
+    INTERRUPTED: "Bazel was interrupted",
+    32: "a remote service failed",
+    33: "Bazel ran out of memory",
+    34: "remote execution or caching failed",
+    36: "Bazel met a fault of the machine",
+    37: "Bazel crashed",
+    38: "the build event service failed",
+    39: "the remote cache evicted a file that was needed",
+    127: "bazel is not on the PATH",
+}
+
+
+def meaning(code: int) -> str:
+    return _MEANINGS.get(code, "Bazel failed")
+
+
+def download_failed(code: int, output: str) -> bool:
+    """Bazelisk exits as a failed build does when it cannot fetch Bazel."""
+    return code == BUILD_FAILED and "could not download Bazel" in output

@@ -1,0 +1,91 @@
+"""A workspace's .bazelrc and its imports."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tfci.bazel import arguments
+from tfci.errors import UsageError
+
+_INHERITS = {
+    "build": ("build",),
+    "test": ("build", "test"),
+    "run": ("build", "run"),
+    "coverage": ("build", "test", "coverage"),
+}
+_MAX_EXPANSIONS = 10_000
+
+
+class BazelRc:
+    def __init__(self, root: Path, startup: Sequence[str] = ()) -> None:
+        self._root = root
+        self._lines: dict[str, list[tuple[str, str]]] = {}  # config name -> (command, text)
+        self.files: list[Path] = []  # every file that is asked for, present or not
+        for name in (".bazelrc", *arguments.values(startup, "--bazelrc")):
+            self._read(root / name)
+
+    @property
+    def configs(self) -> set[str]:
+        return set(self._lines) - {""}
+
+    def flags_in_force(self, verb: str, words: Sequence[str]) -> list[str]:
+        """What Bazel sees: the rc files' own flags, then `words`, with every config expanded."""
+        return self._expand(verb, ["--config=", *arguments.split(words)[0]])[0]
+
+    def without_patterns(self, verb: str, words: Sequence[str]) -> list[str]:
+        """The flags of `words`, with each config that holds target patterns replaced by its own flags."""
+        kept: list[str] = []
+        for flag in arguments.joined(arguments.split(words)[0], "--config"):
+            flags, has_patterns = self._expand(verb, [flag])
+            kept += flags if has_patterns else [flag]
+        return kept
+
+    def _expand(self, verb: str, flags: Sequence[str]) -> tuple[list[str], bool]:
+        expanded: list[str] = []
+        has_patterns = False
+        pending = list(arguments.joined(flags, "--config"))[::-1]
+        budget = _MAX_EXPANSIONS
+        while pending:
+            flag = pending.pop()
+            name = flag.removeprefix("--config=")
+            if name == flag or (name and name not in self._lines):
+                expanded.append(flag)
+                continue
+            if (budget := budget - 1) < 0:
+                raise UsageError(f"{self.files[0]}: the config '{name}' expands without end.")
+            inner: list[str] = []
+            for words in self._words_of(verb, name):
+                own, patterns = arguments.split(words)
+                has_patterns |= bool(patterns)
+                inner += arguments.joined(own, "--config")
+            pending += inner[::-1]
+        return expanded, has_patterns
+
+    def _words_of(self, verb: str, config: str) -> Iterator[list[str]]:
+        for wanted in ("always", "common", *_INHERITS.get(verb, (verb,))):
+            yield from (_words(text) for command, text in self._lines.get(config, ()) if command == wanted)
+
+    def _read(self, path: Path) -> None:
+        if path in self.files:
+            return
+        self.files.append(path)
+        try:
+            text = path.read_text(encoding="utf-8-sig", errors="replace")
+        except (OSError, ValueError):
+            return
+        for head, rest in re.findall(r"(?m)^[ \t]*([^\s#]+)[ \t]+(.*)", text.replace("\\\n", "")):
+            if head == "import" or head.startswith("try-import"):
+                for name in _words(rest)[-1:]:
+                    self._read(self._root / name.replace("%workspace%", str(self._root)))
+            else:
+                command, _, config = head.partition(":")
+                self._lines.setdefault(config, []).append((command, rest))
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text, comments=True)
+    except ValueError:
+        # Bazel forgives an open quote.
+        return text.split()

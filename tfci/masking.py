@@ -1,0 +1,115 @@
+"""Finding secrets, and keeping them out of everything that tfci shows or stores."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+MASK = "***"
+# Shorter values, and words like "true", would shred the output and protect nothing.
+_SHORTEST = 4
+_NOT_SECRET = {"true", "false", "none", "null"}
+_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY|AUTHORIZATION|(^|[_-])(KEY|PASS|PAT|AUTH))S?($|[_-])",
+    re.IGNORECASE,
+)
+_NAMES_A_PLACE = re.compile(r"[_-](DIR|PATH|FILE|SOCK|URL|ENV|HELPER|ENABLE)$", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _NAMES_A_PLACE.search(name)
+
+
+def in_variables(variables: Mapping[str, str]) -> Iterator[str]:
+    for name, value in variables.items():
+        if is_secret_name(name):
+            yield value
+        yield from _URL_PASSWORD.findall(value)
+
+
+def in_arguments(words: Iterable[str]) -> Iterator[str]:
+    """The values of credential flags, as `--flag=value` or `--flag value`."""
+    previous = ""
+    for word in words:
+        yield from _URL_PASSWORD.findall(word)
+        flag, _, value = word.partition("=") if word.startswith("-") else (previous, "", word)
+        name, _, inner = value.partition("=")
+        if flag.endswith("_header"):
+            # "Bearer abc" shows up in logs without its first word too.
+            yield from (inner, inner.rpartition(" ")[2])
+        elif is_secret_name(flag):
+            yield value
+        elif is_secret_name(name):
+            yield inner
+        previous = word if word.startswith("-") and "=" not in word else ""
+
+
+class Masker:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        forms = {form for secret in secrets for form in _forms(secret)}
+        self.secrets = sorted(map(os.fsencode, forms), key=lambda secret: (-len(secret), secret))
+        self.pattern = re.compile(b"|".join(map(re.escape, self.secrets)) or b"(?!)")
+        self._texts = [os.fsdecode(secret) for secret in self.secrets]
+
+    def text(self, text: str) -> str:
+        if not any(secret in text for secret in self._texts):
+            return text
+        return os.fsdecode(self.pattern.sub(MASK.encode(), os.fsencode(text)))
+
+    def data(self, value: Any) -> Any:
+        """Mask every string in JSON-like data. Do this before escaping, which would disguise a secret."""
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, Mapping):
+            return {key: self.data(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.data(item) for item in value]
+        return value
+
+
+def _forms(secret: str) -> Iterator[str]:
+    secret = secret.strip()
+    if len(secret) >= _SHORTEST and secret.lower() not in _NOT_SECRET:
+        yield secret
+        # Shell quoting splits a value at its apostrophes, and logs split it at its lines.
+        yield secret.replace("'", "'\"'\"'")
+        yield from (line.strip() for line in secret.splitlines() if len(line.strip()) >= 2 * _SHORTEST)
+
+
+class MaskedStream:
+    """Masks output that comes in chunks, holding back only an ending that could begin a secret."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._held = b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        data = self._held + chunk
+        safe = self._undecided_from(data, 0)
+        parts, done = [], 0
+        # Substring search is many times quicker than the pattern, and nearly always finds nothing.
+        if any(secret in data for secret in self._masker.secrets):
+            for match in self._masker.pattern.finditer(data):
+                if match.start() >= safe:
+                    break
+                parts += [data[done : match.start()], MASK.encode()]
+                done = match.end()
+                if done > safe:
+                    safe = self._undecided_from(data, done)
+        self._held = data[safe:]
+        return b"".join([*parts, data[done:safe]])
+
+    def finish(self) -> bytes:
+        held, self._held = self._held, b""
+        return self._masker.pattern.sub(MASK.encode(), held)
+
+    def _undecided_from(self, data: bytes, start: int) -> int:
+        earliest = len(data)
+        for secret in self._masker.secrets:
+            at = data.find(secret[0], max(start, len(data) - len(secret) + 1), earliest)
+            while at >= 0 and not secret.startswith(data[at:]):
+                at = data.find(secret[0], at + 1, earliest)
+            if at >= 0:
+                earliest = at
+        return earliest

@@ -1,0 +1,142 @@
+"""Finding profiles by name: in the project, the user's folder, the checkout's shell files, the built-ins."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import platformdirs
+
+from tfci.checkout import PROJECT_FILE, SHELL_CI, Checkout
+from tfci.errors import did_you_mean
+from tfci.profiles.layers import SYSTEMS, Origin, Profile
+from tfci.profiles.toml_reader import Table, read_profile, read_project, read_table
+
+SHELL_DEFAULTS = "ci_default"
+BASE = "tensorflow"
+MAX_EXTENDS = 32
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries the folder inside the package; a source tree has it beside the package.
+BUILT_IN = _PACKAGE / "envs" if (_PACKAGE / "envs").is_dir() else _PACKAGE.parent / "envs"
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where TOML profiles are."""
+
+    project_file: Path
+    project: Path
+    user: Path
+    built_in: Path
+
+    @classmethod
+    def of(cls, checkout: Checkout) -> "Places":
+        user = platformdirs.user_config_path("tfci") / "profiles"
+        return cls(checkout.root / PROJECT_FILE, checkout.root / ".tfci", user, BUILT_IN)
+
+    @classmethod
+    def within(cls, folder: Path) -> "Places":
+        return cls(folder / PROJECT_FILE, folder / "project", folder / "user", folder / "built-in")
+
+    def copy_to(self, other: "Places") -> None:
+        for source, copy in ((self.project, other.project), (self.user, other.user), (self.built_in, other.built_in)):
+            copy.mkdir(parents=True)
+            for path in source.glob("*.toml"):
+                shutil.copyfile(path, copy / path.name)
+        if self.project_file.exists():
+            shutil.copyfile(self.project_file, other.project_file)
+
+
+def is_path(name: str) -> bool:
+    return "/" in name or "\\" in name or name.endswith(".toml")
+
+
+class Catalog:
+    def __init__(self, checkout: Checkout, places: Places | None = None) -> None:
+        self.checkout = checkout
+        self.places = places or Places.of(checkout)
+        self.problems: list[str] = []
+        self.project = read_project(self.places.project_file, self.problems)
+        self.shell_dir = checkout.root / SHELL_CI / "envs"
+
+    def base(self) -> list[Profile]:
+        """What lies under every list."""
+        wanted = self.project.base or (BASE if (self.checkout.root / SHELL_CI).is_dir() else "none")
+        layers = [self.built_in(BASE)] if wanted == BASE else []
+        if (defaults := self.shell_dir / SHELL_DEFAULTS).is_file():
+            layers.append(Profile(SHELL_DEFAULTS, Origin(str(defaults)), script=defaults))
+        return layers
+
+    def built_in(self, name: str) -> Profile:
+        return self._read(name, self.places.built_in / f"{name}.toml")
+
+    def names(self) -> list[str]:
+        folders = (self.places.project, self.places.user, self.places.built_in)
+        names = {path.stem for folder in folders for path in folder.glob("*.toml")} | set(self.project.profiles)
+        names |= {path.name for path in self.shell_dir.glob("[!.]*") if path.is_file()}
+        return sorted((name for name in names if self._sources(name)), key=_natural)
+
+    def chain(self, name: str, asked_by: str) -> list[Profile]:
+        """The profile, after all that it extends. Empty if there is no such profile."""
+        done: dict[str, Profile] = {}
+        self._extend(name, asked_by, [], done)
+        return list(done.values())
+
+    def _extend(self, name: str, asked_by: str, trail: list[Profile], done: dict[str, Profile]) -> None:
+        # A profile that extends its own name means the next one down, as when a project adjusts a built-in.
+        shadowed = next((n for n, above in enumerate(reversed(trail)) if above.name != name), len(trail))
+        sources = self._sources(name)
+        if (name in (above.name for above in trail[: len(trail) - shadowed])) or 0 < len(sources) == shadowed:
+            cycle = " -> ".join([*(above.name for above in trail), name])
+            self.problems.append(f"{asked_by}: profiles extend each other in a cycle: {cycle}.")
+        elif not sources:
+            self.problems.append(f"{asked_by}: unknown profile '{name}'.{self._advice(name)}")
+        elif len(trail) >= MAX_EXTENDS:
+            self.problems.append(f"{asked_by}: profiles extend each other deeper than the limit of {MAX_EXTENDS}.")
+        elif (identity := f"{name}\0{shadowed}") not in done:
+            profile = self._read(name, sources[shadowed])
+            for parent in profile.extends:
+                self._extend(parent, str(profile.origin.at("extends")), [*trail, profile], done)
+            done[identity] = profile
+
+    def _advice(self, name: str) -> str:
+        if is_path(name):
+            return " There is no such file."
+        return did_you_mean(name, self.names()) or " `tfci profiles list` shows them all."
+
+    def _sources(self, name: str) -> list[Path | Table]:
+        if is_path(name):
+            return [*_files(Path(name).absolute(), self.checkout.root / name)][:1]
+        inline = [self.project.profiles[name]] if name in self.project.profiles else []
+        own = _files(self.places.project / f"{name}.toml", self.places.user / f"{name}.toml")
+        stock = _files(self.shell_dir / name, self.places.built_in / f"{name}.toml")
+        return [*inline, *own, *(() if name in (BASE, SHELL_DEFAULTS) else stock)]
+
+    def _read(self, name: str, source: Path | Table) -> Profile:
+        if isinstance(source, Table):
+            return read_profile(name, source)
+        if source.suffix == ".toml":
+            return read_profile(name, read_table(source, self.problems))
+        return replace(self._traits(source.name), name=name, origin=Origin(str(source)), script=source)
+
+    def _traits(self, name: str) -> Profile:
+        """A shell file cannot say what it is, so its built-in namesake or its name does."""
+        if any(_files(self.places.built_in / f"{name}.toml")):
+            return replace(self.built_in(name), extends=(), assignments=[], refusals=[], needs_config="")
+        system = next((system for system in SYSTEMS if name.startswith(f"{system}_")), None)
+        profile = Profile(name, Origin(name), kind="platform" if system else None, os=system)
+        return replace(profile, kind="python") if re.match(r"py\d", name) else profile
+
+
+def _files(*paths: Path) -> Iterator[Path]:
+    for path in paths:
+        try:
+            if path.is_file():
+                yield path
+        except OSError:
+            continue  # A name too long to be a file is no profile either.
+
+
+def _natural(name: str) -> list[str]:
+    return [part.zfill(8) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

@@ -1,0 +1,52 @@
+"""TFCI_* variables and --set, and the search for misspelt names among them."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from tfci.checkout import SHELL_CI, Checkout
+from tfci.errors import did_you_mean, nearest
+from tfci.profiles.layers import Assignment, Origin
+from tfci.profiles.settings import KEY_OF_VARIABLE, SETTINGS, setting
+from tfci.profiles.toml_reader import VARIABLE_NAME
+
+PREFIX = "TFCI_"
+
+
+def from_variables(environ: Mapping[str, str]) -> list[Assignment]:
+    return [
+        Assignment(KEY_OF_VARIABLE.get(name, f"export.{name}"), value, Origin(f"${name}"), literal=True)
+        for name, value in environ.items()
+        if name.startswith(PREFIX) and VARIABLE_NAME.fullmatch(name) and name != "TFCI_GIT_DIR"
+    ]
+
+
+def from_flags(flags: Iterable[str], problems: list[str]) -> list[Assignment]:
+    found = []
+    for flag in flags:
+        left, equals, value = flag.partition("=")
+        name = left.removesuffix("+")
+        key = KEY_OF_VARIABLE.get(name, f"export.{name}" if name.startswith(PREFIX) else name)
+        origin = Origin(f"--set {name}")
+        exported = key.startswith("export.") and VARIABLE_NAME.fullmatch(key.removeprefix("export."))
+        if not equals:
+            problems.append(f"{origin}: write KEY=VALUE, or KEY+=VALUE to append.")
+        elif key not in SETTINGS and not exported:
+            problems.append(f"{origin}: unknown key '{name}'.{did_you_mean(name, [*SETTINGS, *KEY_OF_VARIABLE])}")
+        elif name != left and not setting(key).form.is_list:
+            problems.append(f"{origin}: '{name}' is not a list, so nothing can be appended.")
+        else:
+            found.append(Assignment(key, value, origin, append=name != left, literal=True))
+    return found
+
+
+def as_flag(override: Assignment) -> str:
+    return f"{override.key}{'+' * override.append}={override.value}"
+
+
+def misspelling(name: str, declared: Collection[str], checkout: Checkout) -> str | None:
+    """The known variable that `name` nearly is. A name that the checkout's scripts read is meant as it stands."""
+    known = {variable.removeprefix(PREFIX) for variable in (*KEY_OF_VARIABLE, *declared)}
+    match = nearest(name.removeprefix(PREFIX).upper(), known, cutoff=0.84)
+    if match is None:
+        return None
+    scripts = (checkout.text(str(path)) or "" for path in (checkout.root / SHELL_CI).glob("**/*.sh"))
+    return None if any(name in text.replace(PREFIX + match, "") for text in scripts) else PREFIX + match

@@ -1,0 +1,199 @@
+"""Having bash evaluate a checkout's shell profiles, and noting what each line assigns."""
+
+import contextlib
+import os
+import re
+import shlex
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Self, cast
+
+from tfci.checkout import HOST_OS, Checkout
+from tfci.errors import UsageError
+from tfci.files import read_end, read_text
+from tfci.profiles.layers import Assignment, Origin
+from tfci.profiles.resolver import MAX_EXPANSION
+from tfci.profiles.settings import KEY_OF_VARIABLE, setting
+from tfci.profiles.values import gap
+
+TIME_LIMIT = 10.0
+MAX_SOURCED = 200
+_UNAME = {"linux": "Linux", "macos": "Darwin", "windows": "MSYS_NT-10.0"}
+_OSTYPE = {"linux": "linux-gnu", "macos": "darwin", "windows": "msys"}
+_BASH_OWN = re.compile(r"__tfci_.*|_|PWD|OLDPWD|SHLVL|IFS|OSTYPE|BASH.*|TFCI")
+_SHIM = """__tfci_tell source "$PWD" "$1"
+IFS= read -r -d '' __tfci_copy <&8
+builtin source "$__tfci_copy" "${@:2}"
+"""
+
+
+class ShellReader:
+    """One bash process, so that a file sees the functions and variables of those before it."""
+
+    def __init__(self, checkout: Checkout, system: str, platform: str, environ: Mapping[str, str]) -> None:
+        self._root, self._system, self._environ = checkout.root, system, environ
+        self._machine = ("arm64" if system == "macos" else "aarch64") if "arm64" in platform else ""
+        if "x86" in platform:
+            self._machine = "x86_64"
+        self._variables: dict[str, str] = {}
+        self._deferred = 0
+        self.references: dict[str, Origin] = {}  # the TFCI_* names that the files read
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfci-")))
+            (shim := self._scratch / "shim").write_text(_SHIM)
+            environ = {name: value for name, value in self._environ.items() if not name.startswith("TFCI_")}
+            environ |= {"TFCI_GIT_DIR": str(self._root), "__tfci_machine": self._machine}
+            foreign = self._system != HOST_OS
+            if foreign:
+                environ["OSTYPE"] = _OSTYPE[self._system]
+            argv = ["bash", str(Path(__file__).with_name("reader.bash")), str(shim), _UNAME[self._system] * foreign]
+            try:
+                self._bash = subprocess.Popen(
+                    argv,
+                    cwd=self._root,
+                    env=environ,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=stack.enter_context((self._scratch / "output").open("ab")),
+                    start_new_session=True,
+                )
+            except FileNotFoundError:
+                raise UsageError("Shell profiles need bash, which is not on the PATH.") from None
+            stack.enter_context(self._bash)
+            stack.callback(self._kill)
+            self._fields = _fields(cast(IO[bytes], self._bash.stdout))
+            self._variables = _pairs(self._message()[1:])
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._cleanup.close()
+
+    def read(self, path: Path, given: Mapping[str, str], pinned: Mapping[str, str]) -> list[Assignment]:
+        """Source a file. It starts from the `given` values, and sees the `pinned` ones throughout."""
+        self._variables |= {**given, **pinned}
+        (self._scratch / "output").write_bytes(b"")
+        request = f"{_assign(given)}\n__tfci_pins={shlex.quote(_assign(pinned))}\n"
+        self._send(f'{request}eval "$__tfci_pins"; __tfci_file={shlex.quote(str(path))}')
+        expired = threading.Event()
+
+        def expire() -> None:
+            expired.set()
+            self._kill()
+
+        timer = threading.Timer(TIME_LIMIT, expire)
+        timer.start()
+        try:
+            return self._follow(path, pinned, expired)
+        except OverflowError:
+            raise UsageError(f"{path}: its values grow past the limit of {MAX_EXPANSION // 1024} KiB.") from None
+        finally:
+            timer.cancel()
+
+    def _follow(self, path: Path, pinned: Mapping[str, str], expired: threading.Event) -> list[Assignment]:
+        found: list[Assignment] = []
+        sourced = size = 0
+        place = str(path)
+        while message := self._message():
+            match message:
+                case ["source", folder, name]:
+                    if (sourced := sourced + 1) > MAX_SOURCED:
+                        raise UsageError(f"{path}: it sources more than {MAX_SOURCED} files; is there a cycle?")
+                    self._send(str(self._clean_copy(Path(folder, self._original(name)), path)))
+                case ["set", name, value, where, command]:
+                    if (size := size + len(value) + 1) > MAX_EXPANSION:
+                        raise OverflowError
+                    found += self._assignment(name, value, Origin(self._original(where)), command)
+                    self._variables |= pinned
+                case ["defer", where, depth, *argv]:
+                    found.append(self._defer(argv, Origin(self._original(where)), captured=depth != "0"))
+                case ["done", *fields]:
+                    final = dict.fromkeys(self._variables, "") | _pairs(fields)
+                    for name, value in final.items():
+                        if value != self._variables.get(name):
+                            found += self._assignment(name, value, Origin(str(path)), "")
+                    return found
+                case ["exit", where]:
+                    place = self._original(where) if str(path) in where else f"{path}: {self._original(where)}"
+                    break
+        if expired.is_set():
+            raise UsageError(f"{path}: bash was still reading this after {TIME_LIMIT:g} seconds.")
+        said = self._original(read_end(self._scratch / "output", 2000).decode(errors="replace")).strip()
+        raise UsageError(f"{place.removesuffix(': ')}: bash stopped before the end of this profile." + f"\n{said}" * bool(said))
+
+    def _assignment(self, name: str, value: str, origin: Origin, command: str) -> list[Assignment]:
+        before = self._variables.get(name, "")
+        self._variables[name] = value
+        if _BASH_OWN.fullmatch(name):
+            return []
+        key = KEY_OF_VARIABLE.get(name, f"export.{name}")
+        if not self._variables.get("TFCI_PYTHON_VERSION") and re.search(r"\$\{?TFCI_PYTHON_VERSION(?![\w:-])", command):
+            value += gap("python.version")
+        if setting(key).form.spelling != "words":
+            return [Assignment(key, value, origin, literal=True)]
+        # The scripts split at spaces and honour no quotes.
+        appends = bool(before) and value.startswith(f"{before} ")
+        return [Assignment(key, value[len(before) * appends :].split(), origin, appends, literal=True)]
+
+    def _defer(self, argv: list[str], origin: Origin, *, captured: bool) -> Assignment:
+        self._deferred += 1
+        name = f"{argv[0].upper()}_{self._deferred}" if captured else ""
+        self._send(f"{{{{{name}}}}}" if captured else "")
+        step = {"run": argv, "host": True, "capture": name}
+        return Assignment("host.setup", [step], origin, append=True, literal=True)
+
+    def _clean_copy(self, path: Path, asked_by: Path) -> Path:
+        path = Path(os.path.normpath(path))
+        if not path.is_file():
+            raise UsageError(f"{asked_by}: it sources {path}, which does not exist.")
+        lines = [line.rstrip(" \t") for line in read_text(path).split("\n")]
+        for number, line in enumerate(lines, 1):
+            for name in re.findall(r"\$\{?(TFCI_\w+)", "" if line.lstrip().startswith("#") else line):
+                self.references.setdefault(name, Origin(f"{path}:{number}"))
+        copy = self._scratch / "copies" / path.relative_to(path.anchor)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes("\n".join(lines).encode())
+        return copy
+
+    def _original(self, text: str) -> str:
+        return text.replace(str(self._scratch / "copies"), "")
+
+    def _send(self, text: str) -> None:
+        stdin = cast(IO[bytes], self._bash.stdin)
+        with contextlib.suppress(BrokenPipeError):  # The next read finds that bash has gone.
+            stdin.write(os.fsencode(text) + b"\0")
+            stdin.flush()
+
+    def _message(self) -> list[str]:
+        count = next(self._fields, "")
+        return [next(self._fields, "") for _ in range(int(count))] if count.isdigit() else []
+
+    def _kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if os.name == "posix":
+                os.killpg(self._bash.pid, signal.SIGKILL)
+            self._bash.kill()
+
+
+def _fields(pipe: IO[bytes]) -> Iterator[str]:
+    rest = b""
+    while chunk := os.read(pipe.fileno(), 65536):
+        *fields, rest = (rest + chunk).split(b"\0")
+        if len(rest) > MAX_EXPANSION:
+            raise OverflowError
+        yield from map(os.fsdecode, fields)
+
+
+def _pairs(fields: list[str]) -> dict[str, str]:
+    return dict(zip(fields[::2], fields[1::2], strict=False))
+
+
+def _assign(variables: Mapping[str, str]) -> str:
+    return "\n".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
