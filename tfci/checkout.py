@@ -101,6 +101,11 @@ class Checkout:
         """Private files of the step in progress, at the same path in the container."""
         return self.cache_dir / "run"
 
+    @property
+    def scratch(self) -> Path:
+        """Empty when a run starts."""
+        return self.run_dir / "scratch"
+
     def text(self, name: str) -> str | None:
         """A file of the checkout, to search in."""
         try:

@@ -35,7 +35,7 @@ class Mistakes(UsageError):
     """Several mistakes, told at once."""
 
     def __init__(self, problems: Iterable[str]) -> None:
-        unique = list(dict.fromkeys(problems))
+        unique = self.problems = list(dict.fromkeys(problems))
         listed = "".join(f"\n  - {problem}" for problem in unique[:50])
         super().__init__(unique[0] if len(unique) == 1 else f"{len(unique)} mistakes:{listed}")
 

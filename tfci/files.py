@@ -25,11 +25,15 @@ def read_text(path: Path) -> str:
     return text
 
 
+def partial_of(path: Path) -> Path:
+    """Where a file grows until it is whole. The next write replaces what a kill left there."""
+    return path.with_name(f".{path.name}.tfci-partial")
+
+
 def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    # A fixed name, so that the next write replaces what a kill left.
-    partial = path.with_name(f".{path.name}.tfci-partial")
+    partial = partial_of(path)
     try:
         with partial.open("wb") as file:
             file.write(data)
@@ -61,3 +65,14 @@ def sha256(path: Path) -> str:
 
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def remove_tree(folder: Path) -> None:
+    """Bazel leaves folders read-only, which stops a plain rmtree."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        for parent, folders, _ in os.walk(folder):
+            for inner in (os.path.join(parent, name) for name in folders):
+                if not os.path.islink(inner):
+                    os.chmod(inner, 0o700)
+        shutil.rmtree(folder)

@@ -1,5 +1,6 @@
 """Finding secrets, and keeping them out of everything that tfci shows or stores."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,6 +10,7 @@ MASK = "***"
 # Shorter values, and words like "true", would shred the output and protect nothing.
 _SHORTEST = 4
 _NOT_SECRET = {"true", "false", "none", "null"}
+_OUR_OWN_WORDS = {"status", "verdict", "where", "mode", "bazel_verb", "outcome"}
 _SECRET_NAME = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY|AUTHORIZATION|(^|[_-])(KEY|PASS|PAT|AUTH))S?($|[_-])",
     re.IGNORECASE,
@@ -47,10 +49,14 @@ def in_arguments(words: Iterable[str]) -> Iterator[str]:
 
 class Masker:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        forms = {form for secret in secrets for form in _forms(secret)}
+        self._given = list(secrets)
+        forms = {form for secret in self._given for form in _forms(secret)}
         self.secrets = sorted(map(os.fsencode, forms), key=lambda secret: (-len(secret), secret))
         self.pattern = re.compile(b"|".join(map(re.escape, self.secrets)) or b"(?!)")
         self._texts = [os.fsdecode(secret) for secret in self.secrets]
+
+    def knowing(self, arguments: Iterable[str]) -> "Masker":
+        return Masker([*self._given, *in_arguments(arguments)])
 
     def text(self, text: str) -> str:
         if not any(secret in text for secret in self._texts):
@@ -58,9 +64,12 @@ class Masker:
         return os.fsdecode(self.pattern.sub(MASK.encode(), os.fsencode(text)))
 
     def data(self, value: Any) -> Any:
-        """Mask every string in JSON-like data. Do this before escaping, which would disguise a secret."""
+        """A copy with every string masked. Do this before escaping, which would disguise a secret."""
         if isinstance(value, str):
             return self.text(value)
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            texts = {name: item for name, item in vars(value).items() if name not in _OUR_OWN_WORDS}
+            return dataclasses.replace(value, **self.data(texts))
         if isinstance(value, Mapping):
             return {key: self.data(item) for key, item in value.items()}
         if isinstance(value, list | tuple):

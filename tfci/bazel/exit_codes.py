@@ -20,12 +20,11 @@ _MEANINGS = {
     37: "Bazel crashed",
     38: "the build event service failed",
     39: "the remote cache evicted a file that was needed",
-    127: "bazel is not on the PATH",
 }
 
 
 def meaning(code: int) -> str:
-    return _MEANINGS.get(code, "Bazel failed")
+    return _MEANINGS.get(code, f"Bazel ended with code {code}")
 
 
 def download_failed(code: int, output: str) -> bool:

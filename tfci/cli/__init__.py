@@ -1,1 +1,80 @@
-"""The command line."""
+"""The command line. A command's module is imported only when that command runs."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+# The one-line help is here, so that `tfci --help` imports no command.
+COMMANDS = {
+    "run": ("run:command", "Run a job."),
+    "matrix": ("matrix:command", "Run a job for each combination of profiles."),
+    "bisect": ("bisect:command", "Find the commit that broke something."),
+    "exec": ("attach:execute", "Run a command where jobs run."),
+    "shell": ("attach:shell", "Open a shell where jobs run."),
+    "env": ("env:command", "Show the settings that a profile list gives."),
+    "profiles": ("profiles:command", "List, show and check profiles."),
+    "version": ("version:command", "Show, bump and restore the project's version."),
+    "wheel": ("wheel:command", "Check wheels, or see why one grew."),
+    "init": ("init:command", "Write a tfci.toml for this Bazel workspace."),
+    "doctor": ("doctor:command", "Check that this machine can run the jobs."),
+    "container": ("clean:container", "List and remove tfci's containers."),
+    "clean": ("clean:command", "Remove what tfci keeps on disk."),
+}
+
+
+class _OnDemand(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, attribute = COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(import_module(f"{__name__}.{module}"), attribute)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, line) for name, (_, line) in COMMANDS.items()])
+
+
+def _change_folder(_ctx: click.Context, _param: click.Parameter, folder: str | None) -> None:
+    if folder:
+        os.chdir(folder)
+
+
+@click.group("tfci", cls=_OnDemand, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "-C",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False),
+    callback=_change_folder,
+    expose_value=False,
+    help="Start in this folder.",
+)
+@click.option("-p", "--profiles", metavar="LIST", multiple=True, help="As the commands' own option.")
+@click.option("--set", "sets", metavar="KEY=VALUE", multiple=True, help="As the commands' own option.")
+@click.version_option(package_name="tfci", message="tfci %(version)s")
+def group(profiles: tuple[str, ...], sets: tuple[str, ...]) -> None:
+    """Containerized Bazel builds, releases and bisection, from validated profiles."""
+    from tfci.execution import signals
+
+    signals.install()
+
+
+def main() -> None:
+    # Not click's own main, which turns every interruption into exit code 1.
+    if os.environ.get("_TFCI_COMPLETE"):
+        group.main(prog_name="tfci")
+    try:
+        with group.make_context("tfci", sys.argv[1:]) as ctx:
+            group.invoke(ctx)
+        sys.stdout.flush()
+    except click.exceptions.Exit as stop:
+        sys.exit(stop.exit_code)
+    except (Exception, KeyboardInterrupt) as error:
+        from tfci.cli.endings import exit_code_for
+
+        sys.exit(exit_code_for(error))

@@ -54,7 +54,8 @@ def check(
 ) -> None:
     """Check size, integrity, metadata and platform.
 
-    Exits with 1 if a check fails, and with 2 if a file is no readable wheel.
+    With no --size-limit, the profiles in $TFCI give it. Exits with 1 if a check fails,
+    and with 2 if a file is no readable wheel.
     """
     rules = _configured_rules() if size_limit is None else Rules(size_limit=size_limit)
     rules = replace(rules, baseline=baseline, max_growth=max_growth)
@@ -86,7 +87,15 @@ def diff(old: Path, new: Path, output: str) -> None:
 
 
 def _configured_rules() -> Rules:
-    return Rules()
+    """The profile list's limit. With none, TensorFlow's older table serves, in any folder."""
+    from tfci.cli import options
+    from tfci.profiles.compose import tensorflow_settings
+
+    config = options.configured(options.selection_of())
+    wheel = config.settings.wheel
+    table = wheel.limits_by_name or tensorflow_settings(config.checkout).wheel.limits_by_name
+    by_name = [(entry.name, entry.limit or 0) for entry in table]
+    return Rules(size_limit=wheel.size_limit, limits_by_name=by_name, excludes=wheel.audit_excludes)
 
 
 def _check_and_print(wheel: Path, rules: Rules) -> WheelReport:

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import platformdirs
@@ -16,6 +17,7 @@ from tfci.profiles.toml_reader import Table, read_profile, read_project, read_ta
 SHELL_DEFAULTS = "ci_default"
 BASE = "tensorflow"
 MAX_EXTENDS = 32
+_FOR_ANY_PROJECT = ("disk_cache", "no_docker", "no_upload")
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the folder inside the package; a source tree has it beside the package.
 BUILT_IN = _PACKAGE / "envs" if (_PACKAGE / "envs").is_dir() else _PACKAGE.parent / "envs"
@@ -40,7 +42,11 @@ class Places:
         return cls(folder / PROJECT_FILE, folder / "project", folder / "user", folder / "built-in")
 
     def copy_to(self, other: "Places") -> None:
-        for source, copy in ((self.project, other.project), (self.user, other.user), (self.built_in, other.built_in)):
+        for source, copy in (
+            (self.project, other.project),
+            (self.user, other.user),
+            (self.built_in, other.built_in),
+        ):
             copy.mkdir(parents=True)
             for path in source.glob("*.toml"):
                 shutil.copyfile(path, copy / path.name)
@@ -62,8 +68,7 @@ class Catalog:
 
     def base(self) -> list[Profile]:
         """What lies under every list."""
-        wanted = self.project.base or (BASE if (self.checkout.root / SHELL_CI).is_dir() else "none")
-        layers = [self.built_in(BASE)] if wanted == BASE else []
+        layers = [self.built_in(BASE)] if self._has_base else []
         if (defaults := self.shell_dir / SHELL_DEFAULTS).is_file():
             layers.append(Profile(SHELL_DEFAULTS, Origin(str(defaults)), script=defaults))
         return layers
@@ -73,9 +78,25 @@ class Catalog:
 
     def names(self) -> list[str]:
         folders = (self.places.project, self.places.user, self.places.built_in)
-        names = {path.stem for folder in folders for path in folder.glob("*.toml")} | set(self.project.profiles)
+        names = {path.stem for folder in folders for path in folder.glob("*.toml")} | set(
+            self.project.profiles
+        )
         names |= {path.name for path in self.shell_dir.glob("[!.]*") if path.is_file()}
         return sorted((name for name in names if self._sources(name)), key=_natural)
+
+    def offered(self) -> list[str]:
+        """The names worth showing: another project is not offered TensorFlow's."""
+        return [
+            name for name in self.names() if self.is_own(name) or name in _FOR_ANY_PROJECT or self._has_base
+        ]
+
+    def is_own(self, name: str) -> bool:
+        source = self._sources(name)[0]
+        return isinstance(source, Table) or source.parent != self.places.built_in
+
+    @property
+    def _has_base(self) -> bool:
+        return self.project.base == BASE if self.project.base else (self.checkout.root / SHELL_CI).is_dir()
 
     def chain(self, name: str, asked_by: str) -> list[Profile]:
         """The profile, after all that it extends. Empty if there is no such profile."""
@@ -93,7 +114,9 @@ class Catalog:
         elif not sources:
             self.problems.append(f"{asked_by}: unknown profile '{name}'.{self._advice(name)}")
         elif len(trail) >= MAX_EXTENDS:
-            self.problems.append(f"{asked_by}: profiles extend each other deeper than the limit of {MAX_EXTENDS}.")
+            self.problems.append(
+                f"{asked_by}: profiles extend each other deeper than the limit of {MAX_EXTENDS}."
+            )
         elif (identity := f"{name}\0{shadowed}") not in done:
             profile = self._read(name, sources[shadowed])
             for parent in profile.extends:
@@ -107,7 +130,7 @@ class Catalog:
 
     def _sources(self, name: str) -> list[Path | Table]:
         if is_path(name):
-            return [*_files(Path(name).absolute(), self.checkout.root / name)][:1]
+            return [*islice(_files(Path(name).absolute(), self.checkout.root / name), 1)]
         inline = [self.project.profiles[name]] if name in self.project.profiles else []
         own = _files(self.places.project / f"{name}.toml", self.places.user / f"{name}.toml")
         stock = _files(self.shell_dir / name, self.places.built_in / f"{name}.toml")

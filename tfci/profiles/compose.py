@@ -1,21 +1,25 @@
 """From a profile list and overrides to validated settings, or to every mistake at once."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from tfci import masking
 from tfci.bazel.rc import BazelRc
-from tfci.checkout import Checkout
+from tfci.checkout import HOST_OS, Checkout
 from tfci.errors import Mistakes, UsageError
 from tfci.profiles import overrides
-from tfci.profiles.catalog import SHELL_DEFAULTS, Catalog, Places
+from tfci.profiles.catalog import BASE, SHELL_DEFAULTS, Catalog, Places
 from tfci.profiles.layers import Assignment, Origin, Profile
 from tfci.profiles.ordering import Ordering, order
 from tfci.profiles.records import JobSpec
 from tfci.profiles.resolver import Change, Resolver, explain
 from tfci.profiles.settings import KEY_OF_VARIABLE, SETTINGS, Settings, setting
 from tfci.profiles.values import GAP
+
+PUBLISHING_SWITCHES = ("staging.enable", "upload.storage", "upload.index", "docker.push")
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,20 @@ class Config:
     def rc(self) -> BazelRc:
         return BazelRc(self.checkout.root, self.settings.bazel.startup_args)
 
+    @property
+    def output(self) -> Path:
+        folder = self.settings.output.dir or SETTINGS["output.dir"].default
+        return Path(os.path.abspath(self.checkout.root / os.path.expanduser(folder)))
+
+    @cached_property
+    def masker(self) -> masking.Masker:
+        return masking.Masker(self.secrets())
+
+    def variables(self) -> dict[str, str]:
+        """What commands get. Switches that publish are off where nothing may be, for scripts' sake."""
+        off = {} if self.may_publish else {SETTINGS[key].variable: "" for key in PUBLISHING_SWITCHES}
+        return self.settings.variables() | {"TFCI_OUTPUT_DIR": str(self.output)} | off
+
     def secrets(self) -> Iterator[str]:
         yield from masking.in_variables({**self.environ, **self.settings.variables()})
         for key in (*SETTINGS, *self.history):
@@ -69,7 +87,9 @@ class Config:
         for name in self.catalog.names():
             for profile in self.catalog.chain(name, name):
                 text = self.checkout.text(str(profile.script)) or "" if profile.script else ""
-                shell = any(line.strip().startswith(f"{setting(key).variable}=") for line in text.splitlines())
+                shell = any(
+                    line.strip().startswith(f"{setting(key).variable}=") for line in text.splitlines()
+                )
                 if not profile.forbids_publishing and (
                     shell or any(a.key == key and a.value for a in profile.assignments)
                 ):
@@ -119,6 +139,11 @@ def compose(checkout: Checkout, selection: Selection, places: Places | None = No
         history=resolver.history,
         warnings=(*ordering.warnings, *warnings),
     )
+
+
+def tensorflow_settings(checkout: Checkout) -> Settings:
+    """TensorFlow's data alone, for the commands that fall back on it in any folder."""
+    return Resolver(Catalog(checkout).built_in(BASE).assignments, checkout, HOST_OS, {}).settings()
 
 
 def _resolver(layers: list[Profile], catalog: Catalog, ordering: Ordering, selection: Selection) -> Resolver:
@@ -196,7 +221,9 @@ def _check_needed_configs(layers: list[Profile], resolver: Resolver, checkout: C
             resolver.problems += explain(error, origin, "needs_config")
             continue
         if unset := GAP.search(config):
-            resolver.problems.append(f"{origin}: '{profile.name}' needs {unset[1]}. Add a profile that sets it.")
+            resolver.problems.append(
+                f"{origin}: '{profile.name}' needs {unset[1]}. Add a profile that sets it."
+            )
         elif config not in BazelRc(checkout.root, resolver.value("bazel.startup_args")).configs:
             resolver.problems.append(
                 f"{origin}: '{profile.name}' needs the config '{config}', which {checkout.root / '.bazelrc'} "

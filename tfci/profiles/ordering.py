@@ -70,14 +70,18 @@ def order(names: Iterable[str], catalog: Catalog, *, may_publish: bool) -> Order
         same = [entry for entry in entries if entry.kind == kind]
         if kind != "modifier" and len(same) > 1:
             losers = ", ".join(entry.name for entry in same[:-1])
-            ordering.warnings.append(f"The list has more than one {kind} profile: {same[-1].name} wins over {losers}.")
+            ordering.warnings.append(
+                f"The list has more than one {kind} profile: {same[-1].name} wins over {losers}."
+            )
             same = same[-1:]
         ordering.entries += same
     for one in ordering.entries:
         for other in ordering.entries:
             if other is not one and (profile := one.conflict_with(other)):
                 place = profile.origin.at("conflicts")
-                catalog.problems.append(f"{place}: '{one.name}' conflicts with '{other.name}'. Leave one out.")
+                catalog.problems.append(
+                    f"{place}: '{one.name}' conflicts with '{other.name}'. Leave one out."
+                )
     return ordering
 
 

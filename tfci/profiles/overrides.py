@@ -30,7 +30,9 @@ def from_flags(flags: Iterable[str], problems: list[str]) -> list[Assignment]:
         if not equals:
             problems.append(f"{origin}: write KEY=VALUE, or KEY+=VALUE to append.")
         elif key not in SETTINGS and not exported:
-            problems.append(f"{origin}: unknown key '{name}'.{did_you_mean(name, [*SETTINGS, *KEY_OF_VARIABLE])}")
+            problems.append(
+                f"{origin}: unknown key '{name}'.{did_you_mean(name, [*SETTINGS, *KEY_OF_VARIABLE])}"
+            )
         elif name != left and not setting(key).form.is_list:
             problems.append(f"{origin}: '{name}' is not a list, so nothing can be appended.")
         else:
@@ -43,7 +45,7 @@ def as_flag(override: Assignment) -> str:
 
 
 def misspelling(name: str, declared: Collection[str], checkout: Checkout) -> str | None:
-    """The known variable that `name` nearly is. A name that the checkout's scripts read is meant as it stands."""
+    """The known variable that `name` nearly is. A name that the checkout's scripts read is no slip."""
     known = {variable.removeprefix(PREFIX) for variable in (*KEY_OF_VARIABLE, *declared)}
     match = nearest(name.removeprefix(PREFIX).upper(), known, cutoff=0.84)
     if match is None:

@@ -8,7 +8,9 @@ from pydantic import Field, model_validator
 
 from tfci.profiles.values import Frozen, Line, Size
 
-ActionName = Literal["bump-nightly", "collect-wheels", "repair-wheels", "check-wheels", "install-wheels", "stage"]
+ActionName = Literal[
+    "bump-nightly", "collect-wheels", "repair-wheels", "check-wheels", "install-wheels", "stage"
+]
 VERSION_PARTS = {
     "major": r"\d+",
     "minor": r"\d+",
@@ -28,7 +30,9 @@ class StepSpec(Frozen):
     host: bool = Field(False, description="Run on the host even when there is a container.")
     root: bool = Field(False, description="Run as the container's root.")
     publishes: bool = False
-    capture: str = Field("", pattern=r"^\w*$", description="Later steps get this one's output for `{{NAME}}`.")
+    capture: str = Field(
+        "", pattern=r"^\w*$", description="Later steps get this one's output for `{{NAME}}`."
+    )
 
     @model_validator(mode="after")
     def _one_thing(self) -> Self:

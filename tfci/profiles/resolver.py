@@ -18,7 +18,9 @@ from tfci.profiles.values import GAP, gap, split_words
 MAX_EXPANSION = 1024 * 1024
 MAX_REFERENCE_DEPTH = 32
 _TOKEN = re.compile(r"\$\$\{|\$\{(?P<name>[^{}:]*)(?::-(?P<fallback>(?:[^{}]|\{[^{}]*\})*))?\}|\$\{")
-_RECORD_KEYS = {name for model in (JobSpec, NamedLimit, StepSpec, VersionField) for name in model.model_fields}
+_RECORD_KEYS = {
+    name for model in (JobSpec, NamedLimit, StepSpec, VersionField) for name in model.model_fields
+}
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,11 @@ class Resolver:
         if not condition.file:
             return True
         text = self._checkout.text(condition.file)
-        return text is not None and condition.contains in text and not (condition.lacks and condition.lacks in text)
+        return (
+            text is not None
+            and condition.contains in text
+            and not (condition.lacks and condition.lacks in text)
+        )
 
     def _evaluate(self, assignment: Assignment) -> Any:
         value = assignment.value

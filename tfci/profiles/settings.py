@@ -52,7 +52,7 @@ class Host(Frozen):
     rocm_smi: Switch = var(False, "ROCM_SMI_ENABLE", "Run `rocm-smi` before a release build.")
     checkout: Place = var(None, "GIT_DIR", "The checkout's root. tfci always sets this itself.")
     find: Text = var("find", "FIND_BIN", "The `find` program, for scripts.")
-    github_actions: Text = var("", "GITHUB_ACTIONS", "`true` tells a checkout's profiles that GitHub runs them.")
+    github_actions: Text = var("", "GITHUB_ACTIONS", "`true` tells shell profiles that GitHub runs them.")
 
 
 class Docker(Frozen):
@@ -74,7 +74,7 @@ class Docker(Frozen):
 class Bazel(Frozen):
     startup_args: Words = var((), "BAZEL_BAZELRC_ARGS", "Startup flags of every Bazel command.")
     args: Words = var((), "BAZEL_COMMON_ARGS", "Flags of every build, test and run.")
-    config_prefix: Text = var("", "BAZEL_TARGET_SELECTING_CONFIG_PREFIX", "Starts the names of suite configs.")
+    config_prefix: Text = var("", "BAZEL_TARGET_SELECTING_CONFIG_PREFIX", "Starts suite configs' names.")
     retries: Count = var(2, "BAZEL_RETRIES", "Further tries after passing trouble with a remote service.")
     hermetic_cuda_umd: Switch = var(False, "BAZEL_HERMETIC_CUDA_UMD_ENABLE", "Use the hermetic CUDA driver.")
 
@@ -102,7 +102,8 @@ class Requirements(Frozen):
 
 class Version(Frozen):
     nightly: Switch = var(False, "NIGHTLY_UPDATE_VERSION_ENABLE", "Release jobs build a nightly.")
-    fields: Annotated[tuple[VersionField, ...], AS_JSON, LIST] = var((), "VERSION_FIELDS", "Where it is written.")
+    fields: Annotated[tuple[VersionField, ...], AS_JSON, LIST] = var(
+        (), "VERSION_FIELDS", "Where the version is written.")
 
 
 class Wheel(Frozen):
@@ -156,7 +157,7 @@ class Library(Frozen):
 
 class Checks(Frozen):
     full: Place = var(None, "CODE_CHECK_FULL_FILE", "The bats file of `code_check_full`.")
-    changed_files: Place = var(None, "CODE_CHECK_CHANGED_FILE", "The bats file of `code_check_changed_files`.")
+    changed_files: Place = var(None, "CODE_CHECK_CHANGED_FILE", "That of `code_check_changed_files`.")
 
 
 class Staging(Frozen):
@@ -226,7 +227,9 @@ class Setting:
     form: Form
 
 
-SECTIONS: dict[str, Any] = {name: f.annotation for name, f in Settings.model_fields.items() if name != "export"}
+SECTIONS: dict[str, Any] = {
+    name: f.annotation for name, f in Settings.model_fields.items() if name != "export"
+}
 SETTINGS = {
     f"{section}.{name}": Setting(
         f"{section}.{name}",

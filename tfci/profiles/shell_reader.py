@@ -52,7 +52,12 @@ class ShellReader:
             foreign = self._system != HOST_OS
             if foreign:
                 environ["OSTYPE"] = _OSTYPE[self._system]
-            argv = ["bash", str(Path(__file__).with_name("reader.bash")), str(shim), _UNAME[self._system] * foreign]
+            argv = [
+                "bash",
+                str(Path(__file__).with_name("reader.bash")),
+                str(shim),
+                _UNAME[self._system] * foreign,
+            ]
             try:
                 self._bash = subprocess.Popen(
                     argv,
@@ -93,7 +98,9 @@ class ShellReader:
         try:
             return self._follow(path, pinned, expired)
         except OverflowError:
-            raise UsageError(f"{path}: its values grow past the limit of {MAX_EXPANSION // 1024} KiB.") from None
+            raise UsageError(
+                f"{path}: its values grow past the limit of {MAX_EXPANSION // 1024} KiB."
+            ) from None
         finally:
             timer.cancel()
 
@@ -105,7 +112,9 @@ class ShellReader:
             match message:
                 case ["source", folder, name]:
                     if (sourced := sourced + 1) > MAX_SOURCED:
-                        raise UsageError(f"{path}: it sources more than {MAX_SOURCED} files; is there a cycle?")
+                        raise UsageError(
+                            f"{path}: it sources more than {MAX_SOURCED} files; is there a cycle?"
+                        )
                     self._send(str(self._clean_copy(Path(folder, self._original(name)), path)))
                 case ["set", name, value, where, command]:
                     if (size := size + len(value) + 1) > MAX_EXPANSION:
@@ -121,12 +130,17 @@ class ShellReader:
                             found += self._assignment(name, value, Origin(str(path)), "")
                     return found
                 case ["exit", where]:
-                    place = self._original(where) if str(path) in where else f"{path}: {self._original(where)}"
+                    place = (
+                        self._original(where) if str(path) in where else f"{path}: {self._original(where)}"
+                    )
                     break
         if expired.is_set():
             raise UsageError(f"{path}: bash was still reading this after {TIME_LIMIT:g} seconds.")
         said = self._original(read_end(self._scratch / "output", 2000).decode(errors="replace")).strip()
-        raise UsageError(f"{place.removesuffix(': ')}: bash stopped before the end of this profile." + f"\n{said}" * bool(said))
+        raise UsageError(
+            f"{place.removesuffix(': ')}: bash stopped before the end of this profile."
+            + f"\n{said}" * bool(said)
+        )
 
     def _assignment(self, name: str, value: str, origin: Origin, command: str) -> list[Assignment]:
         before = self._variables.get(name, "")
@@ -134,7 +148,9 @@ class ShellReader:
         if _BASH_OWN.fullmatch(name):
             return []
         key = KEY_OF_VARIABLE.get(name, f"export.{name}")
-        if not self._variables.get("TFCI_PYTHON_VERSION") and re.search(r"\$\{?TFCI_PYTHON_VERSION(?![\w:-])", command):
+        if not self._variables.get("TFCI_PYTHON_VERSION") and re.search(
+            r"\$\{?TFCI_PYTHON_VERSION(?![\w:-])", command
+        ):
             value += gap("python.version")
         if setting(key).form.spelling != "words":
             return [Assignment(key, value, origin, literal=True)]

@@ -16,7 +16,16 @@ FORMAT = 1
 MAX_DEPTH = 16
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _BODY_KEYS = (*SECTIONS, "export", "append")
-_PROFILE_KEYS = ("description", "kind", "os", "extends", "conflicts", "needs_config", "publishes", "replaced_by")
+_PROFILE_KEYS = (
+    "description",
+    "kind",
+    "os",
+    "extends",
+    "conflicts",
+    "needs_config",
+    "publishes",
+    "replaced_by",
+)
 _PROJECT_KEYS = ("base", "default_profiles", "profiles", "jobs")
 _CONDITION_KEYS = ("os", "python", "switch", "file", "contains", "lacks")
 
@@ -103,7 +112,9 @@ def read_table(path: Path, problems: list[str]) -> Table:
         problems.append(f"{path}: this is nested deeper than the limit of {MAX_DEPTH} levels.")
     except ValueError as error:
         line = re.search(r"at line (\d+)", str(error))
-        problems.append(f"{path}:{line[1] if line else len(text.splitlines())}: this is not valid TOML: {error}.")
+        problems.append(
+            f"{path}:{line[1] if line else len(text.splitlines())}: this is not valid TOML: {error}."
+        )
     table = Table(data, Origin(str(path), text=text), problems)
     if table.get("format", FORMAT, "a whole number") != FORMAT:
         table.complain("format", f"this tfci reads format {FORMAT}, not {data['format']}. Upgrade tfci.")
@@ -192,7 +203,9 @@ def _assignments(body: Table, condition: Condition | None) -> list[Assignment]:
                 if problem := _key_problem(key, table is appended):
                     section.complain(name, problem)
                 else:
-                    found.append(Assignment(key, value, section.origin.at(name), table is appended, condition))
+                    found.append(
+                        Assignment(key, value, section.origin.at(name), table is appended, condition)
+                    )
     return found
 
 
@@ -204,4 +217,8 @@ def _key_problem(key: str, appends: bool) -> str | None:
         return None if VARIABLE_NAME.fullmatch(name) else f"'{name}' is not the name of a variable."
     if key not in SETTINGS:
         return f"unknown key '{key}'.{did_you_mean(key, SETTINGS)}"
-    return f"'{key}' is not a list, so nothing can be appended." if appends and not SETTINGS[key].form.is_list else None
+    return (
+        f"'{key}' is not a list, so nothing can be appended."
+        if appends and not SETTINGS[key].form.is_list
+        else None
+    )

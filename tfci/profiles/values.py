@@ -13,7 +13,9 @@ from tfci.units import parse_duration, parse_size, spell_size
 
 # Stands in a value for a variable or setting that is not set. Only a step that uses the value fails.
 GAP = re.compile(r"⟦([\w.]+)⟧")
-_SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("", "0", "false", "no", "off"), False)
+_SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("", "0", "false", "no", "off"), False
+)
 
 
 def gap(name: str) -> str:
@@ -41,7 +43,10 @@ class Form:
         if self.spelling == "words":
             return " ".join(shlex.quote(w) if not w or re.search(r"""[\s'"]""", w) else w for w in value)
         if self.spelling == "json":
-            items = [i.model_dump(mode="json", exclude_defaults=True) if isinstance(i, Frozen) else i for i in value]
+            items = [
+                i.model_dump(mode="json", exclude_defaults=True) if isinstance(i, Frozen) else i
+                for i in value
+            ]
             return json.dumps(items, ensure_ascii=False)
         if self.spelling == "size":
             return spell_size(value)
@@ -118,20 +123,31 @@ def _written_as(*types: str) -> WithJsonSchema:
 
 Line = Annotated[str, BeforeValidator(_text)]
 Text = Annotated[Line, Form("text")]
-Switch = Annotated[bool, BeforeValidator(_switch), _written_as("boolean", "string", "integer"), Form("switch")]
+Switch = Annotated[
+    bool, BeforeValidator(_switch), _written_as("boolean", "string", "integer"), Form("switch")
+]
 Count = Annotated[int, BeforeValidator(_count), _written_as("integer", "string"), Form("number")]
 Size = Annotated[int | None, BeforeValidator(_size), _written_as("string", "integer"), Form("size", "size")]
 Duration = Annotated[
-    float, BeforeValidator(lambda v: parse_duration(str(v))), _written_as("string", "number"), Form("duration")
+    float,
+    BeforeValidator(lambda v: parse_duration(str(v))),
+    _written_as("string", "number"),
+    Form("duration"),
 ]
 Place = Annotated[Path | None, BeforeValidator(_path), _written_as("string"), Form("path")]
-Words = Annotated[tuple[Line, ...], BeforeValidator(_words), _written_as("array", "string"), Form("words", "words")]
+Words = Annotated[
+    tuple[Line, ...], BeforeValidator(_words), _written_as("array", "string"), Form("words", "words")
+]
 PythonVersion = Annotated[
-    str, _shaped(r"3\.[0-9]+(\.[0-9]+)?(t|-[a-z]+)?", "a Python version such as 3.11 or 3.14t"), Form("version")
+    str,
+    _shaped(r"3\.[0-9]+(\.[0-9]+)?(t|-[a-z]+)?", "a Python version such as 3.11 or 3.14t"),
+    Form("version"),
 ]
 Image = Annotated[str, _shaped(r"[A-Za-z0-9][\w.:/@-]*", "the name of an image"), Form("image")]
 StorageUri = Annotated[
-    str, _shaped(r"gs://[^/\s]+(/.*)?|file:///.+", "a gs://BUCKET/FOLDER or file:///FOLDER address"), Form("URI")
+    str,
+    _shaped(r"gs://[^/\s]+(/.*)?|file:///.+", "a gs://BUCKET/FOLDER or file:///FOLDER address"),
+    Form("URI"),
 ]
 Endpoint = Annotated[
     str, _shaped(r"(grpcs?|https?)://\S+|unix:\S+", "a grpc(s)://, http(s):// or unix: address"), Form("URI")

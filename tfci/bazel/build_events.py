@@ -1,0 +1,185 @@
+"""Reading Bazel's build events, a line at a time. Whatever cannot be read is left out, never an error."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from tfci.result import Cache, Target, TargetStatus
+
+LINK = re.compile(r"Streaming build results to: *(?:\x1b\[[\d;]*m)*(https?://[^\s\x1b]+)")
+_STATUSES: dict[str, TargetStatus] = {
+    "PASSED": "passed",
+    "FLAKY": "flaky",
+    "TIMEOUT": "timeout",
+    "FAILED": "failed",
+    "REMOTE_FAILURE": "failed",
+    "FAILED_TO_BUILD": "unbuilt",
+}
+_BROKEN = ("ANALYSIS_FAILURE", "LOADING_FAILURE")
+Event = dict[str, Any]
+
+
+@dataclass
+class Build:
+    """What one Bazel command did."""
+
+    tests: dict[str, Target] = field(default_factory=dict)
+    failures: dict[str, Target] = field(default_factory=dict)  # where something did not build
+    unbuilt: dict[str, list[str]] = field(default_factory=dict)  # targets asked for, with their causes
+    wheels: list[Path] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+    cache: Cache = field(default_factory=Cache)
+    complete: bool = False
+    succeeded: bool = False
+
+
+def read(path: Path) -> Build:
+    reader = _Reader()
+    try:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            for line in file:
+                try:
+                    reader.take(json.loads(line))
+                except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError):
+                    continue  # The last line can be cut short.
+    except OSError:
+        pass
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._build = Build()
+        self._runs_tests = False
+        self._summarised: set[str] = set()
+        self._wheel_sets: dict[str, list[Path]] = {}
+
+    def take(self, event: Event) -> None:
+        [(kind, identity)] = event["id"].items()
+        if "aborted" in event:
+            self._aborted(kind, identity, event["aborted"])
+        elif kind == "progress":
+            if links := LINK.findall(event["progress"].get("stderr", "")):
+                self._build.links += links
+        elif kind == "namedSet":
+            self._named_set(identity["id"], event["namedSetOfFiles"])
+        elif kind == "targetConfigured":
+            if self._runs_tests and "testSize" in event["configured"]:
+                self._test(identity)
+        elif kind == "targetCompleted":
+            self._completed(identity, event)
+        elif kind == "testResult":
+            self._test_result(self._test(identity), event["testResult"])
+        elif kind == "testSummary":
+            self._test_summary(self._test(identity), event["testSummary"])
+        elif kind == "actionCompleted":
+            self._action(identity, event["action"])
+        elif kind == "buildMetrics":
+            self._metrics(event["buildMetrics"]["actionSummary"])
+        elif kind == "started":
+            self._runs_tests = event["started"]["command"] in ("test", "coverage")
+        elif kind == "buildFinished":
+            self._build.complete = True
+            self._build.succeeded = not event["finished"]["exitCode"].get("code")
+
+    def finish(self) -> Build:
+        build = self._build
+        for label in build.unbuilt:
+            if label in build.tests:
+                build.tests[label].status = "unbuilt"
+        build.links = list(dict.fromkeys(build.links))
+        build.wheels = list(dict.fromkeys(build.wheels))
+        return build
+
+    def _test(self, identity: Event) -> Target:
+        label = _label(identity)
+        if label not in self._build.tests:
+            self._build.tests[label] = Target(label, "skipped")
+        return self._build.tests[label]
+
+    def _failure(self, label: str, message: str, log: Path | None = None) -> None:
+        known = self._build.failures.get(label)
+        if known is None or not (known.log or known.log_end):
+            self._build.failures[label] = Target(
+                label, "unbuilt", log=str(log) if log else None, log_end=str(message)
+            )
+
+    def _aborted(self, kind: str, identity: Event, aborted: Event) -> None:
+        if aborted.get("reason") not in _BROKEN:
+            return
+        label = " ".join(identity["pattern"]) if kind == "pattern" else _label(identity)
+        self._failure(label, aborted.get("description", ""))
+        if kind in ("targetConfigured", "targetCompleted"):
+            self._build.unbuilt.setdefault(label, [])
+
+    def _named_set(self, name: str, files: Event) -> None:
+        """Only wheels are kept, so memory does not grow with the build's outputs."""
+        paths = (_path(file) for file in files.get("files", ()) if file["name"].endswith(".whl"))
+        if wheels := [*filter(None, paths), *self._wheels_in(files)]:
+            self._wheel_sets[name] = list(dict.fromkeys(wheels))
+
+    def _wheels_in(self, holder: Event) -> list[Path]:
+        return [
+            wheel for inner in holder.get("fileSets", ()) for wheel in self._wheel_sets.get(inner["id"], ())
+        ]
+
+    def _completed(self, identity: Event, event: Event) -> None:
+        completed = event["completed"]
+        if completed.get("success"):
+            for group in completed.get("outputGroup", ()):
+                if group["name"] == "default":
+                    self._build.wheels += self._wheels_in(group)
+            return
+        label = _label(identity)
+        causes = [inner for child in event.get("children", ()) for inner in child.values()]
+        self._build.unbuilt[label] = [_label(cause) for cause in causes if "label" in cause]
+        if not self._build.unbuilt[label]:
+            self._failure(label, completed.get("failureDetail", {}).get("message", ""))
+
+    def _action(self, identity: Event, action: Event) -> None:
+        if not action.get("success"):
+            label = _label(identity) if "label" in identity else str(identity["primaryOutput"])
+            log = _path(action.get("stderr", {})) or _path(action.get("stdout", {}))
+            self._failure(label, action.get("failureDetail", {}).get("message", ""), log)
+
+    def _test_result(self, test: Target, result: Event) -> None:
+        files = {file["name"]: _path(file) for file in result.get("testActionOutput", ())}
+        log = files.get("test.log")
+        # A shard's last attempt has the plain name; earlier ones are in test_attempts.
+        if (xml := files.get("test.xml")) and xml.name == "test.xml":
+            test.xml.append(str(xml))
+        if log and (test.log is None or result.get("status") != "PASSED"):
+            test.log = str(log)
+
+    def _test_summary(self, test: Target, summary: Event) -> None:
+        status = _STATUSES.get(summary.get("overallStatus", ""), "skipped")
+        # One label can be tested in two configurations. The worse result stands.
+        if test.label not in self._summarised or test.status == "passed":
+            test.status = status
+        self._summarised.add(test.label)
+        test.cached = status == "passed" and int(summary.get("totalNumCached", 0)) > 0
+        test.seconds = int(summary.get("totalRunDurationMillis", 0)) / 1000
+
+    def _metrics(self, summary: Event) -> None:
+        counts = {row["name"]: int(row.get("count", 0)) for row in summary.get("runnerCount", ())}
+        cache = self._build.cache
+        cache.local_hits = int(summary.get("actionCacheStatistics", {}).get("hits", 0))
+        cache.disk_hits = counts.pop("disk cache hit", 0)
+        cache.remote_hits = counts.pop("remote cache hit", 0)
+        cache.executed = sum(n for name, n in counts.items() if name not in ("total", "internal"))
+
+
+def _label(identity: Event) -> str:
+    label: str = identity["label"]
+    return label.lstrip("@") if label.startswith(("@//", "@@//")) else label
+
+
+def _path(file: Event) -> Path | None:
+    uri = file.get("uri", "")
+    if not uri.startswith("file://"):
+        return None
+    path = unquote(urlsplit(uri).path) if "%" in uri else uri.removeprefix("file://")
+    return Path(re.sub(r"^/(?=[A-Za-z]:/)", "", path))

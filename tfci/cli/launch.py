@@ -1,0 +1,74 @@
+"""What `run`, `matrix` and `bisect` do before a job starts."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from tfci.checkout import Checkout
+from tfci.errors import UsageError
+from tfci.events import Listener
+from tfci.jobs.planning import SCRIPT, job_of_script
+from tfci.plan import Plan, Request
+from tfci.profiles.compose import Config, Selection
+from tfci.profiles.ordering import split_list
+from tfci.report import github, plans, records
+from tfci.report.screen import STDERR, Screen
+from tfci.report.terminal import Terminal
+
+
+def resolve(checkout: Checkout, request: Request, selection: Selection) -> tuple[Request, Selection]:
+    """Follow the shell's ways to name a job: by its script, and through TF_ANY_*."""
+    request = _by_name(checkout, request, request.job)
+    if request.job != "any":
+        return replace(request, mode="test"), selection
+    environ = selection.environ
+    added = (*selection.added, *split_list(environ.get("TF_ANY_EXTRA_ENV", "")))
+    selection = replace(selection, added=added, may_publish=False)
+    if not (request.arguments or request.only) and (script := environ.get("TF_ANY_SCRIPT")):
+        request = _by_name(checkout, request, script)
+    if request.job != "any":
+        return replace(request, mode="test"), selection
+    targets = tuple(environ.get("TF_ANY_TARGETS", "").split())
+    if all(word.startswith("--") for word in request.arguments) and not request.only:
+        request = replace(request, arguments=(*request.arguments, *targets))
+    return request, selection
+
+
+def _by_name(checkout: Checkout, request: Request, name: str) -> Request:
+    if job := job_of_script(name):
+        return replace(request, job=job)
+    if "/" in name or name.endswith(".sh"):
+        return script_request(checkout, request, name)
+    return replace(request, job=name)
+
+
+def script_request(checkout: Checkout, request: Request, name: str) -> Request:
+    path = Path(os.path.abspath(name if os.path.exists(name) else checkout.root / name))
+    script = (
+        f"./{path.relative_to(checkout.root).as_posix()}" if path.is_relative_to(checkout.root) else str(path)
+    )
+    return replace(request, job=SCRIPT, script=script)
+
+
+def confirm(planned: Sequence[tuple[Config, Plan]], yes: bool) -> None:
+    steps = tuple(
+        config.masker.data(step) for config, plan in planned for step in plan.steps if step.publishes
+    )
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false", "no") or github.is_active()
+    if not steps or yes or in_ci or os.environ.get("KOKORO_JOB_NAME"):
+        return
+    Screen(STDERR).lines([[("This run would publish:", "bold")], *plans.lines(steps)])
+    if not (sys.stdin and sys.stdin.isatty() and click.confirm("Go on?", err=True)):
+        raise UsageError(
+            "Publishing was not confirmed, so nothing ran.", "Pass --yes, or add the profile no_upload."
+        )
+
+
+def listeners(config: Config, screen: Screen) -> list[Listener]:
+    if github.is_active():
+        return [*records.listeners(config), github.GitHub(screen, config.output, config.checkout.root)]
+    return [*records.listeners(config), Terminal(screen, config.output)]

@@ -1,0 +1,58 @@
+"""Signals and deadlines become one exception, and clean-up can hold that off."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tfci.errors import DeadlinePassed, Interrupted, UsageError
+from tfci.units import format_duration
+
+
+@dataclass
+class _State:
+    shields: int = 0
+    stop: Interrupted | None = None
+    raised: bool = False
+
+
+_state = _State()
+
+
+def install() -> None:
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        # nohup means that a hang-up is to be ignored.
+        if number and not (name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN):
+            signal.signal(number, lambda number, _: _ask_to_stop(Interrupted(number)))
+
+
+def set_deadline(seconds: float | None) -> None:
+    if seconds is None:
+        return
+    if not hasattr(signal, "setitimer"):
+        raise UsageError("--timeout does not work on this system.")
+    signal.signal(signal.SIGALRM, lambda *_: _ask_to_stop(DeadlinePassed(format_duration(seconds))))
+    signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8))
+
+
+@contextmanager
+def shielded() -> Iterator[None]:
+    _state.shields += 1
+    try:
+        yield
+    finally:
+        _state.shields -= 1
+    _raise_if_due()
+
+
+def _ask_to_stop(stop: Interrupted) -> None:
+    _state.stop = _state.stop or stop
+    _raise_if_due()
+
+
+def _raise_if_due() -> None:
+    """Only once: a second Ctrl-C must not cut short the stopping that the first began."""
+    if _state.stop and not _state.shields and not _state.raised:
+        _state.raised = True
+        raise _state.stop

@@ -1,0 +1,153 @@
+"""Reading a project's version from its files, and working out the edits that change it."""
+
+import re
+import string
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tfci.errors import Mistakes, UsageError
+from tfci.profiles.records import VERSION_PARTS, VersionField
+from tfci.release.restores import Edit
+
+_BOM = "\ufeff"
+_VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)(?:[-.]?((?:a|b|rc|dev|post)\d+))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Version:
+    major: str
+    minor: str
+    patch: str
+    suffix: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "Version":
+        if not (match := _VERSION.fullmatch(text)):
+            raise ValueError(f"'{text}' is not a version; write 2.21.0 or 2.21.0-rc1")
+        return cls(match[1], match[2], match[3], f"-{match[4]}" if match[4] else "")
+
+    @property
+    def pep440_suffix(self) -> str:
+        return re.sub(r"^-(?=a|b|rc)", "", re.sub(r"^-(?=dev|post)", ".", self.suffix))
+
+    @property
+    def numbers(self) -> str:
+        return f"{self.major}.{self.minor}.{self.patch}"
+
+    def __str__(self) -> str:
+        return self.numbers + self.suffix
+
+
+def parse_date(text: str) -> str:
+    try:
+        if datetime.strptime(text, "%Y%m%d").strftime("%Y%m%d") == text:
+            return text
+    except ValueError:
+        pass
+    raise ValueError(f"'{text}' is not a date; write YYYYMMDD")
+
+
+def today() -> str:
+    return datetime.now(UTC).strftime("%Y%m%d")
+
+
+def read(root: Path, fields: Sequence[VersionField]) -> Version:
+    parts: dict[str, str] = {}
+    for field, value in _values(root, fields):
+        templates = [field.value] if field.nightly is None else [field.nightly, field.value]
+        match = next(
+            filter(None, (re.fullmatch(_as_pattern(template), value) for template in templates)), None
+        )
+        if match:
+            parts = match.groupdict() | parts
+        elif "{" in field.value:
+            raise UsageError(f"{root / field.file}: '{value}' does not have the form {field.value}.")
+    if missing := [name for name in ("major", "minor", "patch") if name not in parts]:
+        raise UsageError(f"No entry of version.fields holds {{{missing[0]}}}.")
+    suffix = parts.get("suffix") or re.sub(r"^\.?(?=.)", "-", parts.get("pep440_suffix", ""))
+    if "date" in parts:
+        suffix = f"-dev{parts['date']}"
+    return Version(parts["major"], parts["minor"], parts["patch"], suffix)
+
+
+def variables(root: Path, fields: Sequence[VersionField]) -> dict[str, str]:
+    version = read(root, fields)
+    python = next((value for field, value in _values(root, fields) if field.python), None)
+    return {
+        "TF_VER_MAJOR": version.major,
+        "TF_VER_MINOR": version.minor,
+        "TF_VER_PATCH": version.patch,
+        "TF_VER_SUFFIX": version.suffix,
+        "TF_VER_SHORT": f"{version.major}.{version.minor}",
+        "TF_VER_FULL": str(version),
+        "TF_VER_PYTHON": python or version.numbers + version.pep440_suffix,
+    }
+
+
+def nightly(root: Path, fields: Sequence[VersionField], date: str) -> list[Edit]:
+    now = read(root, fields)
+    return bump(root, fields, Version(now.major, now.minor, now.patch, f"-dev{date}"), date)
+
+
+def bump(root: Path, fields: Sequence[VersionField], to: Version, date: str = "") -> list[Edit]:
+    """The files that would change. Nothing is written."""
+    _values(root, fields)
+    parts = vars(to) | {"pep440_suffix": to.pep440_suffix, "date": date}
+    edits = []
+    for path in dict.fromkeys((root / field.file).resolve() for field in fields):
+        text = before = _load(path)
+        for field in (field for field in fields if (root / field.file).resolve() == path):
+            template = field.nightly if date and field.nightly is not None else field.value
+            for start, end in reversed(list(_spans(text, field.pattern))):
+                text = text[:start] + template.format(**parts) + text[end:]
+        if text != before:
+            edits.append(Edit(path, _encode(before), _encode(text), by_line=True))
+    return edits
+
+
+def _values(root: Path, fields: Sequence[VersionField]) -> list[tuple[VersionField, str]]:
+    if not fields:
+        raise UsageError(
+            f"{root} has neither of TensorFlow's version layouts.",
+            "Say where the version is written, with version.fields in tfci.toml.",
+        )
+    values, problems = [], []
+    for field in fields:
+        text = _load(root / field.file)
+        if span := next(_spans(text, field.pattern), None):
+            values.append((field, text[span[0] : span[1]]))
+        else:
+            problems.append(f"{root / field.file}: no line matches {field.pattern}")
+    if problems:
+        raise Mistakes(problems)
+    return values
+
+
+def _spans(text: str, pattern: str) -> Iterator[tuple[int, int]]:
+    """Line by line, so that neither a BOM nor a CR is ever in the pattern's way."""
+    compiled = re.compile(pattern)
+    for line in re.finditer(f"[^\r\n{_BOM}]+", text):
+        if (match := compiled.search(line[0])) and match[1] is not None:
+            yield line.start() + match.start(1), line.start() + match.end(1)
+
+
+def _as_pattern(template: str) -> str:
+    pattern = ""
+    for literal, name, _, _ in string.Formatter().parse(template):
+        pattern += re.escape(literal)
+        if name:
+            pattern += f"(?P={name})" if f"<{name}>" in pattern else f"(?P<{name}>{VERSION_PARTS[name]})"
+    return pattern
+
+
+def _load(path: Path) -> str:
+    try:
+        return path.read_bytes().decode(errors="surrogateescape")
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}.", "Check version.fields.") from None
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")

@@ -1,0 +1,155 @@
+"""A run on GitHub Actions: groups, annotations, a job summary and step outputs."""
+
+import html
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from tfci.report import summary
+from tfci.report.screen import Screen
+from tfci.report.terminal import Terminal
+from tfci.report.text import last_lines, plain
+from tfci.result import Result, StepResult, Target
+
+ANNOTATIONS_KEPT = 10
+_SUMMARY_ROOM = 900 * 1024  # GitHub drops a summary over 1 MiB whole.
+_PLACE = re.compile(r'File "([^"\n]+)", line (\d+)|([^\s:"\'(]+\.\w+|[^\s:]*BUILD):(\d+)')
+_MARKS = {"passed": "✅", "interrupted": "⏹️"}
+
+
+def is_active() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+class Workflow:
+    """Between its own commands, it keeps GitHub from reading a build's output as commands."""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._token = ""
+
+    def command(self, name: str, message: str = "", **properties: str) -> None:
+        was_stopped = bool(self._token)
+        self.resume()
+        pairs = (
+            f"{key}={_escaped(value).replace(':', '%3A').replace(',', '%2C')}"
+            for key, value in properties.items()
+        )
+        self._say(f"::{name}{' ' * bool(properties)}{','.join(pairs)}::{_escaped(message)}")
+        if was_stopped:
+            self.stop()
+
+    def stop(self) -> None:
+        if not self._token:
+            self._token = os.urandom(16).hex()
+            self._say(f"::stop-commands::{self._token}")
+
+    def resume(self) -> None:
+        if self._token:
+            self._say(f"::{self._token}::")
+            self._token = ""
+
+    def _say(self, line: str) -> None:
+        self._screen.lines([[(line, "")]])
+
+
+class GitHub(Terminal):
+    def __init__(self, screen: Screen, output: Path, root: Path) -> None:
+        super().__init__(screen, output)
+        self._workflow = Workflow(screen)
+        self._root = root
+
+    def step_started(self, step: StepResult) -> None:
+        self._workflow.command("group", step.name)
+        self._workflow.stop()
+        super().step_started(step)
+
+    def warn(self, text: str, /) -> None:
+        self._workflow.command("warning", text)
+
+    def step_finished(self, step: StepResult) -> None:
+        self._workflow.resume()
+        self._workflow.command("endgroup")
+
+    def run_finished(self, result: Result) -> None:
+        self._workflow.stop()
+        self.screen.lines([*summary.details(result, self.folder), *summary.verdict(result)])
+        self._workflow.resume()
+        flaky = [test for test in result.tests if test.status == "flaky"]
+        for level, targets in (("error", result.failures), ("warning", flaky)):
+            for target in targets[:ANNOTATIONS_KEPT]:
+                message = "\n".join(last_lines(target.log_end, 15)) or target.status
+                place = _place(target, self._root)
+                self._workflow.command(level, message, title=f"{target.label}: {target.status}", **place)
+        if result.verdict != "passed" and not result.failures:
+            self._workflow.command("error", result.message, title=f"tfci {result.job}")
+        add_summary(_markdown(result, flaky))
+        set_outputs(
+            {"verdict": result.verdict, "exit-code": str(result.exit_code), "output-dir": str(self.folder)}
+        )
+
+
+def add_summary(blocks: Iterator[str]) -> None:
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with open(path, "ab") as file:
+            for block in (f"{plain(block)}\n\n".encode() for block in blocks):
+                if file.tell() + len(block) > _SUMMARY_ROOM:
+                    file.write(b"The rest is in the output folder.\n\n")
+                    break
+                file.write(block)
+
+
+def set_outputs(values: Mapping[str, str]) -> None:
+    if path := os.environ.get("GITHUB_OUTPUT"):
+        with open(path, "a", encoding="utf-8", errors="replace") as file:
+            for name, value in values.items():
+                end = os.urandom(16).hex()
+                file.write(f"{name}<<{end}\n{value}\n{end}\n" if "\n" in value else f"{name}={value}\n")
+
+
+def inert(text: str) -> str:
+    """For inside an HTML block, where Markdown is not read. A blank line would end the block."""
+    return html.escape(plain(text)).replace("\n", "&#10;")
+
+
+def _markdown(result: Result, flaky: list[Target]) -> Iterator[str]:
+    mark = _MARKS.get(result.verdict, "❌")
+    yield f"<h3>{mark} {result.verdict.capitalize()}: {inert(summary.headline(result))}</h3>"
+    if result.message:
+        yield f"<p>{inert(result.message)}</p>"
+    rows = (f"<tr><th>{name}</th><td>{inert(text)}</td></tr>" for name, text in summary.facts(result))
+    yield f"<table>{''.join(rows)}</table>"
+    for target in (*result.failures, *flaky):
+        log = inert("\n".join(last_lines(target.log_end, 40)))
+        repeat = f"<p><code>{inert(target.repeat)}</code></p>" if target.repeat else ""
+        title = f"<b>{target.status}</b> <code>{inert(target.label)}</code>"
+        yield f"<details><summary>{title}</summary><pre>{log}</pre>{repeat}</details>"
+
+
+def _escaped(text: str) -> str:
+    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+
+
+def _place(target: Target, root: Path) -> dict[str, str]:
+    """The source line that the log names, or else the target's line in its BUILD file."""
+    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    lines = last_lines(target.log_end, 200)
+    found = [(line, match) for line in lines for match in _PLACE.finditer(line)]
+    # A compiler's first error is the cause, and so is a traceback's last frame.
+    errors = [match for line, match in found if "error" in line and match[3]]
+    for match in (*errors, *(match for _, match in reversed(found))):
+        parts = Path(match[1] or match[3]).parts
+        for tail in (parts[start:] for start in range(len(parts))):
+            if ".." not in tail and tail[0] != "/" and os.path.isfile(root.joinpath(*tail)):
+                return {
+                    "file": root.joinpath(*tail).relative_to(top).as_posix(),
+                    "line": match[2] or match[4],
+                }
+    package, _, name = target.label.lstrip("/").partition(":")
+    for build in (root / package / "BUILD.bazel", root / package / "BUILD"):
+        if os.path.isfile(build):
+            numbered = enumerate(build.read_text(errors="replace").split("\n"), 1)
+            line = next((number for number, text in numbered if f'name = "{name}"' in text), 1)
+            return {"file": build.relative_to(top).as_posix(), "line": str(line)}
+    return {}

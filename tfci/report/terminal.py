@@ -1,0 +1,54 @@
+"""A run as the user watches it."""
+
+import time
+from pathlib import Path
+
+from tfci.events import Listener
+from tfci.report import summary
+from tfci.report.screen import Screen
+from tfci.result import Result, StepResult
+from tfci.units import format_duration
+
+
+class Notes(Listener):
+    """Notices and output alone, for the commands that are not jobs."""
+
+    def __init__(self, screen: Screen) -> None:
+        self.screen = screen
+
+    def output(self, chunk: bytes) -> None:
+        self.screen.output(chunk)
+
+    def info(self, text: str, /) -> None:
+        self.screen.lines([[(text, "")]])
+
+    def warn(self, text: str, /) -> None:
+        self.screen.lines([[("Warning: ", "bold yellow"), (text, "")]], aside=True)
+
+
+class Terminal(Notes):
+    def __init__(self, screen: Screen, output: Path) -> None:
+        super().__init__(screen)
+        self.folder = output
+        self._total = self._number = 0
+        self._progress = ""
+
+    def run_started(self, result: Result) -> None:
+        self._total = len(result.steps)
+
+    def step_started(self, step: StepResult) -> None:
+        self._number += 1
+        self._progress, began = "", time.monotonic()
+        self.screen.lines(summary.step_heading(step))
+        head = f"[{self._number}/{self._total}] {step.name}"
+        self.screen.status(lambda: f"{head}  {format_duration(time.monotonic() - began)}  {self._progress}")
+
+    def progress(self, text: str) -> None:
+        self._progress = text
+
+    def step_finished(self, step: StepResult) -> None:
+        self.screen.status(None)
+
+    def run_finished(self, result: Result) -> None:
+        self.screen.lines(summary.details(result, self.folder))
+        self.screen.lines(summary.verdict(result), aside=result.verdict != "passed")

@@ -1,0 +1,35 @@
+"""Making a build's output safe to show as text."""
+
+import os
+import re
+from pathlib import Path
+
+# A line is its (text, style) parts. Nothing in a text is ever read as markup.
+Line = list[tuple[str, str]]
+
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_BAZEL_PREAMBLE = re.compile(r"\Aexec \$\{PAGER.*\nExecuting tests from .*\n-+\n")
+
+
+def plain(text: str) -> str:
+    """Without colours, control characters, or anything else that XML and UTF-8 cannot hold."""
+    return _UNPRINTABLE.sub("\ufffd", _ESCAPES.sub("", re.sub(r"\r\n?", "\n", text)))
+
+
+def last_lines(log: str, count: int, width: int = 400) -> list[str]:
+    lines = plain(_BAZEL_PREAMBLE.sub("", log)).strip("\n").split("\n")[-count:] if log.strip() else []
+    return [line if len(line) <= width else f"{line[:width]}..." for line in lines]
+
+
+def short_path(path: Path | str) -> str:
+    """As it opens from the current folder."""
+    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else str(path)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def unstyled(lines: list[Line]) -> str:
+    return "".join(plain("".join(text for text, _ in line)) + "\n" for line in lines)
