@@ -67,6 +67,13 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def make_ignored(folder: Path) -> None:
+    """Make a folder that does not show in `git status`. One that exists is left as it is."""
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+
+
 def remove_tree(folder: Path) -> None:
     """Bazel leaves folders read-only, which stops a plain rmtree."""
     shutil.rmtree(folder, ignore_errors=True)

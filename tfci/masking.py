@@ -4,13 +4,16 @@ import dataclasses
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
+T = TypeVar("T")
 MASK = "***"
 # Shorter values, and words like "true", would shred the output and protect nothing.
 _SHORTEST = 4
 _NOT_SECRET = {"true", "false", "none", "null"}
-_OUR_OWN_WORDS = {"status", "verdict", "where", "mode", "bazel_verb", "outcome"}
+_OUR_OWN_WORDS = {"status", "verdict", "where", "mode", "bazel_verb", "outcome", "symptom", "action"}
+# A short secret can occur in a hash by chance, and the hash must stay usable.
+_HASH = re.compile(r"(sha256:)?[0-9a-f]{40,64}")
 _SECRET_NAME = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY|AUTHORIZATION|(^|[_-])(KEY|PASS|PAT|AUTH))S?($|[_-])",
     re.IGNORECASE,
@@ -63,17 +66,20 @@ class Masker:
             return text
         return os.fsdecode(self.pattern.sub(MASK.encode(), os.fsencode(text)))
 
-    def data(self, value: Any) -> Any:
+    def data(self, value: T) -> T:
         """A copy with every string masked. Do this before escaping, which would disguise a secret."""
+        return cast(T, self._copy(value))
+
+    def _copy(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self.text(value)
+            return value if _HASH.fullmatch(value) and value not in self._texts else self.text(value)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             texts = {name: item for name, item in vars(value).items() if name not in _OUR_OWN_WORDS}
-            return dataclasses.replace(value, **self.data(texts))
+            return dataclasses.replace(value, **self._copy(texts))
         if isinstance(value, Mapping):
-            return {key: self.data(item) for key, item in value.items()}
+            return {key: self._copy(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.data(item) for item in value]
+            return type(value)(map(self._copy, value))
         return value
 
 

@@ -18,6 +18,7 @@ class Request:
     only: tuple[str, ...] = ()
     script: str = ""
     version: str = ""
+    last_flags: tuple[str, ...] = ()  # for Bazel, after all others
     keep_image: bool = False  # pull only an image that is missing
 
 

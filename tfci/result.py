@@ -27,6 +27,7 @@ class StepResult:
     links: list[str] = field(default_factory=list)
     log_end: str = field(default="", metadata=PRIVATE)
     bazel_verb: str = field(default="", metadata=PRIVATE)
+    code_is_bazels: bool = field(default=False, metadata=PRIVATE)  # not so once `bazel run` has built
 
 
 @dataclass

@@ -54,6 +54,7 @@ class _Reader:
     def __init__(self) -> None:
         self._build = Build()
         self._runs_tests = False
+        self._test_labels: set[str] = set()  # with those that a filter keeps from running
         self._summarised: set[str] = set()
         self._wheel_sets: dict[str, list[Path]] = {}
 
@@ -68,7 +69,7 @@ class _Reader:
             self._named_set(identity["id"], event["namedSetOfFiles"])
         elif kind == "targetConfigured":
             if self._runs_tests and "testSize" in event["configured"]:
-                self._test(identity)
+                self._test_labels.add(_label(identity))
         elif kind == "targetCompleted":
             self._completed(identity, event)
         elif kind == "testResult":
@@ -87,9 +88,8 @@ class _Reader:
 
     def finish(self) -> Build:
         build = self._build
-        for label in build.unbuilt:
-            if label in build.tests:
-                build.tests[label].status = "unbuilt"
+        for label in self._test_labels.intersection(build.unbuilt):
+            self._test({"label": label}).status = "unbuilt"
         build.links = list(dict.fromkeys(build.links))
         build.wheels = list(dict.fromkeys(build.wheels))
         return build
@@ -108,6 +108,8 @@ class _Reader:
             )
 
     def _aborted(self, kind: str, identity: Event, aborted: Event) -> None:
+        if kind in ("targetCompleted", "testSummary") and _label(identity) in self._test_labels:
+            self._test(identity)
         if aborted.get("reason") not in _BROKEN:
             return
         label = " ".join(identity["pattern"]) if kind == "pattern" else _label(identity)

@@ -37,13 +37,18 @@ class BazelRc:
         """The flags of `words`, with each config that holds target patterns replaced by its own flags."""
         kept: list[str] = []
         for flag in arguments.joined(arguments.split(words)[0], "--config"):
-            flags, has_patterns = self._expand(verb, [flag])
-            kept += flags if has_patterns else [flag]
+            flags, patterns = self._expand(verb, [flag])
+            kept += flags if patterns else [flag]
         return kept
 
-    def _expand(self, verb: str, flags: Sequence[str]) -> tuple[list[str], bool]:
+    def patterns(self, verb: str, words: Sequence[str]) -> list[str]:
+        """The target patterns of `words`, and of their configs."""
+        flags, patterns = arguments.split(words)
+        return [*self._expand(verb, flags)[1], *patterns]
+
+    def _expand(self, verb: str, flags: Sequence[str]) -> tuple[list[str], list[str]]:
         expanded: list[str] = []
-        has_patterns = False
+        held: list[str] = []
         pending = list(arguments.joined(flags, "--config"))[::-1]
         budget = _MAX_EXPANSIONS
         while pending:
@@ -57,10 +62,10 @@ class BazelRc:
             inner: list[str] = []
             for words in self._words_of(verb, name):
                 own, patterns = arguments.split(words)
-                has_patterns |= bool(patterns)
+                held += patterns
                 inner += arguments.joined(own, "--config")
             pending += inner[::-1]
-        return expanded, has_patterns
+        return expanded, held
 
     def _words_of(self, verb: str, config: str) -> Iterator[list[str]]:
         for wanted in ("always", "common", *_INHERITS.get(verb, (verb,))):

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tfci.bisect.search import Advice, Evidence, Outcome, Verdict, build_chances, last_position
+from tfci.answer import Verdict
+from tfci.bisect.search import DEFAULT_CONFIDENCE, Advice, Evidence, Outcome, build_chances, last_position
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
-
-DEFAULT_CONFIDENCE = 0.98
 
 # Low on purpose: calling off the hunt for a real culprit is worse than a few more probes.
 _NO_CULPRIT = 0.1

@@ -10,6 +10,9 @@ from enum import StrEnum
 from itertools import groupby, pairwise
 from typing import Literal
 
+from tfci.answer import Verdict
+
+DEFAULT_CONFIDENCE = 0.98
 # The prior chance that the culprit touches the build graph.
 RELEVANT_SHARE = 0.9
 
@@ -21,7 +24,6 @@ class Outcome(StrEnum):
 
 
 Evidence = Sequence[tuple[int, Outcome]]
-Verdict = Literal["culprit", "ambiguous", "no-culprit", "undecided"]
 Problem = Literal["good-end-fails", "bad-end-passes", "end-skipped", "contradiction"]
 
 

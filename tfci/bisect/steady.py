@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from math import log2
 
-from tfci.bisect.search import Advice, Evidence, Outcome, Problem, Verdict, build_chances, last_position
+from tfci.answer import Verdict
+from tfci.bisect.search import Advice, Evidence, Outcome, Problem, build_chances, last_position
 
 
 def advise(weights: Sequence[float], evidence: Evidence, *, confirm: bool = True) -> Advice:

@@ -21,7 +21,7 @@ def run_command(work: Work, command: Command, record: StepResult) -> None:
         code = _call(work, command)
     record.exit_code = code
     if code and not command.optional:
-        raise CommandFailed(_failure(work, command, code), code)
+        raise CommandFailed(_failure(command, record, code), code)
 
 
 def _call(work: Work, command: Command, kept: list[bytes] | None = None) -> int:
@@ -59,6 +59,7 @@ def _with_retries(work: Work, command: Command, call: BazelCall, record: StepRes
                 build_events.read(call.events) if call.events and _stamp(call.events) != stamp else Build()
             )
             record.links += dict.fromkeys([*build.links, *build_events.LINK.findall(work.events.tail)])
+            record.code_is_bazels = not (call.verb == "run" and build.succeeded)
             again = code is not None and retries < allowed and _is_passing_trouble(call, code, build, work)
             if not again:
                 outcomes.add(work, build)
@@ -83,14 +84,14 @@ def _stamp(path: Path | None) -> int | None:
     return path.stat().st_mtime_ns if path and path.exists() else None
 
 
-def _failure(work: Work, command: Command, code: int) -> str:
+def _failure(command: Command, record: StepResult, code: int) -> str:
     cause = f"{command.argv[0]} ended with code {code}"
     if code == 127:
         cause = (
             f"a command was not found {'in the image' if command.where == 'container' else 'on this machine'}"
         )
-    elif command.bazel and command.bazel.verb == "run" and work.last_build and work.last_build.succeeded:
-        cause = f"the program ended with code {code}"
-    elif command.bazel:
+    elif record.code_is_bazels:
         cause = exit_codes.meaning(code)
+    elif command.bazel:
+        cause = f"the program ended with code {code}"
     return f"The step '{command.name}' failed: {cause}."

@@ -1,6 +1,7 @@
 """Remembering what filled a disk cache. Bazel's keys leave out the image, so it cannot tell."""
 
 from tfci.execution.work import Work
+from tfci.files import make_ignored
 
 _FILE = "tfci-images.txt"
 
@@ -8,8 +9,8 @@ _FILE = "tfci-images.txt"
 def note_user(work: Work, user: str) -> None:
     if (cache := work.plan.disk_cache) is None:
         return
-    cache.mkdir(parents=True, exist_ok=True)
-    filled = any(path.name != _FILE for path in cache.iterdir())
+    make_ignored(cache)
+    filled = any(path.is_dir() for path in cache.iterdir())
     users = (cache / _FILE).read_text().splitlines() if filled and (cache / _FILE).exists() else []
     if others := [other for other in users if other != user]:
         work.events.warn(

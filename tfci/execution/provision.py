@@ -20,6 +20,7 @@ from tfci.events import Events
 from tfci.execution.container import Container, name_of
 from tfci.execution.engine import Engine
 from tfci.execution.turns import step_file
+from tfci.files import make_ignored
 
 CHECKOUT_LABEL = "tfci.checkout"
 OWNER_LABEL = "tfci.cache"
@@ -55,8 +56,10 @@ class Wanted:
         repository = self.checkout.repository
         git = (repository.top, repository.common_dir) if repository else ()
         own = (self.checkout.run_dir, self.home, downloads())
-        for folder in (*own, *self.folders):
+        for folder in own:
             folder.mkdir(parents=True, exist_ok=True)
+        for folder in self.folders:
+            make_ignored(folder)
         paths = {
             self.checkout.root,
             *git,

@@ -15,6 +15,7 @@ from tfci.execution import actions, disk_cache, outcomes, signals, turns
 from tfci.execution.commands import run_command
 from tfci.execution.work import Work
 from tfci.files import sha256
+from tfci.jobs.planning import container_plan
 from tfci.plan import Command, Plan, Step
 from tfci.profiles.compose import Config
 from tfci.result import Artifact, Result, StepResult
@@ -52,6 +53,23 @@ def run(config: Config, plan: Plan, listeners: Sequence[Listener], mounts: Seque
             with signals.shielded():
                 result = _finish(work, began)
     return result
+
+
+def ask(config: Config, argv: Sequence[str], mounts: Sequence[Path] = ()) -> tuple[Result, str]:
+    """Run one command where jobs run, leaving no record, and return what it printed."""
+    plan, chunks = container_plan(config), _Collector()
+    command = Command(argv[0], tuple(argv), "container" if plan.steps else "host")
+    result = run(config, Plan(plan.request, (*plan.steps, command)), [chunks], mounts)
+    signals.raise_if_stopped()
+    return result, b"".join(chunks.chunks).decode(errors="replace")
+
+
+class _Collector(Listener):
+    def __init__(self) -> None:
+        self.chunks: list[bytes] = []
+
+    def output(self, chunk: bytes) -> None:
+        self.chunks.append(chunk)
 
 
 def new_work(config: Config, plan: Plan, listeners: Sequence[Listener], mounts: Sequence[Path] = ()) -> Work:
@@ -154,7 +172,7 @@ def _finish(work: Work, began: float) -> Result:
         turns.clear_scratch(work.config.checkout)
     result.seconds, result.warnings = round(time.monotonic() - began, 3), events.warnings
     # Records come first in the list, so that the terminal can tell of one that could not be written.
-    masked: Result = events.masker.data(result)
+    masked = events.masker.data(result)
     for listener in events.listeners:
         before = (result.verdict, len(result.warnings))
         with _judged(work):

@@ -46,6 +46,12 @@ def shielded() -> Iterator[None]:
     _raise_if_due()
 
 
+def raise_if_stopped() -> None:
+    """For the caller of a run, which has turned the exception into its result."""
+    if _state.stop:
+        raise _state.stop
+
+
 def _ask_to_stop(stop: Interrupted) -> None:
     _state.stop = _state.stop or stop
     _raise_if_due()

@@ -10,7 +10,7 @@ import filelock
 from tfci.checkout import Checkout, state_home
 from tfci.errors import UsageError
 from tfci.execution import host, signals
-from tfci.files import remove_tree
+from tfci.files import remove_tree, write_atomically
 from tfci.release.notices import Notices
 from tfci.release.restores import Restores
 
@@ -37,12 +37,18 @@ def turn(checkout: Checkout, notices: Notices) -> Iterator[None]:
         lock.acquire(poll_interval=0.1)
     try:
         checkout.run_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
-        (checkout.cache_dir / ORIGIN_FILE).write_bytes(os.fsencode(checkout.root))
+        note_origin(checkout)
         _stop_leftovers(checkout, notices)
         with host.marked(checkout):
             yield
     finally:
         lock.release()
+
+
+def note_origin(checkout: Checkout) -> None:
+    """So that `clean` can tell whose cache folder this is."""
+    if not (checkout.cache_dir / ORIGIN_FILE).exists():
+        write_atomically(checkout.cache_dir / ORIGIN_FILE, os.fsencode(checkout.root))
 
 
 def finish_restores(checkout: Checkout, notices: Notices) -> list[str]:

@@ -32,7 +32,6 @@ class Work:
     events: Events
     result: Result
     mounts: Sequence[Path] = ()
-    date: str = field(default_factory=versions.today)
     began_ns: int = 0  # by the file system's clock
     container: "Container | None" = None
     captured: dict[str, str] = field(default_factory=dict)

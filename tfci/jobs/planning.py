@@ -2,8 +2,9 @@
 
 import json
 import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from tfci.checkout import SHELL_CI
 from tfci.errors import Mistakes, UsageError, did_you_mean
@@ -73,6 +74,14 @@ def container_plan(config: Config) -> Plan:
     steps = [step for step in steps if not step.publishes]
     _refuse(config, request, steps)
     return Plan(request, tuple(steps))
+
+
+def sharing_disk_cache(config: Config) -> tuple[tuple[str, ...], tuple[Path, ...]]:
+    """The overrides and mounts that give a run with another output folder or checkout this one's cache."""
+    call = Builder(config, Request("any")).build("", "build").bazel
+    if not (call and call.disk_cache):
+        return (), ()
+    return (f"bazel.args+={shlex.quote(f'--disk_cache={call.disk_cache}')}",), (call.disk_cache,)
 
 
 def _job(config: Config, name: str) -> Job:

@@ -49,6 +49,7 @@ class Builder:
             words = arguments.protect_negatives(words)
         call = BazelCall(verb)
         if verb in BUILDING_VERBS:
+            words = arguments.add_flags(words, self.request.last_flags)
             in_force = self.config.rc.flags_in_force(verb, words)
             events = self._path_flag(in_force, "--build_event_json_file")
             if events is None:

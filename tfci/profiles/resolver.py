@@ -51,7 +51,9 @@ class Resolver:
             sections[section][name] = self.value(key)
         # Each value was validated where it was assigned.
         built = {name: model.model_construct(**sections[name]) for name, model in SECTIONS.items()}
-        return Settings.model_construct(**built, export=sections["export"])
+        # To many programs, an empty variable is not the same as none.
+        export = {name: text for name, text in sections["export"].items() if self.history[f"export.{name}"]}
+        return Settings.model_construct(**built, export=export)
 
     def value(self, key: str) -> Any:
         if key in self._values:

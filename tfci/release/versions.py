@@ -5,6 +5,7 @@ import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from tfci.errors import Mistakes, UsageError
@@ -49,7 +50,9 @@ def parse_date(text: str) -> str:
     raise ValueError(f"'{text}' is not a date; write YYYYMMDD")
 
 
+@cache
 def today() -> str:
+    """Fixed once, or a nightly that crosses midnight would get two dates."""
     return datetime.now(UTC).strftime("%Y%m%d")
 
 

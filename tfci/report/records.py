@@ -10,7 +10,7 @@ from typing import IO, Any
 from tfci.errors import UsageError
 from tfci.events import Listener
 from tfci.execution.outcomes import LOGS
-from tfci.files import write_atomically
+from tfci.files import make_ignored, write_atomically
 from tfci.profiles.compose import Config
 from tfci.report import summary
 from tfci.report.text import unstyled
@@ -31,7 +31,6 @@ class Log(Listener):
         self._file: IO[bytes] | None = None
 
     def run_started(self, result: Result) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
         self._path.unlink(missing_ok=True)  # The shell's may belong to root.
         self._file = self._path.open("wb", buffering=0)
         self._mid_line = False
@@ -94,7 +93,7 @@ class Pages(Listener):
         for name in (RESULT, JUNIT, PAGE, SPONGE):
             (folder / name).unlink(missing_ok=True)
         _forget_logs(folder / LOGS)
-        folder.mkdir(parents=True, exist_ok=True)
+        make_ignored(folder)
         self._started = True
 
     def step_started(self, step: StepResult) -> None:

@@ -11,7 +11,7 @@ from tfci.release.restores import Edit
 
 def bump_nightly(work: Work, *_files: str) -> None:
     fields = work.config.settings.version.fields
-    work.restores.edit(versions.nightly(work.root, fields, work.date))
+    work.restores.edit(versions.nightly(work.root, fields, versions.today()))
     work.events.info(f"The version is {versions.read(work.root, fields)} until the job ends.")
 
 

@@ -1,0 +1,90 @@
+import functools
+import os
+import subprocess
+
+import pytest
+
+from support.project import Project
+
+IMAGES = ("tfci-busybox:latest", "tfci-example:latest", "tfci-example:bazel9")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail the tests that would be skipped.")
+    parser.addoption("--update-golden", action="store_true", help="Rewrite the golden files.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"A test may not skip here: {report.longrepr}"
+    return report
+
+
+@functools.cache
+def has_images():
+    try:
+        return subprocess.run(["docker", "image", "inspect", *IMAGES], capture_output=True).returncode == 0
+    except FileNotFoundError:
+        return False
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("docker") and not has_images():
+        pytest.skip("needs Docker, and the images that scripts/test builds")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def clean_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in os.environ:
+            if name.startswith(("TFCI", "TF_", "GITHUB_", "KOKORO_", "TWINE_", "GOOGLE_")) or name in (
+                "CI",
+                "NO_COLOR",
+            ):
+                patch.delenv(name)
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        # Google's client would otherwise look for credentials at the metadata address.
+        patch.setenv("NO_GCE_CHECK", "true")
+        patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+        for role in ("AUTHOR", "COMMITTER"):
+            patch.setenv(f"GIT_{role}_NAME", "test")
+            patch.setenv(f"GIT_{role}_EMAIL", "test@example.com")
+        yield
+
+
+@pytest.fixture
+def project(tmp_path):
+    with Project.new(tmp_path) as made:
+        yield made
+
+
+@pytest.fixture
+def boxed(project):
+    """A project whose jobs run in a small container."""
+    project.use_container()
+    return project
+
+
+@pytest.fixture
+def tensorflow(project):
+    """The example's files under the stock profiles. For looking only: those name real services."""
+    project.copy_example("mini_tensorflow")
+    (project.root / "tfci.toml").unlink()
+    return project
+
+
+@pytest.fixture(scope="module")
+def warm_example(tmp_path_factory):
+    with Project.new(tmp_path_factory.mktemp("example"), "an example") as made:
+        made.copy_example("mini_tensorflow")
+        yield made
+
+
+@pytest.fixture
+def example(warm_example):
+    """One checkout and one Bazel server for a whole file of tests, with a space in its path."""
+    yield warm_example
+    warm_example.git("reset", "-q", "--hard")
+    warm_example.git("clean", "-fdq")

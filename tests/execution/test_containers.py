@@ -1,0 +1,226 @@
+import os
+import shutil
+import time
+
+import pytest
+
+from support.engines import derive, engine_proxy, own_image
+from support.project import BUSYBOX, docker, wait_for
+from support.users import as_another_user
+
+pytestmark = pytest.mark.docker
+WAIT = "touch started; while :; do echo beat >>beats; sleep 0.1; done"
+
+
+def container_id(project, *args, env=None):
+    return project.tfci("exec", *args, "--", "hostname", env=env).out
+
+
+def start_waiting(project, *args, env=None):
+    project.job("wait", WAIT)
+    project.job("next", "true")
+    process = project.start("run", "wait", *args, env=env)
+    wait_for((project.root / "started").exists)
+    return process
+
+
+def assert_the_next_run_works_and_nothing_is_left(project):
+    assert project.result["verdict"] == "error"
+    project.tfci("run", "next")
+    before = project.read("beats")
+    time.sleep(0.4)
+    assert project.read("beats") == before
+
+
+def test_row_7_the_container_is_kept_and_settings_travel_with_each_command(boxed):
+    first = container_id(boxed, "-p", "py311", env={"MY_A": "old"})
+    script = 'hostname; echo "$TFCI_PYTHON_VERSION $MY_A [$OTHER]"'
+    env = {"MY_A": "new", "OTHER": "hidden", "TFCI_DOCKER_PASS_ENV": "MY_*"}
+    boxed.job("job", script)
+    assert f"{first}3.12 new []\n" in boxed.tfci("run", "job", "-p", "py312", env=env).out
+    assert boxed.tfci("exec", "-p", "py313", "--", "sh", "-c", script, env=env).out == f"{first}3.13 new []\n"
+
+
+def test_row_7_new_arguments_or_a_new_image_replace_it(boxed):
+    with own_image() as image:
+        docker("tag", BUSYBOX, image)
+        boxed.env["TFCI_DOCKER_IMAGE"] = image
+        home = boxed.tfci("exec", "--", "sh", "-c", "touch ~/kept; echo $HOME").out
+        first = container_id(boxed)
+        assert container_id(boxed, "--set", "docker.args+=--shm-size=1m") != first
+        boxed.tfci("exec", "--", "ls", f"{home.strip()}/kept")
+        derive(image, BUSYBOX, "touch /new")
+        boxed.tfci("exec", "--", "sh", "-c", "test -e /new && test ! -e ~/kept")
+        assert len(boxed.containers()) == 1
+        boxed.tfci("container", "remove")
+
+
+def test_row_6_a_worktree_gets_its_own_container_and_its_own_files(boxed):
+    boxed.job("job", "grep good state && cat $(sed 's/gitdir: //' .git 2>/dev/null || echo .git)/HEAD")
+    boxed.write("state", "good")
+    boxed.commit()
+    other = boxed.beside("worktree")
+    boxed.git("worktree", "add", "-q", other.root)
+    boxed.tfci("run", "job")
+    assert "refs/heads/worktree" in other.tfci("run", "job").out
+    other.write("state", "broken")
+    other.tfci("run", "job", code=1)
+    listed = boxed.tfci("container", "list", "--format", "json").json["containers"]
+    assert {row["checkout"] for row in listed} == {str(boxed.root), str(other.root)}
+
+
+def test_row_6_a_checkout_made_again_at_the_same_path_is_the_one_that_runs(boxed):
+    boxed.job("job", "grep good state")
+    boxed.write("state", "good")
+    boxed.tfci("run", "job")
+    shutil.copytree(boxed.root.rename(boxed.root.with_name("old")), boxed.root)
+    boxed.write("state", "broken")
+    assert "its folders changed" in boxed.tfci("run", "job", code=1).out
+
+
+def test_row_9_files_belong_to_the_caller_even_after_a_step_as_root(boxed):
+    (secrets := boxed.root.with_name("credentials")).mkdir()
+    (secrets / "file").write_text("readable")
+    boxed.job(
+        "job",
+        'id -u >mine; whoami; cat ~/.config/tool/file /root/.config/tool/file; touch "$TFCI_OUTPUT_DIR/out"',
+        '{ run = "touch /etc/only-root; mkdir deep; id -u >deep/roots", root = true }',
+    )
+    uid = as_another_user(boxed)
+    assert (
+        "readablereadable"
+        in boxed.tfci("run", "job", "--set", f"docker.args+=-v {secrets}:/root/.config/tool").out
+    )
+    assert (boxed.read("mine"), boxed.read("deep/roots")) == (f"{uid}\n", "0\n")
+    assert boxed.tfci("exec", "--set", "docker.root=1", "--", "sh", "-c", "touch more; id -u").out == "0\n"
+    assert {path.lstat().st_uid for path in boxed.root.rglob("*")} == {uid}
+
+
+@pytest.mark.parametrize(
+    ("how", "expected"), [(["kill"], "killed or stopped"), (["rm", "-f"], "during the step")]
+)
+def test_a_container_that_dies_during_a_step(boxed, how, expected):
+    process = start_waiting(boxed)
+    docker(*how, *boxed.containers())
+    assert expected in boxed.finish(process, 125).err
+    assert_the_next_run_works_and_nothing_is_left(boxed)
+
+
+def test_a_container_that_runs_out_of_memory(boxed):
+    boxed.job("job", "head -c 400000000 /dev/zero | tail -n 1 >/dev/null")
+    done = boxed.tfci("run", "job", "--set", "docker.args+=--memory=32m --memory-swap=32m", code=125)
+    assert "out of memory" in done.err
+
+
+@pytest.mark.parametrize("for_good", [False, True])
+def test_a_cut_connection_is_no_pass(boxed, for_good):
+    with engine_proxy() as proxy:
+        process = start_waiting(boxed, env={"DOCKER_HOST": proxy.host})
+        proxy.cut(for_good)
+        assert proxy.host in boxed.finish(process, 125).err
+    assert_the_next_run_works_and_nothing_is_left(boxed)
+
+
+def test_a_cut_connection_is_no_pass_for_exec(boxed):
+    with engine_proxy() as proxy:
+        process = boxed.start("exec", "--", "sh", "-c", WAIT, env={"DOCKER_HOST": proxy.host})
+        wait_for((boxed.root / "started").exists)
+        proxy.cut()
+        assert "was cut" in boxed.finish(process, 125).err
+
+
+def test_an_engine_that_hangs(boxed):
+    with engine_proxy() as proxy:
+        process = start_waiting(boxed, "--set", "docker.timeout=3s", env={"DOCKER_HOST": proxy.host})
+        proxy.flowing.clear()
+        assert "No answer came" in boxed.finish(process, 125).err
+    assert_the_next_run_works_and_nothing_is_left(boxed)
+
+
+def test_a_silent_step_outlasts_the_engines_timeout(boxed):
+    boxed.job("job", "sleep 7; echo awake")
+    assert "awake\n" in boxed.tfci("run", "job", "--set", "docker.timeout=3s").out
+
+
+def test_no_engine_no_context_and_no_image_are_125_with_the_way_out(boxed):
+    boxed.job("job", "true")
+    host = f"unix://{boxed.home}/none.sock"
+    done = boxed.tfci("run", "job", env={"DOCKER_HOST": host}, code=125)
+    assert host in done.err
+    assert "no_docker" in done.err
+    assert (
+        "no Docker context 'nowhere'"
+        in boxed.tfci("run", "job", env={"DOCKER_CONTEXT": "nowhere", "DOCKER_HOST": ""}, code=125).err
+    )
+    assert (
+        "has no image tfci-absent"
+        in boxed.tfci("run", "job", "--set", "docker.image=tfci-absent", code=125).err
+    )
+    assert "no-such-flag" in boxed.tfci("run", "job", "--set", "docker.args=--no-such-flag", code=125).err
+    boxed.tfci("run", "job", "-p", "no_docker", "--set", "docker.enable=0", env={"DOCKER_HOST": host})
+
+
+def test_no_docker_wins_over_a_project_file_that_enables_it(boxed):
+    assert boxed.tfci("exec", "-p", "no_docker", "--", "hostname").out.strip() == os.uname().nodename
+
+
+def test_no_permission_is_125_with_the_way_out(boxed):
+    boxed.job("job", "true")
+    as_another_user(boxed)
+    with engine_proxy() as proxy:
+        os.chmod(proxy.host.removeprefix("unix://"), 0)
+        assert "no permission" in boxed.tfci("run", "job", env={"DOCKER_HOST": proxy.host}, code=125).err
+
+
+def test_clean_lists_with_sizes_and_removes_this_checkouts_and_deleted_ones(boxed):
+    deleted, living = boxed.beside("deleted"), boxed.beside("living")
+    for one in (deleted, living):
+        one.write("tfci.toml", boxed.read("tfci.toml"))
+    for one in (boxed, deleted, living):
+        one.tfci("exec", "--", "sh", "-c", "mkdir ~/d; head -c 3000000 /dev/zero >~/d/big; chmod a-w ~/d")
+    shutil.rmtree(deleted.root)
+
+    listed = boxed.tfci("clean", "--dry-run").out
+    assert f"2.9 MiB  Bazel's output for {deleted.root} (deleted)" in listed
+    assert "living" not in listed
+    assert len(boxed.containers()) == 3
+    assert "Freed 5.7 MiB" in boxed.tfci("clean").out
+    assert len(boxed.containers()) == 1
+    boxed.tfci("clean", "--all")
+    assert (boxed.containers(), list(boxed.home.glob("cache/tfci/*/*"))) == ([], [])
+
+
+def test_clean_leaves_what_a_run_is_using(boxed):
+    process = start_waiting(boxed)
+    assert "A run is using" in boxed.tfci("clean", "--all").err
+    boxed.tfci("container", "remove", code=125)
+    assert process.poll() is None
+
+
+def test_doctor_finds_a_missing_bazel_image_and_gpu_runtime(boxed):
+    assert "Bazel does not run in the image" in boxed.tfci("doctor", code=1).out
+    out = boxed.tfci(
+        "doctor", "--set", "docker.image=tfci-absent", "--set", "docker.args=--gpus all", code=1
+    ).out
+    assert "failed   image" in out
+    assert ("failed   gpu" in out) == (not shutil.which("nvidia-container-runtime-hook"))
+    assert (
+        "failed   engine"
+        in boxed.tfci("doctor", env={"DOCKER_HOST": f"unix://{boxed.home}/none"}, code=1).out
+    )
+
+
+def test_row_16_debug_tfci_masks_secrets_from_both_sides(boxed):
+    env = {
+        "MY_TOKEN": "host-secret",
+        "URL": "https://me:url-secret@example.com",
+        "TFCI_DOCKER_PASS_ENV": "MY_TOKEN",
+    }
+    with own_image() as image:
+        docker("build", "-q", "-t", image, "-", input=f"FROM {BUSYBOX}\nENV BAKED_PASSWORD=image-secret\n")
+        done = boxed.tfci("run", "debug_tfci", "--set", f"docker.image={image}", env=env)
+        boxed.tfci("container", "remove")
+    assert done.out.count("MY_TOKEN=***") == 2
+    assert "BAKED_PASSWORD=***" in done.out
+    files = [path.read_text() for path in (boxed.root / "build_output").rglob("*") if path.is_file()]
+    assert "-secret" not in "".join([done.text, *files])

@@ -1,0 +1,107 @@
+import shutil
+
+import pytest
+
+from support.engines import derive, own_image, registry
+from support.project import BUSYBOX, docker, wait_for
+from support.servers import free_port
+
+pytestmark = pytest.mark.docker
+
+
+@pytest.fixture
+def remote(boxed):
+    """The project's image has a registry's name. Nothing listens there until a test starts it."""
+    port = free_port()
+    boxed.job("job", "cat /stamp")
+    with own_image(f"127.0.0.1:{port}/team/image:latest") as image:
+        boxed.env |= {
+            "TFCI_DOCKER_IMAGE": image,
+            "TFCI_DOCKER_PULL_ENABLE": "1",
+            "TFCI_DOCKER_PULL_BACKOFF": "0.1",
+        }
+        yield image, lambda: registry(boxed.home / "registry", port)
+        boxed.tfci("container", "remove")
+
+
+def publish(image, stamp):
+    derive(image, BUSYBOX, f"echo {stamp} >/stamp")
+    docker("push", image)
+    docker("rmi", image)
+
+
+def test_rebuild_and_push_then_pull(boxed, remote):
+    image, start_registry = remote
+    boxed.write("image/Dockerfile", f"FROM {BUSYBOX}\nRUN echo rebuilt-{image} >/stamp\n")
+    rebuild = {
+        "TFCI_DOCKER_REBUILD_ENABLE": "1",
+        "TFCI_DOCKER_REBUILD_ARGS": "image",
+        "TFCI_DOCKER_REBUILD_UPLOAD_ENABLE": "1",
+    }
+    assert "push the image" in boxed.tfci("run", "job", env=rebuild, code=2).err
+    assert "Cannot push" in boxed.tfci("run", "job", "--yes", env=rebuild, code=125).err
+    with start_registry():
+        boxed.tfci("run", "job", "--yes", env=rebuild)
+        boxed.tfci("container", "remove")
+        docker("rmi", image)
+        assert f"\nrebuilt-{image}\n" in boxed.tfci("run", "job").out
+    assert "@sha256:" in boxed.result["image"]["digest"]
+
+
+def test_a_pull_is_tried_again_until_the_registry_is_back(boxed, remote):
+    image, start_registry = remote
+    with start_registry():
+        publish(image, "pulled")
+    process = boxed.start("run", "job", "--set", "docker.pull_backoff=2s")
+    log = boxed.root / "build_output/script.log"
+    wait_for(lambda: log.exists() and "Try 1 of 4 failed" in log.read_text())
+    with start_registry():
+        assert "\npulled\n" in boxed.finish(process).out
+
+
+def test_with_no_registry_only_a_local_copy_lets_the_job_go_on(boxed, remote):
+    done = boxed.tfci("run", "job", code=125)
+    assert "the next is in 0.4s" in done.out
+    assert "no local copy" in done.err
+    derive(remote[0], BUSYBOX, "echo local >/stamp")
+    assert "going on with the local copy" in boxed.tfci("run", "job").err
+
+
+def test_an_error_inside_the_pulls_stream_is_not_missed(boxed, remote):
+    image, start_registry = remote
+    with start_registry():
+        publish(image, f"lost-{image}")
+        shutil.rmtree(next((boxed.home / "registry").rglob("_layers")))
+        assert "Cannot pull" in boxed.tfci("run", "job", code=125).err
+
+
+def test_a_failed_image_build_is_125(boxed):
+    boxed.job("job", "true")
+    boxed.write("Dockerfile", f"FROM {BUSYBOX}\nRUN false\n")
+    sets = [
+        "--set=docker.rebuild=1",
+        "--set=docker.rebuild_args=--force-rm .",
+        "--set=docker.image=tfci-test:never",
+    ]
+    assert "Cannot build" in boxed.tfci("run", "job", *sets, code=125).err
+
+
+def test_package_lists_make_an_image_once(project):
+    project.use_container("tfci-example:latest")
+    project.append("tfci.toml", 'packages = ["packages.txt"]')
+    project.job("job", "hello")
+    project.write("packages.txt", "# Tools\n\nhello  # greets\n")
+    assert "Hello, world!" in project.tfci("run", "job").out
+    with own_image(project.result["image"]["name"]) as image:
+        project.write("packages.txt", b"\xef\xbb\xbfhello  \r\n\r\n# another comment\r\n")
+        assert "Building" not in project.tfci("run", "job").out
+        assert project.result["image"]["name"] == image
+        project.write("packages.txt", "hello\ntfci-no-such-package\n")
+        assert "Building" in project.tfci("run", "job", code=125).out
+        project.tfci("container", "remove")
+
+
+def test_a_bad_line_in_a_package_list_is_named(boxed):
+    boxed.job("job", "true")
+    boxed.write("packages.txt", "git\ngcc; reboot\n")
+    assert "packages.txt:2" in boxed.tfci("run", "job", "--set", "docker.packages=packages.txt", code=2).err

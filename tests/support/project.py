@@ -1,0 +1,190 @@
+"""A checkout with folders of its own for tfci, and the real command to run in it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tfci.checkout import Checkout
+from tfci.files import remove_tree
+from tfci.profiles.compose import Selection, compose
+from tfci.profiles.ordering import split_list
+
+REPOSITORY = Path(__file__).parents[2]
+TFCI = str(Path(sys.executable).with_name("tfci"))
+BUSYBOX = "tfci-busybox:latest"
+
+
+def need(program):
+    if not (path := shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")):
+        pytest.skip(f"needs {program}")
+    return path
+
+
+def wait_for(condition, seconds=60):
+    limit = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < limit, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+def docker(*args, **options):
+    return subprocess.run(
+        ["docker", *args], check=True, capture_output=True, text=True, **options
+    ).stdout.strip()
+
+
+@dataclass
+class Done:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Project:
+    def __init__(self, root, home):
+        self.root, self.home = root, home
+        self.env = {f"XDG_{name.upper()}_HOME": str(home / name) for name in ("cache", "state", "config")}
+        self.launcher = [TFCI]
+        self._started = []
+        root.mkdir(parents=True, exist_ok=True)
+
+    @classmethod
+    @contextmanager
+    def new(cls, folder, name="project"):
+        project = cls(folder.resolve() / name, folder.resolve() / "home")
+        project.git("init", "-q", "-b", "main")
+        project.commit("start")
+        try:
+            yield project
+        finally:
+            project._tidy()
+
+    def beside(self, name):
+        other = Project(self.root.with_name(name), self.home)
+        other._started = self._started
+        return other
+
+    def _tidy(self):
+        for process in self._started:
+            process.kill()
+            process.communicate()
+        if any(self.home.glob("cache/tfci/checkouts/*/homes")) and (ids := self.containers()):
+            docker("rm", "-f", *ids)
+        remove_tree(self.home / "cache")
+
+    def containers(self):
+        return docker("ps", "-aq", "--filter", f"label=tfci.cache={self.home}/cache/tfci").split()
+
+    def write(self, name, text, executable=False):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode())
+        if executable:
+            path.chmod(0o755)
+        return path
+
+    def read(self, name):
+        return (self.root / name).read_text(errors="replace")
+
+    def append(self, name, text):
+        with (self.root / name).open("a") as file:
+            file.write(textwrap.dedent(text) + "\n")
+
+    def replace(self, name, old, new):
+        assert old in self.read(name)
+        (self.root / name).write_text(self.read(name).replace(old, new))
+
+    def job(self, name, *steps):
+        """Each step is shell text, or an inline table."""
+        tables = (step if step.startswith("{") else f"{{ run = {json.dumps(step)} }}" for step in steps)
+        self.append("tfci.toml", f"[jobs.{name}]\nsteps = [{', '.join(tables)}]")
+
+    def use_container(self, image=BUSYBOX):
+        self.append("tfci.toml", f'[docker]\nenable = true\nimage = "{image}"\nargs = ["--network=none"]')
+
+    def fake(self, program, script):
+        """For faults that the real program cannot be made to show."""
+        path = self.write(
+            self.home / "bin" / program, f"#!/bin/sh\n{textwrap.dedent(script)}\n", executable=True
+        )
+        self.env["PATH"] = f"{path.parent}:{os.environ['PATH']}"
+
+    def copy_example(self, name):
+        leavings = shutil.ignore_patterns("bazel-*", "build_output", "dist", "__pycache__")
+        shutil.copytree(REPOSITORY / "examples" / name, self.root, dirs_exist_ok=True, ignore=leavings)
+        self.commit("the example")
+
+    def git(self, *args):
+        done = subprocess.run(["git", *args], cwd=self.root, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def commit(self, subject="change"):
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", subject)
+        return self.git("rev-parse", "HEAD")
+
+    def start(self, *args, env=None, **options):
+        options = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        } | options
+        environ = os.environ | self.env | (env or {})
+        process = subprocess.Popen([*self.launcher, *map(str, args)], cwd=self.root, env=environ, **options)
+        self._started.append(process)
+        return process
+
+    def finish(self, process, code=0, stdin=None):
+        out, err = (
+            (data or b"").decode(errors="replace") for data in process.communicate(stdin, timeout=600)
+        )
+        self._started.remove(process)
+        assert not ("Traceback" in err and "/tfci/" in err), err
+        assert code is None or process.returncode == code, (
+            f"exit code {process.returncode}\n{out[-4000:]}\n{err}"
+        )
+        return Done(process.returncode, out, err)
+
+    def tfci(self, *args, code=0, env=None, stdin=None):
+        source = subprocess.DEVNULL if stdin is None else subprocess.PIPE
+        return self.finish(self.start(*args, env=env, stdin=source), code, stdin)
+
+    def plan(self, *args, env=None):
+        at = args.index("--") if "--" in args else len(args)
+        return self.tfci("run", *args[:at], "--dry-run", "--format", "json", *args[at:], env=env).json[
+            "steps"
+        ]
+
+    def compose(self, profiles="", *sets, **environ):
+        environ = {"PATH": os.environ["PATH"], "HOME": "/home/user"} | environ
+        return compose(Checkout(self.root), Selection(split_list(profiles), sets, environ))
+
+    @property
+    def result(self):
+        return json.loads(self.read("build_output/result.json"))
+
+    @property
+    def statuses(self):
+        return {test["label"]: test["status"] for test in self.result["tests"]}
+
+    def state(self, pattern):
+        return next(self.home.glob(f"state/tfci/checkouts/*/{pattern}"), None)

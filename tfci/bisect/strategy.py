@@ -1,0 +1,112 @@
+"""From the probes so far to the next one, or to the verdict: along a line of commits, then into a merge."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from tfci.answer import Probe, Standing
+from tfci.bisect import steady
+from tfci.bisect.history import History
+from tfci.bisect.search import Advice, Outcome, weights_for
+
+_IF_FLAKY = "If the test is flaky, go on with `tfci bisect --resume --flaky`."
+
+
+class _Contradiction(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Strategy:
+    history: History
+    probes: Sequence[Probe]
+    relevant: Collection[str]
+    confidence: float
+    flaky: bool
+
+    def standing(self) -> Standing:
+        try:
+            return self._search(self.history.line, ())
+        except _Contradiction:
+            return replace(self, flaky=True).standing()
+
+    def _search(self, line: Sequence[str], good: tuple[str, ...], inside: str = "") -> Standing:
+        """`inside` is the merge that ends this line; `good` are the commits before the merges around it."""
+        advice = self._advise(line, confirm=False)
+        found = self._standing(line, advice, good)
+        if advice.verdict != "culprit":
+            return found
+        at = advice.candidates[0]
+        for branch in self.history.branches(line[at], line[at - 1]) if line[at] != inside else ():
+            within = self._search(branch, (*good, line[at - 1]), line[at])
+            if within.next_commit is None and within.verdict == "undecided":
+                # Where the branch forked, nothing can be tested.
+                candidates = self.history.between(line[at], (*good, line[at - 1]))
+                return replace(found, verdict="ambiguous", candidates=candidates)
+            if within.confidence and found.confidence:
+                within = replace(within, confidence=within.confidence * found.confidence)
+                found = replace(found, confidence=within.confidence)
+            if within.verdict != "no-culprit" and (within.next_commit or within.candidates != [line[at]]):
+                return within
+            if within.verdict == "no-culprit":
+                found = replace(found, message="The branch that it merged fails even where it forked.")
+        if self.flaky:
+            return found
+        return replace(self._standing(line, self._advise(line, confirm=True), good), message=found.message)
+
+    def _advise(self, line: Sequence[str], *, confirm: bool) -> Advice:
+        positions = {commit: at for at, commit in enumerate(line)}
+        weights = weights_for(
+            len(line) - 1, [at for commit, at in positions.items() if commit in self.relevant]
+        )
+        # Another failure may hide the one that is hunted, unless it was there all along.
+        all_along = any(p.outcome == "other" and p.commit == self.history.line[0] for p in self.probes)
+        outcomes = {
+            **{one.value: one for one in Outcome},
+            "other": Outcome.GOOD if all_along else Outcome.SKIP,
+        }
+        evidence = [(positions[p.commit], outcomes[p.outcome]) for p in self.probes if p.commit in positions]
+        if self.flaky:
+            from tfci.bisect import flaky
+
+            return flaky.advise(weights, evidence, confidence=self.confidence)
+        advice = steady.advise(weights, evidence, confirm=confirm)
+        if advice.verdict == "ambiguous" and not confirm:
+            advice = steady.advise(weights, evidence)
+        if advice.problem == "contradiction":
+            raise _Contradiction
+        return advice
+
+    def _standing(self, line: Sequence[str], advice: Advice, good: tuple[str, ...]) -> Standing:
+        candidates = [line[at] for at in advice.candidates]
+        if advice.verdict == "ambiguous":
+            last, before = line[max(advice.candidates)], line[min(advice.candidates) - 1]
+            candidates = self.history.between(last, (*good, before))
+        return Standing(
+            line=line,
+            chances=advice.chances,
+            candidates=candidates,
+            next_commit=None if advice.probe is None else line[advice.probe],
+            probes_left=advice.probes_left,
+            verdict=advice.verdict,
+            confidence=advice.confidence,
+            flaky=self.flaky,
+            message=self._problem(line, advice),
+        )
+
+    def _problem(self, line: Sequence[str], advice: Advice) -> str:
+        if advice.problem == "bad-end-passes":
+            return f"The bad end, {line[-1][:12]}, passes. Check --bad and what is run. {_IF_FLAKY}"
+        if advice.problem == "good-end-fails":
+            return f"The good end, {line[0][:12]}, fails. Check --good and what is run. {_IF_FLAKY}"
+        if advice.problem == "end-skipped":
+            probe = next(
+                p
+                for p in self.probes[::-1]
+                if p.commit in (line[0], line[-1]) and p.outcome in ("skip", "other")
+            )
+            end = "good" if probe.commit == line[0] else "bad"
+            hint = " To hunt a build break, pass --symptom build." * (
+                end == "bad" and "build failed" in probe.reason
+            )
+            return f"The {end} end, {probe.commit[:12]}, gives no result: {probe.reason}.{hint}"
+        return ""
