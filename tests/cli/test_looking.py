@@ -126,9 +126,11 @@ def test_doctor_finds_a_config_that_no_rc_file_defines(project):
 
 
 COMPLETE = {
-    "bash": 'eval "$(_TFCI_COMPLETE=bash_source tfci)"; COMP_WORDS=({line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1));'
+    "bash": 'eval "$(_TFCI_COMPLETE=bash_source tfci)"; COMP_WORDS=({line});'
+    " COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1));"
     ' _tfci_completion tfci; echo "${{COMPREPLY[@]}}"',
-    "zsh": 'compdef() {{ :; }}; compadd() {{ echo "${{(P)@[-1]}}"; }}; eval "$(_TFCI_COMPLETE=zsh_source tfci)";'
+    "zsh": 'compdef() {{ :; }}; compadd() {{ echo "${{(P)@[-1]}}"; }};'
+    ' eval "$(_TFCI_COMPLETE=zsh_source tfci)";'
     " words=({line}); CURRENT=$#words; _tfci_completion",
     "fish": "_TFCI_COMPLETE=fish_source tfci | source; complete -C '{line}'",
 }

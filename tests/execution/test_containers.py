@@ -56,7 +56,7 @@ def test_row_7_new_arguments_or_a_new_image_replace_it(boxed):
 
 
 def test_row_6_a_worktree_gets_its_own_container_and_its_own_files(boxed):
-    boxed.job("job", "grep good state && cat $(sed 's/gitdir: //' .git 2>/dev/null || echo .git)/HEAD")
+    boxed.job("job", "grep good state && { test -d .git || cat $(sed 's/gitdir: //' .git)/HEAD; }")
     boxed.write("state", "good")
     boxed.commit()
     other = boxed.beside("worktree")
@@ -157,7 +157,7 @@ def test_no_engine_no_context_and_no_image_are_125_with_the_way_out(boxed):
         in boxed.tfci("run", "job", "--set", "docker.image=tfci-absent", code=125).err
     )
     assert "no-such-flag" in boxed.tfci("run", "job", "--set", "docker.args=--no-such-flag", code=125).err
-    boxed.tfci("run", "job", "-p", "no_docker", "--set", "docker.enable=0", env={"DOCKER_HOST": host})
+    boxed.tfci("run", "job", "-p", "no_docker", env={"DOCKER_HOST": host})
 
 
 def test_no_docker_wins_over_a_project_file_that_enables_it(boxed):

@@ -113,7 +113,7 @@ def test_a_second_platform_wins_whole_with_a_warning(tensorflow):
 def test_no_upload_wins_wherever_it_stands(tensorflow):
     for names in itertools.permutations(["no_upload", "versions_upload", "linux_x86"]):
         config = tensorflow.compose(",".join(names))
-        assert not (config.settings.staging.enable or config.settings.upload.index or config.may_publish)
+        assert not any([config.settings.staging.enable, config.settings.upload.index, config.may_publish])
 
 
 def test_a_flag_beats_a_variable_which_beats_the_project_file(project):

@@ -11,7 +11,7 @@ FILES = {
     "py311": "TFCI_PYTHON_VERSION=3.11\n",
     "linux_x86": """\
         # A comment
-        TFCI_BAZEL_COMMON_ARGS="--repo_env=HERMETIC_PYTHON_VERSION=$TFCI_PYTHON_VERSION --config release_cpu_linux"
+        TFCI_BAZEL_COMMON_ARGS="--repo_env=HERMETIC_PYTHON_VERSION=$TFCI_PYTHON_VERSION --config opt"
         TFCI_BAZEL_TARGET_SELECTING_CONFIG_PREFIX=linux_cpu
         TFCI_OUTPUT_DIR=build_output
         TFCI_WHL_SIZE_LIMIT=123M
@@ -109,7 +109,7 @@ def test_looking_runs_neither_netsh_nor_powershell_and_the_plan_has_them(branch)
         ("source ci/official/envs/broken\n", "broken: it sources more than"),
         ("source ci/official/envs/absent\n", "broken: it sources .*absent, which does not exist"),
         ("A=xx\nwhile :; do A=$A$A; done\n", "broken: its values grow past the limit"),
-        ("\nTFCI_WHL_SIZE_LIMIT=big\n", "broken:2: wheel.size_limit"),
+        ("#\nTFCI_WHL_SIZE_LIMIT=big\n", "broken:2: wheel.size_limit"),
         ("TFCI_DOCKER_ENABEL=1\n", "broken:1: unknown variable .* Did you mean TFCI_DOCKER_ENABLE"),
         (
             'TFCI_LIB_SUFFIX="$TFCI_PYTHON_VERISON"\n',

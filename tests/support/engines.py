@@ -77,7 +77,8 @@ def registry(folder, port=None):
     port = port or free_port()
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.yml").write_text(
-        f"version: 0.1\nstorage: {{filesystem: {{rootdirectory: {folder}}}}}\nhttp: {{addr: '127.0.0.1:{port}'}}\n"
+        f"version: 0.1\nstorage: {{filesystem: {{rootdirectory: {folder}}}}}\n"
+        f"http: {{addr: '127.0.0.1:{port}'}}\n"
     )
     return server([need("docker-registry"), "serve", folder / "config.yml"], port)
 

@@ -67,6 +67,7 @@ def group(profiles: tuple[str, ...], sets: tuple[str, ...]) -> None:
 def main() -> None:
     # Not click's own main, which turns every interruption into exit code 1.
     if os.environ.get("_TFCI_COMPLETE"):
+        import_module(f"{__name__}.completion")
         group.main(prog_name="tfci")
     try:
         with group.make_context("tfci", sys.argv[1:]) as ctx:

@@ -105,9 +105,9 @@ def compose(checkout: Checkout, selection: Selection, places: Places | None = No
     given = [*overrides.from_variables(selection.environ), *overrides.from_flags(selection.sets, problems)]
     layers = [
         *catalog.base(),
-        *ordering.profiles(last=False),
+        *ordering.profiles(final=False),
         catalog.project.settings,
-        *ordering.profiles(last=True),
+        *ordering.profiles(final=True),
         Profile("overrides", Origin("overrides"), assignments=given),
     ]
     _refuse(layers, _resolver(layers, catalog, ordering, selection))
@@ -134,7 +134,7 @@ def compose(checkout: Checkout, selection: Selection, places: Places | None = No
         profiles=tuple(entry.name for entry in ordering.entries),
         overrides=tuple(map(overrides.as_flag, given)),
         system=ordering.system,
-        may_publish=selection.may_publish and not ordering.profiles(last=True),
+        may_publish=selection.may_publish and not any(entry.forbids_publishing for entry in ordering.entries),
         jobs=jobs,
         history=resolver.history,
         warnings=(*ordering.warnings, *warnings),
@@ -183,7 +183,7 @@ def _read_scripts(
             # An empty default only declares the name.
             declares = layer.name == SHELL_DEFAULTS
             layer.assignments = [a for a in found if a.value or not declares or a.key not in SETTINGS]
-            unseen = set()
+            unseen = unseen if declares else set()
         return shell.references
 
 

@@ -66,6 +66,7 @@ class Profile:
     conflicts: tuple[str, ...] = ()
     needs_config: str = ""
     forbids_publishing: bool = False
+    final: bool = False  # applies after the project file
     replaced_by: tuple[str, ...] | None = None
     assignments: list[Assignment] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)

@@ -36,6 +36,10 @@ class Entry:
     def forbids_publishing(self) -> bool:
         return any(profile.forbids_publishing for profile in self.chain)
 
+    @property
+    def is_final(self) -> bool:
+        return self.forbids_publishing or any(profile.final for profile in self.chain)
+
     def conflict_with(self, other: "Entry") -> Profile | None:
         names = {PurePath(profile.name).stem for profile in other.chain}
         return next((profile for profile in self.chain if names.intersection(profile.conflicts)), None)
@@ -54,9 +58,9 @@ class Ordering:
     def system(self) -> str:
         return (self.platform and self.platform.os) or HOST_OS
 
-    def profiles(self, *, last: bool) -> list[Profile]:
-        """Those that forbid publishing go last, so that they win. A shared parent applies once."""
-        chains = (entry.chain for entry in self.entries if entry.forbids_publishing == last)
+    def profiles(self, *, final: bool) -> list[Profile]:
+        """Those that apply before the project file, or after it. A shared parent applies once."""
+        chains = (entry.chain for entry in self.entries if entry.is_final == final)
         unique = {(p.origin.source, p.origin.keys): p for chain in chains for p in chain}
         return list(unique.values())
 

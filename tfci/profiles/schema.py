@@ -24,7 +24,11 @@ def json_schema() -> dict[str, Any]:
     when = _table(body | {"if": _table(condition), "refuse": _TEXT}) | {"required": ["if"]}
     profile = body | dict.fromkeys(("extends", "conflicts", "replaced_by"), _NAMES)
     profile |= dict.fromkeys(("description", "needs_config"), _TEXT)
-    profile |= {"kind": {"enum": KINDS}, "os": {"enum": SYSTEMS}, "publishes": {"type": "boolean"}}
+    profile |= {
+        "kind": {"enum": KINDS},
+        "os": {"enum": SYSTEMS},
+    }
+    profile |= {"publishes": {"type": "boolean"}, "final": {"type": "boolean"}}
     profile |= {"format": {"const": FORMAT}, "when": {"type": "array", "items": when}}
     project = {
         "base": {"enum": ["tensorflow", "none"]},

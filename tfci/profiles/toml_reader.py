@@ -24,6 +24,7 @@ _PROFILE_KEYS = (
     "conflicts",
     "needs_config",
     "publishes",
+    "final",
     "replaced_by",
 )
 _PROJECT_KEYS = ("base", "default_profiles", "profiles", "jobs")
@@ -142,6 +143,7 @@ def read_profile(name: str, table: Table) -> Profile:
         conflicts=table.names("conflicts"),
         needs_config=table.text("needs_config"),
         forbids_publishing=not table.get("publishes", True, "true or false"),
+        final=table.get("final", False, "true or false"),
         replaced_by=table.names("replaced_by") if "replaced_by" in table.data else None,
     )
     _read_settings(table, profile)

@@ -1,0 +1,289 @@
+"""Bisection on real git repositories, with a shell command as the test."""
+
+import random
+import signal
+import subprocess
+
+import pytest
+
+from tfci.answer import Probe
+from tfci.bisect.history import History
+from tfci.bisect.strategy import Strategy
+
+from support.project import wait_for
+
+CHECK = 'exit "$(cat code)"'
+
+
+def history(project, codes):
+    """A commit for each exit code that CHECK is to give."""
+    commits = []
+    for number, code in enumerate(codes):
+        project.write("code", str(code))
+        commits.append(project.commit(f"commit {number}"))
+    return commits
+
+
+def bisect(project, commits, *args, code=0, command=CHECK, env=None):
+    what = ["--command", command] if command else []
+    ends = ["--good", commits[0], "--bad", commits[-1]]
+    return project.tfci("bisect", *ends, *what, "--format", "json", *args, code=code, env=env)
+
+
+def test_it_names_the_culprit_and_confirms_both_sides(project):
+    commits = history(project, [0] * 11 + [1] * 6)
+    seen = project.home / "seen"
+    done = bisect(project, commits, command=f'git rev-parse HEAD >>"{seen}"; {CHECK}')
+    answer, probed = done.json, seen.read_text().split()
+    assert (answer["verdict"], answer["culprit"], answer["confidence"]) == ("culprit", commits[11], None)
+    assert answer["probes"] == len(probed) == 8
+    assert (set(probed[:2]), set(probed[-2:])) == ({commits[0], commits[-1]}, set(commits[10:12]))
+    for expected in (
+        "commit 11",
+        "test <test@example.com>",
+        "Files      code",
+        "assumed a steady test",
+        "commits left",
+    ):
+        assert expected in done.err
+    reproduce = done.err.partition("Reproduce  ")[2].partition("\n")[0]
+    assert subprocess.run(reproduce, shell=True, cwd=project.root, capture_output=True).returncode == 1
+
+
+def test_row_14_the_users_files_index_and_branch_are_untouched(project):
+    commits = history(project, [0, 0, 0, 1, 1])
+    project.write("code", "staged")
+    project.git("add", "code")
+    project.write("code", "0")
+    project.write("untracked", "mine")
+    project.write(".git/hooks/post-checkout", f'#!/bin/sh\ntouch "{project.root}/hooked"\n', executable=True)
+
+    def state():
+        return [
+            project.git(*args.split())
+            for args in ("status --porcelain --branch", "diff", "diff --cached", "reflog")
+        ]
+
+    before = state()
+    assert (
+        bisect(project, commits, command=f"[ ! -e litter ] || exit 1; touch litter; {CHECK}").json["culprit"]
+        == commits[3]
+    )
+    assert state() == before
+    project.tfci("clean")
+    assert len(project.git("worktree", "list").splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("codes", "command", "expected"),
+    [
+        ([1, 1, 1, 1], CHECK, "good end"),
+        ([0, 0, 0, 0], CHECK, "--flaky"),
+        ([0, 0, 1, 1], "./chekc.sh", "cannot start"),
+        ([0, 0, 1, 125], CHECK, "gives no result"),
+        ([0, 139, 139, 1], CHECK, "code 139"),
+    ],
+)
+def test_row_14_a_wrong_end_or_a_typo_blames_nobody(project, codes, command, expected):
+    answer = bisect(project, history(project, codes), command=command, code=1).json
+    assert answer["culprit"] is None
+    assert expected in answer["message"]
+
+
+def test_row_14_unbuildable_commits_are_skipped_or_make_it_ambiguous(project):
+    commits = history(project, [0, 0, 125, 125, 125, 0, 2, 2])
+    assert bisect(project, commits).json["culprit"] == commits[6]
+    commits = history(project, [0, 0, 125, 125, 127, 1])
+    answer = bisect(project, commits, code=1).json
+    assert (answer["verdict"], answer["culprit"], answer["candidates"]) == ("ambiguous", None, commits[2:5])
+
+
+def test_revisions_that_cannot_be_searched(project):
+    first, _, last = history(project, [0, 0, 1])
+    project.git("checkout", "-q", "-b", "side", first)
+    side = project.commit("side")
+    project.git("checkout", "-q", "--orphan", "alone")
+    alone = project.commit("alone")
+    for ends, expected in [
+        ((last, first), "swapped"),
+        ((alone, last), "unrelated"),
+        ((side, last), f"--good {first[:12]}"),
+        (("v9", last), "fetch it"),
+        ((last, last), "same commit"),
+    ]:
+        assert expected in bisect(project, ends, code=2).err
+    shallow = project.beside("shallow")
+    shallow.git("clone", "-q", "--depth=2", "-b", "main", project.root.as_uri(), ".")
+    assert "--unshallow" in bisect(shallow, ["HEAD~", "HEAD"], code=2).err
+
+
+def merged(project, side_files, main_file):
+    good = project.commit("good")
+    project.git("checkout", "-q", "-b", "side")
+    side = [(project.write(name, ""), project.commit(name))[1] for name in side_files]
+    project.git("checkout", "-q", "main")
+    project.write(main_file, "")
+    project.commit(main_file)
+    project.git("merge", "-q", "--no-edit", "side")
+    return good, side, project.git("rev-parse", "HEAD"), project.commit("bad")
+
+
+@pytest.mark.parametrize("flags", [[], ["--flaky"]])
+def test_it_goes_into_the_merge_that_broke_it(project, flags):
+    good, side, _, bad = merged(project, ["a", "bug", "b"], "c")
+    assert bisect(project, [good, bad], *flags, command="[ ! -e bug ]").json["culprit"] == side[1]
+
+
+def test_a_merge_of_two_sound_branches_can_itself_be_the_culprit(project):
+    good, _, merge, bad = merged(project, ["a", "left"], "right")
+    assert bisect(project, [good, bad], command="[ ! -e left ] || [ ! -e right ]").json["culprit"] == merge
+
+
+def test_a_good_end_that_came_in_as_a_second_parent(project):
+    _, side, _, _ = merged(project, ["a", "b"], "c")
+    project.write("bug", "")
+    culprit = project.commit("bug")
+    assert bisect(project, [side[0], project.commit()], command="[ ! -e bug ]").json["culprit"] == culprit
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_culprit_is_found_in_any_history(project, seed):
+    chance = random.Random(seed)
+    root, tree = project.git("rev-parse", "HEAD", "HEAD^{tree}").split()
+    ancestors = {root: {root}}
+    for number in range(24):
+        recent = list(ancestors)[-5:]
+        parents = chance.sample(recent, min(len(recent), chance.choice([1, 1, 2, 2, 3])))
+        commit = project.git("commit-tree", tree, "-m", str(number), *(f"-p{parent}" for parent in parents))
+        ancestors[commit] = {commit}.union(*(ancestors[parent] for parent in parents))
+    good = chance.choice([one for one in list(ancestors)[:6] if one in ancestors[commit]])
+    graph = History(project.root, good, commit)
+    for culprit in sorted(ancestors[commit] - ancestors[good]):
+        probes = []
+        while asked := (standing := Strategy(graph, probes, (), 0.98, False).standing()).next_commit:
+            probes.append(Probe(asked, "bad" if culprit in ancestors[asked] else "good", "", 0, ""))
+        assert (standing.verdict, standing.candidates) == ("culprit", [culprit])
+
+
+def flaky_command(project, percent_before, percent_after):
+    """Seeded: each probe takes the next of these numbers."""
+    chance = random.Random(1)
+    project.write(project.home / "dice", "".join(f"{chance.randrange(100)}\n" for _ in range(500)))
+    roll = f'echo >>"{project.home}/rolls"; n=$(sed -n "$(wc -l <"{project.home}/rolls")p" "{project.home}/dice")'
+    return f'{roll}; [ "$n" -ge $(($(cat code) ? {percent_after} : {percent_before})) ]'
+
+
+def test_row_15_a_test_that_fails_30_percent_of_the_time(project):
+    commits = history(project, [0] * 13 + [1] * 7)
+    answer = bisect(project, commits, "--flaky", command=flaky_command(project, 0, 30)).json
+    assert answer["culprit"] == commits[13]
+    assert answer["confidence"] >= 0.98
+
+
+def test_a_test_that_always_was_flaky_has_no_culprit(project):
+    commits = history(project, [0] * 8)
+    assert (
+        bisect(project, commits, "--flaky", command=flaky_command(project, 50, 50), code=1).json["verdict"]
+        == "no-culprit"
+    )
+
+
+def test_a_contradiction_turns_on_the_flaky_search(project):
+    commits = history(project, [0] * 6 + [1] * 3)
+    lies_once = (
+        f'[ "$(git rev-parse HEAD)" = {commits[4]} ] && mkdir "{project.home}/lied" && exit 1; {CHECK}'
+    )
+    done = bisect(project, commits, command=lies_once)
+    assert "flaky search takes over" in done.err
+    assert done.json["culprit"] == commits[6]
+    assert done.json["confidence"] >= 0.98
+
+
+def test_max_probes_stops_it_and_resume_goes_on(project):
+    commits = history(project, [0] * 5 + [1] * 5)
+    answer = bisect(project, commits, "--max-probes=3", code=1).json
+    assert (answer["verdict"], answer["probes"]) == ("undecided", 3)
+    assert "differs in: arguments" in bisect(project, commits, "--resume", command="true", code=2).err
+    assert bisect(project, commits, "--resume", "--max-probes=20").json["culprit"] == commits[5]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_resume_repeats_no_finished_probe(project, number):
+    commits = history(project, [0] * 11 + [1] * 6)
+    seen = project.home / "seen"
+    stalls = f'echo >>"{seen}"; [ $(wc -l <"{seen}") != 4 ] || sleep 600; {CHECK}'
+    process = project.start("bisect", "--good", commits[0], "--bad", "HEAD", "--command", stalls)
+    wait_for(lambda: seen.exists() and len(seen.read_text()) == 4)
+    assert "Another bisection" in project.tfci("bisect", "--resume", code=2).err
+    process.send_signal(number)
+    assert process.wait() in (130, -9)
+    with project.state("bisect/journal.jsonl").open("a") as journal:
+        journal.write('{"probe": {"commit": "cut off by the ki')
+    project.commit("HEAD moves on")
+    answer = project.tfci("bisect", "--resume", "--format", "json").json
+    assert (answer["culprit"], answer["probes"], len(seen.read_text())) == (commits[11], 8, 9)
+    assert project.tfci("bisect", "--resume", "--format", "json").json == answer
+
+
+def test_match_counts_only_failures_with_that_text(project):
+    commits = history(project, ["ok", "ok", "other", "other", "ok", "ok", "boom", "other", "boom"])
+    command = "cat code; grep -q ok code # boom"
+    assert bisect(project, commits, "--match", "bo+m", command=command).json["culprit"] == commits[6]
+    commits = history(project, ["other", "other", "other", "boom", "boom"])
+    assert bisect(project, commits, "--match", "boom", command=command).json["culprit"] == commits[3]
+
+
+def test_profiles_stay_as_they_were_and_shell_profiles_follow_the_commit(project):
+    commits = []
+    for limit in "1M", "1M", "2M", "2M":
+        project.write("tfci.toml", "not even = TOML")
+        project.write("ci/official/envs/size", f"TFCI_WHL_SIZE_LIMIT={limit}")
+        commits.append(project.commit())
+    project.write("tfci.toml", 'export.MINE = "kept"\n')
+    project.write(".bazelrc", "try-import %workspace%/.bazelrc.user")
+    project.write(".bazelrc.user", "# untracked")
+    project.job(
+        "job",
+        f'echo broken >"{project.root}/tfci.toml"; ls .bazelrc.user && [ $MINE$TFCI_WHL_SIZE_LIMIT = kept1M ]',
+    )
+    assert bisect(project, commits, "job", "-p", "size", command=None).json["culprit"] == commits[2]
+
+
+def test_row_13_a_probe_never_publishes(project):
+    project.job("job", f'{{ run = "touch {project.home}/published", publishes = true }}', CHECK)
+    commits = history(project, [0, 0, 1])
+    env = {"TF_BISECT_GOOD": commits[0], "TF_BISECT_BAD": "HEAD", "TF_BISECT_SCRIPT": "job", "CI": "true"}
+    assert project.tfci("bisect", "--format", "json", env=env).json["culprit"] == commits[2]
+    assert not (project.home / "published").exists()
+
+
+def test_submodules_follow(project):
+    library = project.beside("library")
+    library.git("init", "-q")
+    versions = history(library, [0, 1])
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", library.root, "library")
+    commits = []
+    for version in (0, 0, 0, 1, 1):
+        project.git("-C", "library", "checkout", "-q", versions[version])
+        commits.append(project.commit())
+    config = project.read(".git/config")
+    assert bisect(project, commits, command=f"cd library && {CHECK}").json["culprit"] == commits[3]
+    assert (project.read(".git/config"), project.git("status", "--porcelain")) == (config, "")
+
+
+@pytest.mark.parametrize(
+    ("codes", "flags", "code", "culprit"),
+    [
+        ([0, 1, 2, 4, 33, 36, 37, 0, 3], [], 0, 8),
+        ([0, 37, 3], [], 1, None),
+        ([2, 0, 3], [], 1, None),
+        ([0, 8, 3], [], 125, None),
+        ([0, 34, 3], ["--set", "bazel.retries=0"], 125, None),
+        ([0, 3, 3, 1, 1], ["--symptom", "build"], 0, 3),
+    ],
+)
+def test_bazels_exit_codes(project, codes, flags, code, culprit):
+    project.fake("bazel", CHECK)
+    commits = history(project, codes)
+    answer = bisect(project, commits, *flags, "--", "//x", command=None, code=code).json
+    assert answer["culprit"] == (culprit and commits[culprit])

@@ -1,0 +1,44 @@
+import json
+
+import pytest
+
+AXES = ["--axis", "py311,py312", "--axis", "red,blue"]
+
+
+@pytest.fixture
+def colours(project):
+    project.write("tfci.toml", 'default_profiles = "py39,disk_cache"\n')
+    project.append(
+        "tfci.toml", '[profiles.red]\ndocker.image = "red"\n[profiles.blue]\ndocker.image = "blue"'
+    )
+    both = "$TFCI_PYTHON_VERSION$TFCI_DOCKER_IMAGE"
+    project.job("job", f"echo {both} >>order; [ {both} != 3.12red ] || exit 6")
+    return project
+
+
+def test_list_is_one_line_for_github(colours):
+    out = colours.tfci("matrix", "job", *AXES, "--exclude", "py312,blue", "--list").out
+    assert out.count("\n") == 1
+    lists = [row["tfci"] for row in json.loads(out)["include"]]
+    assert lists == ["disk_cache,py311,red", "disk_cache,py311,blue", "disk_cache,py312,red"]
+
+
+def test_runs_are_grouped_by_container_and_end_with_a_grid(colours):
+    out = colours.tfci("matrix", "job", *AXES, code=6).out
+    assert colours.read("order").split() == ["3.11red", "3.12red", "3.11blue", "3.12blue"]
+    head, _, second = (line.split() for line in out.splitlines()[-3:])
+    assert (head, second[0], second[1::2]) == (["red", "blue"], "py312", ["failed", "passed"])
+    assert json.loads(colours.read("build_output/py312-red/result.json"))["exit_code"] == 6
+
+
+def test_fail_fast(colours):
+    runs = colours.tfci("matrix", "job", *AXES, "--fail-fast", "--format=json", code=6).json["runs"]
+    assert [run["verdict"] for run in runs] == ["passed", "skipped", "failed", "skipped"]
+
+
+@pytest.mark.parametrize(
+    "more", [["--axis", "no_upload,absent"], ["--exclude", "green"], ["--exclude=red", "--exclude=blue"]]
+)
+def test_a_mistake_anywhere_stops_it_before_the_first_run(colours, more):
+    colours.tfci("matrix", "job", *AXES, *more, code=2)
+    assert not (colours.root / "order").exists()
