@@ -169,7 +169,7 @@ def flaky_command(project, percent_before, percent_after):
     """Seeded: each probe takes the next of these numbers."""
     chance = random.Random(1)
     project.write(project.home / "dice", "".join(f"{chance.randrange(100)}\n" for _ in range(500)))
-    roll = f'echo >>"{project.home}/rolls"; n=$(sed -n "$(wc -l <"{project.home}/rolls")p" "{project.home}/dice")'
+    roll = f'n=$(cd "{project.home}"; echo >>rolls; sed -n "$(wc -l <rolls)p" dice)'
     return f'{roll}; [ "$n" -ge $(($(cat code) ? {percent_after} : {percent_before})) ]'
 
 
@@ -244,7 +244,7 @@ def test_profiles_stay_as_they_were_and_shell_profiles_follow_the_commit(project
     project.write(".bazelrc.user", "# untracked")
     project.job(
         "job",
-        f'echo broken >"{project.root}/tfci.toml"; ls .bazelrc.user && [ $MINE$TFCI_WHL_SIZE_LIMIT = kept1M ]',
+        f'echo broken >"{project.root}/tfci.toml"; ls .*.user && [ $MINE$TFCI_WHL_SIZE_LIMIT = kept1M ]',
     )
     assert bisect(project, commits, "job", "-p", "size", command=None).json["culprit"] == commits[2]
 

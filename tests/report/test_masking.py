@@ -56,7 +56,7 @@ def test_credential_flags(words):
 
 def test_row_16_a_secret_split_across_chunks_is_in_no_output_or_file(project):
     secret = "s3cr<et&'quoted'"
-    project.job("job", 'printf %.5s "$MY_TOKEN"; sleep 0.3; echo "${MY_TOKEN#?????}"; exit 1')
+    project.job("job", 'printf %.5s "$MY_TOKEN"; sleep 0.3; echo "$${MY_TOKEN#?????}"; exit 1')
     files = {
         name: str(project.root / "build_output" / name) for name in ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT")
     }

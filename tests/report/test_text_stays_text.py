@@ -9,7 +9,8 @@ import pytest
 from support.browser import opened
 from support.wheels import build_wheel, noise
 
-HOSTILE = "</pre><script>alert(1)</script><img src=x.png> ]]> [/bold] \x1b[31m\x00\n\n# Title\n::error::forged\n100%,a:b"
+HOSTILE = "</pre><script>alert(1)</script><img src=x.png> ]]> [/bold] "
+HOSTILE += "\x1b[31m\x00\n\n# Title\n::error::forged\n100%,a:b"
 LABEL = "//pkg:<b>[red]x"
 
 

@@ -160,7 +160,9 @@ class Resolver:
 
 def _check_reference(name: str) -> None:
     if name not in SETTINGS and name != "commit" and not re.fullmatch(r"env\.\w+", name):
-        advice = did_you_mean(name, [*SETTINGS, "commit"]) or f" For a variable, write ${{env.{name}}}."
+        advice = did_you_mean(name, [*SETTINGS, "commit"]) or (
+            " For one of the host's variables, write ${env.NAME}; to leave it to a shell, write $${."
+        )
         raise ValueError(f"unknown reference '${{{name}}}'.{advice}")
 
 
