@@ -11,7 +11,17 @@ MASK = "***"
 # Shorter values, and words like "true", would shred the output and protect nothing.
 _SHORTEST = 4
 _NOT_SECRET = {"true", "false", "none", "null"}
-_OUR_OWN_WORDS = {"status", "verdict", "where", "mode", "bazel_verb", "outcome", "symptom", "action"}
+_OUR_OWN_WORDS = {
+    "status",
+    "verdict",
+    "where",
+    "mode",
+    "rerun_mode",
+    "bazel_verb",
+    "outcome",
+    "symptom",
+    "action",
+}
 # A short secret can occur in a hash by chance, and the hash must stay usable.
 _HASH = re.compile(r"(sha256:)?[0-9a-f]{40,64}")
 _SECRET_NAME = re.compile(

@@ -77,7 +77,6 @@ class Image:
 class Result:
     job: str
     arguments: list[str]
-    mode: str
     only: list[str]
     commit: str | None
     profiles: list[str]
@@ -94,6 +93,7 @@ class Result:
     tests: list[Target] = field(default_factory=list)
     build_failures: list[Target] = field(default_factory=list)
     rerun_targets: list[str] = field(default_factory=list)
+    rerun_mode: str = "test"
     cache: Cache = field(default_factory=Cache)
     artifacts: list[Artifact] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -1,16 +1,13 @@
 """`wheel check --only size` and `wheel diff` beside `python -m zipfile -l`."""
 
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 import zipfile
 from pathlib import Path
 
+from measuring import MAX_GROWTH, SCALE, TFCI, command, holds, medians
+
 MEMBERS = 15_000
-SCALE = 10
-MAX_RATIO = 4
 RUNS = 5
 
 
@@ -25,40 +22,27 @@ def build(folder: Path, version: int, members: int) -> Path:
     return path
 
 
-def medians(members: int) -> dict[str, float]:
-    tfci = Path(sys.executable).with_name("tfci")
+def measure(members: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         old, new = (build(Path(folder), version, members) for version in (1, 2))
-        commands = {
-            "zipfile -l": [sys.executable, "-m", "zipfile", "-l", new],
-            "wheel check": [tfci, "wheel", "check", "--only", "size", "--size-limit", "1G", new],
-            "wheel diff": [tfci, "wheel", "diff", old, new],
+        work = {
+            "zipfile -l": command(sys.executable, "-m", "zipfile", "-l", new),
+            "wheel check": command(TFCI, "wheel", "check", "--only", "size", "--size-limit", "1G", new),
+            "wheel check, limit from profiles": command(TFCI, "wheel", "check", "--only", "size", new),
+            "wheel diff": command(TFCI, "wheel", "diff", old, new),
         }
-        times: dict[str, list[float]] = {name: [] for name in commands}
-        # In turns, so that a change in the machine's load falls on all alike.
-        for _ in range(RUNS):
-            for name, command in commands.items():
-                started = time.perf_counter()
-                subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-                times[name].append(time.perf_counter() - started)
-    return {name: statistics.median(seconds) for name, seconds in times.items()}
+        times = medians(work, RUNS)
+    print(f"{members:,} members: " + ", ".join(f"{name} {seconds:.2f}s" for name, seconds in times.items()))
+    return times
 
 
 def main() -> bool:
-    small, large = medians(MEMBERS), medians(MEMBERS * SCALE)
-    holds = True
-    for name in ("wheel check", "wheel diff"):
-        for members, times in ((MEMBERS, small), (MEMBERS * SCALE, large)):
-            ratio = times[name] / times["zipfile -l"]
-            print(
-                f"{name:<11} {members:>7,} members {times[name]:6.2f}s   "
-                f"zipfile -l {times['zipfile -l']:5.2f}s   {ratio:.1f} times (at most {MAX_RATIO})"
-            )
-            holds &= ratio <= MAX_RATIO
-        growth = large[name] / small[name]
-        print(f"{name:<11} {SCALE} times the members take {growth:.1f} times as long (at most {SCALE})")
-        holds &= growth <= SCALE
-    return holds
+    small, large = measure(MEMBERS), measure(MEMBERS * SCALE)
+    verdicts = []
+    for name in list(small)[1:]:
+        verdicts.append(holds(f"{name}, to zipfile -l", small[name] / small["zipfile -l"], 4))
+        verdicts.append(holds(f"{name}, {SCALE} times the members", large[name] / small[name], MAX_GROWTH))
+    return all(verdicts)
 
 
 if __name__ == "__main__":

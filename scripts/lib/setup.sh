@@ -85,6 +85,8 @@ setup_busybox_image() {
   [[ $(_image_inputs tfci-busybox:latest) == "$inputs" ]] || _in_scratch _build_busybox_image "$inputs"
 }
 
+has_docker() { docker info &>/dev/null; }
+
 _say() { echo "setup: $*" >&2; }
 
 _digest() { cat "$@" | cksum | tr ' ' -; }

@@ -57,6 +57,17 @@ def test_a_library_that_does_not_compile_is_named_with_its_error(example):
     assert "  | tensorflow/c/c_api.c:4:1: error" in out
 
 
+def test_failed_builds_a_target_that_is_no_test(example):
+    example.append("tensorflow/c/c_api.c", "not C at all")
+    example.tfci(
+        "run", "pycpp", "--", "--jobs=1", "-//tensorflow/c:c_api_test", "-//tensorflow/python/...", code=1
+    )
+    assert "//tensorflow/c:library" in example.result["rerun_targets"]
+    example.git("checkout", ".")
+    example.tfci("run", "--failed")
+    assert example.result["steps"][1]["argv"][1] == "build"
+
+
 def test_a_target_that_does_not_exist_or_analyze_is_named(example):
     example.tfci("run", "any", "--", "//tensorflow/c:absent", code=1)
     assert [target["label"] for target in example.result["build_failures"]] == ["//tensorflow/c:absent"]

@@ -91,7 +91,7 @@ def test_a_remote_cache_serves_a_clean_checkout_and_read_only_writes_nothing(pla
 
 def test_bisecting_a_real_regression_across_an_unbuildable_stretch(plain):
     plain.write(".git/info/exclude", "tfci.toml\n")
-    edits = {4: ("#include", "#inclde"), 12: ("#inclde", "#include"), 17: ("% 400", "% 500")}
+    edits = {4: ("#include", "#inclde"), 12: ("#inclde", "#include"), 17: ("% 400", "% 300")}
     commits = [plain.commit("good")]
     for number in range(1, 25):
         if number in edits:

@@ -64,7 +64,7 @@ def test_rows_10_and_12_from_a_nightly_bump_to_an_import(example, tmp_path):
         )
     program = "import sys; sys.path.insert(0, 'site'); import minitf; print(minitf.add(20, 22))"
     assert example.tfci("exec", "--", "python3", "-I", "-c", program).out == "42\n"
-    assert list((example.root / "site").glob("*.libs/libminitf-*.so"))
+    assert list((example.root / "site").glob("*.libs/libbz2-*"))
     assert example.git("status", "--porcelain") == "?? .tfci/\n?? site/"
 
 
@@ -93,7 +93,7 @@ def test_rows_5_and_12_a_wheel_over_a_decimal_limit_fails_and_the_bump_is_undone
     done = example.tfci(
         "run", "wheel", "-y", "--set=version.nightly=1", env={"TFCI_WHL_SIZE_LIMIT": "0.01MB"}, code=1
     )
-    assert "10,000 bytes" in done.err
+    assert "over the limit of 9.8 KiB" in done.err
     assert example.result["artifacts"][0]["limit"] == 10_000
     assert (staging(), example.git("status", "--porcelain")) == ([], "")
 

@@ -9,7 +9,7 @@ from support.project import need
 def opened(path, **options):
     """The page in Chromium. It may raise no error or dialog, and load nothing besides itself."""
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=need("chromium"))
+        browser = playwright.chromium.launch(executable_path=need("google-chrome", "chromium"))
         page, trouble = browser.new_page(offline=True, **options), []
         page.on("pageerror", lambda error: trouble.append(error))
         page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))

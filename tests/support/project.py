@@ -23,10 +23,10 @@ TFCI = str(Path(sys.executable).with_name("tfci"))
 BUSYBOX = "tfci-busybox:latest"
 
 
-def need(program):
-    if not (path := shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")):
-        pytest.skip(f"needs {program}")
-    return path
+def need(*names):
+    """The path of the first of these programs that is installed."""
+    paths = (shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") for name in names)
+    return next(filter(None, paths), None) or pytest.skip(f"needs {names[0]}")
 
 
 def wait_for(condition, seconds=60):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from tfci.result import Cache, Target, TargetStatus
+from tfci.result import FAILING, Cache, Target, TargetStatus
 
 LINK = re.compile(r"Streaming build results to: *(?:\x1b\[[\d;]*m)*(https?://[^\s\x1b]+)")
 _STATUSES: dict[str, TargetStatus] = {
@@ -29,6 +29,7 @@ class Build:
     tests: dict[str, Target] = field(default_factory=dict)
     failures: dict[str, Target] = field(default_factory=dict)  # where something did not build
     unbuilt: dict[str, list[str]] = field(default_factory=dict)  # targets asked for, with their causes
+    perhaps_tests: set[str] = field(default_factory=set)  # analysis failed before Bazel could tell
     wheels: list[Path] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
     cache: Cache = field(default_factory=Cache)
@@ -61,7 +62,7 @@ class _Reader:
     def take(self, event: Event) -> None:
         [(kind, identity)] = event["id"].items()
         if "aborted" in event:
-            self._aborted(kind, identity, event["aborted"])
+            self._aborted(kind, identity, event)
         elif kind == "progress":
             if links := LINK.findall(event["progress"].get("stderr", "")):
                 self._build.links += links
@@ -107,7 +108,8 @@ class _Reader:
                 label, "unbuilt", log=str(log) if log else None, log_end=str(message)
             )
 
-    def _aborted(self, kind: str, identity: Event, aborted: Event) -> None:
+    def _aborted(self, kind: str, identity: Event, event: Event) -> None:
+        aborted = event["aborted"]
         if kind in ("targetCompleted", "testSummary") and _label(identity) in self._test_labels:
             self._test(identity)
         if aborted.get("reason") not in _BROKEN:
@@ -115,7 +117,9 @@ class _Reader:
         label = " ".join(identity["pattern"]) if kind == "pattern" else _label(identity)
         self._failure(label, aborted.get("description", ""))
         if kind in ("targetConfigured", "targetCompleted"):
-            self._build.unbuilt.setdefault(label, [])
+            self._build.unbuilt[label] = _causes(event)
+        if kind == "targetConfigured" and self._runs_tests:
+            self._build.perhaps_tests.add(label)
 
     def _named_set(self, name: str, files: Event) -> None:
         """Only wheels are kept, so memory does not grow with the build's outputs."""
@@ -136,8 +140,7 @@ class _Reader:
                     self._build.wheels += self._wheels_in(group)
             return
         label = _label(identity)
-        causes = [inner for child in event.get("children", ()) for inner in child.values()]
-        self._build.unbuilt[label] = [_label(cause) for cause in causes if "label" in cause]
+        self._build.unbuilt[label] = _causes(event)
         if not self._build.unbuilt[label]:
             self._failure(label, completed.get("failureDetail", {}).get("message", ""))
 
@@ -159,7 +162,7 @@ class _Reader:
     def _test_summary(self, test: Target, summary: Event) -> None:
         status = _STATUSES.get(summary.get("overallStatus", ""), "skipped")
         # One label can be tested in two configurations. The worse result stands.
-        if test.label not in self._summarised or test.status == "passed":
+        if test.label not in self._summarised or status in FAILING or test.status == "passed":
             test.status = status
         self._summarised.add(test.label)
         test.cached = status == "passed" and int(summary.get("totalNumCached", 0)) > 0
@@ -172,6 +175,11 @@ class _Reader:
         cache.disk_hits = counts.pop("disk cache hit", 0)
         cache.remote_hits = counts.pop("remote cache hit", 0)
         cache.executed = sum(n for name, n in counts.items() if name not in ("total", "internal"))
+
+
+def _causes(event: Event) -> list[str]:
+    causes = (inner for child in event.get("children", ()) for inner in child.values())
+    return list(dict.fromkeys(_label(cause) for cause in causes if "label" in cause))
 
 
 def _label(identity: Event) -> str:

@@ -24,7 +24,7 @@ def resolve(checkout: Checkout, request: Request, selection: Selection) -> tuple
     """Follow the shell's ways to name a job: by its script, and through TF_ANY_*."""
     request = _by_name(checkout, request, request.job)
     if request.job != "any":
-        return replace(request, mode="test"), selection
+        return request if request.only else replace(request, mode="test"), selection
     environ = selection.environ
     added = (*selection.added, *split_list(environ.get("TF_ANY_EXTRA_ENV", "")))
     selection = replace(selection, added=added, may_publish=False)

@@ -84,7 +84,9 @@ def command(
     base = _each(lists, lambda one: compose(checkout, lists[one]))
     if only_list:
         rows = [{"tfci": ",".join(listed.profiles), "name": _name(one)} for one, listed in lists.items()]
-        click.echo(json.dumps({"include": rows}))  # One line, as a step's output takes it.
+        click.echo(line := json.dumps({"include": rows}))  # One line, as a step's output takes it.
+        if github.is_active():
+            github.set_outputs({"matrix": line})
         return
 
     runs = _each(lists, lambda one: _prepare(one, base[one], lists[one], request)).values()

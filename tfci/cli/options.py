@@ -119,7 +119,7 @@ mode = click.option(
     type=click.Choice(["test", "build", "run"]),
     envvar="TF_ANY_MODE",
     default="test",
-    help="Bazel's verb for the job `any`. Default: $TF_ANY_MODE, else test.",
+    help="Bazel's verb, for `any` and --only. Default: $TF_ANY_MODE, else test.",
 )
 yes = click.option("--yes", "-y", is_flag=True, help="Publish without asking.")
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and do nothing.")

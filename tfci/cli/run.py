@@ -120,7 +120,10 @@ def _last_failures(checkout: Checkout, request: Request, selection: Selection) -
     chosen = context.params["profiles"] or context.find_root().params["profiles"]
     return (
         Request(
-            last["job"], (*kept["arguments"], *request.arguments), last["mode"], tuple(last["rerun_targets"])
+            last["job"],
+            (*kept["arguments"], *request.arguments),
+            last["rerun_mode"],
+            tuple(last["rerun_targets"]),
         ),
         replace(
             selection,

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfci.bazel.build_events import Build
@@ -27,26 +28,51 @@ def add(work: Work, build: Build) -> None:
         if target.status not in ("passed", "skipped"):
             _keep_log(work, target)
 
-    failed_tests = [label for label, test in build.tests.items() if test.status in FAILING]
-    only_builds = [call.verb for call in work.plan.bazel_calls if call.events] == ["build"]
-    rerun = list(dict.fromkeys([*failed_tests, *build.unbuilt])) if failed_tests or only_builds else []
-    result.rerun_targets += rerun
-    for label, causes in build.unbuilt.items():
-        if test := build.tests.get(label):
-            own = build.failures.pop(label, None)
-            test.log, test.log_end = (
-                (own.log, own.log_end) if own else (None, f"It needs {', '.join(causes)}.")
-            )
-    for test in build.tests.values():
-        if test.status in FAILING:
-            test.repeat = repeat_command(work.config, work.plan.request, [test.label])
-    for label, failure in build.failures.items():
-        needing = [
-            top for top in (failed_tests or rerun) if top == label or label in build.unbuilt.get(top, ())
-        ]
-        failure.repeat = repeat_command(work.config, work.plan.request, needing[:1])
+    _explain_unbuilt(build, work.events.tail)
+    _plan_reruns(work, build)
     result.tests += sorted(build.tests.values(), key=lambda test: test.label)
     result.build_failures += build.failures.values()
+
+
+def _explain_unbuilt(build: Build, output: str) -> None:
+    for label, causes in build.unbuilt.items():
+        if test := build.tests.get(label):
+            own = build.failures.pop(label, test)
+            test.log, test.log_end = own.log, own.log_end
+        if (target := test or build.failures.get(label)) and not target.log_end:
+            known = [cause for cause in causes if cause in build.failures and cause != label]
+            target.log_end = f"It needs {', '.join(known)}." if known else ""
+    # Some errors of loading and analysis are only in Bazel's output.
+    errors = "\n".join(re.findall(r"(?m)^ERROR: .*", output)[:3])
+    for target in (*build.failures.values(), *build.tests.values()):
+        if target.status == "unbuilt" and not target.log_end.strip():
+            target.log_end = errors
+
+
+def _plan_reruns(work: Work, build: Build) -> None:
+    """`bazel test` fails when given no test, so other targets are built, if one step does all the building."""
+    result, request = work.result, work.plan.request
+    tests = sorted(
+        {label for label, test in build.tests.items() if test.status in FAILING} | build.perhaps_tests
+    )
+    verbs = [call.verb for call in work.plan.bazel_calls if call.events]
+    others = (
+        [label for label in build.unbuilt if label not in tests]
+        if len(verbs) == 1 and verbs != ["run"]
+        else []
+    )
+    result.rerun_targets += [*tests, *others]
+    result.rerun_mode = "build" if others and not tests else request.mode
+    for target in (
+        *build.failures.values(),
+        *(test for test in build.tests.values() if test.status in FAILING),
+    ):
+        own = [target.label] if target.label in build.tests or target.label in build.unbuilt else []
+        needing = own or [top for top in (*tests, *others) if target.label in build.unbuilt.get(top, ())][:1]
+        if needing and needing[0] in others:
+            target.repeat = repeat_command(work.config, replace(request, mode="build"), needing)
+        else:
+            target.repeat = repeat_command(work.config, request, [top for top in needing if top in tests])
 
 
 def _keep_log(work: Work, target: Target) -> None:

@@ -77,7 +77,6 @@ def new_work(config: Config, plan: Plan, listeners: Sequence[Listener], mounts: 
     result = Result(
         job=request.script or request.job,
         arguments=list(request.arguments),
-        mode=request.mode,
         only=list(request.only),
         commit=config.checkout.commit,
         profiles=list(config.profiles),

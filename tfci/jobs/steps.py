@@ -45,6 +45,7 @@ class Builder:
     ) -> Command:
         if verb == self._narrowed_verb:
             words = (*self.config.rc.without_patterns(verb, words), "--", *self.request.only)
+            verb = "build" if self.request.mode == "build" else verb
         elif verb != "run":
             words = arguments.protect_negatives(words)
         call = BazelCall(verb)

@@ -148,7 +148,7 @@ def read_result(folder: Path) -> dict[str, Any]:
         document = json.loads(path.read_bytes())
         if document["format"] != FORMAT:
             raise UsageError(f"{path} has format {document['format']}, from a later tfci.", "Upgrade tfci.")
-        texts = [document[name] for name in ("job", "mode", "verdict", "repeat")]
+        texts = [document[name] for name in ("job", "rerun_mode", "verdict", "repeat")]
         for name in ("arguments", "profiles", "overrides", "rerun_targets"):
             texts += document[name] if isinstance(document[name], list) else [None]
         if not all(isinstance(text, str) for text in texts):
