@@ -15,8 +15,9 @@ NOTICE = "<!-- Written by scripts/references.py. Change the code, then run that.
 
 def settings() -> Iterator[str]:
     yield f"{NOTICE}\n\n# Settings\n"
-    yield "A profile and `--set` use the key; the environment uses the variable. [Profiles](profiles.md#types) explains"
-    yield "the types. In a TensorFlow checkout, `envs/tensorflow.toml` changes some of these defaults."
+    yield "A profile and `--set` use the key; the environment uses the variable."
+    yield "[Profiles](profiles.md#types) explains the types."
+    yield "In a TensorFlow checkout, `envs/tensorflow.toml` changes some of these defaults."
     for section in SECTIONS:
         yield f"\n## {section}\n\n| Key | Variable | Type | Default | Meaning |\n|---|---|---|---|---|"
         for s in (s for key, s in SETTINGS.items() if key.startswith(f"{section}.")):

@@ -38,9 +38,7 @@ def main() -> bool:
     print(", ".join(f"{name} {1000 * seconds:.0f} ms" for name, seconds in times.items()))
     run, bare = times["tfci"], times["bare"]
     print(f"cached run, to the bare command alone: {run / bare:.2f} times")
-    print(
-        f"cached run, to the bare command and top-level imports: {run / (bare + times['top-level imports']):.2f} times"
-    )
+    print(f"cached run, to it and top-level imports: {run / (bare + times['top-level imports']):.2f} times")
     return all(
         [
             holds("cached run, to the bare command and imports", run / (bare + times["imports"]), 1.2),

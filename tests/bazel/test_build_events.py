@@ -72,7 +72,8 @@ KINDS = {
     "actionCompleted": "action",
     "buildMetrics": "buildMetrics",
 }
-KEYS = "label id pattern reason description stderr files name uri success testActionOutput overallStatus totalNumCached"
+KEYS = "label id pattern reason description stderr files name uri"
+KEYS += " success testActionOutput overallStatus totalNumCached"
 ANYTHING = st.recursive(
     st.sampled_from([None, True, 1e999, -1, "", "//:a", "ANALYSIS_FAILURE", "file://%", "x.whl", "FAILED"]),
     lambda inner: (

@@ -62,7 +62,7 @@ def test_failed_builds_a_target_that_is_no_test(example):
     example.tfci(
         "run", "pycpp", "--", "--jobs=1", "-//tensorflow/c:c_api_test", "-//tensorflow/python/...", code=1
     )
-    assert "//tensorflow/c:library" in example.result["rerun_targets"]
+    assert example.result["rerun_mode"] == "build"
     example.git("checkout", ".")
     example.tfci("run", "--failed")
     assert example.result["steps"][1]["argv"][1] == "build"

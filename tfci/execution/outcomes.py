@@ -50,7 +50,7 @@ def _explain_unbuilt(build: Build, output: str) -> None:
 
 
 def _plan_reruns(work: Work, build: Build) -> None:
-    """`bazel test` fails when given no test, so other targets are built, if one step does all the building."""
+    """`bazel test` fails when given no test, so other targets are built, where one step builds all."""
     result, request = work.result, work.plan.request
     tests = sorted(
         {label for label, test in build.tests.items() if test.status in FAILING} | build.perhaps_tests
