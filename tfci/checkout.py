@@ -88,7 +88,7 @@ class Checkout:
         digest = hashlib.sha256(os.fsencode(f"{self.root}\0{cache_home()}")).hexdigest()
         return f"{re.sub(r'[^A-Za-z0-9_]+', '-', self.root.name).strip('-')[:24] or 'checkout'}-{digest[:10]}"
 
-    @property
+    @cached_property
     def cache_dir(self) -> Path:
         return cache_home() / "checkouts" / self.key
 

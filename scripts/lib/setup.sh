@@ -19,6 +19,8 @@ setup_venv() {
     (cd "$CHECKOUT" && _pip "$venv" install --editable ".${extra:+[$extra]}") || return
     echo "$inputs" >"$stamp"
   fi
+  # As pip does for an ordinary install. Python may be set not to write bytecode itself.
+  "$venv/bin/python" -m compileall -q "$CHECKOUT/tfci" || return
   [[ $PATH == "$venv/bin:"* ]] || export PATH=$venv/bin:$PATH
 }
 

@@ -152,6 +152,11 @@ def test_jobs_follow_a_2026_branch(branch):
     gated = commands(branch.plan("pycpp", "-p", "py311,linux_x86,umd"))[0]
     assert "override_include_cuda_libs=true --config=hermetic_cuda_umd" in gated
 
+    branch.write("ci/official/utilities/rename_and_verify_wheels.sh", "cuda-compat; No GPU devices found!")
+    steps = {step["name"]: step for step in branch.plan("wheel", "-p", "py311,linux_x86_cuda,umd")}
+    assert "install the CUDA compatibility driver" in steps
+    assert "GPU" in steps["install the wheel"]["inputs"]["extra_checks"][0]
+
     env = {"KOKORO_KEYSTORE_DIR": "/keys", "TFCI_ARTIFACT_FINAL_GAR_ARGS": "--repository second"}
     steps = branch.plan("upload", "-p", "versions_upload", env=env)
     assert [step["inputs"]["arguments"][-1] for step in steps[-2:]] == ["pypi-warehouse", "second"]

@@ -1,5 +1,6 @@
 """The command line. A command's module is imported only when that command runs."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -69,6 +70,8 @@ def main() -> None:
     if os.environ.get("_TFCI_COMPLETE"):
         import_module(f"{__name__}.completion")
         group.main(prog_name="tfci")
+    # Start-up makes many objects and no garbage, and tearing them all down at the end serves nobody.
+    gc.set_threshold(200_000)
     try:
         with group.make_context("tfci", sys.argv[1:]) as ctx:
             group.invoke(ctx)
@@ -79,3 +82,5 @@ def main() -> None:
         from tfci.cli.endings import exit_code_for
 
         sys.exit(exit_code_for(error))
+    finally:
+        gc.freeze()

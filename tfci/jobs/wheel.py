@@ -90,5 +90,6 @@ def install(b: Builder, what: str) -> Action:
         "peers": w.numpy1_peers if w.numpy == 1 else (),
         "checks": w.import_checks if w.import_test else (),
         "extra": w.gpu_extra if for_gpu else "",
+        "extra_checks": w.gpu_checks if for_gpu and w.import_test else (),
     }
     return Action(f"install {what}", "install-wheels", b.where, inputs)

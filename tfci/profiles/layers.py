@@ -34,7 +34,7 @@ class Condition:
     os: tuple[str, ...] = ()
     python: tuple[str, ...] = ()
     switch: tuple[str, ...] = ()
-    file: str = ""
+    files: tuple[str, ...] = ()  # any one will do
     contains: str = ""
     lacks: str = ""
 

@@ -91,14 +91,11 @@ class Resolver:
             return False
         if not all(map(self.value, condition.switch)):
             return False
-        if not condition.file:
-            return True
-        text = self._checkout.text(condition.file)
-        return (
-            text is not None
-            and condition.contains in text
-            and not (condition.lacks and condition.lacks in text)
+        texts = (text for text in map(self._checkout.text, condition.files) if text is not None)
+        fits = (
+            condition.contains in text and not (condition.lacks and condition.lacks in text) for text in texts
         )
+        return not condition.files or any(fits)
 
     def _evaluate(self, assignment: Assignment) -> Any:
         value = assignment.value

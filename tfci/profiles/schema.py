@@ -18,8 +18,8 @@ def json_schema() -> dict[str, Any]:
     references, definitions = models_json_schema([(model, "validation") for model in models])
     sections = {name: references[model, "validation"] for name, model in SECTIONS.items()}
     body = sections | {"append": _table(sections), "export": _each(_TEXT)}
-    condition = dict.fromkeys(("os", "python", "switch"), _NAMES) | dict.fromkeys(
-        ("file", "contains", "lacks"), _TEXT
+    condition = dict.fromkeys(("os", "python", "switch", "file"), _NAMES) | dict.fromkeys(
+        ("contains", "lacks"), _TEXT
     )
     when = _table(body | {"if": _table(condition), "refuse": _TEXT}) | {"required": ["if"]}
     profile = body | dict.fromkeys(("extends", "conflicts", "replaced_by"), _NAMES)

@@ -130,6 +130,7 @@ class Wheel(Frozen):
     import_test: Switch = var(True, "WHL_IMPORT_TEST_ENABLE", "Run the import checks.")
     import_checks: Lines = var((), "WHL_IMPORT_CHECKS", "Python programs to run in the clean venv.")
     gpu_extra: Text = var("", "WHL_GPU_EXTRA", "An extra to install when Bazel's flags name gpu or cuda.")
+    gpu_checks: Lines = var((), "WHL_GPU_CHECKS", "Python programs to run after that extra is installed.")
     numpy: Count = var(2, "WHL_NUMPY_VERSION", "1 swaps the lock files and uses the next two settings.")
     numpy1_pins: Words = var((), "WHL_NUMPY1_PINS", "Installed before the wheel.")
     numpy1_peers: Words = var((), "WHL_NUMPY1_PEERS", "Installed in the wheel's place and checked too.")

@@ -187,7 +187,7 @@ def _condition(table: Table) -> Condition:
         os=table.names("os", SYSTEMS),
         python=table.names("python"),
         switch=table.names("switch", switches),
-        file=table.text("file"),
+        files=(table.text("file"),) if isinstance(table.data.get("file"), str) else table.names("file"),
         contains=table.text("contains"),
         lacks=table.text("lacks"),
     )

@@ -68,6 +68,7 @@ def install_wheels(
     peers: Sequence[str],
     checks: Sequence[str],
     extra: str,
+    extra_checks: Sequence[str],
 ) -> None:
     for wheel in _fresh(work):
         venv = work.new_folder("venv")
@@ -86,6 +87,7 @@ def install_wheels(
             calls += [("Installing its peers", *pip, "install", *peers, *pip_arguments), *imports]
         if extra:
             calls.append((f"Installing [{extra}]", *pip, "install", f"{wheel}[{extra}]", *pip_arguments))
+        calls += [("A GPU check", *python, "-c", check) for check in extra_checks]
         for call in calls:
             work.check_call(*call)
 
