@@ -106,6 +106,31 @@ def test_a_container_that_dies_during_a_step(boxed, how, expected):
     assert_the_next_run_works_and_nothing_is_left(boxed)
 
 
+def test_what_a_killed_root_step_left_is_handed_back_by_the_next_run(boxed):
+    boxed.job("job", f'{{ run = "{WAIT}", root = true }}')
+    boxed.job("next", "true")
+    uid = as_another_user(boxed)
+    process = boxed.start("run", "job")
+    wait_for((boxed.root / "beats").exists)
+    process.kill()
+    process.wait()
+    boxed.tfci("run", "next")
+    assert (boxed.root / "beats").stat().st_uid == uid
+
+
+def test_a_signal_just_as_a_step_starts_leaves_nothing_running(boxed):
+    boxed.job("job", "sleep 1; touch survived")
+    for pause in (0, 0.01, 0.02, 0.04, 0.06):
+        process = boxed.start("run", "job")
+        while not process.stdout.readline().startswith(b"$ "):
+            assert process.poll() is None
+        time.sleep(pause)
+        process.terminate()
+        boxed.finish(process, 143)
+        time.sleep(1.3)
+        assert not (boxed.root / "survived").exists()
+
+
 def test_a_container_that_runs_out_of_memory(boxed):
     boxed.job("job", "head -c 400000000 /dev/zero | tail -n 1 >/dev/null")
     done = boxed.tfci("run", "job", "--set", "docker.args+=--memory=32m --memory-swap=32m", code=125)

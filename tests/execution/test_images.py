@@ -2,6 +2,11 @@ import shutil
 
 import pytest
 
+from tfci.events import Events, Listener
+from tfci.execution import images
+from tfci.execution.engine import Engine
+from tfci.masking import Masker
+
 from support.engines import derive, own_image, registry
 from support.project import BUSYBOX, docker, wait_for
 from support.servers import free_port
@@ -73,6 +78,18 @@ def test_an_error_inside_the_pulls_stream_is_not_missed(boxed, remote):
         publish(image, f"lost-{image}")
         shutil.rmtree(next((boxed.home / "registry").rglob("_layers")))
         assert "Cannot pull" in boxed.tfci("run", "job", code=125).err
+
+
+def test_a_pull_tells_its_progress(boxed, remote):
+    image, start_registry = remote
+    seen, listener = [], Listener()
+    listener.progress = seen.append
+    with start_registry():
+        derive(image, BUSYBOX, "head -c 3000000 /dev/urandom >/stamp")
+        docker("push", image)
+        docker("rmi", image)
+        images.pull(Engine(), image, Events([listener], Masker()), 0.1, may_fail=False)
+    assert seen[-1].endswith(" of 2.9 MiB")
 
 
 def test_a_failed_image_build_is_125(boxed):

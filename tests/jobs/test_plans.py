@@ -106,6 +106,34 @@ def test_negative_targets_follow_a_separator_and_flags_precede_it(project):
     assert step["argv"][:4] == ["bazel", "test", "--test_output", "all"]
 
 
+def test_relative_targets_mean_the_current_folder(project):
+    project.write("pkg/BUILD", "")
+    done = project.tfci(
+        "-C",
+        "pkg",
+        "run",
+        "any",
+        "--dry-run",
+        "--format=json",
+        "--",
+        "-c",
+        "opt",
+        ":all",
+        "sub/...",
+        "//x",
+        "-:slow",
+    )
+    assert bazel(done.json["steps"])[2:] == [
+        "-c",
+        "opt",
+        "--",
+        "//pkg:all",
+        "//pkg/sub/...",
+        "//x",
+        "-//pkg:slow",
+    ]
+
+
 def test_a_programs_own_arguments_stay_its_own(project):
     [step] = project.plan("any", "--mode", "run", "--", "//tool", "--", "--flag", "-/x")
     assert step["argv"][-3:] == ["--", "--flag", "-/x"]

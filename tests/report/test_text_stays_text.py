@@ -56,6 +56,12 @@ def test_workflow_commands(done):
     assert "%0A::error::forged%0A100%25,a:b" in annotation
 
 
+def test_a_mistake_is_an_annotation_too(project):
+    err = project.tfci("run", "x\n::warning::forged", env={"GITHUB_ACTIONS": "true"}, code=2).err
+    [annotation] = commands_that_github_obeys(err)
+    assert annotation.startswith("::error::There is no job")
+
+
 def test_the_terminal(done):
     assert f"FAILED   {LABEL}\n  | </pre><script>alert(1)</script><img src=x.png> ]]> [/bold] " in done.out
 

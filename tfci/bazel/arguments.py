@@ -57,6 +57,21 @@ def add_flags(words: Sequence[str], flags: Sequence[str]) -> tuple[str, ...]:
     return (*words[:end], *flags, *words[end:])
 
 
+def from_package(words: Sequence[str], package: str) -> tuple[str, ...]:
+    """Relative patterns as Bazel would read them in that folder, since it runs at the root."""
+    if not package:
+        return tuple(words)
+
+    def absolute(pattern: str) -> str:
+        sign, body = ("-", pattern[1:]) if pattern.startswith("-") else ("", pattern)
+        return (
+            pattern if body.startswith(("//", "@")) else f"{sign}//{package}{'/' * (body[:1] != ':')}{body}"
+        )
+
+    patterns = split(words)[1]
+    return tuple(absolute(word) if word in patterns else word for word in words)
+
+
 def protect_negatives(words: Sequence[str]) -> tuple[str, ...]:
     """Bazel reads a negative pattern as a flag unless it follows `--`."""
     head = words[: words.index("--")] if "--" in words else words

@@ -7,7 +7,8 @@ import click
 
 from tfci import masking
 from tfci.errors import Interrupted, TfciError, machine_fault
-from tfci.report.screen import Screen
+from tfci.report import github
+from tfci.report.screen import STDERR, Screen
 
 _BROKEN_PIPE = 141
 
@@ -23,7 +24,7 @@ def exit_code_for(error: BaseException) -> int:
         return _BROKEN_PIPE
     if isinstance(error, KeyboardInterrupt | click.Abort):
         stop = error if isinstance(error, Interrupted) else Interrupted()
-        Screen(2).lines([[(f"tfci was {stop}.", "yellow")]])
+        Screen(STDERR).lines([[(f"tfci was {stop}.", "yellow")]])
         return stop.exit_code
     if isinstance(error, OSError):
         error = machine_fault(error)
@@ -31,5 +32,8 @@ def exit_code_for(error: BaseException) -> int:
         raise error
     flags = (f"--{word}" if "=" in word and word[0] != "-" else word for word in sys.argv)
     masker = masking.Masker([*masking.in_variables(os.environ), *masking.in_arguments(flags)])
-    Screen(2).lines([[("Error: ", "bold red"), (masker.text(str(error)), "")]])
+    if github.is_active():
+        github.Workflow(Screen(STDERR)).command("error", masker.text(str(error)))
+    else:
+        Screen(STDERR).lines([[("Error: ", "bold red"), (masker.text(str(error)), "")]])
     return error.exit_code

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from tfci.bazel import arguments
 from tfci.checkout import Checkout
 from tfci.errors import UsageError
 from tfci.events import Listener
@@ -23,6 +24,8 @@ from tfci.report.terminal import Terminal
 def resolve(checkout: Checkout, request: Request, selection: Selection) -> tuple[Request, Selection]:
     """Follow the shell's ways to name a job: by its script, and through TF_ANY_*."""
     request = _by_name(checkout, request, request.job)
+    package = "/".join(Path.cwd().resolve().relative_to(checkout.root).parts)
+    request = replace(request, only=arguments.from_package(request.only, package))
     if request.job != "any":
         return request if request.only else replace(request, mode="test"), selection
     environ = selection.environ
@@ -32,6 +35,12 @@ def resolve(checkout: Checkout, request: Request, selection: Selection) -> tuple
         request = _by_name(checkout, request, script)
     if request.job != "any":
         return replace(request, mode="test"), selection
+    # After a second --, the words are a program's own.
+    end = (*request.arguments, "--").index("--") if request.mode == "run" else len(request.arguments)
+    request = replace(
+        request,
+        arguments=(*arguments.from_package(request.arguments[:end], package), *request.arguments[end:]),
+    )
     targets = tuple(environ.get("TF_ANY_TARGETS", "").split())
     if all(word.startswith("--") for word in request.arguments) and not request.only:
         request = replace(request, arguments=(*request.arguments, *targets))

@@ -17,10 +17,12 @@ from tfci.execution import host, signals
 from tfci.execution.engine import Engine, program
 from tfci.execution.turns import step_file
 
+# A stop that comes too early to find the session leaves a file, and then the command never starts.
+_BEGIN = 'echo $$ >"$0" && [ ! -e "$0.stop" ] || exit'
 # It waits for a line, since output that comes with the HTTP header can be lost. The exit code goes
 # down the stream, because a cut connection looks like a normal end.
-_STEP = 'read -r _ || exit; echo $$ >"$0" || exit; (exec "$@") </dev/null 2>&1; echo "exit $?" >&2'
-_ATTACHED = 'echo $$ >"$0" || exit; exec "$@"'
+_STEP = f'read -r _ || exit; {_BEGIN}; (exec "$@") </dev/null 2>&1; echo "exit $?" >&2'
+_ATTACHED = f'{_BEGIN}; exec "$@"'
 # Signals a whole session. Bazel's server has left it, and so lives on.
 _SIGNAL = """
 session=$1 signal=$2 none=1
@@ -33,6 +35,7 @@ exit $none
 """
 _STILL_RUNS = 'read -r pid <"$1" && kill -0 "$pid"'
 _GIVE_BACK = 'owner=$1; shift; find "$@" -user 0 -exec chown -h "$owner" {} +'
+CALLER_LABEL = "tfci.caller"
 _STDOUT = 1
 _LONGEST_SILENCE = 5.0
 
@@ -87,22 +90,11 @@ class Container:
             if name in ("HOME", "PATH") or name.startswith("DOCKER_")
         }
         flags = [f"--env={name}={plain[name]}" if name in plain else f"--env={name}" for name in env]
+        docker_exec = [program(), "exec", "--interactive", *tty, *flags, self.id]
+        environ = os.environ | {name: value for name, value in env.items() if name not in plain}
         with self._stoppable(pid_file, self.always_root):
             code = subprocess.run(
-                [
-                    program(),
-                    "exec",
-                    "--interactive",
-                    *tty,
-                    *flags,
-                    self.id,
-                    "sh",
-                    "-c",
-                    _ATTACHED,
-                    pid_file,
-                    *argv,
-                ],
-                env=os.environ | {name: value for name, value in env.items() if name not in plain},
+                [*docker_exec, "sh", "-c", _ATTACHED, pid_file, *argv], env=environ
             ).returncode
             # The docker program can end first, even with 0, when it loses its output or its engine.
             if self.quietly_as_root(_STILL_RUNS, str(pid_file)):
@@ -113,6 +105,8 @@ class Container:
 
     def stop(self, pid_file: Path) -> bool:
         """Whether there was anything to stop."""
+        with contextlib.suppress(OSError):  # A full disk must not keep the work running.
+            _stop_file(pid_file).touch()
         session = pid_file.read_text().strip() if pid_file.exists() else ""
         stopped = session.isdigit() and host.stop(lambda name: self.quietly_as_root(_SIGNAL, session, name))
         pid_file.unlink(missing_ok=True)
@@ -135,6 +129,7 @@ class Container:
 
     @contextlib.contextmanager
     def _stoppable(self, pid_file: Path, as_root: bool) -> Iterator[None]:
+        _stop_file(pid_file).unlink(missing_ok=True)
         try:
             yield
             pid_file.unlink(missing_ok=True)
@@ -144,10 +139,19 @@ class Container:
                 self.stop(pid_file)
             raise
         finally:
-            if as_root and self.caller != "0:0":
+            if as_root:
                 with signals.shielded(), contextlib.suppress(CannotRun):
-                    mine = (str(folder) for folder in self.folders if folder.stat().st_uid == os.getuid())
-                    self.quietly_as_root(_GIVE_BACK, self.caller, *mine)
+                    self.give_back()
+
+    def give_back(self) -> None:
+        """Make the files that root left the caller's."""
+        if self.caller != "0:0":
+            mine = (
+                str(folder)
+                for folder in self.folders
+                if folder.exists() and folder.stat().st_uid == os.getuid()
+            )
+            self.quietly_as_root(_GIVE_BACK, self.caller, *mine)
 
     def _read(self, stream: Any, exec_id: str) -> Iterator[tuple[bytes, bytes]]:
         """The command's output and the wrapper's own, as they come."""
@@ -205,6 +209,10 @@ class Container:
         return None
 
 
+def _stop_file(pid_file: Path) -> Path:
+    return pid_file.with_name(f"{pid_file.name}.stop")
+
+
 def _frames(data: bytes) -> tuple[bytes, bytes, bytes]:
     """Split Docker's stream into the two outputs, and a last frame that is not whole yet."""
     view, at = memoryview(data), 0
@@ -218,6 +226,13 @@ def _frames(data: bytes) -> tuple[bytes, bytes, bytes]:
 
 def stop_leftovers(checkout: Checkout) -> bool:
     try:
-        return Container(Engine(), name_of(checkout), checkout).stop(step_file(checkout))
+        engine, name = Engine(), name_of(checkout)
+        caller = (engine.container(name) or {"Config": {"Labels": {}}})["Config"]["Labels"].get(
+            CALLER_LABEL, "0:0"
+        )
+        container = Container(engine, name, checkout, caller, folders=(checkout.root, checkout.run_dir))
+        stopped = container.stop(step_file(checkout))
+        container.give_back()
+        return stopped
     except CannotRun:
         return False  # If this run needs the engine, it will say what is wrong with it.

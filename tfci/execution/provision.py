@@ -17,7 +17,7 @@ from typing import Any
 from tfci.checkout import Checkout, cache_home
 from tfci.errors import CannotRun
 from tfci.events import Events
-from tfci.execution.container import Container, name_of
+from tfci.execution.container import CALLER_LABEL, Container, name_of
 from tfci.execution.engine import Engine
 from tfci.execution.turns import step_file
 from tfci.files import make_ignored
@@ -125,7 +125,7 @@ def _create(engine: Engine, wanted: Wanted, mounts: list[Path], events: Events) 
         OWNER_LABEL: str(cache_home()),
         "tfci.spec": wanted.spec,
         "tfci.mounts": json.dumps({str(path): _inode(path) for path in mounts}),
-        "tfci.caller": "0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
+        CALLER_LABEL: "0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
     }
     env = {"HOME": wanted.home, "USER": user, "BAZELISK_HOME": downloads() / "bazelisk"}
     _furnish(wanted.home)
@@ -171,7 +171,7 @@ def _create(engine: Engine, wanted: Wanted, mounts: list[Path], events: Events) 
 
 def _handle(engine: Engine, found: dict[str, Any], wanted: Wanted) -> Container:
     folders = (wanted.checkout.root, *wanted.folders, wanted.checkout.run_dir, downloads())
-    caller = found["Config"]["Labels"]["tfci.caller"]
+    caller = found["Config"]["Labels"][CALLER_LABEL]
     return Container(engine, found["Id"], wanted.checkout, caller, wanted.as_root, wanted.home, folders)
 
 

@@ -156,5 +156,5 @@ def _resolve(twine_args: Sequence[str], cwd: Path | None) -> _Index:
         return _Index(url, [])  # twine will trade GitHub's identity for a token.
     raise CannotRun(
         f"There is no {'password or token' if username else 'user name'} for {url}.",
-        "Put it in twine's config file, set TWINE_USERNAME and TWINE_PASSWORD, or install the index's keyring.",
+        "Put it in twine's config file or a keyring, or set TWINE_USERNAME and TWINE_PASSWORD.",
     )

@@ -1,0 +1,96 @@
+"""Files as a release wrote them. Every later version must open them, so a sample is never edited."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tfci.profiles.settings import SETTINGS
+
+SAMPLES = Path(__file__).with_name("1")
+
+
+def state_folder(project):
+    project.tfci("version", "restore")
+    [cache] = project.home.glob("cache/tfci/checkouts/*")
+    return project.home / "state/tfci/checkouts" / cache.name
+
+
+def test_a_project_file_and_a_profile(project):
+    shutil.copy(SAMPLES / "tfci.toml", project.root)
+    project.write(".tfci/profile.toml", (SAMPLES / "profile.toml").read_bytes())
+    project.write(".bazelrc", "build:opt -c opt")
+    settings = project.compose().settings
+    assert settings.bazel.args == ("--config=opt", "--python=3.11", "--when", "--from_project=fallback")
+    assert (settings.wheel.size_limit, settings.export) == (260_000_000, {"GREETING": "${literal}"})
+    steps = project.plan("everything")
+    assert [index for index, step in enumerate(steps) if step["publishes"]] == [1, 8]
+
+
+def test_every_setting_keeps_its_key_variable_and_type():
+    released = {tuple(line.split()) for line in (SAMPLES / "settings.txt").read_text().splitlines()}
+    assert released <= {(s.key, s.variable, s.form.label) for s in SETTINGS.values()}
+
+
+def test_a_result(tensorflow):
+    tensorflow.write("build_output/result.json", (SAMPLES / "result.json").read_bytes())
+    argv = tensorflow.plan("--failed")[-1]["argv"]
+    assert "--config=showcase" in argv
+    assert argv[argv.index("--") + 1 :] == [
+        f"//showcase:{name}_test" for name in ("failing", "timeout", "unbuildable")
+    ]
+
+
+def test_a_new_result_has_every_released_field(project):
+    project.job("job", "true")
+    project.tfci("run", "job")
+    released = json.loads((SAMPLES / "result.json").read_text())
+    assert released.keys() <= project.result.keys()
+    assert released["steps"][0].keys() <= project.result["steps"][0].keys()
+
+
+def test_a_pending_restore(project):
+    project.write(state_folder(project) / "restore.json", (SAMPLES / "restore.json").read_bytes())
+    project.write("VERSION", "1.0.0-dev20260105\n")
+    project.write("lock.txt", "swapped in\n")
+    project.write("dist/.set-aside/mine.whl.aside", "mine")
+    project.write("dist/built.whl", "built")
+    project.tfci("version", "restore")
+    files = {
+        path.name: path.read_text()
+        for path in project.root.rglob("*")
+        if path.is_file() and ".git" not in path.parts
+    }
+    assert files == {"VERSION": "1.0.0\n", "mine.whl": "mine"}
+
+
+def sample_history(project, monkeypatch):
+    """The same hashes on every machine."""
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_DATE", "2026-01-05T00:00:00Z")
+    project.git("checkout", "-q", "--orphan", "sample")
+    codes = [0, 0, 0, 0, 125, 0, 1, 1, 1]
+    return [(project.write("code", str(code)), project.commit(str(n)))[1] for n, code in enumerate(codes)]
+
+
+def test_a_bisection_journal(project, monkeypatch):
+    commits = sample_history(project, monkeypatch)
+    project.write(state_folder(project) / "bisect/journal.jsonl", (SAMPLES / "journal.jsonl").read_bytes())
+    answer = project.tfci("bisect", "--resume", "--max-probes=20", "--format=json").json
+    assert answer["culprit"] == commits[6]
+    assert len(list(project.root.glob("build_output/bisect/*/script.log"))) == answer["probes"] - 3
+
+
+@pytest.mark.parametrize("text", ['{"format": 2}\n', "", "[]\n", '{"format": 1}\n', "\xff\n"])
+def test_a_later_or_damaged_file_is_named_and_left_alone(project, text):
+    state = state_folder(project)
+    for path, command, code in [
+        (project.root / "build_output/result.json", ["run", "--failed"], 2),
+        (state / "bisect/journal.jsonl", ["bisect", "--resume"], 2),
+        (state / "restore.json", ["version", "restore"], 125),
+    ]:
+        project.write(path, text)
+        err = project.tfci(*command, code=code).err
+        assert f"{path} {'has format 2' if '2' in text else 'is damaged'}" in err
+        assert path.read_text() == text
