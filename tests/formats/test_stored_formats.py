@@ -82,7 +82,17 @@ def test_a_bisection_journal(project, monkeypatch):
     assert len(list(project.root.glob("build_output/bisect/*/script.log"))) == answer["probes"] - 3
 
 
-@pytest.mark.parametrize("text", ['{"format": 2}\n', "", "[]\n", '{"format": 1}\n', "\xff\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"format": 2}\n',
+        "",
+        "[]\n",
+        '{"format": 1}\n',
+        "\xff\n",
+        '{"format": 1, "entries": [{"path": "a", "after": "M"}]}\n',
+    ],
+)
 def test_a_later_or_damaged_file_is_named_and_left_alone(project, text):
     state = state_folder(project)
     for path, command, code in [

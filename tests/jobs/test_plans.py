@@ -201,6 +201,10 @@ def test_remote_settings_become_flags_with_secrets_masked(project):
     ]
 
 
+def test_text_that_only_looks_like_an_unset_reference_is_passed_on(project):
+    assert bazel(project.plan("any", "--", "//x", "--test_arg=⟦x⟧"))[-1] == "--test_arg=⟦x⟧"
+
+
 def test_an_unknown_job_gets_the_nearest_name(tensorflow):
     assert "Did you mean 'pycpp'" in tensorflow.tfci("run", "pycp", code=2).err
 

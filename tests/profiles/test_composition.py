@@ -135,6 +135,11 @@ def test_names_are_found_in_the_project_then_the_users_folder_then_the_built_ins
     assert version() == "3.11.2"
 
 
+def test_a_path_may_hold_spaces_and_any_letter_case(project):
+    path = project.write("my profiles/New.TOML", 'wheel.size_limit = "1G"')
+    assert project.compose(f"py311 disk_cache,{path}").settings.wheel.size_limit == 1 << 30
+
+
 def test_a_profile_can_extend_its_built_in_namesake(tensorflow):
     tensorflow.write(".tfci/linux_x86.toml", 'extends = "linux_x86"\nwheel.size_limit = "1G"')
     wheel = tensorflow.compose("linux_x86").settings.wheel

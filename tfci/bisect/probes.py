@@ -19,7 +19,7 @@ from tfci.execution import runner, signals, turns
 from tfci.files import make_ignored
 from tfci.jobs.planning import make_plan, sharing_disk_cache
 from tfci.plan import Command, Plan, Request
-from tfci.profiles.catalog import Places, is_path
+from tfci.profiles.catalog import Places, is_toml
 from tfci.profiles.compose import Config, Selection, compose
 from tfci.report import records
 
@@ -32,7 +32,7 @@ def take_snapshot(config: Config, hunt: Hunt, folder: Path) -> None:
     root = config.checkout.root
     config.catalog.places.copy_to(Places.within(folder))
     for index, name in enumerate(hunt.profiles):
-        if is_path(name) and name.endswith(".toml"):
+        if is_toml(name):
             (folder / "named" / str(index)).mkdir(parents=True)
             shutil.copy(name, folder / "named" / str(index))
     for path in (

@@ -32,15 +32,8 @@ def pull(engine: Engine, name: str, events: Events, backoff: float, *, may_fail:
     local = engine.image(name)
     if local and "@" in name:
         return  # A digest always names the same image.
-    repository, tag = parse_repository_tag(name)
     try:
-        _transfer(
-            lambda: engine.api.pull(repository, tag or "latest", stream=True, decode=True),
-            engine,
-            events,
-            backoff,
-            tries=2 if local else _TRIES,
-        )
+        _transfer(engine.api.pull, engine, name, events, backoff, tries=2 if local else _TRIES)
     except _Refused as cause:
         if not (local or may_fail):
             raise CannotRun(
@@ -53,27 +46,21 @@ def pull(engine: Engine, name: str, events: Events, backoff: float, *, may_fail:
 
 
 def push(engine: Engine, name: str, events: Events, backoff: float) -> None:
-    repository, tag = parse_repository_tag(name)
     try:
-        _transfer(
-            lambda: engine.api.push(repository, tag or "latest", stream=True, decode=True),
-            engine,
-            events,
-            backoff,
-            tries=_TRIES,
-        )
+        _transfer(engine.api.push, engine, name, events, backoff, tries=_TRIES)
     except _Refused as cause:
         raise CannotRun(f"Cannot push {name}: {cause}", "Check the network and `docker login`.") from None
 
 
 def _transfer(
-    start: Callable[[], Iterable[dict[str, Any]]], engine: Engine, events: Events, backoff: float, tries: int
+    call: Callable[..., Any], engine: Engine, name: str, events: Events, backoff: float, tries: int
 ) -> None:
+    repository, tag = parse_repository_tag(name)
     for attempt in range(1, tries + 1):
         try:
             with engine.calling():
                 try:
-                    _follow(start(), events)
+                    _follow(call(repository, tag or "latest", stream=True, decode=True), events)
                     return
                 except docker.errors.APIError as error:
                     raise _Refused(error.explanation) from None

@@ -113,7 +113,7 @@ def _gaps(config: Config, request: Request, steps: Sequence[Step]) -> Iterator[s
             yield f"{needs} the commit, but {config.checkout.root} is not a git checkout with one."
         elif name.startswith("env."):
             yield f"{needs} the variable {name.removeprefix('env.')}, which is not set."
-        else:
+        elif name in SETTINGS:
             providers = config.providers(name)
             way = f"Add one of the profiles {', '.join(providers)}" if providers else "Set it in tfci.toml"
             yield f"{needs} {name} ({SETTINGS[name].variable}). {way}, or pass --set {name}=VALUE."

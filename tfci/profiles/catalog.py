@@ -55,7 +55,11 @@ class Places:
 
 
 def is_path(name: str) -> bool:
-    return "/" in name or "\\" in name or name.endswith(".toml")
+    return "/" in name or "\\" in name or is_toml(name)
+
+
+def is_toml(name: str) -> bool:
+    return name.lower().endswith(".toml")
 
 
 class Catalog:
@@ -139,7 +143,7 @@ class Catalog:
     def _read(self, name: str, source: Path | Table) -> Profile:
         if isinstance(source, Table):
             return read_profile(name, source)
-        if source.suffix == ".toml":
+        if is_toml(source.name):
             return read_profile(name, read_table(source, self.problems))
         return replace(self._traits(source.name), name=name, origin=Origin(str(source)), script=source)
 

@@ -1,6 +1,6 @@
 """From a list of names to the profiles that apply, in order."""
 
-import re
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -11,7 +11,10 @@ from tfci.profiles.layers import KINDS, Kind, Profile
 
 
 def split_list(text: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, re.split(r"[,\s]+", text))))
+    """Commas or spaces separate, but the path of a file keeps its spaces."""
+    parts = (part.strip() for part in text.split(","))
+    names = (name for part in parts for name in ([part] if os.path.isfile(part) else part.split()))
+    return tuple(dict.fromkeys(names))
 
 
 @dataclass(frozen=True)

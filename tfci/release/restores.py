@@ -1,21 +1,22 @@
 """Changes to a checkout that are written down before they are made, so that they can always be undone."""
 
-import base64
 import contextlib
 import json
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Literal
+
+from pydantic import ConfigDict
 
 from tfci.checkout import Checkout
 from tfci.errors import CannotRun
 from tfci.files import partial_of, sha256, write_atomically
+from tfci.profiles.values import Frozen
 from tfci.release.notices import Notices
 
 FORMAT = 1
-Entry = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,32 @@ class Edit:
     before: bytes | None
     after: bytes
     by_line: bool = False  # its lines can be undone one by one, around a later edit
+    kind: Literal["edit"] = "edit"
+
+
+@dataclass(frozen=True)
+class _Move:
+    path: Path
+    aside: Path
+    kind: Literal["move"] = "move"
+
+
+@dataclass(frozen=True)
+class _Copy:
+    path: Path
+    sha256: str
+    kind: Literal["copy"] = "copy"
+
+
+_Entry = Edit | _Move | _Copy
+
+
+class _File(Frozen):
+    """Paths in it are relative to the checkout."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+    format: int
+    entries: list[_Entry]
 
 
 class Restores:
@@ -42,82 +69,69 @@ class Restores:
         return cls(checkout.state_dir / f"bumped-{checkout.commit or 'none'}.json", checkout.root)
 
     def edit(self, edits: Sequence[Edit]) -> None:
-        self._add(
-            *(
-                {"kind": "edit", "path": self._name(e.path), "by_line": e.by_line}
-                | {"before": _pack(e.before), "after": _pack(e.after)}
-                for e in edits
-            )
-        )
+        self._add(*(replace(edit, path=self._relative(edit.path)) for edit in edits))
         for edit in edits:
             write_atomically(edit.path, edit.after)
 
     def move_aside(self, path: Path, aside: Path) -> None:
-        self._add({"kind": "move", "path": self._name(path), "aside": self._name(aside)})
+        self._add(_Move(self._relative(path), self._relative(aside)))
         aside.parent.mkdir(parents=True, exist_ok=True)
         path.rename(aside)
 
     def add_copy(self, source: Path, path: Path) -> None:
-        self._add({"kind": "copy", "path": self._name(path), "sha256": sha256(source)})
+        self._add(_Copy(self._relative(path), sha256(source)))
         path.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, partial_of(path)).replace(path)
 
     def hand_over(self, other: "Restores") -> None:
         other._add(*self._entries())
-        self.path.unlink(missing_ok=True)
+        self._save([])
 
     def undo(self, notices: Notices) -> list[str]:
         """Returns the files that were looked after. Safe to repeat after a kill."""
         entries = self._entries()
-        for index, entry in reversed(list(enumerate(entries))):
-            path = self._root / entry["path"]
+        names = list(dict.fromkeys(str(entry.path) for entry in entries))
+        while entries:
+            entry = entries.pop()
+            path = self._root / entry.path
             partial_of(path).unlink(missing_ok=True)
-            if entry["kind"] == "edit":
-                before, after = _unpack(entry["before"]), base64.b64decode(entry["after"])
-                self._undo_edit(Edit(path, before, after, entry["by_line"]), notices)
-            elif entry["kind"] == "move":
-                _undo_move(path, self._root / entry["aside"], notices)
-            elif path.is_file() and sha256(path) == entry["sha256"]:
+            if isinstance(entry, Edit):
+                self._undo_edit(path, entry, notices)
+            elif isinstance(entry, _Move):
+                _undo_move(path, self._root / entry.aside, notices)
+            elif path.is_file() and sha256(path) == entry.sha256:
                 path.unlink()
                 _remove_if_empty(path.parent)
             # Undoing an entry twice could take back what an earlier entry restored.
-            self._save(entries[:index])
-        return list(dict.fromkeys(entry["path"] for entry in entries))
+            self._save(entries)
+        return names
 
-    def _undo_edit(self, edit: Edit, notices: Notices) -> None:
-        now = edit.path.read_bytes() if edit.path.is_file() else None
+    def _undo_edit(self, path: Path, edit: Edit, notices: Notices) -> None:
+        now = path.read_bytes() if path.is_file() else None
         if now == edit.before:
             return
         if now == edit.after:
-            edit.path.unlink() if edit.before is None else write_atomically(edit.path, edit.before)
+            path.unlink() if edit.before is None else write_atomically(path, edit.before)
             return
-        outcome = "so it stays as it is"
+        outcome = "so it stays as it is."
         if edit.by_line and now is not None and edit.before is not None:
-            pairs = zip(edit.after.splitlines(), edit.before.splitlines(), strict=False)
-            ours = {new: old for new, old in pairs if new != old}
-            lines = ((line.rstrip(b"\r\n"), line) for line in now.splitlines(keepends=True))
-            write_atomically(
-                edit.path, b"".join(ours.get(text, text) + line[len(text) :] for text, line in lines)
-            )
-            outcome = "so only the lines that still held tfci's change were put back"
-        saved = ""
+            write_atomically(path, _without_our_lines(now, edit.before, edit.after))
+            outcome = "so only the lines that still held tfci's change were put back."
         if edit.before is not None:
-            copy = self.path.parent / "originals" / self._name(edit.path).lstrip("/")
+            copy = self.path.parent / "originals" / edit.path.relative_to(edit.path.anchor)
             write_atomically(copy, edit.before)
-            saved = f" The original is in {copy}."
-        notices.warn(f"{edit.path} was edited after tfci changed it, {outcome}.{saved}")
+            outcome += f" The original is in {copy}."
+        notices.warn(f"{path} was edited after tfci changed it, {outcome}")
 
-    def _name(self, path: Path) -> str:
-        return (path.relative_to(self._root) if path.is_relative_to(self._root) else path).as_posix()
+    def _relative(self, path: Path) -> Path:
+        return path.relative_to(self._root) if path.is_relative_to(self._root) else path
 
-    def _entries(self) -> list[Entry]:
+    def _entries(self) -> list[_Entry]:
         try:
-            document = json.loads(self.path.read_bytes())
-            if document["format"] != FORMAT:
-                raise CannotRun(
-                    f"{self.path} has format {document['format']}, from a later tfci.", "Upgrade tfci."
-                )
-            return [dict(entry, path=str(entry["path"])) for entry in document["entries"]]
+            data = self.path.read_bytes()
+            if (found := json.loads(data)["format"]) != FORMAT:
+                raise CannotRun(f"{self.path} has format {found}, from a later tfci.", "Upgrade tfci.")
+            return _File.model_validate_json(data).entries
         except FileNotFoundError:
             return []
         except (ValueError, KeyError, TypeError):
@@ -126,16 +140,21 @@ class Restores:
                 "Undo them by hand (`git status` shows them), then delete that file.",
             ) from None
 
-    def _add(self, *entries: Entry) -> None:
+    def _add(self, *entries: _Entry) -> None:
         self._save([*self._entries(), *entries])
 
-    def _save(self, entries: list[Entry]) -> None:
+    def _save(self, entries: list[_Entry]) -> None:
         if entries:
-            write_atomically(
-                self.path, json.dumps({"format": FORMAT, "entries": entries}).encode(), durable=True
-            )
+            data = _File(format=FORMAT, entries=entries).model_dump_json().encode()
+            write_atomically(self.path, data, durable=True)
         else:
             self.path.unlink(missing_ok=True)
+
+
+def _without_our_lines(now: bytes, before: bytes, after: bytes) -> bytes:
+    ours = {new: old for new, old in zip(after.splitlines(), before.splitlines(), strict=False) if new != old}
+    lines = ((line.rstrip(b"\r\n"), line) for line in now.splitlines(keepends=True))
+    return b"".join(ours.get(text, text) + line[len(text) :] for text, line in lines)
 
 
 def _undo_move(path: Path, aside: Path, notices: Notices) -> None:
@@ -149,11 +168,3 @@ def _undo_move(path: Path, aside: Path, notices: Notices) -> None:
 def _remove_if_empty(folder: Path) -> None:
     with contextlib.suppress(OSError):
         folder.rmdir()
-
-
-def _pack(data: bytes | None) -> str | None:
-    return None if data is None else base64.b64encode(data).decode()
-
-
-def _unpack(text: str | None) -> bytes | None:
-    return None if text is None else base64.b64decode(text)
