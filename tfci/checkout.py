@@ -33,16 +33,17 @@ def git(folder: Path, *args: str) -> subprocess.CompletedProcess[str]:
     # A git hook sets these, and they would aim a worktree's commands at the user's index.
     hidden = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     try:
-        return subprocess.run(
+        done = subprocess.run(
             ["git", "-C", str(folder), *args],
             env={name: value for name, value in os.environ.items() if name not in hidden},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
         )
     except FileNotFoundError:
         raise CannotRun("git is not on the PATH.", "Install git.") from None
+    # Text mode would turn a CR in a subject or a file's name into a new line.
+    out, err = (data.decode(errors="surrogateescape") for data in (done.stdout, done.stderr))
+    return subprocess.CompletedProcess(done.args, done.returncode, out, err)
 
 
 @dataclass(frozen=True)

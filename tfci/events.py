@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tfci.masking import MaskedStream, Masker
+from tfci.masking import MaskedStream, Masker, without_escapes
 from tfci.result import Result, StepResult
 
 _TAIL_BYTES = 16 * 1024
@@ -41,7 +41,7 @@ class Events:
     @property
     def tail(self) -> str:
         """The end of the current step's output."""
-        return self._tail.decode(errors="replace")
+        return without_escapes(self._tail.decode(errors="replace"))
 
     def run_started(self, result: Result) -> None:
         masked = self.masker.data(result)

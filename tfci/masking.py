@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
@@ -11,25 +12,25 @@ MASK = "***"
 # Shorter values, and words like "true", would shred the output and protect nothing.
 _SHORTEST = 4
 _NOT_SECRET = {"true", "false", "none", "null"}
-_OUR_OWN_WORDS = {
-    "status",
-    "verdict",
-    "where",
-    "mode",
-    "rerun_mode",
-    "bazel_verb",
-    "outcome",
-    "symptom",
-    "action",
-}
+# Fields that hold tfci's own words, or names from the checkout. A password like "test" must not break them.
+_OUR_OWN_WORDS = {"status", "verdict", "where", "mode", "rerun_mode", "bazel_verb", "outcome", "symptom"}
+_OUR_OWN_WORDS |= {"action", "job", "profiles", "label", "only", "rerun_targets", "log", "xml", "path"}
 # A short secret can occur in a hash by chance, and the hash must stay usable.
 _HASH = re.compile(r"(sha256:)?[0-9a-f]{40,64}")
 _SECRET_NAME = re.compile(
-    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY|AUTHORIZATION|(^|[_-])(KEY|PASS|PAT|AUTH))S?($|[_-])",
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|AUTHORIZATION|_PWD"
+    r"|(API|ACCESS|PRIVATE|SECRET|SSH)KEY|(^|[_-])(KEY|PASS|PAT|AUTH))S?($|[_-])",
     re.IGNORECASE,
 )
 _NAMES_A_PLACE = re.compile(r"[_-](DIR|PATH|FILE|SOCK|URL|ENV|HELPER|ENABLE)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+_WORTH_SPLITTING = re.compile(r"token|secret|pass|pwd|credential|auth|key|pat|_header|://\S*@")
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+
+
+def without_escapes(text: str) -> str:
+    """Do this before masking, or dropping a colour later would join the halves of a secret."""
+    return _ESCAPES.sub("", text)
 
 
 def is_secret_name(name: str) -> bool:
@@ -44,7 +45,25 @@ def in_variables(variables: Mapping[str, str]) -> Iterator[str]:
 
 
 def in_arguments(words: Iterable[str]) -> Iterator[str]:
-    """The values of credential flags, as `--flag=value` or `--flag value`."""
+    """The values of credential flags, also inside a word that is itself a command line."""
+    words = list(words)
+    yield from _flag_values(words)
+    yield from in_lines(line for word in words if " " in word for line in word.splitlines())
+
+
+def in_lines(lines: Iterable[str]) -> Iterator[str]:
+    for line in (line for line in lines if _WORTH_SPLITTING.search(line.lower())):
+        lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        try:
+            words = list(lexer)
+        except ValueError:
+            words = line.split()
+        yield from (value for value in _flag_values(words) if not value.startswith("$"))
+
+
+def _flag_values(words: Iterable[str]) -> Iterator[str]:
+    """As `--flag=value` or `--flag value`."""
     previous = ""
     for word in words:
         yield from _URL_PASSWORD.findall(word)
@@ -53,9 +72,9 @@ def in_arguments(words: Iterable[str]) -> Iterator[str]:
         if flag.endswith("_header"):
             # "Bearer abc" shows up in logs without its first word too.
             yield from (inner, inner.rpartition(" ")[2])
-        elif is_secret_name(flag):
+        elif is_secret_name(flag) and not word.startswith("//"):
             yield value
-        elif is_secret_name(name):
+        elif is_secret_name(name) and not flag.endswith("_properties"):
             yield inner
         previous = word if word.startswith("-") and "=" not in word else ""
 

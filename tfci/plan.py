@@ -16,9 +16,11 @@ class Request:
     arguments: tuple[str, ...] = ()
     mode: str = "test"
     only: tuple[str, ...] = ()
+    only_step: int | None = None  # of several test steps, the one to narrow; the others are left out
     script: str = ""
     version: str = ""
     last_flags: tuple[str, ...] = ()  # for Bazel, after all others
+    leaves_nothing: bool = False  # stop what its commands left running in the background
     keep_image: bool = False  # pull only an image that is missing
 
 

@@ -40,6 +40,7 @@ class Target:
     seconds: float = 0.0
     log: str | None = None
     log_end: str = field(default="", metadata=PRIVATE)
+    failed_logs: list[str] = field(default_factory=list, metadata=PRIVATE)  # of its shards and attempts
     xml: list[str] = field(default_factory=list, metadata=PRIVATE)
     repeat: str = field(default="", metadata=PRIVATE)
 
@@ -94,6 +95,7 @@ class Result:
     build_failures: list[Target] = field(default_factory=list)
     rerun_targets: list[str] = field(default_factory=list)
     rerun_mode: str = "test"
+    rerun_step: int = 0
     cache: Cache = field(default_factory=Cache)
     artifacts: list[Artifact] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -287,3 +287,94 @@ def test_bazels_exit_codes(project, codes, flags, code, culprit):
     commits = history(project, codes)
     answer = bisect(project, commits, *flags, "--", "//x", command=None, code=code).json
     assert answer["culprit"] == (culprit and commits[culprit])
+
+
+def touch(project, name):
+    project.write(name, "")
+    return project.commit(name)
+
+
+@pytest.mark.parametrize("flags", [[], ["--flaky"]])
+def test_a_branch_that_forked_before_the_test_existed(project, flags):
+    project.git("branch", "feature")
+    project.write("check.sh", "#!/bin/sh\n[ ! -e bug ]", executable=True)
+    good = project.commit()
+    project.git("checkout", "-q", "feature")
+    touch(project, "a")
+    project.git("merge", "-q", "--no-edit", "main")
+    culprit = [touch(project, name) for name in ("b", "bug", "c")][1]
+    project.git("checkout", "-q", "main")
+    project.git("merge", "-q", "--no-ff", "--no-edit", "feature")
+    assert bisect(project, [good, "HEAD"], *flags, command="./check.sh").json["culprit"] == culprit
+
+
+def test_nothing_that_the_good_end_contains_is_ever_blamed(project):
+    project.git("branch", "feature")
+    old = touch(project, "old-bug")
+    project.git("checkout", "-q", "feature")
+    touch(project, "a")
+    project.git("merge", "-q", "--no-edit", "main")
+    touch(project, "bug")
+    project.git("checkout", "-q", "main")
+    project.git("rm", "-q", "old-bug")
+    good = project.commit()
+    project.git("merge", "-q", "--no-edit", "feature")
+    answer = bisect(project, [good, "HEAD"], command="[ ! -e bug ] && [ ! -e old-bug ]", code=None).json
+    assert answer["candidates"]
+    assert old not in answer["candidates"]
+
+
+@pytest.mark.parametrize(
+    ("at_start", "found"), [("[ -e a ] || [ -e c ] || exit 125", True), ("[ -e c ] || exit 1", False)]
+)
+def test_a_branch_whose_start_does_not_pass(project, at_start, found):
+    _, side, merge, bad = merged(project, ["a", "b", "bug"], "c")
+    answer = bisect(project, [f"{merge}^", bad], command=f"{at_start}; [ ! -e bug ]", code=None).json
+    assert answer["candidates"] == (side[2:] if found else [*side, merge])
+
+
+@pytest.mark.parametrize("flags", [[], ["--flaky"]])
+def test_an_end_that_gave_no_result_is_tried_again_on_resume(project, flags):
+    commits = history(project, [0] * 9 + [1] * 9)
+    command = f'[ -e "{project.home}/mended" ] || exit 125; {CHECK} # ***'
+    answer = bisect(project, commits, *flags, command=command, code=1).json
+    assert (answer["verdict"], answer["confidence"]) == ("undecided", None)
+    assert answer["probes"] <= 5
+    project.write(project.home / "mended", "")
+    assert project.tfci("bisect", "--resume", "--format=json").json["culprit"] == commits[9]
+
+
+def test_odd_subjects_colours_secrets_and_the_users_own_folders(project):
+    project.write("code", "0")
+    good = project.commit()
+    project.write("code", "1")
+    bad = project.commit("a\rb [red]")
+    project.write("build_output/bisect/2025-notes/mine", "")
+    command = f"true --token hunter2hunter2; printf '\\033[31merror:\\033[0m boom'; {CHECK}"
+    done = bisect(project, [good, bad], "--match", "error: boom", "--set=export.A=b", command=command)
+    assert "tfci exec --set export.A=b -- sh -c" in done.err
+    assert "hunter2" not in done.text + project.state("bisect/journal.jsonl").read_text()
+    assert "left out a secret" in project.tfci("bisect", "--resume", code=2).err
+    assert (project.root / "build_output/bisect/2025-notes/mine").exists()
+
+
+@pytest.mark.parametrize("where", ["host", pytest.param("container", marks=pytest.mark.docker)])
+def test_a_probes_background_work_ends_with_it(project, where):
+    commits = history(project, [0, 0, 1, 1])
+    if where == "container":
+        project.use_container()
+    server = "(while :; do echo >old-server; sleep 0.05; done) >/dev/null 2>&1 &"
+    assert (
+        bisect(project, commits, command=f"sleep 0.3; [ ! -e old-server ] || exit 1; {server} {CHECK}").json[
+            "culprit"
+        ]
+        == commits[2]
+    )
+
+
+def test_an_error_at_an_end_still_gives_the_document(project):
+    good = project.commit()
+    project.write("check.sh", "exit 1")
+    done = bisect(project, [good, project.commit()], "./check.sh", command=None, code=2)
+    assert done.json["verdict"] == "undecided"
+    assert "There is no script" in done.err

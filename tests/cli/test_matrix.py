@@ -42,3 +42,11 @@ def test_fail_fast(colours):
 def test_a_mistake_anywhere_stops_it_before_the_first_run(colours, more):
     colours.tfci("matrix", "job", *AXES, *more, code=2)
     assert not (colours.root / "order").exists()
+
+
+def test_no_earlier_pass_outlives_a_matrix_that_failed(colours):
+    colours.tfci("run", "job")
+    colours.tfci("matrix", "job", "--axis=py311", "--axis=blue")
+    colours.tfci("matrix", "job", *AXES, "--fail-fast", code=6)
+    colours.tfci("run", "--failed", code=2)
+    assert not (colours.root / "build_output/py311-blue/result.json").exists()

@@ -164,3 +164,20 @@ def test_an_installed_tfci_runs_the_example(tmp_path, source):
         project.tfci("run", "pycpp", env={"TFCI": "py311,linux_x86,disk_cache", "PYTHONPATH": ""})
         assert list(project.statuses.values()) == ["passed"] * 3
         assert "Passed" in project.read("build_output/index.html")
+
+
+def test_failed_with_two_filtered_steps_repeats_and_a_password_that_is_a_common_word(plain):
+    plain.env["AWS_SECRET_ACCESS_KEY"] = "test"
+    plain.replace("BUILD", 'src = "leap_year_test.c",', 'src = "leap_year_test.c",\n    tags = ["leap"],')
+    steps = (f'{{ bazel = ["test", "--test_tag_filters={tag}", "//..."] }}' for tag in ("-leap", "leap"))
+    plain.job("both", *steps)
+    plain.write(
+        "leap_year_test.c",
+        '#include <stdio.h>\n#include <stdlib.h>\nint main(void) { return !!puts(getenv("TEST_RUN_NUMBER")); }',
+    )
+    plain.tfci("run", "both", "--", "--runs_per_test=2", "--test_env", "API_TOKEN=hunter2", code=3)
+    assert {"1", "2"} <= set(plain.read("build_output/logs/leap_year_test.log").split())
+    plain.tfci("run", "--failed", code=3)
+    plain.git("checkout", "leap_year_test.c")
+    plain.tfci("run", "--failed")
+    assert plain.statuses == {"//:leap_year_test": "passed"}

@@ -121,3 +121,11 @@ def test_installer_wheels(example, staging):
         re.fullmatch(r"tf_nightly_cpu-2\.21\.0\.dev\d{8}-cp3\d+-cp3\d+-win_amd64\.whl", name)
         for name in staging()
     )
+
+
+def test_dist_may_be_the_output_folder_and_a_wheel_set_aside_before_is_kept(example):
+    kept = example.write("dist/.set-aside/mine.whl.1", "precious")
+    example.write("dist/mine.whl", "newer")
+    example.tfci("run", "wheel", "--set", "output.dir=dist")
+    assert len(list(example.root.glob("dist/tensorflow_cpu-*.whl"))) == 1
+    assert (kept.read_text(), example.read("dist/mine.whl")) == ("precious", "newer")

@@ -249,3 +249,15 @@ def test_row_16_debug_tfci_masks_secrets_from_both_sides(boxed):
     assert "BAKED_PASSWORD=***" in done.out
     files = [path.read_text() for path in (boxed.root / "build_output").rglob("*") if path.is_file()]
     assert "-secret" not in "".join([done.text, *files])
+
+
+def test_what_the_host_may_and_may_not_change_in_a_commands_surroundings(boxed):
+    boxed.job("job", 'echo "$PWD|$HOME|$PATH|$TAKEN" >seen')
+    sets = ["--set=docker.pass_env=P* H*", "--set=docker.args+=-w /tmp -e TAKEN"]
+    for value in ("old", "new"):
+        boxed.tfci("run", "job", *sets, env={"TAKEN": value})
+    folder, home, path, taken = boxed.read("seen").strip().split("|")
+    assert (folder, path, taken) == (str(boxed.root), "/usr/local/bin:/usr/bin:/bin", "new")
+    assert "/homes/" in home
+    outside = boxed.write(boxed.home / "outside.sh", "true")
+    assert "cannot see" in boxed.tfci("run", "--script", outside, code=2).err

@@ -209,7 +209,7 @@ def test_with_no_terminal_publishing_needs_yes_or_ci(project):
 
 
 def test_a_later_step_gets_what_an_earlier_one_captured(place):
-    place.job("job", '{ run = "echo  blue ", capture = "COLOUR" }', "echo {{COLOUR}} >seen")
+    place.job("job", '{ run = "echo noise >&2; echo  blue ", capture = "COLOUR" }', "echo {{COLOUR}} >seen")
     place.tfci("run", "job")
     assert place.read("seen") == "blue\n"
 
@@ -239,3 +239,16 @@ def test_a_child_that_keeps_the_output_open_does_not_hold_up_the_run(place):
     place.job("job", "(until [ -e go ]; do sleep 0.2; done) & echo done")
     place.tfci("run", "job", "--timeout", "60s")
     place.write("go", "")
+
+
+def test_an_early_line_of_a_step_can_fail_it(project):
+    project.job("job", "false\necho done")
+    project.tfci("run", "job", code=1)
+
+
+def test_the_users_own_files_in_the_output_folder_stay(project):
+    project.job("job", "true")
+    mine = [project.write(f"site/{name}", "mine") for name in ("logs/2025/prod.log", "index.html")]
+    for _ in range(2):
+        project.tfci("run", "job", "--set=output.dir=site", "--set=output.index_html=0")
+    assert [path.read_text() for path in mine] == ["mine", "mine"]

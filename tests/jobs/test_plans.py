@@ -211,3 +211,47 @@ def test_an_unknown_job_gets_the_nearest_name(tensorflow):
 
 def test_another_platform_can_be_planned_but_not_run(tensorflow):
     assert "is for macos" in tensorflow.tfci("run", "pycpp", "-p", "py311,macos_arm64", code=125).err
+
+
+def test_flags_alone_leave_the_targets_to_the_shells_variables(tensorflow):
+    flags = ["--", "--config", "release_cpu_linux"]
+    assert bazel(tensorflow.plan("any", *flags, env={"TF_ANY_TARGETS": "//x"}))[-1] == "//x"
+    assert len(tensorflow.plan("any", "-p", "py311,linux_x86", *flags, env={"TF_ANY_SCRIPT": "wheel.sh"})) > 5
+    assert "no targets" in tensorflow.tfci("run", "any", "--mode=build", *flags, code=2).err
+
+
+def test_a_flags_value_is_no_negative_target(project):
+    words = ["--copt", "-I/usr/include", "--test_arg", "-o/x", "//x"]
+    assert bazel(project.plan("any", "--", *words))[2:] == words
+
+
+def test_any_also_swaps_nightly_upload_inside_another_profile(tensorflow):
+    tensorflow.write(".tfci/mine.toml", 'extends = "nightly_upload"\nappend.bazel.args = ["--mine"]')
+    argv = bazel(tensorflow.plan("any", "-p", "mine", "--", "//x"))
+    assert argv[2:-1] == ["--config=tf_public_cache", "--disk_cache=build_output/cache", "--mine"]
+
+
+def test_a_script_that_could_publish_needs_confirming(project):
+    project.write("s.sh", "true")
+    project.tfci("run", "--script", "s.sh", "--set", "staging.enable=1", env={"CI": "off"}, code=2)
+
+
+def test_no_upload_is_named_as_the_reason_that_upload_cannot_run(tensorflow):
+    assert (
+        "Leave out no_upload"
+        in tensorflow.tfci("run", "upload", "-p", "nightly_upload,no_upload", code=2).err
+    )
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        (['{ action = "stage", files = ["**.zip"] }'], "is no pattern"),
+        (['{ action = "stage", files = ["/abs/*"] }'], "is no pattern"),
+        (['{ run = "true", capture = "TAG" }', "echo {{TGA}}"], "captures TGA"),
+        (["""{ run = "head -c 1 /dev/zero", capture = "TAG" }"""], "is binary"),
+    ],
+)
+def test_mistakes_in_a_projects_job(project, steps, expected):
+    project.job("job", *steps)
+    assert expected in project.tfci("run", "job", code=2).err

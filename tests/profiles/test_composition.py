@@ -231,3 +231,12 @@ def test_a_bad_file_names_its_fault(project, text, expected):
     with pytest.raises(Mistakes) as caught:
         project.compose("mine")
     assert expected in str(caught.value)
+
+
+def test_a_bundle_is_the_same_as_listing_its_parts(tensorflow):
+    tensorflow.write("tfci.toml", 'docker.image = "local"')
+    tensorflow.write(".tfci/bundle.toml", 'extends = ["linux_x86", "py311", "no_upload", "no_docker"]')
+    bundled = tensorflow.compose("bundle,disk_cache,py312")
+    assert bundled.settings == tensorflow.compose("py312,linux_x86,no_upload,no_docker,disk_cache").settings
+    assert (bundled.settings.docker.image, bundled.may_publish) == ("local", False)
+    assert tensorflow.compose(",".join(bundled.profiles)).settings == bundled.settings

@@ -5,6 +5,8 @@ import pytest
 from tfci.errors import UsageError
 from tfci.profiles import shell_reader
 
+from support.project import wait_for
+
 ENVS = "ci/official/envs"
 FILES = {
     "ci_default": "TFCI_PYTHON_VERSION=\nTFCI_BAZEL_COMMON_ARGS=\nTFCI_OUTPUT_DIR=\nTFCI_BRAND_NEW=\n",
@@ -107,7 +109,7 @@ def test_looking_runs_neither_netsh_nor_powershell_and_the_plan_has_them(branch)
         ("if true; then\n", r"broken(.|\n)*syntax error"),
         ("sleep 600\n", "broken: bash was still reading"),
         ("source ci/official/envs/broken\n", "broken: it sources more than"),
-        ("source ci/official/envs/absent\n", "broken: it sources .*absent, which does not exist"),
+        ("source ci/official/envs/absent\n", "broken(.|\n)*absent: No such file"),
         ("A=xx\nwhile :; do A=$A$A; done\n", "broken: its values grow past the limit"),
         ("#\nTFCI_WHL_SIZE_LIMIT=big\n", "broken:2: wheel.size_limit"),
         ("TFCI_DOCKER_ENABEL=1\n", "broken:1: unknown variable .* Did you mean TFCI_DOCKER_ENABLE"),
@@ -167,3 +169,38 @@ def test_a_step_that_tfci_lacks_stops_the_job(branch):
     branch.write("ci/official/wheel.sh", "[[ $TFCI_SIGN_WHEELS_ENABLE == 1 ]] && sign\n")
     done = branch.tfci("run", "wheel", "-p", "py311,linux_x86", "--dry-run", code=2)
     assert "TFCI_SIGN_WHEELS_ENABLE asks ci/official/wheel.sh for a step" in done.err
+
+
+def test_row_3_a_value_built_from_a_name_that_nothing_sets(branch):
+    branch.write(f"{ENVS}/more", 'TFCI_BAZEL_COMMON_ARGS="$TFCI_ARGS ${TFCI_OPTIONAL:-} --b"\n')
+    with pytest.raises(UsageError, match=r"^\S*more:1: nothing sets TFCI_ARGS"):
+        branch.compose("more")
+    assert branch.compose("more", TFCI_ARGS="--a").settings.bazel.args == ("--a", "--b")
+
+
+def test_row_10_an_output_folder_with_a_space_stays_one_word(branch):
+    branch.write(f"{ENVS}/disk", 'TFCI_BAZEL_COMMON_ARGS="--a --disk_cache=$TFCI_OUTPUT_DIR/cache"\n')
+    assert branch.compose("disk", TFCI_OUTPUT_DIR="my out").settings.bazel.args == (
+        "--a",
+        "--disk_cache=my out/cache",
+    )
+
+
+def test_a_file_finds_its_neighbours_and_may_miss_one(branch):
+    branch.write(f"{ENVS}/suffix.txt", "-beside")
+    branch.write(
+        f"{ENVS}/more", 'source ./absent || true\nTFCI_LIB_SUFFIX=$(cat "${BASH_SOURCE%/*}/suffix.txt")\n'
+    )
+    assert branch.compose("more").settings.library.suffix == "-beside"
+
+
+def test_a_daemon_that_a_file_starts_does_not_hold_up_the_refusal(branch, monkeypatch):
+    monkeypatch.setattr(shell_reader, "TIME_LIMIT", 1.0)
+    branch.write(
+        f"{ENVS}/more",
+        "setsid timeout 60 sh -c 'until [ -e go ]; do sleep 0.1; done; touch gone' &\nsleep 60\n",
+    )
+    with pytest.raises(UsageError, match="still reading"):
+        branch.compose("more")
+    branch.write("go", "")
+    wait_for((branch.root / "gone").exists, seconds=10)

@@ -125,3 +125,10 @@ def test_wheel_check_takes_its_limit_from_the_profiles_or_the_older_table(projec
         ]["limit"]
 
     assert (limit(), limit(TFCI="linux_x86_cuda")) == (240 << 20, 630 << 20)
+
+
+@pytest.mark.parametrize("latest", ["final/", ".", "staging"])
+def test_a_mirror_that_would_delete_other_releases_is_refused(release, latest):
+    staged(release)
+    flag = f"--set=upload.latest_uri={release.store.as_uri()}/{latest}"
+    assert "would delete" in release.tfci("run", "upload", "--yes", flag, code=2).err

@@ -210,3 +210,8 @@ def test_a_kill_between_two_files_of_a_bump(later):
     later.tfci("run", "other")
     assert later.git("status", "--porcelain") == ""
     assert not (later.root / "..bazelrc.tfci-partial").exists()
+
+
+def test_a_pattern_that_also_matches_another_value_changes_nothing(later):
+    later.append("tensorflow/tf_version.bzl", 'TF_VERSION = "1.26.0"')
+    assert "different values (2.21.0, 1.26.0)" in later.tfci("version", "bump", "--to=3.0.0", code=2).err

@@ -87,3 +87,21 @@ def test_a_secret_that_is_one_of_our_own_words_breaks_nothing(project):
         "passed",
         project.git("rev-parse", "HEAD"),
     )
+
+
+def test_credentials_in_rc_files_and_steps_and_split_by_a_colour(project):
+    project.write(
+        ".bazelrc", "build --remote_header=x-api-key=from-rc-file --google_default_credentials //x\n"
+    )
+    coloured = 'printf "%s\\033[31m%s\\n" from-the -variable'
+    project.job(
+        "job",
+        '{ run = ["echo", "--password=from-words"] }',
+        f"cat .bazelrc; true --token from-text; {coloured}; false",
+    )
+    out = project.tfci("run", "job", env={"MYSQL_PWD": "from-the-variable"}, code=1).out
+    assert "x-api-key=*** --google_default_credentials //x" in out
+    left = out + "".join(
+        project.read(f"build_output/{name}") for name in ("index.html", "junit.xml", "result.json")
+    )
+    assert not any(secret in left for secret in ("from-rc", "from-words", "from-text", "from-the-variable"))

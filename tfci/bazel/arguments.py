@@ -11,6 +11,7 @@ _TAKES_A_LABEL = {
     "--platforms",
     "--run_under",
 }
+_TAKES_ANYTHING = ("opt", "_arg", "_filter", "_filters")
 _TAKES_NO_VALUE = ("--no", "-k", "-s", "--keep_going", "--verbose_failures", "--build_tests_only")
 
 
@@ -19,9 +20,11 @@ def is_negative(word: str) -> bool:
 
 
 def _is_value(flag: str, word: str) -> bool:
-    if "=" in flag or word.startswith("-") or flag.startswith(_TAKES_NO_VALUE):
+    if "=" in flag or flag.startswith(_TAKES_NO_VALUE):
         return False
-    return flag in _TAKES_A_LABEL or not (word.startswith(("//", "@", ":")) or word.endswith("..."))
+    if flag in _TAKES_A_LABEL or flag.endswith(_TAKES_ANYTHING):
+        return True
+    return not (word.startswith(("-", "//", "@", ":")) or word.endswith("..."))
 
 
 def split(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -32,11 +35,14 @@ def split(words: Sequence[str]) -> tuple[list[str], list[str]]:
     for index, word in enumerate(words):
         if word == "--":
             return flags, [*patterns, *words[index + 1 :]]
-        if word.startswith("-") and not is_negative(word):
+        if _is_value(flag, word):
+            flags.append(word)
+            flag = "="
+        elif word.startswith("-") and not is_negative(word):
             flags.append(flag := word)
-            continue
-        (flags if _is_value(flag, word) else patterns).append(word)
-        flag = "="
+        else:
+            patterns.append(word)
+            flag = "="
     return flags, patterns
 
 
@@ -75,7 +81,7 @@ def from_package(words: Sequence[str], package: str) -> tuple[str, ...]:
 def protect_negatives(words: Sequence[str]) -> tuple[str, ...]:
     """Bazel reads a negative pattern as a flag unless it follows `--`."""
     head = words[: words.index("--")] if "--" in words else words
-    if not any(map(is_negative, head)):
+    if not any(map(is_negative, split(head)[1])):
         return tuple(words)
     flags, patterns = split(words)
     return (*flags, "--", *patterns)

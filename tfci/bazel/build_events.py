@@ -156,8 +156,9 @@ class _Reader:
         # A shard's last attempt has the plain name; earlier ones are in test_attempts.
         if (xml := files.get("test.xml")) and xml.name == "test.xml":
             test.xml.append(str(xml))
-        if log and (test.log is None or result.get("status") != "PASSED"):
-            test.log = str(log)
+        if log:
+            test.log = test.log or str(log)
+            test.failed_logs += [str(log)] * (result.get("status") != "PASSED")
 
     def _test_summary(self, test: Target, summary: Event) -> None:
         status = _STATUSES.get(summary.get("overallStatus", ""), "skipped")

@@ -29,6 +29,10 @@ class BazelRc:
     def configs(self) -> set[str]:
         return set(self._lines) - {""}
 
+    @property
+    def lines(self) -> list[str]:
+        return [text for lines in self._lines.values() for _, text in lines]
+
     def flags_in_force(self, verb: str, words: Sequence[str]) -> list[str]:
         """What Bazel sees: the rc files' own flags, then `words`, with every config expanded."""
         return self._expand(verb, ["--config=", *arguments.split(words)[0]])[0]

@@ -1,5 +1,6 @@
 """A bisection from start to answer."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,9 +16,9 @@ from tfci.bisect.judging import NoAnswer
 from tfci.bisect.probes import Prober, request_of, take_snapshot
 from tfci.bisect.strategy import Strategy
 from tfci.checkout import Checkout, Repository
-from tfci.errors import CannotRun, Interrupted, UsageError
+from tfci.errors import Interrupted, TfciError, UsageError
 from tfci.execution import signals, turns
-from tfci.execution.outcomes import repeat_command
+from tfci.execution.outcomes import repeat_command, selecting
 from tfci.files import remove_tree
 from tfci.jobs.planning import SHELL_COMMAND
 from tfci.profiles.compose import Config
@@ -59,10 +60,12 @@ def start(config: Config, hunt: Hunt, watcher: Watcher) -> Journal:
             f"An unfinished bisection was moved to {kept}. Move it back to {folder.name} to resume it."
         )
     remove_tree(folder)
-    for old in (config.output / "bisect").glob("[0-9][0-9][0-9]*-*"):
-        remove_tree(old)
+    for old in (config.output / "bisect").glob("*"):
+        if re.fullmatch(r"\d{3,}-[0-9a-f]{12}", old.name):
+            remove_tree(old)
     take_snapshot(config, hunt, folder)
-    return Journal.start(folder / _JOURNAL, config.masker.knowing(hunt.arguments).data(hunt))
+    masked = config.masker.knowing(hunt.arguments).data(hunt)
+    return Journal.start(folder / _JOURNAL, masked, is_masked=masked != hunt)
 
 
 def run(
@@ -79,9 +82,13 @@ def run(
     if search != journal.search:
         journal.add(search=search)
 
+    # What kept an end from giving a result may have been mended since.
+    stale = [p for p in journal.probes if p.outcome == "skip" and p.commit in (hunt.good, hunt.bad)]
+
     def assess() -> Standing:
         relevant = set(journal.relevant or ())
-        return Strategy(history, journal.probes, relevant, search.confidence, journal.search.flaky).standing()
+        probes = [probe for probe in journal.probes if not any(probe is old for old in stale)]
+        return Strategy(history, probes, relevant, search.confidence, journal.search.flaky).standing()
 
     def conclude(standing: Standing) -> Answer:
         answer = _answer(standing, journal, history, prober.main, hunt)
@@ -110,7 +117,7 @@ def run(
             watcher.probed(probe)
     except NoAnswer as reason:
         return conclude(replace(assess(), verdict="undecided", message=str(reason)))
-    except (CannotRun, Interrupted):
+    except (TfciError, Interrupted):
         with signals.shielded():
             conclude(replace(assess(), verdict="undecided", message=f"It was cut short. {RESUME}"))
         raise
@@ -123,18 +130,13 @@ def _answer(standing: Standing, journal: Journal, history: History, config: Conf
     if standing.verdict != "culprit":
         return Answer(standing, journal.probes, commits)
     culprit = standing.candidates[0]
+    config = replace(config, profiles=hunt.profiles)
     if hunt.job == SHELL_COMMAND:
-        where = [
-            "tfci",
-            "exec",
-            *["-p"] * bool(hunt.profiles),
-            *filter(None, [",".join(hunt.profiles)]),
-            "--",
-        ]
-        words = ["sh", "-c", *hunt.arguments]
-        command = shlex.join([*where, *words] if config.settings.docker.enable else words)
+        plain = not (config.profiles or config.overrides or config.settings.docker.enable)
+        where = [] if plain else ["tfci", "exec", *selecting(config), "--"]
+        command = shlex.join([*where, "sh", "-c", *hunt.arguments])
     else:
-        command = repeat_command(replace(config, profiles=hunt.profiles), request_of(hunt))
+        command = repeat_command(config, request_of(hunt))
     return Answer(
         standing, journal.probes, commits, history.files(culprit), f"git checkout {culprit[:12]} && {command}"
     )

@@ -63,14 +63,24 @@ class History:
         self.line = line[::-1]
         self.branches = cache(self._branches)
 
-    def _branches(self, merge: str, before: str) -> list[list[str]]:
-        """For each branch that a merge brought in: where it forked, its commits, and the merge."""
-        lines = []
-        for tip in (parent for parent in self._parents.get(merge, ()) if parent != before):
-            if own := self._parents_of("--first-parent", "--reverse", tip, f"^{before}"):
-                fork = next(iter(own.values()))[:1] or [before]
-                lines.append([*fork, *own, merge])
-        return lines
+    def _branches(self, merge: str, good: tuple[str, ...]) -> list[list[list[str]]]:
+        """For each branch that a merge brought in, the lines to try. Each ends at the merge.
+
+        A line starts where the branch forked. That may be too old to test, so the next starts where the
+        branch last took in good history, and the last at its first commit.
+        """
+        branches = []
+        for tip in self._parents.get(merge, ()):
+            exclusions = [f"^{commit}" for commit in good]
+            if not (own := self._parents_of("--first-parent", "--reverse", tip, *exclusions)):
+                continue
+            suspects = set(self._list(tip, *exclusions))
+            line = [*(next(iter(own.values()))[:1] or good[-1:]), *own, merge]
+            synced = [
+                at for at, parents in enumerate(own.values(), 1) if not suspects.issuperset(parents[1:])
+            ]
+            branches.append([line[start:] for start in dict.fromkeys([0, *synced[-1:], 1])])
+        return branches
 
     def between(self, bad: str, good: Iterable[str]) -> list[str]:
         """Oldest first, with the commits inside merges."""

@@ -45,15 +45,16 @@ class Search:
 class Journal:
     path: Path
     hunt: Hunt
+    is_masked: bool  # a secret was left out of the hunt
     search: Search = field(default_factory=Search)
     relevant: list[str] | None = None
     probes: list[Probe] = field(default_factory=list)
     finished: bool = False
 
     @classmethod
-    def start(cls, path: Path, hunt: Hunt) -> "Journal":
-        write_atomically(path, _line({"format": FORMAT, "hunt": asdict(hunt)}), durable=True)
-        return cls(path, hunt)
+    def start(cls, path: Path, hunt: Hunt, *, is_masked: bool) -> "Journal":
+        write_atomically(path, _line({"format": FORMAT, "hunt": hunt, "masked": is_masked}), durable=True)
+        return cls(path, hunt, is_masked)
 
     @classmethod
     def open(cls, path: Path) -> "Journal":
@@ -62,7 +63,7 @@ class Journal:
             head, *records = map(json.loads, lines)
             if head["format"] != FORMAT:
                 raise UsageError(f"{path} has format {head['format']}, from a later tfci.", "Upgrade tfci.")
-            journal = cls(path, TypeAdapter(Hunt).validate_python(head["hunt"]))
+            journal = cls(path, TypeAdapter(Hunt).validate_python(head["hunt"]), bool(head["masked"]))
             for record in records:
                 journal._take(record)
         except FileNotFoundError:

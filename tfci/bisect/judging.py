@@ -8,6 +8,7 @@ from tfci.bazel import exit_codes
 from tfci.bisect.journal import Hunt
 from tfci.errors import CannotRun
 from tfci.events import Listener
+from tfci.masking import without_escapes
 from tfci.result import Result
 
 Judgement = tuple[Literal["good", "bad", "skip", "other"], str]
@@ -32,7 +33,7 @@ class Matcher(Listener):
         if not self.found:
             lines, _, rest = (self._rest + chunk).rpartition(b"\n")
             self._rest = rest[-_LONGEST_LINE:]
-            self.found = bool(lines and self._pattern.search(lines.decode(errors="replace")))
+            self.found = bool(lines and self._pattern.search(without_escapes(lines.decode(errors="replace"))))
 
     def run_finished(self, result: Result) -> None:
         self.output(b"\n")

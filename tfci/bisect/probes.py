@@ -28,7 +28,7 @@ _REALLY_RUN = ("--nocache_test_results", "--flaky_test_attempts=1")
 
 
 def take_snapshot(config: Config, hunt: Hunt, folder: Path) -> None:
-    """Keep the TOML profiles, and the untracked files that a probe needs and a worktree lacks."""
+    """Keep the TOML profiles, and the uncommitted files that a probe needs and a worktree lacks."""
     root = config.checkout.root
     config.catalog.places.copy_to(Places.within(folder))
     for index, name in enumerate(hunt.profiles):
@@ -40,7 +40,7 @@ def take_snapshot(config: Config, hunt: Hunt, folder: Path) -> None:
         *(root / name for name in (*config.settings.docker.packages, hunt.script)),
     ):
         inside = path.is_file() and path.is_relative_to(root) and ".." not in path.parts
-        if inside and git(root, "ls-files", "--error-unmatch", "--", str(path)).returncode:
+        if inside and git(root, "cat-file", "-e", f"HEAD:./{path.relative_to(root).as_posix()}").returncode:
             (copy := folder / "untracked" / path.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy)
 
@@ -109,7 +109,12 @@ class Prober:
         sets = (*self._selection.sets, f"output.dir={output}", *self._sharing)
         config = compose(checkout, replace(self._selection, sets=sets), Places.within(self._snapshot))
         # One image for every probe, or a new one could be taken for a commit's doing.
-        request = replace(request_of(self._hunt), last_flags=_REALLY_RUN, keep_image=self._image_is_pulled)
+        request = replace(
+            request_of(self._hunt),
+            last_flags=_REALLY_RUN,
+            leaves_nothing=True,
+            keep_image=self._image_is_pulled,
+        )
         plan = make_plan(config, request)
         runner.check_runnable(config, plan)
         return config, plan

@@ -9,6 +9,8 @@ from tfci.bisect.history import History
 from tfci.bisect.search import Advice, Outcome, weights_for
 
 _IF_FLAKY = "If the test is flaky, go on with `tfci bisect --resume --flaky`."
+_NO_START = "The merge that broke it brought in a branch that does not pass where it starts."
+_HOPELESS_SKIPS = 3
 
 
 class _Contradiction(Exception):
@@ -36,22 +38,25 @@ class Strategy:
         if advice.verdict != "culprit":
             return found
         at = advice.candidates[0]
-        for branch in self.history.branches(line[at], line[at - 1]) if line[at] != inside else ():
-            within = self._search(branch, (*good, line[at - 1]), line[at])
-            if within.next_commit is None and within.verdict == "undecided":
-                # Where the branch forked, nothing can be tested.
-                candidates = self.history.between(line[at], (*good, line[at - 1]))
-                return replace(found, verdict="ambiguous", candidates=candidates)
+        commit, good = line[at], (*good, line[at - 1])
+        for lines in self.history.branches(commit, good) if commit != inside else ():
+            tries = (self._search(branch, good, commit) for branch in lines)
+            within = next(
+                (one for one in tries if one.next_commit or one.verdict in ("culprit", "ambiguous")), None
+            )
+            if within is None:
+                return replace(
+                    found,
+                    verdict="ambiguous",
+                    candidates=self.history.between(commit, good),
+                    message=_NO_START,
+                )
             if within.confidence and found.confidence:
                 within = replace(within, confidence=within.confidence * found.confidence)
                 found = replace(found, confidence=within.confidence)
-            if within.verdict != "no-culprit" and (within.next_commit or within.candidates != [line[at]]):
+            if within.next_commit or within.candidates != [commit]:
                 return within
-            if within.verdict == "no-culprit":
-                found = replace(found, message="The branch that it merged fails even where it forked.")
-        if self.flaky:
-            return found
-        return replace(self._standing(line, self._advise(line, confirm=True), good), message=found.message)
+        return found if self.flaky else self._standing(line, self._advise(line, confirm=True), good[:-1])
 
     def _advise(self, line: Sequence[str], *, confirm: bool) -> Advice:
         positions = {commit: at for at, commit in enumerate(line)}
@@ -68,7 +73,14 @@ class Strategy:
         if self.flaky:
             from tfci.bisect import flaky
 
-            return flaky.advise(weights, evidence, confidence=self.confidence)
+            advice = flaky.advise(weights, evidence, confidence=self.confidence)
+            seen = [outcome for _, outcome in evidence]
+            unjudged = len(seen) >= _HOPELESS_SKIPS and set(seen) == {Outcome.SKIP}
+            if not (unjudged or (advice.verdict == "ambiguous" and Outcome.BAD not in seen)):
+                return advice
+            # With no failure to weigh, see first whether the ends can be tested at all.
+            ends = steady.advise(weights, [probe for probe in evidence if probe[0] in (0, len(line) - 1)])
+            return ends if ends.problem == "end-skipped" or ends.probe in (0, len(line) - 1) else advice
         advice = steady.advise(weights, evidence, confirm=confirm)
         if advice.verdict == "ambiguous" and not confirm:
             advice = steady.advise(weights, evidence)

@@ -18,7 +18,6 @@ from tfci.cli import launch, options
 from tfci.errors import UsageError
 from tfci.execution import signals
 from tfci.jobs.planning import SHELL_COMMAND, make_plan
-from tfci.masking import MASK
 from tfci.plan import Request
 from tfci.profiles.catalog import is_path
 from tfci.profiles.compose import Config, Selection, compose
@@ -156,7 +155,7 @@ def _resumed(checkout: Checkout, journal: Journal, selection: Selection, asked: 
         if name != "job"
     )
     if not (typed or asked["job"] or asked["rest"]):
-        if MASK in repr(journal.hunt):
+        if journal.is_masked:
             raise UsageError("The journal left out a secret.", "Give the whole command again, with --resume.")
         return journal.hunt
     config, hunt = _hunt(checkout, selection, **asked)

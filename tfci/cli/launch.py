@@ -31,7 +31,8 @@ def resolve(checkout: Checkout, request: Request, selection: Selection) -> tuple
     environ = selection.environ
     added = (*selection.added, *split_list(environ.get("TF_ANY_EXTRA_ENV", "")))
     selection = replace(selection, added=added, may_publish=False)
-    if not (request.arguments or request.only) and (script := environ.get("TF_ANY_SCRIPT")):
+    has_targets = bool(arguments.split(request.arguments)[1] or request.only)
+    if not has_targets and (script := environ.get("TF_ANY_SCRIPT")):
         request = _by_name(checkout, request, script)
     if request.job != "any":
         return replace(request, mode="test"), selection
@@ -42,7 +43,7 @@ def resolve(checkout: Checkout, request: Request, selection: Selection) -> tuple
         arguments=(*arguments.from_package(request.arguments[:end], package), *request.arguments[end:]),
     )
     targets = tuple(environ.get("TF_ANY_TARGETS", "").split())
-    if all(word.startswith("--") for word in request.arguments) and not request.only:
+    if not has_targets:
         request = replace(request, arguments=(*request.arguments, *targets))
     return request, selection
 
@@ -67,7 +68,7 @@ def confirm(planned: Sequence[tuple[Config, Plan]], yes: bool) -> None:
     steps = tuple(
         config.masker.data(step) for config, plan in planned for step in plan.steps if step.publishes
     )
-    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false", "no") or github.is_active()
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false", "no", "off") or github.is_active()
     if not steps or yes or in_ci or os.environ.get("KOKORO_JOB_NAME"):
         return
     Screen(STDERR).lines([[("This run would publish:", "bold")], *plans.lines(steps)])

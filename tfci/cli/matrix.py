@@ -19,8 +19,8 @@ from tfci.jobs.planning import make_plan, sharing_disk_cache
 from tfci.plan import Plan, Request
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import Config, Selection, compose
-from tfci.profiles.ordering import Entry, split_list
-from tfci.report import github, grid
+from tfci.profiles.ordering import entries_of, split_list
+from tfci.report import github, grid, records
 from tfci.result import Result
 
 Combination = tuple[str, ...]
@@ -94,6 +94,9 @@ def command(
         runner.check_runnable(run.config, run.plan)
     launch.confirm([(run.config, run.plan) for run in runs], yes)
     screen = options.screen_for(form)
+    # Or an earlier pass would stand for a combination that never gets its turn.
+    for config in (*base.values(), *(run.config for run in runs)):
+        records.forget(config.output)
     results: dict[Combination, Result] = {}
     for number, run in enumerate(_grouped(list(runs)), 1):
         screen.lines([[], [(f"### {number} of {len(runs)}: {','.join(run.combination)}", "bold magenta")]])
@@ -135,7 +138,7 @@ def _with(checkout: Checkout, selection: Selection, combination: Combination) ->
 
     def kind(name: str) -> str:
         chain = catalog.chain(name, name)
-        return Entry(chain).kind if chain else "modifier"
+        return entries_of(chain)[-1].kind if chain else "modifier"
 
     taken = set(map(kind, combination)) - {"modifier"}
     base = (

@@ -11,7 +11,7 @@ from tfci.errors import Mistakes
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import Selection, compose
 from tfci.profiles.layers import KINDS
-from tfci.profiles.ordering import Entry, split_list
+from tfci.profiles.ordering import entries_of, split_list
 from tfci.profiles.schema import json_schema
 from tfci.report.screen import Screen
 from tfci.report.text import Line, counted, short_path
@@ -27,7 +27,7 @@ def command() -> None:
 def list_profiles(form: str) -> None:
     """List the profiles that this checkout can use."""
     catalog = Catalog(options.here())
-    entries = [Entry(chain) for name in catalog.offered() if (chain := catalog.chain(name, name))]
+    entries = [entries_of(chain)[-1] for name in catalog.offered() if (chain := catalog.chain(name, name))]
     entries.sort(key=lambda entry: KINDS.index(entry.kind))
     for problem in dict.fromkeys(catalog.problems):
         options.notes().warn(problem)

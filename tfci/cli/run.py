@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import click
 
+from tfci.bazel import arguments
 from tfci.checkout import Checkout
 from tfci.cli import launch, options
 from tfci.errors import UsageError
@@ -105,13 +106,11 @@ def _last_failures(checkout: Checkout, request: Request, selection: Selection) -
     if last["verdict"] == "passed":
         options.notes().info("The last run passed, so there is nothing to run again.")
         click.get_current_context().exit(0)
-    if not last["rerun_targets"] or any(MASK in label for label in last["rerun_targets"]):
+    if not last["rerun_targets"]:
         raise UsageError(
             "The last run names no failed target to run again.", f"Run it whole: {last['repeat']}"
         )
-    kept = {
-        name: tuple(word for word in last[name] if MASK not in word) for name in ("arguments", "overrides")
-    }
+    kept = {name: _without_secrets(last[name]) for name in ("arguments", "overrides")}
     if any(len(words) < len(last[name]) for name, words in kept.items()):
         options.notes().warn(
             "Arguments that held a secret were not stored. Pass them again if they are needed."
@@ -124,6 +123,7 @@ def _last_failures(checkout: Checkout, request: Request, selection: Selection) -
             (*kept["arguments"], *request.arguments),
             last["rerun_mode"],
             tuple(last["rerun_targets"]),
+            last["rerun_step"],
         ),
         replace(
             selection,
@@ -131,3 +131,11 @@ def _last_failures(checkout: Checkout, request: Request, selection: Selection) -
             sets=tuple(dict.fromkeys([*kept["overrides"], *selection.sets])),
         ),
     )
+
+
+def _without_secrets(words: list[str]) -> tuple[str, ...]:
+    """A flag goes with its value, or it would take the next word for one."""
+    flags = arguments.split(words)[0]
+    gone = {at for at, word in enumerate(words) if MASK in word}
+    gone |= {at - 1 for at in gone if words[at] in flags and not words[at].startswith("--")}
+    return tuple(word for at, word in enumerate(words) if at not in gone)

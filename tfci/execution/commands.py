@@ -5,18 +5,22 @@ from pathlib import Path
 
 from tfci.bazel import build_events, exit_codes
 from tfci.bazel.build_events import Build
-from tfci.errors import CommandFailed
-from tfci.execution import outcomes
+from tfci.errors import CommandFailed, UsageError
+from tfci.execution import host, outcomes
 from tfci.execution.work import Work
 from tfci.plan import BazelCall, Command
 from tfci.result import StepResult
+
+_LONGEST_CAPTURE = 100_000
 
 
 def run_command(work: Work, command: Command, record: StepResult) -> None:
     if command.bazel and not command.optional:
         code = _with_retries(work, command, command.bazel, record)
-    elif command.capture or command.optional:
-        code = _quietly(work, command)
+    elif command.optional:
+        code = _only_reporting(work, command)
+    elif command.capture:
+        code = _capturing(work, command)
     else:
         code = _call(work, command)
     record.exit_code = code
@@ -24,23 +28,28 @@ def run_command(work: Work, command: Command, record: StepResult) -> None:
         raise CommandFailed(_failure(command, record, code), code)
 
 
-def _call(work: Work, command: Command, kept: list[bytes] | None = None) -> int:
+def _call(work: Work, command: Command, sink: host.Sink | None = None, stdout: Path | None = None) -> int:
     env = work.environment(command.where, with_version=not command.bazel) | dict(command.env)
-    sink = work.events.output if kept is None else kept.append
-    return work.call([*map(work.filled, command.argv)], command.where, env, sink, root=command.root)
+    argv = [work.filled(word) for word in command.argv]
+    return work.call(argv, command.where, env, sink or work.events.output, root=command.root, stdout=stdout)
 
 
-def _quietly(work: Work, command: Command) -> int:
+def _capturing(work: Work, command: Command) -> int:
+    file = work.new_folder("capture") / "output"
+    if (code := _call(work, command, stdout=file)) == 0:
+        if file.stat().st_size > _LONGEST_CAPTURE or b"\0" in file.read_bytes():
+            raise UsageError(f"The output of '{command.name}' is binary, or too long to be an argument.")
+        work.captured[command.capture] = file.read_text(errors="replace").strip()
+    return code
+
+
+def _only_reporting(work: Work, command: Command) -> int:
     chunks: list[bytes] = []
-    code = _call(work, command, chunks)
-    output = b"".join(chunks)
-    if command.capture:
-        work.captured[command.capture] = output.decode(errors="replace").strip()
-    if command.optional and code:
-        last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
+    if code := _call(work, command, chunks.append):
+        last_line = b"".join(chunks).decode(errors="replace").strip().rpartition("\n")[2]
         work.events.info(f"Left out, which does not change the result: {last_line}")
-    elif command.optional or code:
-        work.events.output(output)
+    else:
+        work.events.output(b"".join(chunks))
         work.events.flush()
     return code
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,7 @@ class Container:
     always_root: bool = False
     home: Path = Path("/root")
     folders: Sequence[Path] = ()  # where files must end up the caller's
+    sessions: list[str] = field(default_factory=list)  # of the commands that have ended
 
     def run(self, argv: Sequence[str], env: Mapping[str, str], sink: host.Sink, *, root: bool = False) -> int:
         began = time.time()
@@ -67,6 +68,7 @@ class Container:
                     stdin=True,
                     environment=dict(env),
                     user="0:0" if root else "",
+                    workdir=str(self.checkout.root),
                 )["Id"]
                 stream = self.engine.api.exec_start(exec_id, socket=True)
             trailer = b""
@@ -90,7 +92,15 @@ class Container:
             if name in ("HOME", "PATH") or name.startswith("DOCKER_")
         }
         flags = [f"--env={name}={plain[name]}" if name in plain else f"--env={name}" for name in env]
-        docker_exec = [program(), "exec", "--interactive", *tty, *flags, self.id]
+        docker_exec = [
+            program(),
+            "exec",
+            "--interactive",
+            f"--workdir={self.checkout.root}",
+            *tty,
+            *flags,
+            self.id,
+        ]
         environ = os.environ | {name: value for name, value in env.items() if name not in plain}
         with self._stoppable(pid_file, self.always_root):
             code = subprocess.run(
@@ -108,9 +118,12 @@ class Container:
         with contextlib.suppress(OSError):  # A full disk must not keep the work running.
             _stop_file(pid_file).touch()
         session = pid_file.read_text().strip() if pid_file.exists() else ""
-        stopped = session.isdigit() and host.stop(lambda name: self.quietly_as_root(_SIGNAL, session, name))
+        stopped = session.isdigit() and self.stop_session(session)
         pid_file.unlink(missing_ok=True)
         return stopped
+
+    def stop_session(self, session: str) -> bool:
+        return host.stop(lambda name: self.quietly_as_root(_SIGNAL, session, name))
 
     def quietly_as_root(self, script: str, *arguments: str) -> bool:
         """Whether it succeeded. In a container that has gone, it does not."""
@@ -132,6 +145,7 @@ class Container:
         _stop_file(pid_file).unlink(missing_ok=True)
         try:
             yield
+            self.sessions.extend(pid_file.read_text().split() if pid_file.exists() else ())
             pid_file.unlink(missing_ok=True)
         except BaseException:
             # If the engine is out of reach, the file stays, and the next run does the stopping.

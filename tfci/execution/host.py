@@ -19,8 +19,15 @@ STOP_SEQUENCE = (("INT", 3.0), ("TERM", 2.0), ("KILL", 2.0))
 _MARK = "__TFCI_RUN"
 
 
-def run(argv: Sequence[str], cwd: Path, env: Mapping[str, str], sink: Sink) -> int:
-    """The exit code, as a shell would give it."""
+def run(
+    argv: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    sink: Sink,
+    stdout: IO[bytes] | None = None,
+    sessions: list[int] | None = None,
+) -> int:
+    """The exit code, as a shell would give it. With `stdout`, the sink gets only standard error."""
     process = None
     try:
         with signals.shielded():
@@ -30,14 +37,16 @@ def run(argv: Sequence[str], cwd: Path, env: Mapping[str, str], sink: Sink) -> i
                     cwd=cwd,
                     env={**os.environ, **env, "PWD": str(cwd)},
                     stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
+                    stdout=stdout or subprocess.PIPE,
+                    stderr=subprocess.PIPE if stdout else subprocess.STDOUT,
                     start_new_session=True,
                 )
             except OSError as error:
                 sink(os.fsencode(f"{argv[0]}: {error.strerror}\n"))
                 return 127 if isinstance(error, FileNotFoundError) else 126
-        with cast(IO[bytes], process.stdout) as pipe:
+        if sessions is not None:
+            sessions.append(process.pid)
+        with cast(IO[bytes], process.stdout or process.stderr) as pipe:
             for chunk in _chunks(process, pipe.fileno()):
                 sink(chunk)
         return shell_code(process.wait())
@@ -81,6 +90,12 @@ def stop(send: Callable[[str], bool]) -> bool:
             if not send("0"):
                 return True
     return True
+
+
+def stop_sessions(checkout: Checkout, sessions: Sequence[int]) -> None:
+    """A session's number can be used again once it is empty, so only this run's processes are taken."""
+    mark = _read_mark(checkout)
+    stop(lambda name: _signal_each([p for p in _session(set(sessions)) if _carries(p, mark)], name))
 
 
 def stop_tree(pid: int) -> None:
@@ -143,8 +158,16 @@ def _session(leaders: set[int]) -> list[Any]:
     return _processes(lambda p: os.getsid(p.pid) in leaders) if os.name == "posix" else _tree(leaders)
 
 
+def _carries(process: Any, mark: str) -> bool:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return mark in process.environ().get(_MARK, "").split()
+    return False
+
+
 def _with_mark(mark: str) -> list[Any]:
-    carriers = _processes(lambda p: mark in p.environ().get(_MARK, "").split())
+    carriers = _processes(lambda p: _carries(p, mark))
     # A child that cleared its environment is still in its step's session.
     return [*{*carriers, *_session({process.pid for process in carriers})}]
 

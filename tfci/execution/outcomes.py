@@ -10,7 +10,8 @@ from pathlib import Path
 
 from tfci.bazel.build_events import Build
 from tfci.execution.work import Work
-from tfci.masking import MaskedStream
+from tfci.files import read_end
+from tfci.masking import MaskedStream, without_escapes
 from tfci.plan import Request
 from tfci.profiles.compose import Config
 from tfci.result import FAILING, Target
@@ -56,23 +57,21 @@ def _plan_reruns(work: Work, build: Build) -> None:
         {label for label, test in build.tests.items() if test.status in FAILING} | build.perhaps_tests
     )
     verbs = [call.verb for call in work.plan.bazel_calls if call.events]
-    others = (
-        [label for label in build.unbuilt if label not in tests]
-        if len(verbs) == 1 and verbs != ["run"]
-        else []
-    )
-    result.rerun_targets += [*tests, *others]
-    result.rerun_mode = "build" if others and not tests else request.mode
-    for target in (
-        *build.failures.values(),
-        *(test for test in build.tests.values() if test.status in FAILING),
-    ):
-        own = [target.label] if target.label in build.tests or target.label in build.unbuilt else []
-        needing = own or [top for top in (*tests, *others) if target.label in build.unbuilt.get(top, ())][:1]
-        if needing and needing[0] in others:
-            target.repeat = repeat_command(work.config, replace(request, mode="build"), needing)
-        else:
-            target.repeat = repeat_command(work.config, request, [top for top in needing if top in tests])
+    others = [label for label in build.unbuilt if label not in tests and verbs in (["build"], ["test"])]
+    if tests or others:
+        ran = [step.bazel_verb for step in result.steps if step.bazel_verb and step.status != "skipped"]
+        result.rerun_targets, result.rerun_mode = [*tests, *others], request.mode if tests else "build"
+        result.rerun_step = request.only_step or ran.count(ran[-1]) - 1
+    # With several test steps, a filter may keep the target out of one, and Bazel would fail that.
+    narrows = verbs.count("test") <= 1 and not request.only_step
+    for target in (*build.failures.values(), *(t for t in build.tests.values() if t.status in FAILING)):
+        needing = (top for top in (*tests, *others) if target.label in build.unbuilt.get(top, ()))
+        own = target.label in build.tests or target.label in build.unbuilt
+        top = target.label if own else next(needing, "")
+        again = replace(request, only=(), mode="build" if top in others else request.mode)
+        target.repeat = repeat_command(
+            work.config, again, [top] * (narrows and (top in others or top in tests))
+        )
 
 
 def _keep_log(work: Work, target: Target) -> None:
@@ -81,17 +80,30 @@ def _keep_log(work: Work, target: Target) -> None:
         return
     parts = [part for part in re.split(r"[^\w.+-]+", target.label) if part.strip(".")]
     copy = work.config.output.joinpath(LOGS, *parts[:-1], f"{parts[-1]}.log")
-    source, target.log = Path(target.log), None
-    with contextlib.suppress(OSError), source.open("rb") as original:
-        target.log = str(source)
+    sources = [name for name in dict.fromkeys(target.failed_logs or [target.log]) if os.path.isfile(name)]
+    target.log = next(iter(sources), None)
+    if not sources:
+        return
+    with contextlib.suppress(OSError):  # Bazel's own copy is still a log.
         copy.parent.mkdir(parents=True, exist_ok=True)
-        stream, end = MaskedStream(work.events.masker), b""
+        stream = MaskedStream(work.events.masker)
         with copy.open("wb") as file:
-            while chunk := original.read(1 << 20):
-                file.write(masked := stream.feed(chunk))
-                end = (end + masked[-_END_BYTES:])[-_END_BYTES:]
-            file.write(last := stream.finish())
-        target.log, target.log_end = str(copy), (end + last).decode(errors="replace") or target.log_end
+            for source in sources:
+                with open(source, "rb") as original:
+                    while chunk := original.read(1 << 20):
+                        file.write(stream.feed(chunk))
+            file.write(stream.finish())
+        end = without_escapes(read_end(copy, _END_BYTES).decode(errors="replace"))
+        target.log, target.log_end = str(copy), end or target.log_end
+
+
+def selecting(config: Config, *more: str) -> list[str]:
+    """The options that select the same profiles and overrides."""
+    profiles = ",".join(dict.fromkeys([*config.profiles, *more]))
+    return [
+        *(("-p", profiles) if profiles else ()),
+        *(word for flag in config.overrides for word in ("--set", flag)),
+    ]
 
 
 def repeat_command(config: Config, request: Request, only: Sequence[str] = ()) -> str:
@@ -100,9 +112,7 @@ def repeat_command(config: Config, request: Request, only: Sequence[str] = ()) -
     words = ["tfci"] if Path.cwd().is_relative_to(root) else ["tfci", "-C", os.fspath(root)]
     words += ["run", *(("--script", request.script) if request.script else (request.job,))]
     holds_back = not (config.may_publish or only or request.job == "any")
-    if profiles := dict.fromkeys([*config.profiles, *["no_upload"] * holds_back]):
-        words += ["-p", ",".join(profiles)]
-    words += [word for flag in config.overrides for word in ("--set", flag)]
+    words += selecting(config, *["no_upload"] * holds_back)
     words += ["--mode", request.mode] if request.mode != "test" else []
     words += ["--version", request.version] if request.version else []
     words += [word for label in only for word in ("--only", label)]

@@ -49,7 +49,9 @@ class Wanted:
 
     @property
     def spec(self) -> str:
-        parts = [_FORM, self.image_id, self.arguments, self.as_root, os.getuid(), os.getgid()]
+        # `-e NAME` takes the value that the variable has at that moment.
+        taken = [os.environ.get(word.removeprefix("--env=")) for word in self.arguments]
+        parts = [_FORM, self.image_id, self.arguments, taken, self.as_root, os.getuid(), os.getgid()]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     def mounts(self) -> list[Path]:

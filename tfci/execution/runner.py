@@ -159,6 +159,9 @@ def _finish(work: Work, began: float) -> Result:
     result, events = work.result, work.events
     if result.verdict == "running":
         result.verdict, result.exit_code, result.message = "error", 125, "tfci met a bug of its own."
+    if work.plan.request.leaves_nothing:
+        with _judged(work):
+            work.stop_background_work()
     with _judged(work):
         work.restores.undo(events)
     with _judged(work):

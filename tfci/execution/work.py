@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from tfci.execution.container import Container
     from tfci.execution.engine import Engine
 
+_THE_IMAGES_OWN = ("HOME", "PATH", "USER")
+
 
 @dataclass
 class Work:
@@ -40,6 +42,7 @@ class Work:
     fresh: list[Path] = field(default_factory=list)  # those of the latest build
     artifacts: dict[Path, int | None] = field(default_factory=dict)  # with their size limits
     staged_version: str = ""
+    _sessions: list[int] = field(default_factory=list)
 
     @property
     def root(self) -> Path:
@@ -75,12 +78,14 @@ class Work:
                 variables |= versions.variables(self.root, self.config.settings.version.fields)
         if where == "container":
             wanted, environ = self.config.settings.docker.pass_env, self.config.environ
-            # A shell profile extends the host's PATH, which means nothing in the image.
-            if environ.get("PATH", "\0") in variables.get("PATH", ""):
+            if self.config.shell_sets_path:  # That is the host's, and means nothing in the image.
                 del variables["PATH"]
-            variables = {
-                n: v for n, v in environ.items() if any(fnmatchcase(n, w) for w in wanted)
-            } | variables
+            passed = (
+                n
+                for n in environ
+                if n in wanted or (n not in _THE_IMAGES_OWN and any(fnmatchcase(n, w) for w in wanted))
+            )
+            variables = {name: environ[name] for name in passed} | variables
         return {name: self.filled(value) for name, value in variables.items()}
 
     def filled(self, text: str) -> str:
@@ -94,14 +99,24 @@ class Work:
         sink: host.Sink,
         *,
         root: bool = False,
+        stdout: Path | None = None,
     ) -> int:
         try:
             if where == "container":
                 assert self.container, "a plan starts its container before any step needs it"
-                return self.container.run(argv, env, sink, root=root)
-            return host.run(argv, self.root, env, sink)
+                redirect = ["sh", "-c", 'exec "$@" >"$0"', str(stdout)] if stdout else []
+                return self.container.run([*redirect, *argv], env, sink, root=root)
+            with stdout.open("wb") if stdout else contextlib.nullcontext() as file:
+                return host.run(argv, self.root, env, sink, file, self._sessions)
         finally:
             self.events.flush()
+
+    def stop_background_work(self) -> None:
+        if self._sessions:
+            host.stop_sessions(self.config.checkout, self._sessions)
+        if self.container:
+            for session in self.container.sessions:
+                self.container.stop_session(session)
 
     def check_call(self, what: str, *argv: str) -> None:
         """One of an action's own commands, where the job's commands run."""

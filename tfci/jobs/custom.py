@@ -42,11 +42,16 @@ def script(b: Builder) -> Steps:
     path = b.config.checkout.root / b.request.script
     if not path.is_file():
         raise UsageError(f"There is no script {path}.")
+    if b.where == "container" and not path.is_relative_to(b.config.checkout.root):
+        raise UsageError(f"The container cannot see {path}.", "Move it into the checkout, or add no_docker.")
     interpreter: Sequence[str] = ()
     if not os.access(path, os.X_OK):
         first = (b.config.checkout.text(str(path)) or "").partition("\n")[0]
         interpreter = first[2:].split() if first.startswith("#!") else ("sh",)
-    yield b.command(path.name, *interpreter, str(path), *b.request.arguments)
+    # It sees the switches, and may act on them.
+    s = b.settings
+    publishes = b.config.may_publish and (s.staging.enable or s.upload.storage or s.upload.index)
+    yield replace(b.command(path.name, *interpreter, str(path), *b.request.arguments), publishes=publishes)
 
 
 def shell_command(b: Builder) -> Steps:

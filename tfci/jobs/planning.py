@@ -12,7 +12,7 @@ from tfci.jobs import custom, image, libtensorflow, suites, upload, wheel
 from tfci.jobs.steps import BUILDING_VERBS, Builder, Steps
 from tfci.plan import Command, Plan, Request, Step, describe
 from tfci.profiles.catalog import Catalog
-from tfci.profiles.compose import Config
+from tfci.profiles.compose import PUBLISHING_SWITCHES, Config
 from tfci.profiles.settings import SETTINGS
 from tfci.profiles.values import GAP
 
@@ -57,7 +57,14 @@ def make_plan(config: Config, request: Request) -> Plan:
         verb = next((verb for verb in ("test", "coverage", "build") if verb in verbs), None)
         if verb is None:
             raise UsageError(f"The job '{request.job}' builds and tests nothing that --only could narrow.")
-        steps = list(job(Builder(config, request, verb)))
+        narrowed = list(job(Builder(config, request, verb)))
+        places = [
+            at for at, s in enumerate(steps) if isinstance(s, Command) and s.bazel and s.bazel.verb == verb
+        ]
+        others = [at for number, at in enumerate(places) if request.only_step not in (None, number)]
+        if others == places:
+            raise UsageError(f"The job '{request.job}' no longer has the step that failed.", "Run it whole.")
+        steps = [step for at, step in enumerate(narrowed) if at not in others]
     if any(step.where == "container" for step in steps):
         steps[:0] = image.container(builder)
     steps[:0] = custom.from_specs(builder, config.settings.host.setup)
@@ -96,7 +103,7 @@ def _job(config: Config, name: str) -> Job:
 
 
 def _refuse(config: Config, request: Request, steps: Sequence[Step]) -> None:
-    problems = [*_gaps(config, request, steps), *_unknown_switches(config, request.job)]
+    problems = [*_gaps(config, request, steps), *_uncaptured(steps), *_unknown_switches(config, request.job)]
     takes_arguments = request.job not in config.jobs and request.job not in ("upload", "debug_tfci")
     builds = any(isinstance(s, Command) and s.bazel and s.bazel.verb in BUILDING_VERBS for s in steps)
     if request.arguments and not (takes_arguments or builds):
@@ -113,10 +120,21 @@ def _gaps(config: Config, request: Request, steps: Sequence[Step]) -> Iterator[s
             yield f"{needs} the commit, but {config.checkout.root} is not a git checkout with one."
         elif name.startswith("env."):
             yield f"{needs} the variable {name.removeprefix('env.')}, which is not set."
+        elif name in ("staging.uri", *PUBLISHING_SWITCHES) and not config.may_publish:
+            yield f"{needs} {name}, but this run may not publish. Leave out no_upload."
         elif name in SETTINGS:
             providers = config.providers(name)
             way = f"Add one of the profiles {', '.join(providers)}" if providers else "Set it in tfci.toml"
             yield f"{needs} {name} ({SETTINGS[name].variable}). {way}, or pass --set {name}=VALUE."
+
+
+def _uncaptured(steps: Sequence[Step]) -> Iterator[str]:
+    commands = [step for step in steps if isinstance(step, Command)]
+    names = [command.capture for command in commands]
+    for at, command in enumerate(commands if any(names) else ()):
+        for name in re.findall(r"\{\{([A-Z_0-9]+)\}\}", " ".join(command.argv)):
+            if name not in names[:at]:
+                yield f"No step before '{command.name}' captures {name}.{did_you_mean(name, names[:at])}"
 
 
 def _unknown_switches(config: Config, job: str) -> Iterator[str]:

@@ -85,7 +85,7 @@ class Builder:
         yield from (f"--remote_header={header}" for header in remote.headers)
 
     def shell_or_words(self, spec: StepSpec) -> Command:
-        argv = ("sh", "-c", spec.run) if isinstance(spec.run, str) else spec.run
+        argv = ("sh", "-ec", spec.run) if isinstance(spec.run, str) else spec.run
         name = spec.name or (spec.run if isinstance(spec.run, str) else " ".join(spec.run)).strip()
         return Command(
             name.partition("\n")[0][:60],

@@ -11,8 +11,15 @@ from tfci.plan import Action
 def any_targets(b: Builder) -> Steps:
     """Test, build or run the targets that follow --."""
     mode, words = b.request.mode, b.request.arguments
-    # A config can hold the targets, so any config is given the benefit of the doubt.
-    if not (arguments.split(words)[1] or arguments.values(words, "--config") or b.request.only):
+    rc, flags = b.config.rc, (*b.settings.bazel.args, *words)
+    # `bazel build` passes with no target. A config from the home folder's rc file may hold some.
+    from_elsewhere = set(arguments.values(words, "--config")) - rc.configs
+    if not (
+        rc.patterns(mode, flags)
+        or from_elsewhere
+        or b.request.only
+        or "--target_pattern_file" in " ".join(words)
+    ):
         raise UsageError("`any` has no targets.", "Name them after --, or in TF_ANY_TARGETS.")
     yield b.build(f"bazel {mode}", mode)
 

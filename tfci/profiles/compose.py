@@ -9,7 +9,7 @@ from pathlib import Path
 from tfci import masking
 from tfci.bazel.rc import BazelRc
 from tfci.checkout import HOST_OS, Checkout
-from tfci.errors import Mistakes, UsageError
+from tfci.errors import Mistakes, UsageError, did_you_mean
 from tfci.profiles import overrides
 from tfci.profiles.catalog import BASE, SHELL_DEFAULTS, Catalog, Places
 from tfci.profiles.layers import Assignment, Origin, Profile
@@ -45,6 +45,7 @@ class Config:
     jobs: Mapping[str, JobSpec]
     history: Mapping[str, list[Change]]
     warnings: tuple[str, ...]
+    shell_sets_path: bool
 
     @property
     def checkout(self) -> Checkout:
@@ -70,9 +71,15 @@ class Config:
 
     def secrets(self) -> Iterator[str]:
         yield from masking.in_variables({**self.environ, **self.settings.variables()})
-        for key in (*SETTINGS, *self.history):
+        yield from masking.in_lines(self.rc.lines)
+        own_steps = (step for job in self.jobs.values() for step in job.steps)
+        for step in (*own_steps, *self.settings.host.setup, *self.settings.wheel.setup):
+            yield from masking.in_arguments(
+                [*step.bazel, *([step.run] if isinstance(step.run, str) else step.run)]
+            )
+        for key in self.history:
             # Values that were overridden still show in --explain.
-            for value in (change.value for change in self.history.get(key, ())):
+            for value in (change.value for change in self.history[key]):
                 if setting(key).form.spelling == "words":
                     words = ["--password" if word == "-p" and "index_args" in key else word for word in value]
                     yield from masking.in_arguments(words)
@@ -112,9 +119,10 @@ def compose(checkout: Checkout, selection: Selection, places: Places | None = No
     ]
     _refuse(layers, _resolver(layers, catalog, ordering, selection))
     references: dict[str, Origin] = {}
+    relied_on: set[str] = set()
     if any(layer.script for layer in layers):
-        references = _read_scripts(layers, catalog, ordering, selection)
-    warnings = _check_names(layers, references, catalog)
+        references, relied_on = _read_scripts(layers, catalog, ordering, selection)
+    warnings = _check_names(layers, references, relied_on, catalog)
 
     resolver = _resolver(layers, catalog, ordering, selection)
     settings = resolver.settings()
@@ -131,13 +139,16 @@ def compose(checkout: Checkout, selection: Selection, places: Places | None = No
         settings=settings,
         catalog=catalog,
         environ=selection.environ,
-        profiles=tuple(entry.name for entry in ordering.entries),
+        profiles=ordering.names,
         overrides=tuple(map(overrides.as_flag, given)),
         system=ordering.system,
         may_publish=selection.may_publish and not any(entry.forbids_publishing for entry in ordering.entries),
         jobs=jobs,
         history=resolver.history,
         warnings=(*ordering.warnings, *warnings),
+        shell_sets_path=any(
+            a.key == "export.PATH" for layer in layers if layer.script for a in layer.assignments
+        ),
     )
 
 
@@ -159,13 +170,13 @@ def _refuse(layers: list[Profile], resolver: Resolver) -> None:
 
 def _read_scripts(
     layers: list[Profile], catalog: Catalog, ordering: Ordering, selection: Selection
-) -> dict[str, Origin]:
-    """Fill in the assignments of the shell files. Returns the variables that they read."""
+) -> tuple[dict[str, Origin], set[str]]:
+    """Fill in the assignments of the shell files. Returns the variables that they read, and rely on."""
     from tfci.profiles.shell_reader import ShellReader
 
     winners = (catalog.project.settings, layers[-1])
     pins = [a for layer in winners for a in layer.assignments if not a.append]
-    environ = {**selection.environ, "TFCI": ",".join(entry.name for entry in ordering.entries)}
+    environ = {**selection.environ, "TFCI": ",".join(ordering.names)}
     platform = ordering.platform.name if ordering.platform else ""
     unseen: set[str] = set()
     with ShellReader(catalog.checkout, ordering.system, platform, environ) as shell:
@@ -184,14 +195,16 @@ def _read_scripts(
             declares = layer.name == SHELL_DEFAULTS
             layer.assignments = [a for a in found if a.value or not declares or a.key not in SETTINGS]
             unseen = unseen if declares else set()
-        return shell.references
+        return shell.references, shell.relied_on
 
 
 def _spelt(resolver: Resolver, keys: set[str]) -> dict[str, str]:
     return {setting(key).variable: GAP.sub("", setting(key).form.spell(resolver.value(key))) for key in keys}
 
 
-def _check_names(layers: list[Profile], references: dict[str, Origin], catalog: Catalog) -> list[str]:
+def _check_names(
+    layers: list[Profile], references: dict[str, Origin], relied_on: set[str], catalog: Catalog
+) -> list[str]:
     """Note the misspelt TFCI_* names. Returns warnings about those that are only unknown."""
 
     def unknown(assignments: list[Assignment]) -> dict[str, Origin]:
@@ -201,12 +214,15 @@ def _check_names(layers: list[Profile], references: dict[str, Origin], catalog: 
     declaring = (layer for layer in profiles if layer.script is None or layer.name == SHELL_DEFAULTS)
     declared = unknown([assignment for layer in declaring for assignment in layer.assignments])
     in_profiles = references | unknown([assignment for layer in profiles for assignment in layer.assignments])
+    assigned = unknown([assignment for layer in layers for assignment in layer.assignments])
     warnings = []
     for name, origin in (in_profiles | unknown(given.assignments)).items():
         if name in declared or name in KEY_OF_VARIABLE:
             continue
         if meant := overrides.misspelling(name, declared, catalog.checkout):
             catalog.problems.append(f"{origin}: unknown variable {name}. Did you mean {meant}?")
+        elif name in relied_on and name not in assigned:
+            catalog.problems.append(f"{origin}: nothing sets {name}.{did_you_mean(name, KEY_OF_VARIABLE)}")
         elif name not in in_profiles:
             warnings.append(f"Nothing declares {name}; it is passed on as it is.")
     return warnings

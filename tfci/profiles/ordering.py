@@ -19,17 +19,14 @@ def split_list(text: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Entry:
-    """A listed profile, after all that it extends."""
+    """A profile, after those of its own kind that it extends."""
 
+    kind: Kind
     chain: list[Profile]
 
     @property
     def name(self) -> str:
         return self.chain[-1].name
-
-    @property
-    def kind(self) -> Kind:
-        return next((profile.kind for profile in reversed(self.chain) if profile.kind), "modifier")
 
     @property
     def os(self) -> str | None:
@@ -39,10 +36,6 @@ class Entry:
     def forbids_publishing(self) -> bool:
         return any(profile.forbids_publishing for profile in self.chain)
 
-    @property
-    def is_final(self) -> bool:
-        return self.forbids_publishing or any(profile.final for profile in self.chain)
-
     def conflict_with(self, other: "Entry") -> Profile | None:
         names = {PurePath(profile.name).stem for profile in other.chain}
         return next((profile for profile in self.chain if names.intersection(profile.conflicts)), None)
@@ -50,6 +43,7 @@ class Entry:
 
 @dataclass
 class Ordering:
+    names: tuple[str, ...]  # a list that gives this ordering
     entries: list[Entry]
     warnings: list[str] = field(default_factory=list)
 
@@ -63,23 +57,35 @@ class Ordering:
 
     def profiles(self, *, final: bool) -> list[Profile]:
         """Those that apply before the project file, or after it. A shared parent applies once."""
-        chains = (entry.chain for entry in self.entries if entry.is_final == final)
-        unique = {(p.origin.source, p.origin.keys): p for chain in chains for p in chain}
+        profiles = (p for entry in self.entries for p in entry.chain if p.final == final)
+        unique = {(p.origin.source, p.origin.keys): p for p in profiles}
         return list(unique.values())
 
 
+def entries_of(chain: list[Profile]) -> list[Entry]:
+    """One entry for each kind, the profile's own last: a profile may bundle a Python and a platform."""
+    groups: dict[Kind, list[Profile]] = {}
+    for at, profile in enumerate(chain):
+        parents = {above.name: above for above in chain[:at] if above.name in profile.extends}.values()
+        kinds = {parent.kind for parent in parents}
+        profile.kind = profile.kind or (kinds.pop() if len(kinds) == 1 else None) or "modifier"
+        profile.final = profile.final or profile.forbids_publishing or any(parent.final for parent in parents)
+        groups[profile.kind] = [*groups.pop(profile.kind, ()), profile]
+    return [Entry(kind, profiles) for kind, profiles in groups.items()]
+
+
 def order(names: Iterable[str], catalog: Catalog, *, may_publish: bool) -> Ordering:
-    entries = _entries(names, catalog, "the profile list")
+    listed = {name: entries_of(catalog.chain(name, "the profile list")) for name in dict.fromkeys(names)}
     if not may_publish:
-        entries = _replace_publishers(entries, catalog)
-    ordering = Ordering([])
+        listed = _replace_publishers(listed, catalog)
+    ordering = Ordering(tuple(listed), [])
     for kind in KINDS:
-        same = [entry for entry in entries if entry.kind == kind]
-        if kind != "modifier" and len(same) > 1:
-            losers = ", ".join(entry.name for entry in same[:-1])
-            ordering.warnings.append(
-                f"The list has more than one {kind} profile: {same[-1].name} wins over {losers}."
-            )
+        same = [entry for entries in listed.values() for entry in entries if entry.kind == kind]
+        if kind != "modifier":
+            if losers := ", ".join(entry.name for entry in same if entry.name != same[-1].name):
+                ordering.warnings.append(
+                    f"The list has more than one {kind} profile: {same[-1].name} wins over {losers}."
+                )
             same = same[-1:]
         ordering.entries += same
     for one in ordering.entries:
@@ -92,18 +98,17 @@ def order(names: Iterable[str], catalog: Catalog, *, may_publish: bool) -> Order
     return ordering
 
 
-def _entries(names: Iterable[str], catalog: Catalog, asked_by: str) -> list[Entry]:
-    return [Entry(chain) for name in dict.fromkeys(names) if (chain := catalog.chain(name, asked_by))]
-
-
-def _replace_publishers(entries: list[Entry], catalog: Catalog) -> list[Entry]:
-    kept: dict[str, Entry] = {}
-    for entry in entries:
-        stand_ins = entry.chain[-1].replaced_by
-        if stand_ins is None:
-            kept.setdefault(entry.name, entry)
-            continue
-        for stand_in in _entries(stand_ins, catalog, entry.chain[-1].origin.source):
-            if not any(other.conflict_with(stand_in) or stand_in.conflict_with(other) for other in entries):
-                kept.setdefault(stand_in.name, stand_in)
-    return list(kept.values())
+def _replace_publishers(listed: dict[str, list[Entry]], catalog: Catalog) -> dict[str, list[Entry]]:
+    """A profile that only extends such a one keeps its own settings."""
+    everything = [entry for entries in listed.values() for entry in entries]
+    kept: dict[str, list[Entry]] = {}
+    for name, entries in listed.items():
+        for profile in (profile for entry in entries for profile in entry.chain):
+            for stand_in in profile.replaced_by or ():
+                theirs = entries_of(catalog.chain(stand_in, profile.origin.source))
+                if not any(a.conflict_with(b) or b.conflict_with(a) for a in theirs for b in everything):
+                    kept.setdefault(stand_in, theirs)
+        chains = ((entry.kind, [p for p in entry.chain if p.replaced_by is None]) for entry in entries)
+        if staying := [Entry(kind, chain) for kind, chain in chains if chain]:
+            kept.setdefault(name, staying)
+    return kept

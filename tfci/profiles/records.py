@@ -23,7 +23,7 @@ VERSION_PARTS = {
 
 class StepSpec(Frozen):
     name: Line = ""
-    run: Line | tuple[Line, ...] = Field("", description="A command: a list of words, or text for `sh -c`.")
+    run: Line | tuple[Line, ...] = Field("", description="A command: a list of words, or text for `sh -ec`.")
     bazel: tuple[Line, ...] = Field((), description="A Bazel verb and its arguments.")
     action: ActionName | None = None
     files: tuple[Line, ...] = Field((), description="For `stage`: patterns in the output folder.")
@@ -42,6 +42,9 @@ class StepSpec(Frozen):
             raise ValueError("host, root and capture are for a run step")
         if self.files and self.action != "stage":
             raise ValueError("files is for the stage action")
+        for pattern in self.files:
+            if not pattern.strip("./") or pattern.startswith("/") or re.search(r"[^/]\*\*|\*\*[^/]", pattern):
+                raise ValueError(f"'{pattern}' is no pattern in the output folder; write *.zip or **/*.zip")
         return self
 
 

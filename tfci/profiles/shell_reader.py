@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import select
 import shlex
 import signal
 import subprocess
@@ -42,6 +43,7 @@ class ShellReader:
         self._variables: dict[str, str] = {}
         self._deferred = 0
         self.references: dict[str, Origin] = {}  # the TFCI_* names that the files read
+        self.relied_on: set[str] = set()  # those that go into a value, with no fallback
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -72,7 +74,7 @@ class ShellReader:
                 raise UsageError("Shell profiles need bash, which is not on the PATH.") from None
             stack.enter_context(self._bash)
             stack.callback(self._kill)
-            self._fields = _fields(cast(IO[bytes], self._bash.stdout))
+            self._fields = _fields(self._bash)
             self._variables = _pairs(self._message()[1:])
             self._cleanup = stack.pop_all()
         return self
@@ -115,7 +117,7 @@ class ShellReader:
                         raise UsageError(
                             f"{path}: it sources more than {MAX_SOURCED} files; is there a cycle?"
                         )
-                    self._send(str(self._clean_copy(Path(folder, self._original(name)), path)))
+                    self._send(str(self._cleaned(Path(folder, self._original(name)))))
                 case ["set", name, value, where, command]:
                     if (size := size + len(value) + 1) > MAX_EXPANSION:
                         raise OverflowError
@@ -154,9 +156,15 @@ class ShellReader:
             value += gap("python.version")
         if setting(key).form.spelling != "words":
             return [Assignment(key, value, origin, literal=True)]
-        # The scripts split at spaces and honour no quotes.
         appends = bool(before) and value.startswith(f"{before} ")
-        return [Assignment(key, value[len(before) * appends :].split(), origin, appends, literal=True)]
+        return [Assignment(key, self._split(value[len(before) * appends :]), origin, appends, literal=True)]
+
+    def _split(self, value: str) -> list[str]:
+        """The scripts split at spaces and honour no quotes. Folders that tfci knows of stay whole."""
+        for name in ("TFCI_OUTPUT_DIR", "TFCI_GIT_DIR", "HOME"):
+            if folder := self._variables.get(name, "").strip():
+                value = value.replace(folder, folder.replace(" ", "\0"))
+        return [word.replace("\0", " ") for word in value.split()]
 
     def _defer(self, argv: list[str], origin: Origin, *, captured: bool) -> Assignment:
         self._deferred += 1
@@ -165,14 +173,20 @@ class ShellReader:
         step = {"run": argv, "host": True, "capture": name}
         return Assignment("host.setup", [step], origin, append=True, literal=True)
 
-    def _clean_copy(self, path: Path, asked_by: Path) -> Path:
+    def _cleaned(self, path: Path) -> Path:
         path = Path(os.path.normpath(path))
         if not path.is_file():
-            raise UsageError(f"{asked_by}: it sources {path}, which does not exist.")
+            return path  # Bash knows what to do about that.
         lines = [line.rstrip(" \t") for line in read_text(path).split("\n")]
         for number, line in enumerate(lines, 1):
-            for name in re.findall(r"\$\{?(TFCI_\w+)", "" if line.lstrip().startswith("#") else line):
+            for name, fallback in re.findall(
+                r"\$\{?(TFCI_\w+)(:?[-=+])?", "" if line.lstrip().startswith("#") else line
+            ):
                 self.references.setdefault(name, Origin(f"{path}:{number}"))
+                if not fallback and re.match(r"\s*(export\s+)?\w+\+?=", line):
+                    self.relied_on.add(name)
+        if "\n".join(lines).encode() == path.read_bytes():
+            return path
         copy = self._scratch / "copies" / path.relative_to(path.anchor)
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes("\n".join(lines).encode())
@@ -198,9 +212,15 @@ class ShellReader:
             self._bash.kill()
 
 
-def _fields(pipe: IO[bytes]) -> Iterator[str]:
-    rest = b""
-    while chunk := os.read(pipe.fileno(), 65536):
+def _fields(bash: "subprocess.Popen[bytes]") -> Iterator[str]:
+    rest, pipe = b"", cast(IO[bytes], bash.stdout).fileno()
+    while True:
+        # A daemon that a profile started can hold the pipe open after bash has gone.
+        while os.name == "posix" and not select.select([pipe], [], [], 0.2)[0]:
+            if bash.poll() is not None:
+                return
+        if not (chunk := os.read(pipe, 65536)):
+            return
         *fields, rest = (rest + chunk).split(b"\0")
         if len(rest) > MAX_EXPANSION:
             raise OverflowError

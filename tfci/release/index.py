@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import quote
 
 from tfci.errors import CannotRun, UsageError
+from tfci.masking import without_escapes
 from tfci.release.notices import Notices
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 # twine has no timeout of its own.
 SECONDS_PER_FILE = 3600.0
 
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x1b]*\x1b\\")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 
 
@@ -81,7 +81,7 @@ def _twine(wheel: Path, twine_args: Sequence[str], cwd: Path | None) -> tuple[in
         errors="replace",
         timeout=SECONDS_PER_FILE,
     )
-    return done.returncode, _ESCAPES.sub("", done.stdout)
+    return done.returncode, without_escapes(done.stdout)
 
 
 def _answer(output: str) -> str:

@@ -119,10 +119,13 @@ def _values(root: Path, fields: Sequence[VersionField]) -> list[tuple[VersionFie
     values, problems = [], []
     for field in fields:
         text = _load(root / field.file)
-        if span := next(_spans(text, field.pattern), None):
-            values.append((field, text[span[0] : span[1]]))
-        else:
-            problems.append(f"{root / field.file}: no line matches {field.pattern}")
+        found = list(dict.fromkeys(text[start:end] for start, end in _spans(text, field.pattern)))
+        values += [(field, value) for value in found]
+        if len(found) != 1:
+            what = (
+                f"lines with different values ({', '.join(found[:5])}) match" if found else "no line matches"
+            )
+            problems.append(f"{root / field.file}: {what} {field.pattern}")
     if problems:
         raise Mistakes(problems)
     return values

@@ -10,7 +10,7 @@ from typing import IO, Any
 from tfci.errors import UsageError
 from tfci.events import Listener
 from tfci.execution.outcomes import LOGS
-from tfci.files import make_ignored, write_atomically
+from tfci.files import make_ignored, read_end, write_atomically
 from tfci.profiles.compose import Config
 from tfci.report import summary
 from tfci.report.text import unstyled
@@ -89,11 +89,8 @@ class Pages(Listener):
         self._started = self._loading = False
 
     def run_started(self, result: Result) -> None:
-        folder = self._config.output
-        for name in (RESULT, JUNIT, PAGE, SPONGE):
-            (folder / name).unlink(missing_ok=True)
-        _forget_logs(folder / LOGS)
-        make_ignored(folder)
+        forget(self._config.output)
+        make_ignored(self._config.output)
         self._started = True
 
     def step_started(self, step: StepResult) -> None:
@@ -120,12 +117,16 @@ def _load_writers() -> None:
     pages.template("run.html")
 
 
-def _forget_logs(folder: Path) -> None:
-    for log in folder.rglob("*.log"):
-        log.unlink()
-    for inner in sorted(folder.glob("**"), reverse=True):
-        with contextlib.suppress(OSError):
-            inner.rmdir()
+def forget(folder: Path) -> None:
+    """Remove the last run's records, and nothing else: the folder may hold the user's own files."""
+    with contextlib.suppress(UsageError, OSError, LookupError, TypeError):
+        last = read_result(folder)
+        for log in (Path(target["log"] or "") for target in (*last["tests"], *last["build_failures"])):
+            if log.parts[:1] == (LOGS,) and ".." not in log.parts:
+                (folder / log).unlink(missing_ok=True)
+    ours = (folder / PAGE).is_file() and read_end(folder / PAGE, 100).rstrip().endswith(b"<!-- tfci -->")
+    for name in (RESULT, JUNIT, SPONGE, *[PAGE] * ours):
+        (folder / name).unlink(missing_ok=True)
 
 
 def as_json(result: Result, folder: Path) -> str:
@@ -151,7 +152,7 @@ def read_result(folder: Path) -> dict[str, Any]:
         texts = [document[name] for name in ("job", "rerun_mode", "verdict", "repeat")]
         for name in ("arguments", "profiles", "overrides", "rerun_targets"):
             texts += document[name] if isinstance(document[name], list) else [None]
-        if not all(isinstance(text, str) for text in texts):
+        if not all(isinstance(text, str) for text in texts) or document["rerun_step"] < 0:
             raise ValueError
     except FileNotFoundError:
         raise UsageError(f"There is no last run: {path} does not exist.") from None

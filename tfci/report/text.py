@@ -4,17 +4,18 @@ import os
 import re
 from pathlib import Path
 
+from tfci.masking import without_escapes
+
 # A line is its (text, style) parts. Nothing in a text is ever read as markup.
 Line = list[tuple[str, str]]
 
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _BAZEL_PREAMBLE = re.compile(r"\Aexec \$\{PAGER.*\nExecuting tests from .*\n-+\n")
 
 
 def plain(text: str) -> str:
     """Without colours, control characters, or anything else that XML and UTF-8 cannot hold."""
-    return _UNPRINTABLE.sub("\ufffd", _ESCAPES.sub("", re.sub(r"\r\n?", "\n", text)))
+    return _UNPRINTABLE.sub("\ufffd", without_escapes(re.sub(r"\r\n?", "\n", text)))
 
 
 def last_lines(log: str, count: int, width: int = 400) -> list[str]:

@@ -1,5 +1,6 @@
 """Getting this build's artifacts into the output folder, and keeping all others out of the way."""
 
+import itertools
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,7 +14,8 @@ EXTRA_WHEELS = "extra_wheels"
 
 def move_wheels_aside(work: Work, folder: str) -> None:
     for wheel in sorted((work.root / folder).glob("*.whl")):
-        work.restores.move_aside(wheel, wheel.parent / ".set-aside" / f"{wheel.name}.aside")
+        names = (wheel.parent / ".set-aside" / f"{wheel.name}.{number}" for number in itertools.count(1))
+        work.restores.move_aside(wheel, next(name for name in names if not name.exists()))
         work.events.info(f"Moved aside until the job ends: {folder}/{wheel.name}")
 
 
@@ -65,7 +67,8 @@ def retag_wheel(work: Work, output: str, *, source: str, tags: Sequence[str]) ->
 def offer_wheel(work: Work, folder: str) -> None:
     """Only the first, since the tests take the highest name there."""
     wheel = work.wheels[0]
-    work.restores.add_copy(wheel, work.root / folder / wheel.name)
+    if (copy := work.root / folder / wheel.name).resolve() != wheel.resolve():
+        work.restores.add_copy(wheel, copy)
 
 
 def _take(work: Work, files: Iterable[Path], output: Path) -> list[Path]:
