@@ -173,7 +173,8 @@ def test_failed_with_two_filtered_steps_repeats_and_a_password_that_is_a_common_
     plain.job("both", *steps)
     plain.write(
         "leap_year_test.c",
-        '#include <stdio.h>\n#include <stdlib.h>\nint main(void) { return !!puts(getenv("TEST_RUN_NUMBER")); }',
+        "#include <stdio.h>\n#include <stdlib.h>\n"
+        'int main(void) { return !!puts(getenv("TEST_RUN_NUMBER")); }',
     )
     plain.tfci("run", "both", "--", "--runs_per_test=2", "--test_env", "API_TOKEN=hunter2", code=3)
     assert {"1", "2"} <= set(plain.read("build_output/logs/leap_year_test.log").split())

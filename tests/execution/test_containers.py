@@ -119,7 +119,7 @@ def test_what_a_killed_root_step_left_is_handed_back_by_the_next_run(boxed):
 
 
 def test_a_signal_just_as_a_step_starts_leaves_nothing_running(boxed):
-    boxed.job("job", "sleep 1; touch survived")
+    boxed.job("job", "sleep 777")
     for pause in (0, 0.01, 0.02, 0.04, 0.06):
         process = boxed.start("run", "job")
         while not process.stdout.readline().startswith(b"$ "):
@@ -127,8 +127,8 @@ def test_a_signal_just_as_a_step_starts_leaves_nothing_running(boxed):
         time.sleep(pause)
         process.terminate()
         boxed.finish(process, 143)
-        time.sleep(1.3)
-        assert not (boxed.root / "survived").exists()
+        time.sleep(0.5)
+        assert "sleep 777" not in docker("top", *boxed.containers())
 
 
 def test_a_container_that_runs_out_of_memory(boxed):

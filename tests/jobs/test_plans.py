@@ -169,7 +169,7 @@ def test_row_13_a_script_under_any_sees_publishing_switched_off(project):
     project.write("ci/mine.sh", 'echo "staging=[$TFCI_ARTIFACT_STAGING_GCS_ENABLE]"')
     env = {"TFCI_ARTIFACT_STAGING_GCS_ENABLE": "1", "TF_ANY_SCRIPT": "ci/mine.sh"}
     assert "staging=[]" in project.tfci("run", "any", env=env).out
-    assert "staging=[1]" in project.tfci("run", "--script", "ci/mine.sh", env=env).out
+    assert "staging=[1]" in project.tfci("run", "--script", "ci/mine.sh", "--yes", env=env).out
 
 
 def test_only_replaces_the_patterns_inside_a_suites_config(tensorflow):

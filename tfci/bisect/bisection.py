@@ -82,8 +82,9 @@ def run(
     if search != journal.search:
         journal.add(search=search)
 
-    # What kept an end from giving a result may have been mended since.
-    stale = [p for p in journal.probes if p.outcome == "skip" and p.commit in (hunt.good, hunt.bad)]
+    # What kept an end, or every commit, from giving a result may have been mended since.
+    skips = [probe for probe in journal.probes if probe.outcome == "skip"]
+    stale = skips if skips == journal.probes else [p for p in skips if p.commit in (hunt.good, hunt.bad)]
 
     def assess() -> Standing:
         relevant = set(journal.relevant or ())

@@ -54,7 +54,7 @@ __tfci_dump() {
 
 # The shim swaps in a copy without CRLF or BOM. A function would make the file's `declare`s local.
 shopt -s expand_aliases
-alias source='builtin source "$__tfci_shim"' .='builtin source "$__tfci_shim"'
+alias source='\source "$__tfci_shim"' .='\source "$__tfci_shim"'
 trap '__tfci_tell exit "$__tfci_place"' EXIT
 set -aeT -o pipefail
 __tfci_dump

@@ -28,7 +28,7 @@ _OSTYPE = {"linux": "linux-gnu", "macos": "darwin", "windows": "msys"}
 _BASH_OWN = re.compile(r"__tfci_.*|_|PWD|OLDPWD|SHLVL|IFS|OSTYPE|BASH.*|TFCI")
 _SHIM = """__tfci_tell source "$PWD" "$1"
 IFS= read -r -d '' __tfci_copy <&8
-builtin source "$__tfci_copy" "${@:2}"
+\\source "$__tfci_copy" "${@:2}"
 """
 
 
