@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -59,6 +60,15 @@ def test_of_two_configurations_the_failure_stands(tmp_path):
     for statuses in (["FAILED", "PASSED"], ["PASSED", "FAILED"], ["FLAKY", "FAILED"]):
         build = read(tmp_path, *(summary("//:a", overallStatus=status) for status in statuses))
         assert build.tests["//:a"].status == "failed"
+
+
+@pytest.mark.parametrize(("code", "failures"), [(1, ["//:absent"]), (8, [])])
+def test_a_pattern_that_is_aborted_with_no_reason(tmp_path, code, failures):
+    finished = event("buildFinished", {}, finished={"exitCode": {"code": code}})
+    assert (
+        list(read(tmp_path, finished, event("pattern", {"pattern": ["//:absent"]}, aborted={})).failures)
+        == failures
+    )
 
 
 KINDS = {

@@ -55,6 +55,7 @@ class _Reader:
     def __init__(self) -> None:
         self._build = Build()
         self._runs_tests = False
+        self._exit_code: int | None = None
         self._test_labels: set[str] = set()  # with those that a filter keeps from running
         self._summarised: set[str] = set()
         self._wheel_sets: dict[str, list[Path]] = {}
@@ -85,7 +86,8 @@ class _Reader:
             self._runs_tests = event["started"]["command"] in ("test", "coverage")
         elif kind == "buildFinished":
             self._build.complete = True
-            self._build.succeeded = not event["finished"]["exitCode"].get("code")
+            self._exit_code = event["finished"]["exitCode"].get("code", 0)
+            self._build.succeeded = self._exit_code == 0
 
     def finish(self) -> Build:
         build = self._build
@@ -112,7 +114,8 @@ class _Reader:
         aborted = event["aborted"]
         if kind in ("targetCompleted", "testSummary") and _label(identity) in self._test_labels:
             self._test(identity)
-        if aborted.get("reason") not in _BROKEN:
+        # When a pattern's package is loaded for the first time, Bazel gives no reason.
+        if aborted.get("reason") not in _BROKEN and not (kind == "pattern" and self._exit_code == 1):
             return
         label = " ".join(identity["pattern"]) if kind == "pattern" else _label(identity)
         self._failure(label, aborted.get("description", ""))
