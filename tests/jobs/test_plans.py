@@ -255,3 +255,14 @@ def test_no_upload_is_named_as_the_reason_that_upload_cannot_run(tensorflow):
 def test_mistakes_in_a_projects_job(project, steps, expected):
     project.job("job", *steps)
     assert expected in project.tfci("run", "job", code=2).err
+
+
+def test_the_mode_of_any_never_turns_another_jobs_tests_into_a_build(tensorflow):
+    env = {"TFCI": "py311,linux_x86", "TF_ANY_MODE": "build"}
+    assert bazel(tensorflow.plan("pycpp", "--only", "//x", env=env))[1] == "test"
+    assert "is for the job `any`" in tensorflow.tfci("run", "pycpp", "--mode=build", env=env, code=2).err
+
+
+def test_with_no_job_the_jobs_are_listed(project):
+    project.write("tfci.toml", 'jobs.lint = { description = "Check the style", steps = [{ run = "true" }] }')
+    assert "lint                      Check the style" in project.tfci("run", code=2).err

@@ -15,7 +15,8 @@ import pytest
 
 from tfci.checkout import Checkout
 from tfci.files import remove_tree
-from tfci.profiles.compose import Selection, compose
+from tfci.profiles.compose import compose
+from tfci.profiles.config import Selection
 from tfci.profiles.ordering import split_list
 
 REPOSITORY = Path(__file__).parents[2]

@@ -18,10 +18,10 @@ from tfci.bisect.strategy import Strategy
 from tfci.checkout import Checkout, Repository
 from tfci.errors import Interrupted, TfciError, UsageError
 from tfci.execution import signals, turns
-from tfci.execution.outcomes import repeat_command, selecting
+from tfci.execution.reruns import repeat_command, selecting
 from tfci.files import remove_tree
 from tfci.jobs.planning import SHELL_COMMAND
-from tfci.profiles.compose import Config
+from tfci.profiles.config import Config
 from tfci.report.bisection import Watcher
 
 RESUME = "`tfci bisect --resume` goes on from here."

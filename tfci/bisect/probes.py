@@ -20,7 +20,8 @@ from tfci.files import make_ignored
 from tfci.jobs.planning import make_plan, sharing_disk_cache
 from tfci.plan import Command, Plan, Request
 from tfci.profiles.catalog import Places, is_toml
-from tfci.profiles.compose import Config, Selection, compose
+from tfci.profiles.compose import compose
+from tfci.profiles.config import Config, Selection
 from tfci.report import records
 
 # A cached result is no repeat, and a retry stops at the first pass.

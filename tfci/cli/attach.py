@@ -6,7 +6,8 @@ import click
 
 from tfci.cli import options
 from tfci.execution import attached, signals
-from tfci.profiles.compose import Selection, compose
+from tfci.profiles.compose import compose
+from tfci.profiles.config import Selection
 
 _BEST_SHELL = "if command -v bash >/dev/null; then exec bash; else exec sh; fi"
 

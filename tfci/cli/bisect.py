@@ -20,7 +20,8 @@ from tfci.execution import signals
 from tfci.jobs.planning import SHELL_COMMAND, make_plan
 from tfci.plan import Request
 from tfci.profiles.catalog import is_path
-from tfci.profiles.compose import Config, Selection, compose
+from tfci.profiles.compose import compose
+from tfci.profiles.config import Config, Selection
 from tfci.report.bisection import Watcher
 
 
@@ -31,7 +32,7 @@ def _pattern(text: str) -> str:
         raise ValueError(f"this is not a regular expression: {error}") from None
 
 
-@click.command("bisect", cls=options.WithRest, options_metavar="[OPTIONS] [-- TARGETS...]")
+@click.command("bisect", cls=options.WithRest)
 @click.argument("job", required=False, shell_complete=options.complete_jobs)
 @click.option(
     "--good", metavar="REV", envvar="TF_BISECT_GOOD", help="A commit that works. Default: $TF_BISECT_GOOD."
@@ -115,16 +116,13 @@ def _hunt(
     if shell is not None and (job or rest or symptom or not shell.strip()):
         raise UsageError("--command takes a shell command, and goes with no job, targets or --symptom.")
     selection = replace(selection, may_publish=False)
-    if (
-        symptom == "build"
-        and click.get_current_context().get_parameter_source("mode") is ParameterSource.DEFAULT
-    ):
-        mode = "build"
     if shell:
         request = Request(SHELL_COMMAND, (shell,))
     else:
         job = job or (None if rest else selection.environ.get("TF_BISECT_SCRIPT"))
         request, selection = launch.resolve(checkout, Request(job or "any", rest, mode), selection)
+        if request.job == "any" and symptom == "build" and not mode:
+            request = replace(request, mode="build")
     if request.job == "any" and not request.arguments:
         raise UsageError("Say what to run: a job, --command CMD, or Bazel targets after --.")
     ends = resolve_ends(checkout.root, good, bad)

@@ -4,7 +4,7 @@ import click
 
 from tfci.cli import options
 from tfci.execution import checkup
-from tfci.profiles.compose import Selection
+from tfci.profiles.config import Selection
 from tfci.report.screen import Screen
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}

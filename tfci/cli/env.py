@@ -9,7 +9,7 @@ import click
 from tfci.cli import options
 from tfci.errors import UsageError
 from tfci.masking import Masker
-from tfci.profiles.compose import Config, Selection
+from tfci.profiles.config import Config, Selection
 from tfci.profiles.ordering import split_list
 from tfci.profiles.settings import KEY_OF_VARIABLE, setting
 from tfci.profiles.values import GAP

@@ -10,11 +10,12 @@ import click
 
 from tfci.bazel import arguments
 from tfci.checkout import Checkout
+from tfci.cli.options import MODES
 from tfci.errors import UsageError
 from tfci.events import Listener
 from tfci.jobs.planning import SCRIPT, job_of_script
 from tfci.plan import Plan, Request
-from tfci.profiles.compose import Config, Selection
+from tfci.profiles.config import Config, Selection
 from tfci.profiles.ordering import split_list
 from tfci.report import github, plans, records
 from tfci.report.screen import STDERR, Screen
@@ -26,26 +27,25 @@ def resolve(checkout: Checkout, request: Request, selection: Selection) -> tuple
     request = _by_name(checkout, request, request.job)
     package = "/".join(Path.cwd().resolve().relative_to(checkout.root).parts)
     request = replace(request, only=arguments.from_package(request.only, package))
-    if request.job != "any":
-        return request if request.only else replace(request, mode="test"), selection
     environ = selection.environ
-    added = (*selection.added, *split_list(environ.get("TF_ANY_EXTRA_ENV", "")))
-    selection = replace(selection, added=added, may_publish=False)
     has_targets = bool(arguments.split(request.arguments)[1] or request.only)
-    if not has_targets and (script := environ.get("TF_ANY_SCRIPT")):
-        request = _by_name(checkout, request, script)
+    if request.job == "any":
+        added = (*selection.added, *split_list(environ.get("TF_ANY_EXTRA_ENV", "")))
+        selection = replace(selection, added=added, may_publish=False)
+        if not has_targets and (script := environ.get("TF_ANY_SCRIPT")):
+            request = _by_name(checkout, request, script)
     if request.job != "any":
-        return replace(request, mode="test"), selection
+        if request.mode == "run" or (request.mode == "build" and not request.only):
+            raise UsageError(f"--mode {request.mode} is for the job `any`.")
+        return replace(request, mode=request.mode or "test"), selection
+
+    if (mode := request.mode or environ.get("TF_ANY_MODE") or "test") not in MODES:
+        raise UsageError(f"TF_ANY_MODE is '{mode}'; choose from {', '.join(MODES)}.")
     # After a second --, the words are a program's own.
-    end = (*request.arguments, "--").index("--") if request.mode == "run" else len(request.arguments)
-    request = replace(
-        request,
-        arguments=(*arguments.from_package(request.arguments[:end], package), *request.arguments[end:]),
-    )
-    targets = tuple(environ.get("TF_ANY_TARGETS", "").split())
-    if not has_targets:
-        request = replace(request, arguments=(*request.arguments, *targets))
-    return request, selection
+    end = (*request.arguments, "--").index("--") if mode == "run" else len(request.arguments)
+    words = (*arguments.from_package(request.arguments[:end], package), *request.arguments[end:])
+    targets = () if has_targets else environ.get("TF_ANY_TARGETS", "").split()
+    return replace(request, mode=mode, arguments=(*words, *targets)), selection
 
 
 def _by_name(checkout: Checkout, request: Request, name: str) -> Request:
@@ -61,7 +61,7 @@ def script_request(checkout: Checkout, request: Request, name: str) -> Request:
     script = (
         f"./{path.relative_to(checkout.root).as_posix()}" if path.is_relative_to(checkout.root) else str(path)
     )
-    return replace(request, job=SCRIPT, script=script)
+    return replace(request, job=SCRIPT, script=script, mode=request.mode or "test")
 
 
 def confirm(planned: Sequence[tuple[Config, Plan]], yes: bool) -> None:

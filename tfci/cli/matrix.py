@@ -18,7 +18,8 @@ from tfci.files import make_ignored
 from tfci.jobs.planning import make_plan, sharing_disk_cache
 from tfci.plan import Plan, Request
 from tfci.profiles.catalog import Catalog
-from tfci.profiles.compose import Config, Selection, compose
+from tfci.profiles.compose import compose
+from tfci.profiles.config import Config, Selection
 from tfci.profiles.ordering import entries_of, split_list
 from tfci.report import github, grid, records
 from tfci.result import Result
@@ -40,7 +41,7 @@ class _Run:
         return docker.enable, docker.image, docker.packages, docker.args, docker.root
 
 
-@click.command("matrix", cls=options.WithRest, options_metavar="[OPTIONS] [-- ARGUMENTS...]")
+@click.command("matrix", cls=options.WithRest)
 @click.argument("job", shell_complete=options.complete_jobs)
 @click.option(
     "--axis",

@@ -13,7 +13,8 @@ import click
 from tfci.checkout import Checkout
 from tfci.errors import TfciError
 from tfci.profiles.catalog import Catalog
-from tfci.profiles.compose import Config, Selection, compose
+from tfci.profiles.compose import compose
+from tfci.profiles.config import Config, Selection
 from tfci.profiles.ordering import split_list
 from tfci.profiles.settings import SETTINGS
 from tfci.report.screen import STDERR, STDOUT, Screen
@@ -21,10 +22,14 @@ from tfci.report.terminal import Notes
 from tfci.units import parse_duration
 
 Handler = Callable[..., Any]
+MODES = ("test", "build", "run")
 
 
 class WithRest(click.Command):
     """Its function gets the words after the first `--`, untouched, as `rest`."""
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- ARGUMENTS...]"]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         at = args.index("--") if "--" in args else len(args)
@@ -43,10 +48,10 @@ def complete_profiles(_ctx: click.Context, _param: click.Parameter, typed: str) 
 
 
 def complete_jobs(_ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
-    from tfci.jobs.planning import job_names
+    from tfci.jobs.planning import jobs_of
 
     with contextlib.suppress(TfciError):
-        return [name for name in job_names(Catalog(here())) if name.startswith(typed)]
+        return [name for name in jobs_of(Catalog(here())) if name.startswith(typed)]
     return []
 
 
@@ -116,9 +121,8 @@ timeout = click.option(
 )
 mode = click.option(
     "--mode",
-    type=click.Choice(["test", "build", "run"]),
-    envvar="TF_ANY_MODE",
-    default="test",
+    type=click.Choice(MODES),
+    callback=lambda _ctx, _param, value: value or "",
     help="Bazel's verb, for `any` and --only. Default: $TF_ANY_MODE, else test.",
 )
 yes = click.option("--yes", "-y", is_flag=True, help="Publish without asking.")

@@ -9,7 +9,8 @@ from tfci.checkout import Checkout
 from tfci.cli import options
 from tfci.errors import Mistakes
 from tfci.profiles.catalog import Catalog
-from tfci.profiles.compose import Selection, compose
+from tfci.profiles.compose import compose
+from tfci.profiles.config import Selection
 from tfci.profiles.layers import KINDS
 from tfci.profiles.ordering import entries_of, split_list
 from tfci.profiles.schema import json_schema

@@ -10,11 +10,12 @@ from tfci.checkout import Checkout
 from tfci.cli import launch, options
 from tfci.errors import UsageError
 from tfci.execution import runner, signals
-from tfci.jobs.planning import job_names, make_plan
+from tfci.jobs.planning import job_menu, make_plan
 from tfci.masking import MASK
 from tfci.plan import Plan, Request, describe
 from tfci.profiles.catalog import Catalog
-from tfci.profiles.compose import Config, Selection, compose
+from tfci.profiles.compose import compose
+from tfci.profiles.config import Config, Selection
 from tfci.report import plans, records
 from tfci.report.screen import Screen
 
@@ -25,7 +26,7 @@ def _folder_name(text: str) -> str:
     return text
 
 
-@click.command("run", cls=options.WithRest, options_metavar="[OPTIONS] [-- ARGUMENTS...]")
+@click.command("run", cls=options.WithRest)
 @click.argument("job", required=False, shell_complete=options.complete_jobs)
 @options.selects
 @options.mode
@@ -69,8 +70,7 @@ def command(
     if failed:
         request, selection = _last_failures(checkout, request, selection)
     elif bool(job) == bool(script):
-        jobs = ", ".join(job_names(Catalog(checkout)))
-        raise UsageError("Name one job, or pass --script FILE.", f"The jobs are {jobs}.")
+        raise UsageError("Name one job, or pass --script FILE.", job_menu(Catalog(checkout)))
     elif script:
         request = launch.script_request(checkout, request, script)
     else:
@@ -127,6 +127,7 @@ def _last_failures(checkout: Checkout, request: Request, selection: Selection) -
         ),
         replace(
             selection,
+            may_publish=last["job"] != "any",
             profiles=selection.profiles if chosen else tuple(last["profiles"]),
             sets=tuple(dict.fromkeys([*kept["overrides"], *selection.sets])),
         ),

@@ -9,7 +9,8 @@ import click
 from tfci.cli import options
 from tfci.errors import UsageError
 from tfci.execution import signals, turns
-from tfci.profiles.compose import Config, Selection, tensorflow_settings
+from tfci.profiles.compose import tensorflow_settings
+from tfci.profiles.config import Config, Selection
 from tfci.profiles.records import VersionField
 from tfci.release import versions
 from tfci.release.restores import Edit, Restores

@@ -11,7 +11,7 @@ from tfci.execution import actions, host, runner, turns
 from tfci.execution.work import Work
 from tfci.jobs.planning import container_plan
 from tfci.plan import Action
-from tfci.profiles.compose import Config
+from tfci.profiles.config import Config
 
 
 def run(config: Config, argv: Sequence[str], listener: Listener, *, keeps_turn: bool) -> int:

@@ -12,7 +12,7 @@ from tfci.errors import CannotRun, TfciError, did_you_mean
 from tfci.execution import runner
 from tfci.execution.engine import Engine, program
 from tfci.jobs.planning import container_plan
-from tfci.profiles.compose import Config
+from tfci.profiles.config import Config
 from tfci.units import format_size
 
 _LOW_SPACE, _NO_SPACE = 20 << 30, 1 << 30

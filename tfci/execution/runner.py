@@ -11,13 +11,13 @@ from pathlib import Path
 from tfci.checkout import HOST_OS
 from tfci.errors import CannotRun, CheckFailed, CommandFailed, Interrupted, TfciError, machine_fault
 from tfci.events import Events, Listener
-from tfci.execution import actions, disk_cache, outcomes, signals, turns
+from tfci.execution import actions, disk_cache, reruns, signals, turns
 from tfci.execution.commands import run_command
 from tfci.execution.work import Work
 from tfci.files import sha256
 from tfci.jobs.planning import container_plan
 from tfci.plan import Command, Plan, Step
-from tfci.profiles.compose import Config
+from tfci.profiles.config import Config
 from tfci.result import Artifact, Result, StepResult
 
 _NEARLY_FULL = 1 << 20
@@ -83,7 +83,7 @@ def new_work(config: Config, plan: Plan, listeners: Sequence[Listener], mounts: 
         overrides=list(config.overrides),
         settings={name: value for name, value in config.settings.variables().items() if value},
         started=_now(),
-        repeat=outcomes.repeat_command(config, request),
+        repeat=reruns.repeat_command(config, request),
         steps=[_record_of(step) for step in plan.steps],
     )
     return Work(config, plan, Events(listeners, config.masker.knowing(request.arguments)), result, mounts)

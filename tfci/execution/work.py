@@ -15,7 +15,7 @@ from tfci.errors import CommandFailed, UsageError
 from tfci.events import Events
 from tfci.execution import host
 from tfci.plan import Plan, Where
-from tfci.profiles.compose import Config
+from tfci.profiles.config import Config
 from tfci.release import versions
 from tfci.release.restores import Restores
 from tfci.result import Result

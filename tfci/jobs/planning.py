@@ -12,7 +12,7 @@ from tfci.jobs import custom, image, libtensorflow, suites, upload, wheel
 from tfci.jobs.steps import BUILDING_VERBS, Builder, Steps
 from tfci.plan import Command, Plan, Request, Step, describe
 from tfci.profiles.catalog import Catalog
-from tfci.profiles.compose import PUBLISHING_SWITCHES, Config
+from tfci.profiles.config import PUBLISHING_SWITCHES, Config
 from tfci.profiles.settings import SETTINGS
 from tfci.profiles.values import GAP
 
@@ -33,12 +33,21 @@ _WITH_SETTING: dict[str, tuple[Job, str]] = {
 BUILT_IN = _FOR_ALL | {name: job for name, (job, _) in _WITH_SETTING.items()}
 
 
-def job_names(catalog: Catalog) -> list[str]:
-    """The jobs worth offering in this checkout."""
-    layers = (*catalog.base(), catalog.project.settings)
-    given = {assignment.key for layer in layers for assignment in layer.assignments}
-    fitting = [name for name, (_, key) in _WITH_SETTING.items() if key in given or layers[1:]]
-    return sorted({*_FOR_ALL, *fitting, *catalog.project.jobs})
+def jobs_of(catalog: Catalog) -> dict[str, str]:
+    """The jobs worth offering in this checkout, with their descriptions."""
+    is_tensorflow = bool(catalog.base())
+    given = {assignment.key for assignment in catalog.project.settings.assignments}
+    fitting = [name for name, (_, key) in _WITH_SETTING.items() if is_tensorflow or key in given]
+    own = {name: str(table.data.get("description", "")) for name, table in catalog.project.jobs.items()}
+    return dict(
+        sorted(({name: BUILT_IN[name].__doc__ or "" for name in (*_FOR_ALL, *fitting)} | own).items())
+    )
+
+
+def job_menu(catalog: Catalog) -> str:
+    return "The jobs are:" + "".join(
+        f"\n  {name:<26}{text}".rstrip() for name, text in jobs_of(catalog).items()
+    )
 
 
 def job_of_script(name: str) -> str | None:
@@ -53,18 +62,7 @@ def make_plan(config: Config, request: Request) -> Plan:
     job = _job(config, request.job)
     steps = list(job(builder))
     if request.only:
-        verbs = {call.verb for call in Plan(request, tuple(steps)).bazel_calls}
-        verb = next((verb for verb in ("test", "coverage", "build") if verb in verbs), None)
-        if verb is None:
-            raise UsageError(f"The job '{request.job}' builds and tests nothing that --only could narrow.")
-        narrowed = list(job(Builder(config, request, verb)))
-        places = [
-            at for at, s in enumerate(steps) if isinstance(s, Command) and s.bazel and s.bazel.verb == verb
-        ]
-        others = [at for number, at in enumerate(places) if request.only_step not in (None, number)]
-        if others == places:
-            raise UsageError(f"The job '{request.job}' no longer has the step that failed.", "Run it whole.")
-        steps = [step for at, step in enumerate(narrowed) if at not in others]
+        steps = _narrowed(config, request, job, steps)
     if any(step.where == "container" for step in steps):
         steps[:0] = image.container(builder)
     steps[:0] = custom.from_specs(builder, config.settings.host.setup)
@@ -72,6 +70,19 @@ def make_plan(config: Config, request: Request) -> Plan:
         steps = [step for step in steps if not step.publishes]
     _refuse(config, request, steps)
     return Plan(request, tuple(steps))
+
+
+def _narrowed(config: Config, request: Request, job: Job, steps: list[Step]) -> list[Step]:
+    verbs = {call.verb for call in Plan(request, tuple(steps)).bazel_calls}
+    verb = next((verb for verb in ("test", "coverage", "build") if verb in verbs), None)
+    if verb is None:
+        raise UsageError(f"The job '{request.job}' builds and tests nothing that --only could narrow.")
+    narrowed = list(job(Builder(config, request, verb)))
+    places = [at for at, s in enumerate(steps) if isinstance(s, Command) and s.bazel and s.bazel.verb == verb]
+    others = [at for number, at in enumerate(places) if request.only_step not in (None, number)]
+    if others == places:
+        raise UsageError(f"The job '{request.job}' no longer has the step that failed.", "Run it whole.")
+    return [step for at, step in enumerate(narrowed) if at not in others]
 
 
 def container_plan(config: Config) -> Plan:
@@ -96,10 +107,8 @@ def _job(config: Config, name: str) -> Job:
         return lambda builder: custom.from_specs(builder, spec.steps)
     if job := (BUILT_IN | {SCRIPT: custom.script, SHELL_COMMAND: custom.shell_command}).get(name):
         return job
-    names = job_names(config.catalog)
-    raise UsageError(
-        f"There is no job '{name}'.{did_you_mean(name, names)}", f"The jobs are {', '.join(names)}."
-    )
+    advice = did_you_mean(name, jobs_of(config.catalog))
+    raise UsageError(f"There is no job '{name}'.{advice}", "" if advice else job_menu(config.catalog))
 
 
 def _refuse(config: Config, request: Request, steps: Sequence[Step]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfci.bazel import arguments
 from tfci.plan import Action, BazelCall, Command, Request, Step, Where
-from tfci.profiles.compose import Config
+from tfci.profiles.config import Config
 from tfci.profiles.records import StepSpec
 from tfci.profiles.settings import SETTINGS
 from tfci.profiles.values import gap

@@ -11,7 +11,7 @@ from tfci.errors import UsageError
 from tfci.events import Listener
 from tfci.execution.outcomes import LOGS
 from tfci.files import make_ignored, read_end, write_atomically
-from tfci.profiles.compose import Config
+from tfci.profiles.config import Config
 from tfci.report import summary
 from tfci.report.text import unstyled
 from tfci.result import FORMAT, Result, StepResult

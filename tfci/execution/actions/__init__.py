@@ -4,7 +4,7 @@ from importlib import import_module
 
 from tfci.execution.work import Work
 from tfci.plan import Action, Plan
-from tfci.profiles.compose import Config
+from tfci.profiles.config import Config
 
 # A module is imported when one of its actions runs, since some are slow to load.
 _MODULES = {
