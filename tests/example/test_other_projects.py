@@ -44,7 +44,8 @@ def test_no_docker_runs_the_same_plan_with_the_hosts_bazel(plain):
     assert (
         plain.plan("test", "-p", "no_docker")[-1]["argv"] == plain.plan("test", "-p", "no_upload")[-1]["argv"]
     )
-    plain.tfci("run", "test", "-p", "no_docker", *bazel)
+    # Linux's sandbox has a /tmp of its own, which would hide a Bazel that is installed there.
+    plain.tfci("run", "test", "-p", "no_docker", *bazel, "--", "--spawn_strategy=local")
     assert (plain.statuses, plain.result["image"]) == (PASSED, None)
 
 
