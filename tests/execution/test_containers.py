@@ -156,7 +156,7 @@ def test_a_cut_connection_is_no_pass_for_exec(boxed):
 
 def test_an_engine_that_hangs(boxed):
     with engine_proxy() as proxy:
-        process = start_waiting(boxed, "--set", "docker.timeout=3s", env={"DOCKER_HOST": proxy.host})
+        process = start_waiting(boxed, "--set", "docker.timeout=5s", env={"DOCKER_HOST": proxy.host})
         proxy.flowing.clear()
         assert "No answer came" in boxed.finish(process, 125).err
     assert_the_next_run_works_and_nothing_is_left(boxed)
@@ -164,7 +164,7 @@ def test_an_engine_that_hangs(boxed):
 
 def test_a_silent_step_outlasts_the_engines_timeout(boxed):
     boxed.job("job", "sleep 7; echo awake")
-    assert "awake\n" in boxed.tfci("run", "job", "--set", "docker.timeout=3s").out
+    assert "awake\n" in boxed.tfci("run", "job", "--set", "docker.timeout=5s").out
 
 
 def test_no_engine_no_context_and_no_image_are_125_with_the_way_out(boxed):

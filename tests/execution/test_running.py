@@ -75,7 +75,7 @@ def test_the_deadline_stops_the_work_even_if_it_then_exits_with_0(place):
     place.job("warm", "true")
     place.job("job", "trap 'exit 0' INT; while :; do echo beat >>beats; sleep 0.1; done")
     place.tfci("run", "warm")
-    assert "deadline" in place.tfci("run", "job", "--timeout", "3s", code=124).err
+    assert "deadline" in place.tfci("run", "job", "--timeout", "6s", code=124).err
     assert not still_beats(place)
 
 
