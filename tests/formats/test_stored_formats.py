@@ -91,6 +91,7 @@ def test_a_bisection_journal(project, monkeypatch):
         '{"format": 1}\n',
         "\xff\n",
         '{"format": 1, "entries": [{"path": "a", "after": "M"}]}\n',
+        '{"format": 1, "entries": [{"kind": "move", "path": "a", "aside": "\\u0000"}]}\n',
     ],
 )
 def test_a_later_or_damaged_file_is_named_and_left_alone(project, text):

@@ -131,7 +131,11 @@ class Restores:
             data = self.path.read_bytes()
             if (found := json.loads(data)["format"]) != FORMAT:
                 raise CannotRun(f"{self.path} has format {found}, from a later tfci.", "Upgrade tfci.")
-            return _File.model_validate_json(data).entries
+            entries = _File.model_validate_json(data).entries
+            paths = (value for entry in entries for value in vars(entry).values() if isinstance(value, Path))
+            if any("\0" in str(path) or not path.name for path in paths):
+                raise ValueError("not the path of a file")
+            return entries
         except FileNotFoundError:
             return []
         except (ValueError, KeyError, TypeError):
