@@ -22,9 +22,9 @@ from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, Selection
 from tfci.profiles.ordering import entries_of, split_list
 from tfci.report import github, grid, records
+from tfci.report.grid import Combination
 from tfci.result import Result
 
-Combination = tuple[str, ...]
 T = TypeVar("T")
 
 

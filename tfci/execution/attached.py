@@ -34,10 +34,9 @@ def _attach(work: Work, argv: Sequence[str], pid_file: Path) -> int:
     if work.container:
         return work.container.attach(argv, env, pid_file)
     try:
-        process = subprocess.Popen(argv, cwd=work.root, env={**os.environ, **env, "PWD": str(work.root)})
+        process = subprocess.Popen(argv, cwd=work.root, env=host.environment(work.root, env))
     except OSError as error:
-        code = 127 if isinstance(error, FileNotFoundError) else 126
-        raise CommandFailed(f"{argv[0]}: {error.strerror}.", code) from None
+        raise CommandFailed(f"{argv[0]}: {error.strerror}.", host.cannot_start_code(error)) from None
     try:
         return host.shell_code(process.wait())
     except KeyboardInterrupt:

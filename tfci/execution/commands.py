@@ -15,10 +15,10 @@ _LONGEST_CAPTURE = 100_000
 
 
 def run_command(work: Work, command: Command, record: StepResult) -> None:
-    if command.bazel and not command.optional:
-        code = _with_retries(work, command, command.bazel, record)
-    elif command.optional:
+    if command.optional:
         code = _only_reporting(work, command)
+    elif command.bazel:
+        code = _with_retries(work, command, command.bazel, record)
     elif command.capture:
         code = _capturing(work, command)
     else:

@@ -35,7 +35,7 @@ def run(
                 process = subprocess.Popen(
                     argv,
                     cwd=cwd,
-                    env={**os.environ, **env, "PWD": str(cwd)},
+                    env=environment(cwd, env),
                     stdin=subprocess.DEVNULL,
                     stdout=stdout or subprocess.PIPE,
                     stderr=subprocess.PIPE if stdout else subprocess.STDOUT,
@@ -43,7 +43,7 @@ def run(
                 )
             except OSError as error:
                 sink(os.fsencode(f"{argv[0]}: {error.strerror}\n"))
-                return 127 if isinstance(error, FileNotFoundError) else 126
+                return cannot_start_code(error)
         if sessions is not None:
             sessions.append(process.pid)
         with cast(IO[bytes], process.stdout or process.stderr) as pipe:
@@ -56,6 +56,14 @@ def run(
                 stop(lambda name: _signal_each(_session({process.pid}), name))
                 process.poll()
         raise
+
+
+def environment(cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
+    return {**os.environ, **env, "PWD": str(cwd)}
+
+
+def cannot_start_code(error: OSError) -> int:
+    return 127 if isinstance(error, FileNotFoundError) else 126
 
 
 def shell_code(returncode: int) -> int:
