@@ -21,7 +21,7 @@ def settings() -> Iterator[str]:
     for section in SECTIONS:
         yield f"\n## {section}\n\n| Key | Variable | Type | Default | Meaning |\n|---|---|---|---|---|"
         for s in (s for key, s in SETTINGS.items() if key.startswith(f"{section}.")):
-            default = f"`{s.form.spell(s.default)}`" if s.default else ""
+            default = f"`{s.form.render(s.default)}`" if s.default else ""
             yield f"| `{s.key}` | `{s.variable}` | {s.form.label} | {default} | {s.description} |"
 
 

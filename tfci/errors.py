@@ -1,12 +1,20 @@
-"""Every way that tfci stops on purpose, with its exit code. Any other exception is a bug."""
+"""The errors that tfci raises on purpose, each with its exit code. Any other exception is a bug."""
 
 import errno
 import signal
 from collections.abc import Iterable
+from typing import Self
+
+_MOST_PROBLEMS_SHOWN = 50
+_OS_ERROR_HINTS = {
+    errno.ENOSPC: "Free some space; `tfci clean --all --dry-run` shows what tfci keeps.",
+    errno.EROFS: "Make it writable, or choose another folder.",
+    errno.EACCES: "Fix its permissions, or choose another folder.",
+}
 
 
 class TfciError(Exception):
-    """A cause, and what to do next."""
+    """An expected error: a message that names the cause, and a hint that says what to do next."""
 
     exit_code = 1
 
@@ -20,30 +28,39 @@ class TfciError(Exception):
 
 
 class CheckFailed(TfciError):
-    """What was checked is not as it must be."""
+    """A check of an artifact failed."""
 
     exit_code = 1
 
 
 class UsageError(TfciError):
-    """Bad usage, profile or input."""
+    """The command line, a profile or an input file is wrong."""
 
     exit_code = 2
 
 
-class Mistakes(UsageError):
-    """Several mistakes, told at once."""
+class ConfigErrors(UsageError):
+    """Several problems in the configuration, reported together."""
 
     def __init__(self, problems: Iterable[str]) -> None:
-        unique = self.problems = list(dict.fromkeys(problems))
-        listed = "".join(f"\n  - {problem}" for problem in unique[:50])
-        super().__init__(unique[0] if len(unique) == 1 else f"{len(unique)} mistakes:{listed}")
+        self.problems = list(dict.fromkeys(problems))
+        if len(self.problems) == 1:
+            super().__init__(self.problems[0])
+        else:
+            listed = "".join(f"\n  - {problem}" for problem in self.problems[:_MOST_PROBLEMS_SHOWN])
+            super().__init__(f"{len(self.problems)} mistakes:{listed}")
 
 
 class CannotRun(TfciError):
     """The engine, the image, storage or the machine kept tfci from doing the work."""
 
     exit_code = 125
+
+    @classmethod
+    def from_os_error(cls, error: OSError) -> Self:
+        """Describe a failed system call, with a hint for the common causes."""
+        path = f"{error.filename}: " if error.filename else ""
+        return cls(f"{path}{error.strerror or error}", _OS_ERROR_HINTS.get(error.errno or 0, ""))
 
 
 class CommandFailed(TfciError):
@@ -55,7 +72,7 @@ class CommandFailed(TfciError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal asked tfci to stop. Not an Exception, so that no library swallows it."""
+    """A signal asked tfci to stop. It is not an Exception, so that no library swallows it."""
 
     def __init__(self, number: int = signal.SIGINT) -> None:
         super().__init__("interrupted" if number == signal.SIGINT else "terminated")
@@ -63,29 +80,22 @@ class Interrupted(KeyboardInterrupt):
 
 
 class DeadlinePassed(Interrupted):
+    """The time that `--timeout` allows has passed."""
+
     def __init__(self, limit: str) -> None:
         self.args = (f"stopped at the deadline of {limit}",)
         self.exit_code = 124
 
 
-def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+def closest_match(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Return the known name that is most like `name`, if any is close."""
     import difflib
 
     matches = difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)
     return matches[0] if matches else None
 
 
-def machine_fault(error: OSError) -> CannotRun:
-    place = f"{error.filename}: " if error.filename else ""
-    hints = {
-        errno.ENOSPC: "Free some space; `tfci clean --all --dry-run` shows what tfci keeps.",
-        errno.EROFS: "Make it writable, or choose another folder.",
-        errno.EACCES: "Fix its permissions, or choose another folder.",
-    }
-    return CannotRun(f"{place}{error.strerror or error}", hints.get(error.errno or 0, ""))
-
-
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message, or nothing."""
-    match = nearest(name, known)
+    """Return a suggestion to append to a message, or an empty string."""
+    match = closest_match(name, known)
     return f" Did you mean '{match}'?" if match else ""

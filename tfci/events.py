@@ -1,6 +1,7 @@
-"""How a run tells the reports what is happening. Everything is masked on its way out."""
+"""The events through which a run tells the reports what is happening. All are masked on their way out."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 from tfci.masking import MaskedStream, Masker, without_escapes
 from tfci.result import Result, StepResult
@@ -8,11 +9,19 @@ from tfci.result import Result, StepResult
 _TAIL_BYTES = 16 * 1024
 
 
+class Notifier(Protocol):
+    """Takes messages for the user. Both a Listener and Events are one."""
+
+    def info(self, text: str, /) -> None: ...
+
+    def warn(self, text: str, /) -> None: ...
+
+
 class Listener:
-    """Override what matters to the report."""
+    """The base class of a report. It ignores every event, so a subclass overrides those that it needs."""
 
     def run_started(self, result: Result) -> None:
-        """The checkout is ours now, so the output folder may be written."""
+        """The run holds the checkout's lock now, so the output folder may be written."""
 
     def step_started(self, step: StepResult) -> None: ...
 
@@ -23,7 +32,7 @@ class Listener:
     def warn(self, text: str, /) -> None: ...
 
     def progress(self, text: str) -> None:
-        """A passing state, such as the bytes pulled so far."""
+        """The step has a new status to show, such as the bytes pulled so far."""
 
     def step_finished(self, step: StepResult) -> None: ...
 
@@ -31,6 +40,8 @@ class Listener:
 
 
 class Events:
+    """Masks a run's events, and sends them to its listeners."""
+
     def __init__(self, listeners: Sequence[Listener], masker: Masker) -> None:
         self.listeners = listeners
         self.masker = masker
@@ -55,12 +66,13 @@ class Events:
             listener.step_started(masked)
 
     def output(self, chunk: bytes) -> None:
-        self._pass_on(self._stream.feed(chunk))
+        self._send_output(self._stream.feed(chunk))
 
     def flush(self) -> None:
-        self._pass_on(self._stream.finish())
+        """Send the output that masking held back. Call it when a command has ended."""
+        self._send_output(self._stream.finish())
 
-    def _pass_on(self, chunk: bytes) -> None:
+    def _send_output(self, chunk: bytes) -> None:
         if chunk:
             self._tail = (self._tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
             for listener in self.listeners:

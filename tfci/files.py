@@ -1,16 +1,27 @@
-"""Reading what people saved, and writing so that a kill leaves the old file or the new one."""
+"""File helpers: reading what people saved, and writing atomically."""
 
+import contextlib
 import os
 import shutil
+import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from tfci.errors import UsageError
 
 MAX_TEXT_BYTES = 256 * 1024
+PARTIAL_PREFIX = ".tfci-partial-"
+# A partial file that is still being written, by any machine, is never this old.
+_ABANDONED_SECONDS = 3600
+
+
+class NameTaken(Exception):
+    """A write that may not overwrite found a file under its name."""
 
 
 def read_text(path: Path) -> str:
-    """The text of a small file that a person wrote, with or without a BOM or CRLF."""
+    """Read a small file that a person wrote, with or without a BOM or CRLF."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_TEXT_BYTES + 1)
@@ -25,33 +36,8 @@ def read_text(path: Path) -> str:
     return text
 
 
-def partial_of(path: Path) -> Path:
-    """Where a file grows until it is whole. The next write replaces what a kill left there."""
-    return path.with_name(f".{path.name}.tfci-partial")
-
-
-def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = partial_of(path)
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, partial)
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        if partial.exists():
-            partial.unlink()
-
-
-def read_end(path: Path, size: int) -> bytes:
-    """The last `size` bytes of a file, or nothing if it cannot be read."""
+def read_tail(path: Path, size: int) -> bytes:
+    """Read the last `size` bytes of a file, or nothing if it cannot be read."""
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - size))
@@ -60,14 +46,71 @@ def read_end(path: Path, size: int) -> bytes:
         return b""
 
 
+@contextlib.contextmanager
+def atomic_writer(path: Path, *, durable: bool = False, overwrite: bool = True) -> Iterator[IO[bytes]]:
+    """Open a hidden partial file that becomes `path` when the block ends without an error.
+
+    A kill leaves the old file or the new one, and concurrent writers do not mix. `durable` also
+    syncs the bytes to the disk first. Without `overwrite`, an existing file raises NameTaken.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove_partial_files(path.parent, older_than=_ABANDONED_SECONDS)
+    partial = path.with_name(PARTIAL_PREFIX + os.urandom(8).hex())
+    try:
+        with partial.open("wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        if overwrite:
+            partial.replace(path)
+        else:
+            _publish_if_absent(partial, path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def _publish_if_absent(partial: Path, path: Path) -> None:
+    try:
+        os.link(partial, path)  # Unlike a rename, this fails if the name is taken.
+    except OSError:
+        if os.path.lexists(path):
+            raise NameTaken(path) from None
+        partial.replace(path)  # This file system has no hard links.
+
+
+def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
+    """Replace a file's content atomically. It keeps its mode, and a link to it stays a link."""
+    path = path.resolve()
+    try:
+        with atomic_writer(path, durable=durable) as file:
+            if path.exists():
+                shutil.copymode(path, file.name)
+            file.write(data)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def remove_partial_files(folder: Path, *, older_than: float | None = None) -> None:
+    """Delete the partial files that killed writers left, or only those older than some seconds."""
+    # The first release named them .NAME.tfci-partial.
+    for pattern in (f"{PARTIAL_PREFIX}*", ".*.tfci-partial"):
+        for partial in folder.glob(pattern):
+            with contextlib.suppress(OSError):
+                if older_than is None or time.time() - partial.stat().st_mtime > older_than:
+                    partial.unlink()
+
+
 def sha256(path: Path) -> str:
+    """Return a file's SHA-256 in hex."""
     import hashlib
 
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def make_ignored(folder: Path) -> None:
+def make_git_ignored_folder(folder: Path) -> None:
     """Make a folder that does not show in `git status`. One that exists is left as it is."""
     if not folder.is_dir():
         folder.mkdir(parents=True, exist_ok=True)
@@ -75,7 +118,7 @@ def make_ignored(folder: Path) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    """Bazel leaves folders read-only, which stops a plain rmtree."""
+    """Delete a folder, even if it holds the read-only folders that Bazel leaves."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
         for parent, folders, _ in os.walk(folder):

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -12,9 +13,9 @@ MASK = "***"
 # Shorter values, and words like "true", would shred the output and protect nothing.
 _SHORTEST = 4
 _NOT_SECRET = {"true", "false", "none", "null"}
-# Fields that hold tfci's own words, or names from the checkout. A password like "test" must not break them.
-_OUR_OWN_WORDS = {"status", "verdict", "where", "mode", "rerun_mode", "bazel_verb", "outcome", "symptom"}
-_OUR_OWN_WORDS |= {"action", "job", "profiles", "label", "only", "rerun_targets", "log", "xml", "path"}
+# Metadata for a dataclass field that holds tfci's own words, or names from the checkout.
+# A password like "test" must not break those.
+UNMASKED = {"unmasked": True}
 # A short secret can occur in a hash by chance, and the hash must stay usable.
 _HASH = re.compile(r"(sha256:)?[0-9a-f]{40,64}")
 _SECRET_NAME = re.compile(
@@ -22,22 +23,23 @@ _SECRET_NAME = re.compile(
     r"|(API|ACCESS|PRIVATE|SECRET|SSH)KEY|(^|[_-])(KEY|PASS|PAT|AUTH))S?($|[_-])",
     re.IGNORECASE,
 )
-_NAMES_A_PLACE = re.compile(r"[_-](DIR|PATH|FILE|SOCK|URL|ENV|HELPER|ENABLE)$", re.IGNORECASE)
+_NAMES_A_LOCATION = re.compile(r"[_-](DIR|PATH|FILE|SOCK|URL|ENV|HELPER|ENABLE)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 _WORTH_SPLITTING = re.compile(r"token|secret|pass|pwd|credential|auth|key|pat|_header|://\S*@")
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 
 
 def without_escapes(text: str) -> str:
-    """Do this before masking, or dropping a colour later would join the halves of a secret."""
+    """Remove terminal escape sequences. Do it before masking, since it can join the halves of a secret."""
     return _ESCAPES.sub("", text)
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) and not _NAMES_A_PLACE.search(name)
+    return bool(_SECRET_NAME.search(name)) and not _NAMES_A_LOCATION.search(name)
 
 
 def in_variables(variables: Mapping[str, str]) -> Iterator[str]:
+    """Yield the values of variables that are named like secrets, and the passwords in URLs."""
     for name, value in variables.items():
         if is_secret_name(name):
             yield value
@@ -45,14 +47,17 @@ def in_variables(variables: Mapping[str, str]) -> Iterator[str]:
 
 
 def in_arguments(words: Iterable[str]) -> Iterator[str]:
-    """The values of credential flags, also inside a word that is itself a command line."""
+    """Yield the values of credential flags, also inside a word that is itself a command line."""
     words = list(words)
     yield from _flag_values(words)
     yield from in_lines(line for word in words if " " in word for line in word.splitlines())
 
 
 def in_lines(lines: Iterable[str]) -> Iterator[str]:
-    for line in (line for line in lines if _WORTH_SPLITTING.search(line.lower())):
+    """Yield the values of credential flags in lines of shell or rc text."""
+    for line in lines:
+        if not _WORTH_SPLITTING.search(line.lower()):
+            continue
         lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
         try:
@@ -63,11 +68,14 @@ def in_lines(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _flag_values(words: Iterable[str]) -> Iterator[str]:
-    """As `--flag=value` or `--flag value`."""
+    """Yield the secrets among words, whether written as `--flag=value` or as `--flag value`."""
     previous = ""
     for word in words:
         yield from _URL_PASSWORD.findall(word)
-        flag, _, value = word.partition("=") if word.startswith("-") else (previous, "", word)
+        if word.startswith("-"):
+            flag, _, value = word.partition("=")
+        else:
+            flag, value = previous, word
         name, _, inner = value.partition("=")
         if flag.endswith("_header"):
             # "Bearer abc" shows up in logs without its first word too.
@@ -80,39 +88,61 @@ def _flag_values(words: Iterable[str]) -> Iterator[str]:
 
 
 class Masker:
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
-        self._given = list(secrets)
-        forms = {form for secret in self._given for form in _forms(secret)}
-        self.secrets = sorted(map(os.fsencode, forms), key=lambda secret: (-len(secret), secret))
-        self.pattern = re.compile(b"|".join(map(re.escape, self.secrets)) or b"(?!)")
-        self._texts = [os.fsdecode(secret) for secret in self.secrets]
+    """Replaces known secrets with asterisks. A run has one, which is on its plan."""
 
-    def knowing(self, arguments: Iterable[str]) -> "Masker":
-        return Masker([*self._given, *in_arguments(arguments)])
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self._texts: set[str] = set()
+        self.secrets: list[bytes] = []
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        """Mask these values too from now on."""
+        self._texts |= {form for secret in secrets for form in _forms(secret)}
+        # The longest first, since one secret may start with another.
+        self.secrets = sorted(map(os.fsencode, self._texts), key=lambda secret: (-len(secret), secret))
+        self._pattern: re.Pattern[bytes] | None = None
+
+    @property
+    def pattern(self) -> re.Pattern[bytes]:
+        """A regular expression that matches any of the secrets."""
+        if self._pattern is None:
+            self._pattern = re.compile(b"|".join(map(re.escape, self.secrets)) or b"(?!)")
+        return self._pattern
 
     def text(self, text: str) -> str:
+        """Return the text with its secrets masked."""
         if not any(secret in text for secret in self._texts):
             return text
         return os.fsdecode(self.pattern.sub(MASK.encode(), os.fsencode(text)))
 
     def data(self, value: T) -> T:
-        """A copy with every string masked. Do this before escaping, which would disguise a secret."""
+        """Return a deep copy with every string masked. Mask before escaping, which disguises a secret."""
         return cast(T, self._copy(value))
 
     def _copy(self, value: Any) -> Any:
         if isinstance(value, str):
-            return value if _HASH.fullmatch(value) and value not in self._texts else self.text(value)
+            if _HASH.fullmatch(value) and value not in self._texts:
+                return value
+            return self.text(value)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            texts = {name: item for name, item in vars(value).items() if name not in _OUR_OWN_WORDS}
-            return dataclasses.replace(value, **self._copy(texts))
+            masked = {name: self._copy(getattr(value, name)) for name in _masked_fields(type(value))}
+            return dataclasses.replace(value, **masked)
         if isinstance(value, Mapping):
             return {key: self._copy(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(map(self._copy, value))
+        if hasattr(value, "model_copy"):  # A pydantic model.
+            return value.model_copy(update=self._copy(dict(value)))
         return value
 
 
+@cache
+def _masked_fields(record_type: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(record_type) if not field.metadata.get("unmasked")]
+
+
 def _forms(secret: str) -> Iterator[str]:
+    """Yield the ways in which a secret can show up in output."""
     secret = secret.strip()
     if len(secret) >= _SHORTEST and secret.lower() not in _NOT_SECRET:
         yield secret
@@ -129,6 +159,7 @@ class MaskedStream:
         self._held = b""
 
     def feed(self, chunk: bytes) -> bytes:
+        """Take a chunk, and return the masked output that is safe to show so far."""
         data = self._held + chunk
         safe = self._undecided_from(data, 0)
         parts, done = [], 0
@@ -145,10 +176,12 @@ class MaskedStream:
         return b"".join([*parts, data[done:safe]])
 
     def finish(self) -> bytes:
+        """Return what was held back."""
         held, self._held = self._held, b""
         return self._masker.pattern.sub(MASK.encode(), held)
 
     def _undecided_from(self, data: bytes, start: int) -> int:
+        """Return where the longest ending starts that could be the beginning of a secret."""
         earliest = len(data)
         for secret in self._masker.secrets:
             at = data.find(secret[0], max(start, len(data) - len(secret) + 1), earliest)

@@ -1,85 +1,93 @@
-"""What a job will do, as plain data. A dry run prints the very plan that a real run follows."""
+"""What a run will do, as plain data. A dry run prints the same plan that a real run follows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
+
+from tfci.masking import UNMASKED, Masker
+from tfci.request import Request, RunOptions
 
 Where = Literal["host", "container"]
-
-
-@dataclass(frozen=True)
-class Request:
-    """The job that was asked for, apart from its settings."""
-
-    job: str
-    arguments: tuple[str, ...] = ()
-    mode: str = "test"
-    only: tuple[str, ...] = ()
-    only_step: int | None = None  # of several test steps, the one to narrow; the others are left out
-    script: str = ""
-    version: str = ""
-    last_flags: tuple[str, ...] = ()  # for Bazel, after all others
-    leaves_nothing: bool = False  # stop what its commands left running in the background
-    keep_image: bool = False  # pull only an image that is missing
+# Metadata for an action's fields. A dry run shows a destination as "to:", and a detail only in its JSON.
+DESTINATION = {"destination": True}
+DETAIL = {"detail": True}
 
 
 @dataclass(frozen=True)
 class BazelCall:
+    """What the runner must know of a command that is a call of Bazel."""
+
     verb: str
-    events: Path | None = None
+    events: Path | None = None  # The build event file, for the verbs that build.
     disk_cache: Path | None = None
 
 
 @dataclass(frozen=True)
 class Command:
+    """A step that runs a program."""
+
     name: str
     argv: tuple[str, ...]
-    where: Where
+    where: Where = field(metadata=UNMASKED)
     env: Mapping[str, str] = field(default_factory=dict)
     bazel: BazelCall | None = None
     root: bool = False
     publishes: bool = False
-    optional: bool = False  # it only reports, so its failure is not the job's
-    capture: str = ""  # later steps get its output in place of {{capture}}
+    optional: bool = False  # It only reports, so its failure is not the job's.
+    capture: str = ""  # Later steps get its output in place of {{capture}}.
 
 
 @dataclass(frozen=True)
 class Action:
-    """Work that tfci does itself. Its function gets the destinations, then the inputs by name."""
+    """Work that tfci does itself. A subclass's fields are all the settings that the work reads."""
+
+    kind: ClassVar[str]
+    publishes: ClassVar[bool] = False
+
+    def inputs(self, *, details: bool = True) -> dict[str, Any]:
+        """Return the fields that are not destinations, by name."""
+        hidden = (DESTINATION,) if details else (DESTINATION, DETAIL)
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.metadata not in hidden}
+
+    def destinations(self) -> list[str]:
+        """Return the files, folders, images or addresses that the action writes to."""
+        found: list[str] = []
+        for value in (getattr(self, f.name) for f in fields(self) if f.metadata == DESTINATION):
+            found += [value] if isinstance(value, str) else value
+        return found
+
+
+@dataclass(frozen=True)
+class ActionStep:
+    """A step that runs an action."""
 
     name: str
-    action: str
-    where: Where = "host"
-    inputs: Mapping[str, Any] = field(default_factory=dict)
-    destinations: tuple[str, ...] = ()
-    publishes: bool = False
+    action: Action
+    where: Where = field(metadata=UNMASKED)
+    publishes: bool
 
 
-Step = Command | Action
+Step = Command | ActionStep
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The steps of one run, and what holds for all of them."""
+
     request: Request
+    options: RunOptions
     steps: tuple[Step, ...]
-
-    @property
-    def bazel_calls(self) -> list[BazelCall]:
-        return [step.bazel for step in self.steps if isinstance(step, Command) and step.bazel]
-
-    @property
-    def disk_cache(self) -> Path | None:
-        return next((call.disk_cache for call in self.bazel_calls if call.disk_cache), None)
+    may_publish: bool
+    variables: Mapping[Where, Mapping[str, str]] = field(repr=False)  # What commands get, by where they run.
+    masker: Masker = field(repr=False)
 
 
-def describe(step: Step) -> dict[str, Any]:
-    """A step as `--dry-run --format json` gives it."""
-    head = {"name": step.name, "where": step.where, "publishes": step.publishes}
-    if isinstance(step, Command):
-        return head | {"argv": list(step.argv), "env": dict(step.env)}
-    return head | {
-        "action": step.action,
-        "inputs": dict(step.inputs),
-        "destinations": list(step.destinations),
-    }
+def bazel_calls(steps: Iterable[Step]) -> list[BazelCall]:
+    """Return the calls of Bazel among some steps."""
+    return [step.bazel for step in steps if isinstance(step, Command) and step.bazel]
+
+
+def disk_cache_of(steps: Iterable[Step]) -> Path | None:
+    """Return the first disk cache that some steps use."""
+    return next((call.disk_cache for call in bazel_calls(steps) if call.disk_cache), None)

@@ -1,4 +1,4 @@
-"""Sizes and durations, as people write and read them."""
+"""Parsing and formatting sizes and durations."""
 
 import re
 from decimal import Decimal
@@ -14,14 +14,15 @@ _QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,18})?) ?([a-z]*)")
 
 
 def parse_size(text: str) -> int:
+    """Return the bytes in a size such as 260M, 260MiB or 260MB."""
     match = _QUANTITY.fullmatch(text.strip().lower())
     if not match or (match[2] or "b") not in _BYTES:
         raise ValueError(f"'{text}' is not a size; write 260M or 260MiB (binary), 260MB (decimal), or bytes")
     return int(Decimal(match[1]) * _BYTES[match[2] or "b"])
 
 
-def spell_size(size: int) -> str:
-    """The exact size in a form that both `parse_size` and `find -size` take."""
+def format_exact_size(size: int) -> str:
+    """Format a size exactly, in a form that both `parse_size` and `find -size` take."""
     for letter, power in (("G", 3), ("M", 2), ("k", 1)):
         if size and size % 1024**power == 0:
             return f"{size // 1024**power}{letter}"
@@ -29,13 +30,20 @@ def spell_size(size: int) -> str:
 
 
 def format_size(size: int) -> str:
+    """Format a size for people, to one decimal."""
     for unit, power in (("GiB", 3), ("MiB", 2), ("KiB", 1)):
         if abs(size) >= 1024**power:
             return f"{size / 1024**power:.1f} {unit}"
     return f"{size} B"
 
 
+def format_size_change(change: int) -> str:
+    """Format a difference of sizes, with its sign."""
+    return f"+{format_size(change)}" if change > 0 else format_size(change)
+
+
 def parse_duration(text: str) -> float:
+    """Return the seconds in a duration such as 90s, 45m or 2h."""
     match = _QUANTITY.fullmatch(text.strip().lower())
     if not match or match[2] not in _SECONDS or not float(match[1]):
         raise ValueError(f"'{text}' is not a duration; write 90s, 45m or 2h")
@@ -43,7 +51,10 @@ def parse_duration(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
+    """Format a duration for people, in at most two units."""
     if seconds < 59.95:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
+    if minutes < 60:
+        return f"{minutes}m {rest:02}s"
+    return f"{minutes // 60}h {minutes % 60:02}m"

@@ -94,7 +94,8 @@ def relevant_table() -> bool:
     # lie on both sides of every relevant one there are 65, so under any search some culprit takes 11.
     def is_least_possible(layout: Sequence[int], probes: list[int]) -> bool:
         isolated = all(1 < at < COMMITS and at + 1 not in layout for at in layout)
-        return [count for count in probes if count > 10] in ([], [11] * isolated)
+        over_ten = [count for count in probes if count > 10]
+        return not over_ten or (isolated and over_ten == [11])
 
     regular_holds = max(regular) <= 10
     scattered_holds = all(map(is_least_possible, layouts, scattered))

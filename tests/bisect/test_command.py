@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tfci.answer import Probe
-from tfci.bisect.history import History
+from tfci.bisect.commit_range import CommitRange
+from tfci.bisect.result import Probe
 from tfci.bisect.strategy import Strategy
 
 from support.project import wait_for
@@ -50,7 +50,7 @@ def test_it_names_the_culprit_and_confirms_both_sides(project):
     assert subprocess.run(reproduce, shell=True, cwd=project.root, capture_output=True).returncode == 1
 
 
-def test_row_14_the_users_files_index_and_branch_are_untouched(project):
+def test_the_users_files_index_and_branch_are_untouched(project):
     commits = history(project, [0, 0, 0, 1, 1])
     project.write("code", "staged")
     project.git("add", "code")
@@ -84,13 +84,13 @@ def test_row_14_the_users_files_index_and_branch_are_untouched(project):
         ([0, 139, 139, 1], CHECK, "code 139"),
     ],
 )
-def test_row_14_a_wrong_end_or_a_typo_blames_nobody(project, codes, command, expected):
+def test_a_wrong_end_or_a_typo_blames_nobody(project, codes, command, expected):
     answer = bisect(project, history(project, codes), command=command, code=1).json
     assert answer["culprit"] is None
     assert expected in answer["message"]
 
 
-def test_row_14_unbuildable_commits_are_skipped_or_make_it_ambiguous(project):
+def test_unbuildable_commits_are_skipped_or_make_it_ambiguous(project):
     commits = history(project, [0, 0, 125, 125, 125, 0, 2, 2])
     assert bisect(project, commits).json["culprit"] == commits[6]
     commits = history(project, [0, 0, 125, 125, 127, 1])
@@ -157,12 +157,12 @@ def test_any_culprit_is_found_in_any_history(project, seed):
         commit = project.git("commit-tree", tree, "-m", str(number), *(f"-p{parent}" for parent in parents))
         ancestors[commit] = {commit}.union(*(ancestors[parent] for parent in parents))
     good = chance.choice([one for one in list(ancestors)[:6] if one in ancestors[commit]])
-    graph = History(project.root, good, commit)
+    graph = CommitRange(project.root, good, commit)
     for culprit in sorted(ancestors[commit] - ancestors[good]):
         probes = []
-        while asked := (standing := Strategy(graph, probes, (), 0.98, False).standing()).next_commit:
+        while asked := (state := Strategy(graph, probes, (), 0.98, False).state()).next_commit:
             probes.append(Probe(asked, "bad" if culprit in ancestors[asked] else "good", "", 0, ""))
-        assert (standing.verdict, standing.candidates) == ("culprit", [culprit])
+        assert (state.verdict, state.candidates) == ("culprit", [culprit])
 
 
 def flaky_command(project, percent_before, percent_after):
@@ -173,7 +173,7 @@ def flaky_command(project, percent_before, percent_after):
     return f'{roll}; [ "$n" -ge $(($(cat code) ? {percent_after} : {percent_before})) ]'
 
 
-def test_row_15_a_test_that_fails_30_percent_of_the_time(project):
+def test_flaky_finds_the_commit_after_which_a_test_fails_30_percent_of_the_time(project):
     commits = history(project, [0] * 13 + [1] * 7)
     answer = bisect(project, commits, "--flaky", command=flaky_command(project, 0, 30)).json
     assert answer["culprit"] == commits[13]
@@ -249,7 +249,7 @@ def test_profiles_stay_as_they_were_and_shell_profiles_follow_the_commit(project
     assert bisect(project, commits, "job", "-p", "size", command=None).json["culprit"] == commits[2]
 
 
-def test_row_13_a_probe_never_publishes(project):
+def test_a_probe_never_publishes(project):
     project.job("job", f'{{ run = "touch {project.home}/published", publishes = true }}', CHECK)
     commits = history(project, [0, 0, 1])
     env = {"TF_BISECT_GOOD": commits[0], "TF_BISECT_BAD": "HEAD", "TF_BISECT_SCRIPT": "job", "CI": "true"}
@@ -336,11 +336,11 @@ def test_a_branch_whose_start_does_not_pass(project, at_start, found):
 @pytest.mark.parametrize("flags", [[], ["--flaky"]])
 def test_an_end_that_gave_no_result_is_tried_again_on_resume(project, flags):
     commits = history(project, [0] * 9 + [1] * 9)
-    command = f'[ -e "{project.home}/mended" ] || exit 125; {CHECK} # ***'
+    command = f'[ -e "{project.home}/fixed" ] || exit 125; {CHECK} # ***'
     answer = bisect(project, commits, *flags, command=command, code=1).json
     assert (answer["verdict"], answer["confidence"]) == ("undecided", None)
     assert answer["probes"] <= 5
-    project.write(project.home / "mended", "")
+    project.write(project.home / "fixed", "")
     assert project.tfci("bisect", "--resume", "--format=json").json["culprit"] == commits[9]
 
 

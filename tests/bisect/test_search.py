@@ -135,7 +135,7 @@ def test_a_skipped_confirmation_is_retried_once():
 
 def test_evidence_survives_splicing_in_a_merge():
     _, evidence = run(steady, 16, 6, confirm=False)
-    moved = [(at + 7 * (at >= 6), outcome) for at, outcome in evidence]
+    moved = [(at + 7 if at >= 6 else at, outcome) for at, outcome in evidence]
     advice, evidence = run(steady, 23, 9, evidence=moved)
     assert advice.candidates == (9,)
     assert len(evidence) - len(moved) == 3 + 2

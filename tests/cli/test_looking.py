@@ -85,7 +85,7 @@ def test_the_schema_takes_every_shipped_file_and_refuses_a_misspelt_key(project)
     schema = project.tfci("profiles", "schema").json
     for path in (*REPOSITORY.glob("envs/*.toml"), *REPOSITORY.glob("examples/*/tfci.toml")):
         jsonschema.validate(tomllib.loads(path.read_text()), schema)
-    with pytest.raises(jsonschema.ValidationError):
+    with pytest.raises(jsonschema.ValidationError, match="'enabel' was unexpected"):
         jsonschema.validate({"docker": {"enabel": True}}, schema)
 
 

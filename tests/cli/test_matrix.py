@@ -37,10 +37,15 @@ def test_fail_fast(colours):
 
 
 @pytest.mark.parametrize(
-    "more", [["--axis", "no_upload,absent"], ["--exclude", "green"], ["--exclude=red", "--exclude=blue"]]
+    ("more", "cause"),
+    [
+        (["--axis", "no_upload,absent"], "unknown profile 'absent'"),
+        (["--exclude", "green"], "'green', which is on no axis"),
+        (["--exclude=red", "--exclude=blue"], "No combination is left"),
+    ],
 )
-def test_a_mistake_anywhere_stops_it_before_the_first_run(colours, more):
-    colours.tfci("matrix", "job", *AXES, *more, code=2)
+def test_a_mistake_anywhere_stops_it_before_the_first_run(colours, more, cause):
+    assert cause in colours.tfci("matrix", "job", *AXES, *more, code=2).err
     assert not (colours.root / "order").exists()
 
 
@@ -48,5 +53,5 @@ def test_no_earlier_pass_outlives_a_matrix_that_failed(colours):
     colours.tfci("run", "job")
     colours.tfci("matrix", "job", "--axis=py311", "--axis=blue")
     colours.tfci("matrix", "job", *AXES, "--fail-fast", code=6)
-    colours.tfci("run", "--failed", code=2)
+    assert "There is no last run" in colours.tfci("run", "--failed", code=2).err
     assert not (colours.root / "build_output/py311-blue/result.json").exists()

@@ -19,7 +19,7 @@ def server_pid(example):
     return example.tfci("exec", "--", "bazel", "info", "server_pid").out
 
 
-def test_row_10_pycpp_and_any_in_a_path_with_a_space(example):
+def test_pycpp_and_any_share_a_warm_server_in_a_path_with_a_space(example):
     example.tfci("run", "pycpp", env={"TFCI": "py311,linux_x86,disk_cache"})
     assert example.statuses == dict.fromkeys(SUITE, "passed")
     assert "Critical path" in example.read("build_output/script.log")
@@ -76,7 +76,7 @@ def test_a_target_that_does_not_exist_or_analyze_is_named(example):
     assert example.result["rerun_targets"] == [C_TEST]
 
 
-def test_row_8_ctrl_c_stops_bazel_and_frees_its_lock(example):
+def test_ctrl_c_stops_bazel_and_frees_its_lock(example):
     pid = server_pid(example)
     process = example.start("run", "any", "--", "//showcase:timeout_test", "--test_timeout=3000")
     [container] = example.containers()
@@ -133,7 +133,7 @@ def test_doctor_passes(example):
     assert "ok       bazel   Bazel 7" in example.tfci("doctor").out
 
 
-def test_rows_7_and_9_a_broken_tool_in_a_new_image_fails_a_test_that_had_passed(project):
+def test_a_broken_tool_in_a_new_image_fails_a_test_that_had_passed(project):
     project.copy_example("mini_tensorflow")
     uid = as_another_user(project)
     run = ["run", "any", "--", "//tensorflow/tools:environment_test"]

@@ -21,7 +21,7 @@ def staging(example, tmp_path):
         yield lambda: sorted(path.name for path in tmp_path.iterdir())
 
 
-def test_rows_10_and_12_from_a_nightly_bump_to_an_import(example, tmp_path):
+def test_a_nightly_is_bumped_staged_and_uploaded_and_then_installs_from_the_index(example, tmp_path):
     with gcs_emulator() as storage, pypi_server(tmp_path / "packages", password="hunter2hunter2") as index:
         example.write(
             ".tfci/loopback.toml",
@@ -68,7 +68,7 @@ def test_rows_10_and_12_from_a_nightly_bump_to_an_import(example, tmp_path):
     assert example.git("status", "--porcelain") == "?? .tfci/\n?? site/"
 
 
-def test_row_11_only_this_builds_wheels_are_checked_tested_and_staged(example, staging):
+def test_only_this_builds_wheels_are_checked_tested_and_staged(example, staging):
     example.tfci(
         "run",
         "any",
@@ -89,7 +89,7 @@ def test_row_11_only_this_builds_wheels_are_checked_tested_and_staged(example, s
     assert (example.root / "build_output/extra_wheels" / strays[1].name).exists()
 
 
-def test_rows_5_and_12_a_wheel_over_a_decimal_limit_fails_and_the_bump_is_undone(example, staging):
+def test_a_wheel_over_a_decimal_limit_fails_and_the_bump_is_undone(example, staging):
     done = example.tfci(
         "run", "wheel", "-y", "--set=version.nightly=1", env={"TFCI_WHL_SIZE_LIMIT": "0.01MB"}, code=1
     )

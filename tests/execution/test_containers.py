@@ -32,7 +32,7 @@ def assert_the_next_run_works_and_nothing_is_left(project):
     assert project.read("beats") == before
 
 
-def test_row_7_the_container_is_kept_and_settings_travel_with_each_command(boxed):
+def test_the_container_is_kept_and_settings_travel_with_each_command(boxed):
     first = container_id(boxed, "-p", "py311", env={"MY_A": "old"})
     script = 'hostname; echo "$TFCI_PYTHON_VERSION $MY_A [$OTHER]"'
     env = {"MY_A": "new", "OTHER": "hidden", "TFCI_DOCKER_PASS_ENV": "MY_*"}
@@ -41,7 +41,7 @@ def test_row_7_the_container_is_kept_and_settings_travel_with_each_command(boxed
     assert boxed.tfci("exec", "-p", "py313", "--", "sh", "-c", script, env=env).out == f"{first}3.13 new []\n"
 
 
-def test_row_7_new_arguments_or_a_new_image_replace_it(boxed):
+def test_new_arguments_or_a_new_image_replace_the_container(boxed):
     with own_image() as image:
         docker("tag", BUSYBOX, image)
         boxed.env["TFCI_DOCKER_IMAGE"] = image
@@ -55,7 +55,7 @@ def test_row_7_new_arguments_or_a_new_image_replace_it(boxed):
         boxed.tfci("container", "remove")
 
 
-def test_row_6_a_worktree_gets_its_own_container_and_its_own_files(boxed):
+def test_a_worktree_gets_its_own_container_and_its_own_files(boxed):
     boxed.job("job", "grep good state && { test -d .git || cat $(sed 's/gitdir: //' .git)/HEAD; }")
     boxed.write("state", "good")
     boxed.commit()
@@ -69,7 +69,7 @@ def test_row_6_a_worktree_gets_its_own_container_and_its_own_files(boxed):
     assert {row["checkout"] for row in listed} == {str(boxed.root), str(other.root)}
 
 
-def test_row_6_a_checkout_made_again_at_the_same_path_is_the_one_that_runs(boxed):
+def test_a_checkout_made_again_at_the_same_path_is_the_one_that_runs(boxed):
     boxed.job("job", "grep good state")
     boxed.write("state", "good")
     boxed.tfci("run", "job")
@@ -78,7 +78,7 @@ def test_row_6_a_checkout_made_again_at_the_same_path_is_the_one_that_runs(boxed
     assert "its folders changed" in boxed.tfci("run", "job", code=1).out
 
 
-def test_row_9_files_belong_to_the_caller_even_after_a_step_as_root(boxed):
+def test_files_belong_to_the_caller_even_after_a_step_as_root(boxed):
     (secrets := boxed.root.with_name("credentials")).mkdir()
     (secrets / "file").write_text("readable")
     boxed.job(
@@ -218,7 +218,7 @@ def test_clean_lists_with_sizes_and_removes_this_checkouts_and_deleted_ones(boxe
 def test_clean_leaves_what_a_run_is_using(boxed):
     process = start_waiting(boxed)
     assert "A run is using" in boxed.tfci("clean", "--all").err
-    boxed.tfci("container", "remove", code=125)
+    assert "A run is using" in boxed.tfci("container", "remove", code=125).err
     assert process.poll() is None
 
 
@@ -235,7 +235,7 @@ def test_doctor_finds_a_missing_bazel_image_and_gpu_runtime(boxed):
     )
 
 
-def test_row_16_debug_tfci_masks_secrets_from_both_sides(boxed):
+def test_debug_tfci_masks_secrets_from_both_sides(boxed):
     env = {
         "MY_TOKEN": "host-secret",
         "URL": "https://me:url-secret@example.com",

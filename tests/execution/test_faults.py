@@ -64,7 +64,7 @@ def bazel_that_exits(project, *codes, events="", says=""):
         ((37, 0), 1, 37),
     ],
 )
-def test_only_passing_trouble_is_tried_again_and_not_for_ever(project, codes, calls, code):
+def test_only_transient_errors_are_retried_and_not_for_ever(project, codes, calls, code):
     bazel_that_exits(project, *codes)
     done = project.tfci("run", "any", "--", "//x", code=code)
     assert project.read("calls").count("x") == calls

@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from tfci.events import Events, Listener
-from tfci.execution import images
-from tfci.execution.engine import Engine
+from tfci.execution.containers import images
+from tfci.execution.containers.engine import Engine
 from tfci.masking import Masker
 
 from support.engines import derive, own_image, registry

@@ -92,7 +92,7 @@ def test_the_run_after_a_kill_stops_what_was_left_running(place):
     assert not still_beats(place)
 
 
-def test_eight_runs_in_one_checkout_take_turns(place):
+def test_eight_runs_in_one_checkout_run_one_at_a_time(place):
     place.job("job", "mkdir inside && sleep 0.4 && rmdir inside && echo x >>count")
     processes = [place.start("run", "job") for _ in range(8)]
     texts = [place.finish(process).text for process in processes]
@@ -127,7 +127,7 @@ def test_binary_output_and_a_100_mb_line_reach_the_log_whole(place):
 
 
 @pytest.mark.parametrize("name", ["a b", "a,b:c \"d\" 'é' $x"])
-def test_row_10_odd_paths(place, name):
+def test_a_checkout_and_an_output_folder_may_have_spaces_quotes_and_commas(place, name):
     place.job("job", 'pwd >"$TFCI_OUTPUT_DIR/where"')
     odd = place.beside(name)
     odd.write("tfci.toml", place.read("tfci.toml"))

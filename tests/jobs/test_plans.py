@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from tfci.checkout import Checkout
 from tfci.jobs.planning import make_plan
-from tfci.plan import Request
 from tfci.report import plans
 from tfci.report.text import unstyled
+from tfci.request import NamedJob, Request
+from tfci.workspace.checkout import Checkout
 
 GOLDEN = Path(__file__).with_name("plans.txt")
 CASES = [
@@ -64,7 +64,7 @@ def test_the_plans_are_as_reviewed(tensorflow, request):
     tensorflow.append(".bazelrc", "build:rbe_linux_cuda --jobs=1")
     checkout, text = Checkout(tensorflow.root), ""
     for job, profiles, *sets in CASES:
-        plan = make_plan(tensorflow.compose(profiles, *sets, **KEYS), Request(job))
+        plan = make_plan(tensorflow.compose(profiles, *sets, **KEYS), Request(NamedJob(job)))
         text += f"## {' '.join([job, profiles, *sets])}\n{unstyled(list(plans.lines(plan.steps)))}\n"
     for actual, name in ((checkout.run_dir, "$RUN"), (checkout.root, "$ROOT"), (checkout.commit, "$COMMIT")):
         text = text.replace(str(actual), name)
@@ -156,7 +156,7 @@ def test_beside_rbe_any_only_drops_nightly_upload(tensorflow):
 @pytest.mark.parametrize(
     ("upload", "first"), list(itertools.product(["nightly_upload", "versions_upload"], [0, 1]))
 )
-def test_row_13_any_never_publishes(tensorflow, upload, first):
+def test_any_never_publishes(tensorflow, upload, first):
     names = f"{upload},py311,linux_x86" if first else f"py311,linux_x86,{upload}"
     env = {"TFCI": names, "TFCI_DOCKER_REBUILD_ENABLE": "1", "TFCI_DOCKER_REBUILD_UPLOAD_ENABLE": "1"}
     assert sum(step["publishes"] for step in tensorflow.plan("ci/official/wheel.sh", env=env)) == 2
@@ -165,7 +165,7 @@ def test_row_13_any_never_publishes(tensorflow, upload, first):
     assert not any(step["publishes"] for step in steps)
 
 
-def test_row_13_a_script_under_any_sees_publishing_switched_off(project):
+def test_a_script_under_any_sees_publishing_switched_off(project):
     project.write("ci/mine.sh", 'echo "staging=[$TFCI_ARTIFACT_STAGING_GCS_ENABLE]"')
     env = {"TFCI_ARTIFACT_STAGING_GCS_ENABLE": "1", "TF_ANY_SCRIPT": "ci/mine.sh"}
     assert "staging=[]" in project.tfci("run", "any", env=env).out
@@ -233,7 +233,8 @@ def test_any_also_swaps_nightly_upload_inside_another_profile(tensorflow):
 
 def test_a_script_that_could_publish_needs_confirming(project):
     project.write("s.sh", "true")
-    project.tfci("run", "--script", "s.sh", "--set", "staging.enable=1", env={"CI": "off"}, code=2)
+    done = project.tfci("run", "--script", "s.sh", "--set", "staging.enable=1", env={"CI": "off"}, code=2)
+    assert "Publishing was not confirmed" in done.err
 
 
 def test_no_upload_is_named_as_the_reason_that_upload_cannot_run(tensorflow):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tfci.errors import Mistakes
+from tfci.errors import ConfigErrors
 from tfci.profiles.catalog import BUILT_IN
 from tfci.profiles.settings import KEY_OF_VARIABLE, SETTINGS
 
@@ -21,12 +21,12 @@ MODIFIERS = [
 PLATFORMS = ["linux_x86", "linux_x86_cuda", "linux_arm64_onednn", "macos_arm64", "windows_x86_2022"]
 
 
-def test_row_1_the_python_may_follow_the_platform(tensorflow):
+def test_the_python_may_follow_the_platform(tensorflow):
     args = tensorflow.compose("linux_x86,py311").settings.bazel.args
     assert "--repo_env=HERMETIC_PYTHON_VERSION=3.11" in args
 
 
-def test_row_2_an_override_reaches_what_derives_from_it(tensorflow):
+def test_an_override_reaches_what_derives_from_it(tensorflow):
     args = tensorflow.compose("py311,linux_x86", TFCI_PYTHON_VERSION="3.12").settings.bazel.args
     assert "--repo_env=HERMETIC_PYTHON_VERSION=3.12" in args
 
@@ -44,12 +44,12 @@ def test_row_2_an_override_reaches_what_derives_from_it(tensorflow):
         ("", False),
     ],
 )
-def test_row_4_every_spelling_of_a_switch(project, text, value):
+def test_a_switch_is_understood_in_every_spelling(project, text, value):
     assert project.compose(TFCI_DOCKER_ENABLE=text).settings.docker.enable is value
 
 
 @pytest.mark.parametrize("name", ["tfci.toml", ".tfci/mine.toml"])
-def test_row_4_a_bom_crlf_and_trailing_spaces_change_nothing(project, name):
+def test_a_bom_crlf_and_trailing_spaces_change_nothing(project, name):
     text = '[docker]\nenable = true\nargs = """\n--a\n--b\n"""\n'
     project.write(".tfci/mine.toml", "")
     project.write(name, text)
@@ -62,7 +62,7 @@ def test_row_4_a_bom_crlf_and_trailing_spaces_change_nothing(project, name):
 @pytest.mark.parametrize(
     ("text", "size"), [("260M", 272_629_760), ("260MiB", 272_629_760), ("260MB", 260_000_000), ("1.5k", 1536)]
 )
-def test_row_5_sizes(project, text, size):
+def test_a_size_is_understood_in_binary_and_decimal_units(project, text, size):
     assert project.compose(TFCI_WHL_SIZE_LIMIT=text).settings.wheel.size_limit == size
 
 
@@ -83,7 +83,7 @@ def test_order_across_kinds_does_not_matter(tensorflow, platform, modifiers, dat
 )
 def test_exported_settings_load_back_the_same(tensorflow, platform, words):
     tensorflow.write("tfci.toml", "")
-    sets = [f"docker.args+={SETTINGS['docker.args'].form.spell(tuple(words))}"]
+    sets = [f"docker.args+={SETTINGS['docker.args'].form.render(tuple(words))}"]
     environ = {"KOKORO_KEYSTORE_DIR": "/keys"}
     first = tensorflow.compose(f"py311,{platform},nightly_upload", *sets, **environ).settings
     assert first.docker.args[len(first.docker.args) - len(words) :] == tuple(words)
@@ -113,7 +113,8 @@ def test_a_second_platform_wins_whole_with_a_warning(tensorflow):
 def test_no_upload_wins_wherever_it_stands(tensorflow):
     for names in itertools.permutations(["no_upload", "versions_upload", "linux_x86"]):
         config = tensorflow.compose(",".join(names))
-        assert not any([config.settings.staging.enable, config.settings.upload.index, config.may_publish])
+        assert not any([config.settings.staging.enable, config.settings.upload.index])
+        assert config.no_publish_profile == "no_upload"
 
 
 def test_a_flag_beats_a_variable_which_beats_the_project_file(project):
@@ -152,7 +153,7 @@ def test_a_variable_from_a_block_that_does_not_apply_is_not_exported(tensorflow)
     assert tensorflow.compose("py311,macos_arm64").variables()["TEST_TMPDIR"]
 
 
-def test_row_3_every_mistake_is_told_at_once_with_its_line_and_the_nearest_name(project):
+def test_every_mistake_is_told_at_once_with_its_line_and_the_nearest_name(project):
     project.write(
         ".tfci/mine.toml",
         """
@@ -191,7 +192,7 @@ def test_a_variable_like_no_other_is_passed_on_with_a_warning(project):
     ],
 )
 def test_what_rbe_cannot_go_with(tensorflow, profiles, expected):
-    with pytest.raises(Mistakes, match=expected):
+    with pytest.raises(ConfigErrors, match=expected):
         tensorflow.compose(profiles)
 
 
@@ -211,6 +212,13 @@ def doubling(levels):
         ('staging.uri = "s3://bucket"', "is not a gs://"),
         ("[docker\n", "tfci.toml:1: this is not valid TOML"),
         ("format = 2", "Upgrade tfci"),
+        ('default_profile = "mine"', "Did you mean 'default_profiles'"),
+        ('base = "tensorflwo"', "tfci.toml:1: 'tensorflwo' is no value for 'base'. Did you mean"),
+        ('[profiles.mine]\nkind = ["python", "platform"]', "tfci.toml:2: 'kind' takes one value"),
+        ("[profiles.mine]\nextends = 7", "tfci.toml:2: 'extends' must be a name in quotes"),
+        ('[profiles.mine]\npublishes = "no"', "tfci.toml:2: 'publishes' must be true or false"),
+        ('[[when]]\nif = { so = "linux" }', "'so'"),
+        ('[[when]]\nif = { os = "linus" }', "'linus' is no value for 'os'. Did you mean 'linux'"),
         ('[jobs.x]\nsteps = [{ rnu = "a" }]', "tfci.toml:2: job 'x': unknown key 'rnu'. Did you mean 'run'"),
         ("#" * 300_000, "limit of 256 KiB"),
         ("a = " + "[" * 5000 + "]" * 5000, "limit of 16 levels"),
@@ -228,7 +236,7 @@ def doubling(levels):
 def test_a_bad_file_names_its_fault(project, text, expected):
     project.write(".tfci/mine.toml", "")
     project.write("tfci.toml", text)
-    with pytest.raises(Mistakes) as caught:
+    with pytest.raises(ConfigErrors) as caught:
         project.compose("mine")
     assert expected in str(caught.value)
 
@@ -238,5 +246,5 @@ def test_a_bundle_is_the_same_as_listing_its_parts(tensorflow):
     tensorflow.write(".tfci/bundle.toml", 'extends = ["linux_x86", "py311", "no_upload", "no_docker"]')
     bundled = tensorflow.compose("bundle,disk_cache,py312")
     assert bundled.settings == tensorflow.compose("py312,linux_x86,no_upload,no_docker,disk_cache").settings
-    assert (bundled.settings.docker.image, bundled.may_publish) == ("local", False)
+    assert (bundled.settings.docker.image, bundled.no_publish_profile) == ("local", "no_upload")
     assert tensorflow.compose(",".join(bundled.profiles)).settings == bundled.settings

@@ -67,7 +67,7 @@ def test_overrides_reach_derived_values_and_branches(branch):
     assert settings.library.suffix == "-other"
 
 
-def test_row_4_a_bom_crlf_and_trailing_spaces_change_nothing(branch):
+def test_a_bom_crlf_and_trailing_spaces_change_nothing(branch):
     clean = branch.compose("py311,linux_x86_riscv,cache").settings
     for path in (branch.root / ENVS).iterdir():
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b" \r\n"))
@@ -119,14 +119,14 @@ def test_looking_runs_neither_netsh_nor_powershell_and_the_plan_has_them(branch)
         ),
     ],
 )
-def test_row_3_a_broken_file_is_named(branch, monkeypatch, text, expected):
+def test_a_broken_file_is_named(branch, monkeypatch, text, expected):
     monkeypatch.setattr(shell_reader, "TIME_LIMIT", 2.0 if "sleep" in text else 60.0)
     branch.write(f"{ENVS}/broken", text)
     with pytest.raises(UsageError, match=expected):
         branch.compose("broken")
 
 
-def test_row_1_a_list_with_no_python_is_refused_unless_the_old_variable_gives_one(branch):
+def test_a_list_with_no_python_is_refused_unless_the_old_variable_gives_one(branch):
     assert "py311" in branch.tfci("run", "pycpp", "-p", "linux_x86", "--dry-run", code=2).err
     steps = branch.plan("pycpp", "-p", "linux_x86", env={"TF_PYTHON_VERSION": "3.10"})
     assert "HERMETIC_PYTHON_VERSION=3.10 " in commands(steps)[0]
@@ -171,14 +171,14 @@ def test_a_step_that_tfci_lacks_stops_the_job(branch):
     assert "TFCI_SIGN_WHEELS_ENABLE asks ci/official/wheel.sh for a step" in done.err
 
 
-def test_row_3_a_value_built_from_a_name_that_nothing_sets(branch):
+def test_a_value_built_from_a_name_that_nothing_sets_is_refused_with_its_line(branch):
     branch.write(f"{ENVS}/more", 'TFCI_BAZEL_COMMON_ARGS="$TFCI_ARGS ${TFCI_OPTIONAL:-} --b"\n')
     with pytest.raises(UsageError, match=r"^\S*more:1: nothing sets TFCI_ARGS"):
         branch.compose("more")
     assert branch.compose("more", TFCI_ARGS="--a").settings.bazel.args == ("--a", "--b")
 
 
-def test_row_10_an_output_folder_with_a_space_stays_one_word(branch):
+def test_an_output_folder_with_a_space_stays_one_word(branch):
     branch.write(f"{ENVS}/disk", 'TFCI_BAZEL_COMMON_ARGS="--a --disk_cache=$TFCI_OUTPUT_DIR/cache"\n')
     assert branch.compose("disk", TFCI_OUTPUT_DIR="my out").settings.bazel.args == (
         "--a",

@@ -60,7 +60,7 @@ def test_a_mixture_or_an_empty_folder_publishes_nothing(release):
 def test_with_no_wheel_the_version_must_be_given(release):
     (release.store / "staging/lib.tar.gz").write_text("archive")
     assert "--version" in release.tfci("run", "upload", "--yes", code=2).err
-    release.tfci("run", "upload", "--yes", "--version", "../up", code=2)
+    assert "is not a version" in release.tfci("run", "upload", "--yes", "--version", "../up", code=2).err
     release.tfci("run", "upload", "--yes", "--version", "3.0.0")
     assert names(release.store / "final/3.0.0") == ["lib.tar.gz"]
 
@@ -112,6 +112,7 @@ def test_the_index_password_is_in_no_output_or_file(release):
     staged(release)
     with pypi_server(release.home / "packages", password="another") as url:
         done = release.tfci("run", "upload", "--yes", *to_index(url), code=125)
+    assert "403" in done.text
     files = [path.read_text() for path in (release.root / "build_output").rglob("*") if path.is_file()]
     assert "hunter2" not in "".join([done.text, *files])
 

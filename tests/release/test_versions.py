@@ -1,14 +1,13 @@
-import os
 import signal
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tfci.checkout import Checkout
 from tfci.profiles.compose import tensorflow_settings
 from tfci.release import versions
-from tfci.release.restores import Restores
+from tfci.workspace.checkout import Checkout
+from tfci.workspace.undo import UndoLog
 
 from support.notices import Heard
 from support.project import wait_for
@@ -110,16 +109,28 @@ def test_a_pattern_that_matches_nothing_names_its_file_and_changes_none(later):
 
 
 def test_a_write_that_fails_takes_back_the_others(later):
-    (later.root / "..bazelrc.tfci-partial").symlink_to("/nonexistent/folder")
-    later.tfci("version", "bump", "--to", "3.0.0-rc1", code=125)
-    assert later.git("diff") == ""
+    later.inject("""
+        import errno, sys
+        def fail_the_second_file(event, args):
+            if event == "os.rename" and str(args[1]).endswith(".bazelrc"):
+                raise OSError(errno.EIO, "Input/output error")
+        sys.addaudithook(fail_the_second_file)
+    """)
+    assert ".bazelrc: Input/output error" in later.tfci("version", "bump", "--to", "3.0.0-rc1", code=125).err
+    assert later.git("status", "--porcelain") == ""
 
 
 @pytest.mark.parametrize(
-    "args", [["--to", "2.x"], ["--nightly", "--date", "20261340"], [], ["--nightly", "--to=1.2.3"]]
+    ("args", "cause"),
+    [
+        (["--to", "2.x"], "'2.x' is not a version"),
+        (["--nightly", "--date", "20261340"], "'20261340' is not a date"),
+        ([], "Pass either --nightly"),
+        (["--nightly", "--to=1.2.3"], "Pass either --nightly"),
+    ],
 )
-def test_bad_usage(later, args):
-    later.tfci("version", "bump", *args, code=2)
+def test_a_bump_with_bad_options_is_refused(later, args, cause):
+    assert cause in later.tfci("version", "bump", *args, code=2).err
 
 
 def test_another_project_bumps_its_own_files(project):
@@ -158,7 +169,7 @@ def test_a_bump_repeats_the_same_and_restores_to_the_same_bytes(
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
         path.chmod(0o751)
-    fields, restores = tensorflow_settings(Checkout(root)).version.fields, Restores(root / "journal", root)
+    fields, restores = tensorflow_settings(Checkout(root)).version.fields, UndoLog(root / "journal", root)
     to = versions.Version.parse(f"10.0.7-dev{date}" if date else "10.0.7-rc3")
 
     restores.edit(versions.bump(root, fields, to, date))
@@ -171,7 +182,7 @@ def test_a_bump_repeats_the_same_and_restores_to_the_same_bytes(
     assert {path.stat().st_mode & 0o777 for path in originals} == {0o751}
 
 
-def test_row_12_an_interrupted_job_undoes_its_bump(later):
+def test_an_interrupted_job_undoes_its_bump(later):
     killed_while_bumped(later, signal.SIGTERM)
     assert "nightly" in later.read("started")
     assert later.git("status", "--porcelain") == ""
@@ -201,15 +212,21 @@ def test_a_jobs_bump_is_undone_to_the_users_own(later):
 
 
 def test_a_kill_between_two_files_of_a_bump(later):
-    # Writing the second file blocks on this pipe, which holds the bump still for the kill.
-    os.mkfifo(later.root / "..bazelrc.tfci-partial")
-    process = later.start("version", "bump", "--to", "3.0.0-rc1")
-    wait_for(lambda: "3.0.0" in later.read("tensorflow/tf_version.bzl"))
-    process.kill()
-    process.wait()
+    launcher = later.launcher
+    later.inject("""
+        import os, sys
+        def die_before_the_second_file(event, args):
+            if event == "os.rename" and str(args[1]).endswith(".bazelrc"):
+                os.kill(os.getpid(), 9)
+        sys.addaudithook(die_before_the_second_file)
+    """)
+    later.tfci("version", "bump", "--to", "3.0.0-rc1", code=-9)
+    assert "3.0.0" in later.read("tensorflow/tf_version.bzl")
+    assert ".tfci-partial-" in later.git("status", "--porcelain")
+    later.write("..bazelrc.tfci-partial", "as the first release named it")
+    later.launcher = launcher
     later.tfci("run", "other")
     assert later.git("status", "--porcelain") == ""
-    assert not (later.root / "..bazelrc.tfci-partial").exists()
 
 
 def test_a_pattern_that_also_matches_another_value_changes_nothing(later):

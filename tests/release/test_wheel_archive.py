@@ -7,7 +7,10 @@ import zipfile
 import pytest
 
 from tfci.errors import UsageError
-from tfci.release.wheels import Rules, archive, check_wheel, diff_wheels
+from tfci.release.wheels import archive
+from tfci.release.wheels.check import check_wheel
+from tfci.release.wheels.diff import diff_wheels
+from tfci.release.wheels.rules import Rules
 
 from support.wheels import build_wheel, noise
 

@@ -1,12 +1,9 @@
-import json
 import zipfile
 
 import pytest
-from click.testing import CliRunner
 
-from tfci.cli.wheel import command
-from tfci.errors import CheckFailed, UsageError
-from tfci.release.wheels import Rules, check_wheel
+from tfci.release.wheels.check import check_wheel
+from tfci.release.wheels.rules import Rules
 
 from support.wheels import build_wheel, noise, tamper
 
@@ -16,10 +13,6 @@ INFO = "demo-1.0.dist-info"
 def only(check, wheel, **rules):
     (finding,) = check_wheel(wheel, Rules(checks=[check], **rules)).findings
     return finding.status, "\n".join([finding.message, *finding.details])
-
-
-def cli(*arguments, **options):
-    return CliRunner(**options).invoke(command, ["check", *map(str, arguments)])
 
 
 def test_what_does_not_apply_is_skipped_and_not_passed(tmp_path):
@@ -154,12 +147,12 @@ def test_the_python_tag(tmp_path, tag, python, ok):
     assert check_wheel(build_wheel(tmp_path, tag=f"{tag}-win_amd64"), Rules([], python=python)).ok is ok
 
 
-def test_json_covers_every_wheel_even_when_one_fails(tmp_path):
+def test_json_covers_every_wheel_even_when_one_fails(project, tmp_path):
     large, small = build_wheel(tmp_path, "large", files={"a": noise(5000)}), build_wheel(tmp_path)
-    result = cli(large, small, "--size-limit=4k", "--only=size,metadata", "--only=integrity", "--format=json")
-    assert isinstance(result.exception, CheckFailed)
-    assert str(result.exception) == f"{large.name} failed: size."
-    document = json.loads(result.stdout)
+    options = ("--size-limit=4k", "--only=size,metadata", "--only=integrity", "--format=json")
+    done = project.tfci("wheel", "check", large, small, *options, code=1)
+    assert done.err == f"Error: {large.name} failed: size.\n"
+    document = done.json
     checks = [wheel.pop("checks") for wheel in document["wheels"]]
     assert document == {
         "schema": 1,
@@ -173,22 +166,27 @@ def test_json_covers_every_wheel_even_when_one_fails(tmp_path):
     assert checks[0][0].keys() == {"name", "status", "message"}
 
 
-@pytest.mark.parametrize("charset", ["utf-8", "ascii"])
-def test_member_names_are_shown_as_text(tmp_path, charset):
+@pytest.mark.parametrize("locale", [{"LC_ALL": "C.UTF-8"}, {"LC_ALL": "C", "PYTHONUTF8": "0"}])
+def test_member_names_are_shown_as_text(project, tmp_path, locale):
     wheel = build_wheel(tmp_path, files={"[bold]a[/x]:smile:\x1b[2J\n::error::ü": noise(5000)})
     shown = r"[bold]a[/x]:smile:\x1b[2J\n::error::"
-    assert shown in cli(wheel, "--size-limit=1k", charset=charset).stdout
+    assert shown in project.tfci("wheel", "check", wheel, "--size-limit=1k", env=locale, code=1).out
     assert any(shown in line for line in check_wheel(wheel, Rules(size_limit=1)).lines())
 
 
-def test_bad_options_are_refused(tmp_path):
-    wheel = build_wheel(tmp_path)
-    for option in ("--size-limit=260X", "--max-growth=much"):
-        assert cli(wheel, option).exit_code == 2
-    for option, text in (("--only=sise", "Did you mean 'size'"), ("--max-growth=2%", "--baseline")):
-        error = cli(wheel, "--size-limit=1M", option).exception
-        assert isinstance(error, UsageError)
-        assert text in str(error)
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("--size-limit=260X", "'260X' is not a size"),
+        ("--max-growth=much", "'much' is neither a percentage nor a size"),
+        ("--only=sise", "Did you mean 'size'"),
+        ("--max-growth=2%", "--baseline"),
+    ],
+)
+def test_bad_options_are_refused(project, tmp_path, option, cause):
+    assert (
+        cause in project.tfci("wheel", "check", build_wheel(tmp_path), "--size-limit=1M", option, code=2).err
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,8 @@
-import json
-
 import pytest
-from click.testing import CliRunner
 
-from tfci.cli.wheel import command
-from tfci.release.wheels import Growth, Rules, check_wheel, diff_wheels
+from tfci.release.wheels.check import check_wheel
+from tfci.release.wheels.diff import diff_wheels
+from tfci.release.wheels.rules import Growth, Rules
 
 from support.wheels import build_wheel, noise
 
@@ -17,12 +15,8 @@ def pair(tmp_path):
     return old, build_wheel(tmp_path, version="2.0", files=files)
 
 
-def cli(*arguments):
-    return CliRunner().invoke(command, list(map(str, arguments)))
-
-
-def test_json_lists_the_largest_change_first(pair):
-    document = json.loads(cli("diff", *pair, "--format=json").stdout)
+def test_json_lists_the_largest_change_first(project, pair):
+    document = project.tfci("wheel", "diff", *pair, "--format=json").json
     old, new = ({"path": str(wheel), "size": wheel.stat().st_size} for wheel in pair)
     members = document.pop("members")
     assert document == {"schema": 1, "old": old, "new": new, "growth": new["size"] - old["size"]}
@@ -35,11 +29,11 @@ def test_json_lists_the_largest_change_first(pair):
     assert all(m["change"] == "changed" and m["name"].startswith("demo-2.0.dist-info/") for m in members[3:])
 
 
-def test_text_explains_the_growth(pair):
-    lines = [" ".join(line.split()) for line in cli("diff", *pair).stdout.splitlines()]
+def test_text_explains_the_growth(project, pair):
+    lines = [" ".join(line.split()) for line in project.tfci("wheel", "diff", *pair).out.splitlines()]
     assert "added +4.9 KiB 1 file" in lines
     assert f"+39.1 KiB {'█' * 20} changed demo/core.so.2" in lines
-    assert "No file differs." in cli("diff", pair[0], pair[0]).stdout
+    assert "No file differs." in project.tfci("wheel", "diff", pair[0], pair[0]).out
 
 
 @pytest.mark.parametrize(
@@ -84,9 +78,8 @@ def test_growth_is_gated_to_the_byte(pair):
     assert check_wheel(old, Rules([], baseline=new, max_growth=Growth.parse("0%"))).ok
 
 
-def test_a_failed_gate_says_what_grew_whichever_checks_run(pair):
-    result = cli(
-        "check", pair[1], "--size-limit=1M", "--only=integrity", "--baseline", pair[0], "--max-growth=2%"
-    )
-    assert str(result.exception).endswith("failed: growth.")
-    assert "changed  demo/core.so.2" in result.stdout
+def test_a_failed_gate_says_what_grew_whichever_checks_run(project, pair):
+    options = ("--size-limit=1M", "--only=integrity", "--baseline", pair[0], "--max-growth=2%")
+    done = project.tfci("wheel", "check", pair[1], *options, code=1)
+    assert done.err.endswith("failed: growth.\n")
+    assert "changed  demo/core.so.2" in done.out

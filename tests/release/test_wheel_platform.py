@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from tfci.errors import CannotRun, UsageError
-from tfci.release.wheels import Rules, check_wheel
+from tfci.release.wheels.check import check_wheel
+from tfci.release.wheels.rules import Rules
 
 from support.wheels import build_wheel, compile_library
 

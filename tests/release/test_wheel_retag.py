@@ -1,7 +1,9 @@
 import pytest
 
 from tfci.errors import UsageError
-from tfci.release.wheels import Rules, check_wheel, retag
+from tfci.release.wheels.check import check_wheel
+from tfci.release.wheels.retagging import retag
+from tfci.release.wheels.rules import Rules
 
 from support.wheels import build_wheel, tamper
 

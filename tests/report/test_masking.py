@@ -54,7 +54,7 @@ def test_credential_flags(words):
     assert "hunter2" in list(masking.in_arguments(words))
 
 
-def test_row_16_a_secret_split_across_chunks_is_in_no_output_or_file(project):
+def test_a_secret_split_across_chunks_is_in_no_output_or_file(project):
     secret = "s3cr<et&'quoted'"
     project.job("job", 'printf %.5s "$MY_TOKEN"; sleep 0.3; echo "$${MY_TOKEN#?????}"; exit 1')
     files = {

@@ -61,9 +61,16 @@ class Bucket:
         return 200, {"items": [self._resource(name) for name in names[:_PAGE]], **more}, {}
 
     def _object(self, method, name, query):
-        action = "delete" if method == "DELETE" else "get" if query.get("alt") == "media" else "stat"
-        if status := self.before(action, name) or (name not in self.objects and 404):
+        if method == "DELETE":
+            action = "delete"
+        elif query.get("alt") == "media":
+            action = "get"
+        else:
+            action = "stat"
+        if status := self.before(action, name):
             return status, None, {}
+        if name not in self.objects:
+            return 404, None, {}
         if action == "delete":
             del self.objects[name]
             return 204, b"", {}

@@ -26,7 +26,8 @@ class Proxy:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self, for_good=False):
-        for end in [self._listener] * for_good + self._open:
+        ends = [self._listener, *self._open] if for_good else list(self._open)
+        for end in ends:
             with contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
 

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pytest
 
-from tfci.checkout import Checkout
 from tfci.files import remove_tree
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Selection
 from tfci.profiles.ordering import split_list
+from tfci.workspace.checkout import Checkout
 
 REPOSITORY = Path(__file__).parents[2]
 TFCI = str(Path(sys.executable).with_name("tfci"))
@@ -64,6 +64,7 @@ class Project:
         self.root, self.home = root, home
         self.env = {f"XDG_{name.upper()}_HOME": str(home / name) for name in ("cache", "state", "config")}
         self.launcher = [TFCI]
+        self.may_crash = False
         self._started = []
         root.mkdir(parents=True, exist_ok=True)
 
@@ -128,6 +129,10 @@ class Project:
         )
         self.env["PATH"] = f"{path.parent}:{os.environ['PATH']}"
 
+    def inject(self, code):
+        """From now on, run this Python in tfci's own process before the command. For faults inside tfci."""
+        self.launcher = [sys.executable, "-c", f"{textwrap.dedent(code)}\nfrom tfci.cli import main\nmain()"]
+
     def copy_example(self, name):
         leavings = shutil.ignore_patterns("bazel-*", "build_output", "dist", "__pycache__")
         shutil.copytree(REPOSITORY / "examples" / name, self.root, dirs_exist_ok=True, ignore=leavings)
@@ -160,6 +165,7 @@ class Project:
         )
         self._started.remove(process)
         assert not ("Traceback" in err and "/tfci/" in err), err
+        assert self.may_crash or "a bug of its own" not in err, [path.read_text() for path in self.crash_logs]
         assert code is None or process.returncode == code, (
             f"exit code {process.returncode}\n{out[-4000:]}\n{err}"
         )
@@ -186,6 +192,10 @@ class Project:
     @property
     def statuses(self):
         return {test["label"]: test["status"] for test in self.result["tests"]}
+
+    @property
+    def crash_logs(self):
+        return sorted(self.home.glob("state/tfci/crashes/*"))
 
     def state(self, pattern):
         return next(self.home.glob(f"state/tfci/checkouts/*/{pattern}"), None)

@@ -16,6 +16,7 @@ _TAKES_NO_VALUE = ("--no", "-k", "-s", "--keep_going", "--verbose_failures", "--
 
 
 def is_negative(word: str) -> bool:
+    """Return whether a word is a target pattern that subtracts, such as `-//slow/...`."""
     return word.startswith(("-//", "-@", "-:")) or (word[:1] == "-" and word[1:2] != "-" and "/" in word)
 
 
@@ -28,32 +29,34 @@ def _is_value(flag: str, word: str) -> bool:
 
 
 def split(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The flags and the patterns. A flag's separate value stays a separate word."""
+    """Split words into flags and patterns. A flag's separate value stays a separate word."""
     flags: list[str] = []
     patterns: list[str] = []
-    flag = "="
+    flag = ""  # The previous word, if it was a flag.
     for index, word in enumerate(words):
         if word == "--":
             return flags, [*patterns, *words[index + 1 :]]
-        if _is_value(flag, word):
+        if flag and _is_value(flag, word):
             flags.append(word)
-            flag = "="
+            flag = ""
         elif word.startswith("-") and not is_negative(word):
-            flags.append(flag := word)
+            flags.append(word)
+            flag = word
         else:
             patterns.append(word)
-            flag = "="
+            flag = ""
     return flags, patterns
 
 
 def joined(flags: Sequence[str], name: str) -> Iterator[str]:
-    """The flags, with `name value` spelt `name=value`."""
+    """Yield the flags, with `name value` joined into `name=value`."""
     words = iter(flags)
     for word in words:
         yield f"{name}={next(words, '')}" if word == name else word
 
 
 def values(flags: Sequence[str], name: str) -> list[str]:
+    """Return each value that a flag is given, in order."""
     return [word.partition("=")[2] for word in joined(flags, name) if word.startswith(f"{name}=")]
 
 
@@ -64,22 +67,23 @@ def add_flags(words: Sequence[str], flags: Sequence[str]) -> tuple[str, ...]:
 
 
 def from_package(words: Sequence[str], package: str) -> tuple[str, ...]:
-    """Relative patterns as Bazel would read them in that folder, since it runs at the root."""
+    """Make the patterns that are relative to a package absolute, since tfci runs Bazel at the root."""
     if not package:
         return tuple(words)
 
     def absolute(pattern: str) -> str:
         sign, body = ("-", pattern[1:]) if pattern.startswith("-") else ("", pattern)
-        return (
-            pattern if body.startswith(("//", "@")) else f"{sign}//{package}{'/' * (body[:1] != ':')}{body}"
-        )
+        if body.startswith(("//", "@")):
+            return pattern
+        separator = "" if body.startswith(":") else "/"
+        return f"{sign}//{package}{separator}{body}"
 
     patterns = split(words)[1]
     return tuple(absolute(word) if word in patterns else word for word in words)
 
 
 def protect_negatives(words: Sequence[str]) -> tuple[str, ...]:
-    """Bazel reads a negative pattern as a flag unless it follows `--`."""
+    """Move the patterns behind `--` if one is negative, since Bazel would read it as a flag."""
     head = words[: words.index("--")] if "--" in words else words
     if not any(map(is_negative, split(head)[1])):
         return tuple(words)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from tfci.result import FAILING, Cache, Target, TargetStatus
+from tfci.result import FAILING, CacheStats, Target, TargetStatus
 
 LINK = re.compile(r"Streaming build results to: *(?:\x1b\[[\d;]*m)*(https?://[^\s\x1b]+)")
 _STATUSES: dict[str, TargetStatus] = {
@@ -27,23 +27,24 @@ class Build:
     """What one Bazel command did."""
 
     tests: dict[str, Target] = field(default_factory=dict)
-    failures: dict[str, Target] = field(default_factory=dict)  # where something did not build
-    unbuilt: dict[str, list[str]] = field(default_factory=dict)  # targets asked for, with their causes
-    perhaps_tests: set[str] = field(default_factory=set)  # analysis failed before Bazel could tell
+    failures: dict[str, Target] = field(default_factory=dict)  # Where something did not build.
+    unbuilt: dict[str, list[str]] = field(default_factory=dict)  # Requested targets, with their causes.
+    possible_tests: set[str] = field(default_factory=set)  # Analysis failed before Bazel could tell.
     wheels: list[Path] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
-    cache: Cache = field(default_factory=Cache)
+    cache: CacheStats = field(default_factory=CacheStats)
     complete: bool = False
     succeeded: bool = False
 
 
 def read(path: Path) -> Build:
+    """Read a file of build events in JSON."""
     reader = _Reader()
     try:
         with path.open(encoding="utf-8", errors="replace") as file:
             for line in file:
                 try:
-                    reader.take(json.loads(line))
+                    reader.add(json.loads(line))
                 except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError):
                     continue  # The last line can be cut short.
     except OSError:
@@ -56,11 +57,11 @@ class _Reader:
         self._build = Build()
         self._runs_tests = False
         self._exit_code: int | None = None
-        self._test_labels: set[str] = set()  # with those that a filter keeps from running
+        self._test_labels: set[str] = set()  # With those that a filter keeps from running.
         self._summarised: set[str] = set()
         self._wheel_sets: dict[str, list[Path]] = {}
 
-    def take(self, event: Event) -> None:
+    def add(self, event: Event) -> None:
         [(kind, identity)] = event["id"].items()
         if "aborted" in event:
             self._aborted(kind, identity, event)
@@ -105,9 +106,9 @@ class _Reader:
 
     def _failure(self, label: str, message: str, log: Path | None = None) -> None:
         known = self._build.failures.get(label)
-        if known is None or not (known.log or known.log_end):
+        if known is None or not (known.log or known.log_tail):
             self._build.failures[label] = Target(
-                label, "unbuilt", log=str(log) if log else None, log_end=str(message)
+                label, "unbuilt", log=str(log) if log else None, log_tail=str(message)
             )
 
     def _aborted(self, kind: str, identity: Event, event: Event) -> None:
@@ -122,10 +123,10 @@ class _Reader:
         if kind in ("targetConfigured", "targetCompleted"):
             self._build.unbuilt[label] = _causes(event)
         if kind == "targetConfigured" and self._runs_tests:
-            self._build.perhaps_tests.add(label)
+            self._build.possible_tests.add(label)
 
     def _named_set(self, name: str, files: Event) -> None:
-        """Only wheels are kept, so memory does not grow with the build's outputs."""
+        """Record a set's wheels and no other files, so that memory does not grow with the outputs."""
         paths = (_path(file) for file in files.get("files", ()) if file["name"].endswith(".whl"))
         if wheels := [*filter(None, paths), *self._wheels_in(files)]:
             self._wheel_sets[name] = list(dict.fromkeys(wheels))
@@ -161,7 +162,8 @@ class _Reader:
             test.xml.append(str(xml))
         if log:
             test.log = test.log or str(log)
-            test.failed_logs += [str(log)] * (result.get("status") != "PASSED")
+            if result.get("status") != "PASSED":
+                test.failed_logs.append(str(log))
 
     def _test_summary(self, test: Target, summary: Event) -> None:
         status = _STATUSES.get(summary.get("overallStatus", ""), "skipped")

@@ -5,7 +5,7 @@ BAD_COMMAND_LINE = 2
 TESTS_FAILED = 3
 NO_TESTS = 4
 INTERRUPTED = 8
-PASSING_TROUBLE = {32, 34, 38, 39}
+TRANSIENT_ERRORS = {32, 34, 38, 39}
 
 _MEANINGS = {
     BUILD_FAILED: "the build failed",
@@ -24,9 +24,10 @@ _MEANINGS = {
 
 
 def meaning(code: int) -> str:
+    """Describe an exit code, as part of a sentence."""
     return _MEANINGS.get(code, f"Bazel ended with code {code}")
 
 
 def download_failed(code: int, output: str) -> bool:
-    """Bazelisk exits as a failed build does when it cannot fetch Bazel."""
+    """Return whether Bazelisk could not fetch Bazel. It then exits as a failed build does."""
     return code == BUILD_FAILED and "could not download Bazel" in output

@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from tfci.bazel import arguments
 from tfci.bazel.rc import BazelRc
 
-_SETS_UP_EVERYTHING = re.compile(r"\.bazelrc|\.bazelversion|WORKSPACE.*|MODULE\.bazel|.*\.bzl")
+_AFFECTS_EVERYTHING = re.compile(r"\.bazelrc|\.bazelversion|WORKSPACE.*|MODULE\.bazel|.*\.bzl")
 _REPORTING = ("--build_event_", "--profile")
 
 
 def dependencies_command(rc: BazelRc, argv: Sequence[str], verb: str) -> list[str] | None:
-    """A cquery with the flags of this build or test, so that the analysis is shared."""
+    """Return a cquery for the dependencies of a build or test, with its flags so that analysis is shared."""
     at = argv.index(verb)
     words = argv[at + 1 :]
-    patterns = rc.patterns(verb, words)[: 1 if verb == "run" else None]
+    patterns = rc.patterns(verb, words)
+    if verb == "run":
+        patterns = patterns[:1]  # The rest are the program's arguments.
     terms = [
         f'- "{pattern[1:]}"' if arguments.is_negative(pattern) else f'+ "{pattern}"' for pattern in patterns
     ]
@@ -32,8 +34,10 @@ def dependencies_command(rc: BazelRc, argv: Sequence[str], verb: str) -> list[st
 
 
 def file_filter(output: str) -> Callable[[str], bool] | None:
-    """From the cquery's output, a test of whether a file can matter. None if it listed nothing."""
+    """Turn the cquery's output into a test of whether a file can matter, or None if it listed nothing."""
     files: set[str] = set()
     for package, name in re.findall(r"(?m)^@{0,2}//([^:\n]*):(.+) \(\w+\)$", output):
         files |= {f"{package}/{file}".lstrip("/") for file in (name, "BUILD", "BUILD.bazel")}
-    return (lambda path: path in files or bool(_SETS_UP_EVERYTHING.fullmatch(path))) if files else None
+    if not files:
+        return None
+    return lambda path: path in files or bool(_AFFECTS_EVERYTHING.fullmatch(path))

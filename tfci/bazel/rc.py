@@ -1,4 +1,4 @@
-"""A workspace's .bazelrc and its imports."""
+"""Reading a workspace's .bazelrc and its imports."""
 
 import re
 import shlex
@@ -18,27 +18,31 @@ _MAX_EXPANSIONS = 10_000
 
 
 class BazelRc:
+    """The flags and configs in a workspace's rc files, and in those that `--bazelrc` adds."""
+
     def __init__(self, root: Path, startup: Sequence[str] = ()) -> None:
         self._root = root
-        self._lines: dict[str, list[tuple[str, str]]] = {}  # config name -> (command, text)
-        self.files: list[Path] = []  # every file that is asked for, present or not
+        self._lines: dict[str, list[tuple[str, str]]] = {}  # Each command and its text, by config.
+        self.files: list[Path] = []  # Every file that is asked for, present or not.
         for name in (".bazelrc", *arguments.values(startup, "--bazelrc")):
             self._read(root / name)
 
     @property
     def configs(self) -> set[str]:
+        """The names of the configs that the files define."""
         return set(self._lines) - {""}
 
     @property
     def lines(self) -> list[str]:
+        """The text of every line, after its command."""
         return [text for lines in self._lines.values() for _, text in lines]
 
     def flags_in_force(self, verb: str, words: Sequence[str]) -> list[str]:
-        """What Bazel sees: the rc files' own flags, then `words`, with every config expanded."""
+        """Return the flags that Bazel sees: the rc files' own, then `words`, with every config expanded."""
         return self._expand(verb, ["--config=", *arguments.split(words)[0]])[0]
 
     def without_patterns(self, verb: str, words: Sequence[str]) -> list[str]:
-        """The flags of `words`, with each config that holds target patterns replaced by its own flags."""
+        """Return the flags of `words`, with each config that holds patterns replaced by its own flags."""
         kept: list[str] = []
         for flag in arguments.joined(arguments.split(words)[0], "--config"):
             flags, patterns = self._expand(verb, [flag])
@@ -46,13 +50,14 @@ class BazelRc:
         return kept
 
     def patterns(self, verb: str, words: Sequence[str]) -> list[str]:
-        """The target patterns of `words`, and of their configs."""
+        """Return the target patterns of `words`, and of their configs."""
         flags, patterns = arguments.split(words)
         return [*self._expand(verb, flags)[1], *patterns]
 
     def _expand(self, verb: str, flags: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Expand each known config, and return the flags and the patterns."""
         expanded: list[str] = []
-        held: list[str] = []
+        config_patterns: list[str] = []
         pending = list(arguments.joined(flags, "--config"))[::-1]
         budget = _MAX_EXPANSIONS
         while pending:
@@ -66,10 +71,10 @@ class BazelRc:
             inner: list[str] = []
             for words in self._words_of(verb, name):
                 own, patterns = arguments.split(words)
-                held += patterns
+                config_patterns += patterns
                 inner += arguments.joined(own, "--config")
             pending += inner[::-1]
-        return expanded, held
+        return expanded, config_patterns
 
     def _words_of(self, verb: str, config: str) -> Iterator[list[str]]:
         for wanted in ("always", "common", *_INHERITS.get(verb, (verb,))):

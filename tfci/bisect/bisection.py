@@ -1,155 +1,182 @@
-"""A bisection from start to answer."""
+"""A bisection from start to result: choose a commit, probe it, write it in the journal, and repeat."""
 
-import re
-import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import filelock
-
-from tfci.answer import Answer, Standing
-from tfci.bisect.history import History
-from tfci.bisect.journal import Hunt, Journal, Search
-from tfci.bisect.judging import NoAnswer
-from tfci.bisect.probes import Prober, request_of, take_snapshot
+from tfci.bisect import probes, spec
+from tfci.bisect.commit_range import CommitRange
+from tfci.bisect.journal import Journal
+from tfci.bisect.judging import Undecidable
+from tfci.bisect.listener import BisectListener
+from tfci.bisect.result import BisectResult, SearchState
+from tfci.bisect.snapshot import Snapshot
+from tfci.bisect.spec import BisectArguments, BisectSpec, SearchOptions
 from tfci.bisect.strategy import Strategy
-from tfci.checkout import Checkout, Repository
 from tfci.errors import Interrupted, TfciError, UsageError
-from tfci.execution import signals, turns
-from tfci.execution.reruns import repeat_command, selecting
+from tfci.execution import locks, signals
 from tfci.files import remove_tree
-from tfci.jobs.planning import SHELL_COMMAND
-from tfci.profiles.config import Config
-from tfci.report.bisection import Watcher
+from tfci.jobs.rerun import repeat_command
+from tfci.profiles.config import Selection
+from tfci.profiles.overrides import PREFIX
+from tfci.workspace import git
+from tfci.workspace.checkout import Checkout
 
-RESUME = "`tfci bisect --resume` goes on from here."
 _JOURNAL = "journal.jsonl"
 
 
-def repository_of(checkout: Checkout) -> Repository:
+@contextmanager
+def start(
+    checkout: Checkout, given: BisectArguments, selection: Selection, listener: BisectListener
+) -> Iterator["Bisection"]:
+    """Start a new bisection, and hold its lock. An unfinished one is moved aside."""
+    repository = _repository_of(checkout)
+    with locks.bisect_lock(checkout):
+        resolved = spec.resolve(checkout, given, selection)
+        folder = _state_folder(checkout)
+        if _is_worth_keeping(folder / _JOURNAL):
+            kept = folder.with_name("bisect-previous")
+            remove_tree(kept)
+            folder.rename(kept)
+            listener.warn(
+                f"An unfinished bisection was moved to {kept}. Move it back to {folder.name} to resume it."
+            )
+        remove_tree(folder)
+        probes.remove_old_output(resolved.config)
+        Snapshot(folder).take(resolved.config, resolved.spec)
+        journal = Journal.create(folder / _JOURNAL, resolved.masked, is_masked=resolved.holds_secrets)
+        yield Bisection(checkout, repository, resolved.spec, journal, selection.environ, listener)
+
+
+@contextmanager
+def resume(
+    checkout: Checkout, given: BisectArguments | None, selection: Selection, listener: BisectListener
+) -> Iterator["Bisection"]:
+    """Open the last bisection, and hold its lock. `given` is its command line, if that was repeated."""
+    repository = _repository_of(checkout)
+    with locks.bisect_lock(checkout):
+        journal = Journal.open(_state_folder(checkout) / _JOURNAL)
+        repeated = spec.resolve(checkout, given, selection) if given else None
+        resumed = spec.resume(journal.spec, is_masked=journal.is_masked, repeated=repeated)
+        yield Bisection(checkout, repository, resumed, journal, selection.environ, listener)
+
+
+class Bisection:
+    """A bisection with its journal. The spec has the secrets that the journal leaves out."""
+
+    def __init__(
+        self,
+        checkout: Checkout,
+        repository: git.Repository,
+        spec: BisectSpec,
+        journal: Journal,
+        environ: Mapping[str, str],
+        listener: BisectListener,
+    ) -> None:
+        self._root, self._spec, self._journal, self._listener = checkout.root, spec, journal, listener
+        self._commits = CommitRange(checkout.root, spec.good, spec.bad)
+        # The overrides are in the spec, so that a resume in another terminal has the same ones.
+        environ = {name: value for name, value in environ.items() if not name.startswith(PREFIX)}
+        self._prober = probes.Prober(checkout, repository, spec, Snapshot(journal.path.parent), environ)
+        self._outdated = self._outdated_probes()
+
+    @property
+    def options(self) -> SearchOptions:
+        return self._journal.options
+
+    def run(self, options: SearchOptions) -> BisectResult:
+        """Search until there is a verdict. However this ends, the listener gets a result."""
+        if options != self._journal.options:
+            self._journal.add_options(options)
+        try:
+            state = self._search()
+        except Undecidable as reason:
+            state = replace(self._state(), verdict="undecided", message=str(reason))
+        except (TfciError, Interrupted):
+            with signals.shielded():
+                message = "It was cut short. `tfci bisect --resume` goes on from here."
+                self._finish(replace(self._state(), verdict="undecided", message=message))
+            raise
+        return self._finish(state)
+
+    def _search(self) -> SearchState:
+        journal, listener = self._journal, self._listener
+        self._prober.prepare(listener)
+        if journal.relevant is None:
+            journal.add_relevant(self._prober.relevant_commits(self._commits))
+        listener.search_started(self._commits.line, journal.relevant or (), journal.probes)
+        while True:
+            state = self._state()
+            if state.next_commit is None:
+                journal.add_verdict(state.verdict)
+                return state
+            if len(journal.probes) >= self.options.max_probes:
+                more = "`tfci bisect --resume --max-probes N` goes on."
+                return replace(state, message=f"It stopped at {self.options.max_probes} probes. {more}")
+            if state.flaky and not self.options.flaky:
+                listener.warn(
+                    "A result contradicts an earlier one, so the test is flaky. The flaky search takes over."
+                )
+            self._probe(state, state.next_commit)
+
+    def _probe(self, state: SearchState, commit: str) -> None:
+        earlier = self._journal.probes
+        self._listener.probe_started(state, git.describe_commits(self._root, [commit])[commit], earlier)
+        probe = self._prober.probe(commit, len(earlier) + 1, self._listener)
+        with signals.shielded():
+            self._journal.add_probe(replace(probe, flaky=state.flaky))
+        self._listener.probe_finished(probe)
+
+    def _outdated_probes(self) -> set[int]:
+        """Return the positions in the journal of the probes that a resume repeats.
+
+        Whatever kept an end, or every commit, from giving a result may have been fixed since.
+        """
+        earlier = self._journal.probes
+        skips = {index for index, probe in enumerate(earlier) if probe.outcome == "skip"}
+        if len(skips) == len(earlier):
+            return skips
+        return {index for index in skips if earlier[index].commit in (self._spec.good, self._spec.bad)}
+
+    def _state(self) -> SearchState:
+        journal = self._journal
+        evidence = [probe for index, probe in enumerate(journal.probes) if index not in self._outdated]
+        relevant = set(journal.relevant or ())
+        return Strategy(
+            self._commits, evidence, relevant, self.options.confidence, self.options.flaky
+        ).state()
+
+    def _finish(self, state: SearchState) -> BisectResult:
+        probed = [probe.commit for probe in self._journal.probes]
+        result = BisectResult(
+            state, self._journal.probes, git.describe_commits(self._root, [*state.candidates, *probed])
+        )
+        if culprit := result.culprit:
+            # The user's own profiles, not the snapshot's copies.
+            config = replace(self._prober.main_config, profiles=self._spec.profiles)
+            command = repeat_command(config, self._spec.request, allow_publishing=False)
+            files = git.files_changed_by(self._root, culprit.sha)
+            result = replace(result, files=files, reproduce=f"git checkout {culprit.sha[:12]} && {command}")
+        result = self._prober.masker.data(result)
+        self._listener.search_finished(result, self._prober.output)
+        return result
+
+
+def _repository_of(checkout: Checkout) -> git.Repository:
     if not checkout.repository:
         raise UsageError(f"{checkout.root} is not a git checkout.")
     return checkout.repository
 
 
-@contextmanager
-def alone(checkout: Checkout) -> Iterator[None]:
-    lock = turns.lock_of(f"{checkout.key}-bisect")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise UsageError(f"Another bisection is running in {checkout.root}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def open_journal(checkout: Checkout) -> Journal:
-    return Journal.open(_folder(checkout) / _JOURNAL)
-
-
-def start(config: Config, hunt: Hunt, watcher: Watcher) -> Journal:
-    folder = _folder(config.checkout)
-    if _is_unfinished(config.checkout):
-        remove_tree(kept := folder.with_name("bisect-previous"))
-        folder.rename(kept)
-        watcher.warn(
-            f"An unfinished bisection was moved to {kept}. Move it back to {folder.name} to resume it."
-        )
-    remove_tree(folder)
-    for old in (config.output / "bisect").glob("*"):
-        if re.fullmatch(r"\d{3,}-[0-9a-f]{12}", old.name):
-            remove_tree(old)
-    take_snapshot(config, hunt, folder)
-    masked = config.masker.knowing(hunt.arguments).data(hunt)
-    return Journal.start(folder / _JOURNAL, masked, is_masked=masked != hunt)
-
-
-def run(
-    checkout: Checkout,
-    hunt: Hunt,
-    journal: Journal,
-    search: Search,
-    environ: Mapping[str, str],
-    watcher: Watcher,
-) -> Answer:
-    """`hunt` is the journal's, with its secrets. However this ends, the watcher gets an answer."""
-    history = History(checkout.root, hunt.good, hunt.bad)
-    prober = Prober(checkout, repository_of(checkout), hunt, journal.path.parent, environ)
-    if search != journal.search:
-        journal.add(search=search)
-
-    # What kept an end, or every commit, from giving a result may have been mended since.
-    skips = [probe for probe in journal.probes if probe.outcome == "skip"]
-    stale = skips if skips == journal.probes else [p for p in skips if p.commit in (hunt.good, hunt.bad)]
-
-    def assess() -> Standing:
-        relevant = set(journal.relevant or ())
-        probes = [probe for probe in journal.probes if not any(probe is old for old in stale)]
-        return Strategy(history, probes, relevant, search.confidence, journal.search.flaky).standing()
-
-    def conclude(standing: Standing) -> Answer:
-        answer = _answer(standing, journal, history, prober.main, hunt)
-        watcher.concluded(answer := prober.main.masker.knowing(hunt.arguments).data(answer), prober.folder)
-        return answer
-
-    try:
-        prober.prepare(watcher)
-        if journal.relevant is None:
-            journal.add(relevant=prober.relevant(history))
-        watcher.began(history.line, journal.relevant or (), journal.probes)
-        while commit := (standing := assess()).next_commit:
-            if len(journal.probes) >= search.max_probes:
-                more = "`tfci bisect --resume --max-probes N` goes on."
-                return conclude(
-                    replace(standing, message=f"It stopped at {search.max_probes} probes. {more}")
-                )
-            if standing.flaky and not journal.search.flaky:
-                watcher.warn(
-                    "A result contradicts an earlier one, so the test is flaky. The flaky search takes over."
-                )
-            watcher.probing(standing, history.describe([commit])[commit], journal.probes)
-            probe = prober.probe(commit, len(journal.probes) + 1, watcher.during_probe)
-            with signals.shielded():
-                journal.add(probe=replace(probe, flaky=standing.flaky))
-            watcher.probed(probe)
-    except NoAnswer as reason:
-        return conclude(replace(assess(), verdict="undecided", message=str(reason)))
-    except (TfciError, Interrupted):
-        with signals.shielded():
-            conclude(replace(assess(), verdict="undecided", message=f"It was cut short. {RESUME}"))
-        raise
-    journal.add(verdict=standing.verdict)
-    return conclude(standing)
-
-
-def _answer(standing: Standing, journal: Journal, history: History, config: Config, hunt: Hunt) -> Answer:
-    commits = history.describe([*standing.candidates, *(probe.commit for probe in journal.probes)])
-    if standing.verdict != "culprit":
-        return Answer(standing, journal.probes, commits)
-    culprit = standing.candidates[0]
-    config = replace(config, profiles=hunt.profiles)
-    if hunt.job == SHELL_COMMAND:
-        plain = not (config.profiles or config.overrides or config.settings.docker.enable)
-        where = [] if plain else ["tfci", "exec", *selecting(config), "--"]
-        command = shlex.join([*where, "sh", "-c", *hunt.arguments])
-    else:
-        command = repeat_command(config, request_of(hunt))
-    return Answer(
-        standing, journal.probes, commits, history.files(culprit), f"git checkout {culprit[:12]} && {command}"
-    )
-
-
-def _folder(checkout: Checkout) -> Path:
+def _state_folder(checkout: Checkout) -> Path:
     return checkout.state_dir / "bisect"
 
 
-def _is_unfinished(checkout: Checkout) -> bool:
+def _is_worth_keeping(path: Path) -> bool:
+    """Return whether a journal is unfinished and got past the ends, or cannot be read."""
     try:
-        journal = open_journal(checkout)
+        journal = Journal.open(path)
     except UsageError:
-        return (_folder(checkout) / _JOURNAL).exists()
+        return path.exists()
     return len(journal.probes) > 2 and not journal.finished

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tfci.answer import Verdict
+from tfci.bisect.result import Verdict
 from tfci.bisect.search import DEFAULT_CONFIDENCE, Advice, Evidence, Outcome, build_chances, last_position
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 
-# Low on purpose: calling off the hunt for a real culprit is worse than a few more probes.
+# Low on purpose: calling off the search for a real culprit is worse than a few more probes.
 _NO_CULPRIT = 0.1
 _NEVER_FAILED_BEFORE = 0.35
 _ALWAYS_FAILS_AFTER = 0.25
@@ -28,7 +28,7 @@ _RATES = np.clip(np.sin(_ANGLES) ** 2, 0.001, 0.999)
 
 
 def _rate_prior() -> tuple[Floats, Floats, Floats]:
-    """The pairs of failure rates that a culprit can have: before, after, and the pair's chance."""
+    """Return the pairs of failure rates that a culprit can have: before, after, and the pair's chance."""
     # A test that people rely on was steady, or failed now and then.
     before = (1 - _RATES) ** 5
     before *= (1 - _NEVER_FAILED_BEFORE) / before[1:].sum()
@@ -46,7 +46,7 @@ def _rate_prior() -> tuple[Floats, Floats, Floats]:
 
 
 def _entropy(rate: Floats) -> Floats:
-    """The bits in one run of a test that fails at this rate."""
+    """Return the bits in one run of a test that fails at this rate."""
     return -rate * np.log2(rate) - (1 - rate) * np.log2(1 - rate)
 
 
@@ -59,7 +59,7 @@ _RATE_TRAITS = np.array([np.ones_like(_RATES), _RATES, _entropy(_RATES)])
 
 
 @dataclass(frozen=True)
-class _Belief:
+class _Posterior:
     chances: Floats
     """Of each answer."""
     information: Floats
@@ -76,8 +76,8 @@ def advise(weights: Sequence[float], evidence: Evidence, *, confidence: float = 
     failed = [at for at, outcome in evidence if outcome == Outcome.BAD]
     passed = [at for at, outcome in evidence if outcome == Outcome.GOOD]
     skipped = {at for at, outcome in evidence if outcome == Outcome.SKIP}
-    belief = _believe(weights, failed, passed)
-    chances = belief.chances
+    posterior = _posterior(weights, failed, passed)
+    chances = posterior.chances
 
     groups = _groups(n, skipped)
     group_chances = np.bincount(groups, chances).astype(np.float64)
@@ -94,14 +94,14 @@ def advise(weights: Sequence[float], evidence: Evidence, *, confidence: float = 
                 return _advice(at, "undecided", answers, chances, 1.0)
         return _advice(None, "culprit" if len(answers) == 1 else "ambiguous", answers, chances, 0.0)
 
-    worth = belief.information
+    worth = posterior.information
     if skipped:
         # Without the cap, refining the rates would long outbid trying the inside of a broken stretch.
         worth = np.minimum(worth, _bits_at_stake(chances)) * build_chances(n, {*failed, *passed}, skipped)
         worth[list(skipped)] = -np.inf
     ranked = np.argsort(-chances, kind="stable")
     answers = ranked[: np.searchsorted(chances[ranked].cumsum(), confidence) + 1]
-    probes_left = max(1.0, _bits_left(group_chances, confidence) * belief.probes_per_bit)
+    probes_left = max(1.0, _bits_left(group_chances, confidence) * posterior.probes_per_bit)
     return _advice(int(worth.argmax()), "undecided", answers, chances, probes_left)
 
 
@@ -111,7 +111,7 @@ def _advice(probe: int | None, verdict: Verdict, answers: Ints, chances: Floats,
     return Advice(probe, verdict, tuple(commits.tolist()), held, chances.tolist(), left)
 
 
-def _believe(weights: Sequence[float], failed: list[int], passed: list[int]) -> _Belief:
+def _posterior(weights: Sequence[float], failed: list[int], passed: list[int]) -> _Posterior:
     size = len(weights)
     runs = np.array([np.bincount(np.array(ats, dtype=np.intp), minlength=size) for ats in (failed, passed)])
 
@@ -148,11 +148,11 @@ def _believe(weights: Sequence[float], failed: list[int], passed: list[int]) -> 
     # A probe sees the later rate of every culprit up to itself, and the earlier rate of the rest.
     failure, noise = before.sum(axis=1, keepdims=True) + (after - before).cumsum(axis=1)
     bits_per_probe = np.average(_BITS_PER_PROBE, weights=pair_chances + np.finfo(float).tiny)
-    return _Belief(chances, _entropy(failure) - noise, float(1 / bits_per_probe))
+    return _Posterior(chances, _entropy(failure) - noise, float(1 / bits_per_probe))
 
 
 def _groups(n: int, skipped: set[int]) -> Ints:
-    """A label for each answer, shared by those that no remaining probe can tell apart.
+    """Return a label for each answer, shared by those that no remaining probe can tell apart.
 
     Only a probe of k parts culprit k from culprit k + 1. The answers form a ring, because only the
     good end parts culprit 1 from "no culprit", and only the bad end parts culprit n from it.
@@ -164,7 +164,7 @@ def _groups(n: int, skipped: set[int]) -> Ints:
 
 
 def _bits_at_stake(chances: Floats) -> Floats:
-    """For each position, the most that a probe could reveal: culprit up to there, later, or none."""
+    """Return the most that a probe of each position could reveal: culprit up to there, later, or none."""
     so_far = chances.cumsum()
     sides = np.array([so_far - chances[0], 1 - so_far, np.full_like(so_far, chances[0])])
     sides = sides.clip(np.finfo(float).tiny, 1)
@@ -173,7 +173,7 @@ def _bits_at_stake(chances: Floats) -> Floats:
 
 
 def _bits_left(chances: Floats, confidence: float) -> float:
-    """The bits to single out an answer, and then to bring its odds up to those asked for."""
+    """Return the bits needed to single out an answer, and then to bring its odds up to those asked for."""
     chances = chances[chances > 0]
     best = min(chances.max(), confidence)
     odds = max(1.0, best / (1 - best))

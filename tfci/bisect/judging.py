@@ -1,24 +1,32 @@
-"""What a run's result says about its commit."""
+"""Deciding from a run's result whether its commit is good, bad or untestable."""
 
 import re
 from pathlib import Path
-from typing import Literal
+from typing import NamedTuple
 
 from tfci.bazel import exit_codes
-from tfci.bisect.journal import Hunt
+from tfci.bisect.result import ProbeOutcome
+from tfci.bisect.spec import BisectSpec
 from tfci.errors import CannotRun
 from tfci.events import Listener
 from tfci.masking import without_escapes
-from tfci.result import Result
+from tfci.result import Result, StepResult
 
-Judgement = tuple[Literal["good", "bad", "skip", "other"], str]
+# As for `git bisect run`.
 _SKIP = 125
 _CANNOT_START = (126, 127)
 _LONGEST_LINE = 1 << 20
 
 
-class NoAnswer(Exception):
-    """Going on could only give a wrong answer."""
+class Judgement(NamedTuple):
+    """A probe's outcome, and the reason for it."""
+
+    outcome: ProbeOutcome
+    reason: str
+
+
+class Undecidable(Exception):
+    """The search must stop, because going on could only give a wrong answer."""
 
 
 class Matcher(Listener):
@@ -44,55 +52,66 @@ class Matcher(Listener):
             self.output(b"\n")
 
 
-def judge(result: Result, hunt: Hunt, commit: str, *, matched: bool) -> Judgement:
+def judge(result: Result, spec: BisectSpec, commit: str, *, matched: bool) -> Judgement:
+    """Judge a probe. Raise CannotRun if it says nothing of the commit, and Undecidable if no probe could."""
     step, code = result.failed_step, result.exit_code or 0
     if result.verdict == "passed":
-        return "good", ""
+        return Judgement("good", "")
     if result.verdict == "error" or step is None:
         raise CannotRun(result.message)
-    if step.code_is_bazels and code not in _CANNOT_START:
-        outcome, reason = _of_bazel(code, step.log_end, hunt, commit)
-    elif hunt.symptom == "build":
-        built = any(one.bazel_verb for one in result.steps if one.status in ("passed", "failed"))
-        more = any(one.bazel_verb in ("build", "test") for one in result.steps if one.status == "skipped")
-        outcome, reason = "good" if built and not more else "skip", f"'{step.name}' failed, which is no build"
+    if step.code_is_bazels:
+        judgement = _judge_bazel(code, step.log_tail, spec, commit)
+    elif spec.symptom == "build":
+        judgement = _judge_step_beside_builds(result, step)
     else:
-        outcome, reason = _of_command(code, step.log_end, hunt, commit)
-    if step.code_is_bazels and code in _CANNOT_START:
-        raise NoAnswer(f"Bazel cannot start: {_last_line(step.log_end)}")
-    if outcome == "bad" and not matched:
-        return "other", f"{reason}, but not with the --match text"
-    return outcome, reason
+        judgement = _judge_command(code, step.log_tail, spec, commit)
+    if judgement.outcome == "bad" and not matched:
+        return Judgement("other", f"{judgement.reason}, but not with the --match text")
+    return judgement
 
 
-def _of_bazel(code: int, output: str, hunt: Hunt, commit: str) -> Judgement:
+def _judge_bazel(code: int, output: str, spec: BisectSpec, commit: str) -> Judgement:
+    if code in _CANNOT_START:
+        raise Undecidable(f"Bazel cannot start: {_error_line(output)}")
     reason = exit_codes.meaning(code)
-    if code in (exit_codes.INTERRUPTED, *exit_codes.PASSING_TROUBLE) or exit_codes.download_failed(
-        code, output
-    ):
+    is_transient = code in exit_codes.TRANSIENT_ERRORS or exit_codes.download_failed(code, output)
+    if is_transient or code == exit_codes.INTERRUPTED:
         raise CannotRun(
-            f"The probe of {commit[:12]} says nothing of the commit: {_last_line(output) or reason}"
+            f"The probe of {commit[:12]} says nothing of the commit: {_error_line(output) or reason}"
         )
-    if code == exit_codes.BAD_COMMAND_LINE and commit in (hunt.good, hunt.bad):
-        raise NoAnswer(f"Bazel refuses the command line at {commit[:12]}: {_last_line(output)}")
-    if hunt.symptom == "build":
-        if code in (exit_codes.TESTS_FAILED, exit_codes.NO_TESTS):
-            return "good", "it builds"
-        return "bad" if code == exit_codes.BUILD_FAILED else "skip", reason
-    return "bad" if code == exit_codes.TESTS_FAILED else "skip", reason
+    if code == exit_codes.BAD_COMMAND_LINE and commit in (spec.good, spec.bad):
+        raise Undecidable(f"Bazel refuses the command line at {commit[:12]}: {_error_line(output)}")
+    if spec.symptom == "build" and code in (exit_codes.TESTS_FAILED, exit_codes.NO_TESTS):
+        return Judgement("good", "it builds")
+    bad_code = exit_codes.BUILD_FAILED if spec.symptom == "build" else exit_codes.TESTS_FAILED
+    return Judgement("bad" if code == bad_code else "skip", reason)
 
 
-def _of_command(code: int, output: str, hunt: Hunt, commit: str) -> Judgement:
-    if code in _CANNOT_START and commit == hunt.good:
-        raise NoAnswer(f"The command cannot start at the good end (exit code {code}): {_last_line(output)}")
-    if code > _CANNOT_START[-1]:
-        raise NoAnswer(
+def _judge_step_beside_builds(result: Result, failed: StepResult) -> Judgement:
+    """Judge a search for a build break in which another step failed. It is good if every build was done."""
+    built = any(step.bazel_verb for step in result.steps if step.status in ("passed", "failed"))
+    builds_left = any(
+        step.bazel_verb in ("build", "test") for step in result.steps if step.status == "skipped"
+    )
+    return Judgement(
+        "good" if built and not builds_left else "skip", f"'{failed.name}' failed, which is no build"
+    )
+
+
+def _judge_command(code: int, output: str, spec: BisectSpec, commit: str) -> Judgement:
+    if code in _CANNOT_START and commit == spec.good:
+        raise Undecidable(
+            f"The command cannot start at the good end (exit code {code}): {_error_line(output)}"
+        )
+    if code > max(_CANNOT_START):
+        raise Undecidable(
             f"The command ended with code {code} at {commit[:12]}, as if it were killed. "
-            "If a crash is what you hunt, end the command with `|| exit 1`."
+            "If a crash is what you are looking for, end the command with `|| exit 1`."
         )
-    return "skip" if code == _SKIP else "bad", f"exit code {code}"
+    return Judgement("skip" if code == _SKIP else "bad", f"exit code {code}")
 
 
-def _last_line(output: str) -> str:
+def _error_line(output: str) -> str:
+    """Return Bazel's first error, or else the last line."""
     lines = output.strip().split("\n")
     return next((line for line in lines if line.startswith("ERROR")), lines[-1])[:300]

@@ -10,7 +10,7 @@ from enum import StrEnum
 from itertools import groupby, pairwise
 from typing import Literal
 
-from tfci.answer import Verdict
+from tfci.bisect.result import Verdict
 
 DEFAULT_CONFIDENCE = 0.98
 # The prior chance that the culprit touches the build graph.
@@ -18,6 +18,8 @@ RELEVANT_SHARE = 0.9
 
 
 class Outcome(StrEnum):
+    """What one probe says of its commit."""
+
     GOOD = "good"
     BAD = "bad"
     SKIP = "skip"
@@ -29,6 +31,8 @@ Problem = Literal["good-end-fails", "bad-end-passes", "end-skipped", "contradict
 
 @dataclass(frozen=True)
 class Advice:
+    """A search's next probe, or its verdict."""
+
     probe: int | None
     """The position to test next, or None when the search is over."""
     verdict: Verdict
@@ -45,15 +49,15 @@ class Advice:
 
 
 def weights_for(n: int, relevant: Collection[int]) -> list[float]:
-    """A prior that favours the relevant positions and rules out none. Index 0 is unused."""
+    """Return a prior that favours the relevant positions and rules out none. Index 0 is unused."""
     favoured = {position for position in relevant if 1 <= position <= n}
     bonus = RELEVANT_SHARE / len(favoured) if favoured else 0.0
     base = (1 - RELEVANT_SHARE if favoured else 1) / n
-    return [0.0] + [base + bonus * (position in favoured) for position in range(1, n + 1)]
+    return [0.0] + [base + bonus if position in favoured else base for position in range(1, n + 1)]
 
 
 def last_position(weights: Sequence[float], evidence: Evidence) -> int:
-    """The bad end, after checking that the arguments describe a search."""
+    """Return the bad end's position, after checking that the arguments describe a search."""
     n = len(weights) - 1
     if n < 1 or min(weights[1:]) <= 0:
         raise ValueError("a search needs at least one commit after the good end, each with a positive weight")
@@ -63,7 +67,7 @@ def last_position(weights: Sequence[float], evidence: Evidence) -> int:
 
 
 def build_chances(n: int, built: Collection[int], skipped: Collection[int]) -> list[float]:
-    """A guess at the chance that a probe of each position gives a result: 0 only where one was skipped.
+    """Estimate the chance that a probe of each position gives a result. It is 0 only where one was skipped.
 
     Builds break in stretches, so a search that discounts by this jumps clear of a skip, bisects for
     the stretch's edges, and tries its inside last.

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from math import log2
 
-from tfci.answer import Verdict
+from tfci.bisect.result import Verdict
 from tfci.bisect.search import Advice, Evidence, Outcome, Problem, build_chances, last_position
 
 
@@ -39,7 +39,9 @@ def advise(weights: Sequence[float], evidence: Evidence, *, confirm: bool = True
         probes += unconfirmed
         probes_left += 2 if untested else len(unconfirmed)
 
-    verdict: Verdict = "undecided" if probes else "culprit" if len(candidates) == 1 else "ambiguous"
+    verdict: Verdict = "culprit" if len(candidates) == 1 else "ambiguous"
+    if probes:
+        verdict = "undecided"
     probe = probes[0] if probes else None
     return Advice(probe, verdict, tuple(candidates), None, _chances(weights, candidates), probes_left)
 
@@ -71,7 +73,7 @@ def _chances(weights: Sequence[float], candidates: range) -> list[float]:
 
 
 def _blocks(weights: Sequence[float], candidates: range) -> list[list[int]]:
-    """Each likely candidate by itself, and each run of unlikely ones together.
+    """Group the candidates: each likely one by itself, and each run of unlikely ones together.
 
     Naming a commit takes a probe on both its sides. Halving the blocks, not the weight, counts that
     cost, and loses little when the culprit is an unlikely commit after all.
@@ -87,7 +89,7 @@ def _blocks(weights: Sequence[float], candidates: range) -> list[list[int]]:
 
 
 def _worth_of_cuts(blocks: list[list[int]]) -> dict[int, float]:
-    """For each position, from 0 to 1, how evenly a probe there divides the blocks."""
+    """Score each position, from 0 to 1, by how evenly a probe there divides the blocks."""
     worth = {}
     for index, block in enumerate(blocks):
         for offset, at in enumerate(block, 1):

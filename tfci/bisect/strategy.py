@@ -1,11 +1,11 @@
-"""From the probes so far to the next one, or to the verdict: along a line of commits, then into a merge."""
+"""Choosing the next probe, or the verdict: first along a line of commits, then inside a merge."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from tfci.answer import Probe, Standing
 from tfci.bisect import steady
-from tfci.bisect.history import History
+from tfci.bisect.commit_range import CommitRange
+from tfci.bisect.result import Probe, SearchState
 from tfci.bisect.search import Advice, Outcome, weights_for
 
 _IF_FLAKY = "If the test is flaky, go on with `tfci bisect --resume --flaky`."
@@ -14,32 +14,38 @@ _HOPELESS_SKIPS = 3
 
 
 class _Contradiction(Exception):
-    pass
+    """The probes cannot come from a steady test."""
 
 
 @dataclass(frozen=True)
 class Strategy:
-    history: History
+    """Applies the steady or the flaky search to a commit graph. It keeps no state besides the probes."""
+
+    commits: CommitRange
     probes: Sequence[Probe]
     relevant: Collection[str]
     confidence: float
     flaky: bool
 
-    def standing(self) -> Standing:
+    def state(self) -> SearchState:
+        """Return what the probes show. A contradiction hands the search to the flaky one."""
         try:
-            return self._search(self.history.line, ())
+            return self._search(self.commits.line, ())
         except _Contradiction:
-            return replace(self, flaky=True).standing()
+            return replace(self, flaky=True).state()
 
-    def _search(self, line: Sequence[str], good: tuple[str, ...], inside: str = "") -> Standing:
-        """`inside` is the merge that ends this line; `good` are the commits before the merges around it."""
+    def _search(self, line: Sequence[str], good: tuple[str, ...], inside: str = "") -> SearchState:
+        """Search one line, and then the branches of the merge that it blames.
+
+        `inside` is the merge that ends this line. `good` are the commits before the merges around it.
+        """
         advice = self._advise(line, confirm=False)
-        found = self._standing(line, advice, good)
+        found = self._to_state(line, advice, good)
         if advice.verdict != "culprit":
             return found
         at = advice.candidates[0]
         commit, good = line[at], (*good, line[at - 1])
-        for lines in self.history.branches(commit, good) if commit != inside else ():
+        for lines in self.commits.branches(commit, good) if commit != inside else ():
             tries = (self._search(branch, good, commit) for branch in lines)
             within = next(
                 (one for one in tries if one.next_commit or one.verdict in ("culprit", "ambiguous")), None
@@ -48,7 +54,7 @@ class Strategy:
                 return replace(
                     found,
                     verdict="ambiguous",
-                    candidates=self.history.between(commit, good),
+                    candidates=self.commits.between(commit, good),
                     message=_NO_START,
                 )
             if within.confidence and found.confidence:
@@ -56,15 +62,15 @@ class Strategy:
                 found = replace(found, confidence=within.confidence)
             if within.next_commit or within.candidates != [commit]:
                 return within
-        return found if self.flaky else self._standing(line, self._advise(line, confirm=True), good[:-1])
+        return found if self.flaky else self._to_state(line, self._advise(line, confirm=True), good[:-1])
 
     def _advise(self, line: Sequence[str], *, confirm: bool) -> Advice:
         positions = {commit: at for at, commit in enumerate(line)}
         weights = weights_for(
             len(line) - 1, [at for commit, at in positions.items() if commit in self.relevant]
         )
-        # Another failure may hide the one that is hunted, unless it was there all along.
-        all_along = any(p.outcome == "other" and p.commit == self.history.line[0] for p in self.probes)
+        # Another failure may hide the one that is looked for, unless it was there all along.
+        all_along = any(p.outcome == "other" and p.commit == self.commits.line[0] for p in self.probes)
         outcomes = {
             **{one.value: one for one in Outcome},
             "other": Outcome.GOOD if all_along else Outcome.SKIP,
@@ -88,12 +94,12 @@ class Strategy:
             raise _Contradiction
         return advice
 
-    def _standing(self, line: Sequence[str], advice: Advice, good: tuple[str, ...]) -> Standing:
+    def _to_state(self, line: Sequence[str], advice: Advice, good: tuple[str, ...]) -> SearchState:
         candidates = [line[at] for at in advice.candidates]
         if advice.verdict == "ambiguous":
             last, before = line[max(advice.candidates)], line[min(advice.candidates) - 1]
-            candidates = self.history.between(last, (*good, before))
-        return Standing(
+            candidates = self.commits.between(last, (*good, before))
+        return SearchState(
             line=line,
             chances=advice.chances,
             candidates=candidates,
@@ -102,10 +108,10 @@ class Strategy:
             verdict=advice.verdict,
             confidence=advice.confidence,
             flaky=self.flaky,
-            message=self._problem(line, advice),
+            message=self._describe_problem(line, advice),
         )
 
-    def _problem(self, line: Sequence[str], advice: Advice) -> str:
+    def _describe_problem(self, line: Sequence[str], advice: Advice) -> str:
         if advice.problem == "bad-end-passes":
             return f"The bad end, {line[-1][:12]}, passes. Check --bad and what is run. {_IF_FLAKY}"
         if advice.problem == "good-end-fails":
@@ -117,8 +123,8 @@ class Strategy:
                 if p.commit in (line[0], line[-1]) and p.outcome in ("skip", "other")
             )
             end = "good" if probe.commit == line[0] else "bad"
-            hint = " To hunt a build break, pass --symptom build." * (
-                end == "bad" and "build failed" in probe.reason
-            )
-            return f"The {end} end, {probe.commit[:12]}, gives no result: {probe.reason}.{hint}"
+            message = f"The {end} end, {probe.commit[:12]}, gives no result: {probe.reason}."
+            if end == "bad" and "build failed" in probe.reason:
+                message += " To look for a build break, pass --symptom build."
+            return message
         return ""

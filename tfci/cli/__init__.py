@@ -1,4 +1,4 @@
-"""The command line. A command's module is imported only when that command runs."""
+"""The command line: parse, wire up the listeners, call, and print. A command's module loads when it runs."""
 
 import gc
 import os
@@ -7,7 +7,7 @@ from importlib import import_module
 
 import click
 
-# The one-line help is here, so that `tfci --help` imports no command.
+# Each command's module and function. The one-line help is here, so that `tfci --help` imports no command.
 COMMANDS = {
     "run": ("run:command", "Run a job."),
     "matrix": ("matrix:command", "Run a job for each combination of profiles."),
@@ -25,7 +25,7 @@ COMMANDS = {
 }
 
 
-class _OnDemand(click.Group):
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -46,7 +46,7 @@ def _change_folder(_ctx: click.Context, _param: click.Parameter, folder: str | N
         os.chdir(folder)
 
 
-@click.group("tfci", cls=_OnDemand, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group("tfci", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option(
     "-C",
     metavar="DIR",
@@ -57,16 +57,19 @@ def _change_folder(_ctx: click.Context, _param: click.Parameter, folder: str | N
 )
 @click.option("-p", "--profiles", metavar="LIST", multiple=True, help="As the commands' own option.")
 @click.option("--set", "sets", metavar="KEY=VALUE", multiple=True, help="As the commands' own option.")
+@click.option("--verbose", is_flag=True, help="Log tfci's own git, engine and Bazel calls, with their times.")
 @click.version_option(package_name="tfci", message="tfci %(version)s")
-def group(profiles: tuple[str, ...], sets: tuple[str, ...]) -> None:
+def group(profiles: tuple[str, ...], sets: tuple[str, ...], verbose: bool) -> None:
     """Containerized Bazel builds, releases and bisection, from validated profiles."""
     from tfci.execution import signals
+    from tfci.report import debug_log
 
     signals.install()
+    debug_log.start(verbose=verbose)
 
 
 def main() -> None:
-    # Not click's own main, which turns every interruption into exit code 1.
+    """Run the command line. Click's own main would turn every interruption into exit code 1."""
     if os.environ.get("_TFCI_COMPLETE"):
         import_module(f"{__name__}.completion")
         group.main(prog_name="tfci")
@@ -79,8 +82,8 @@ def main() -> None:
     except click.exceptions.Exit as stop:
         sys.exit(stop.exit_code)
     except (Exception, KeyboardInterrupt) as error:
-        from tfci.cli.endings import exit_code_for
+        from tfci.cli.error_handler import report_error
 
-        sys.exit(exit_code_for(error))
+        sys.exit(report_error(error))
     finally:
         gc.freeze()

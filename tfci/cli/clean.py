@@ -1,13 +1,11 @@
 """tfci clean and tfci container"""
 
-from functools import partial
-
 import click
 
-from tfci.cli import options
-from tfci.errors import CannotRun, UsageError
-from tfci.execution import inventory
-from tfci.execution.engine import Engine
+from tfci.cli import formats, options
+from tfci.errors import CannotRun
+from tfci.execution.containers.engine import Engine
+from tfci.maintenance import cleanup
 from tfci.report.screen import Screen
 from tfci.units import format_size
 
@@ -22,20 +20,15 @@ def command(everything: bool, dry_run: bool) -> None:
 
     The output folder, with its disk cache, stays. So do pending restores and bisection journals.
     """
-    screen, total = Screen(), 0
-    try:
-        engine = Engine()
-    except CannotRun as error:
-        engine = None
-        options.notes().warn(f"Containers are left out. {error.message}")
-    for item in list(inventory.items(options.here(), engine, everything=everything)):
-        if dry_run or inventory.remove_if_idle(item.remove, item.keys):
+    screen, messages, total = Screen(), options.messages(), 0
+    for item in cleanup.things_to_clean(options.current_checkout(), messages, everything=everything):
+        if dry_run or item.remove_if_idle():
             total += item.size or 0
             size = "" if item.size is None else format_size(item.size)
-            screen.lines([[(f"{size:>10}  ", "bold"), (item.what, ""), (f"  {item.name}", "dim")]])
+            screen.lines([[(f"{size:>10}  ", "bold"), (item.description, ""), (f"  {item.name}", "dim")]])
         else:
-            options.notes().warn(f"A run is using {item.name}, so it stays.")
-    screen.lines([[(f"{'Would free' if dry_run else 'Freed'} {format_size(total)}.", "bold")]])
+            messages.warn(f"A run is using {item.name}, so it stays.")
+    screen.say(f"{'Would free' if dry_run else 'Freed'} {format_size(total)}.", "bold")
 
 
 @click.group("container")
@@ -44,18 +37,20 @@ def container() -> None:
 
 
 @container.command("list")
-@options.output_format()
-def list_containers(form: str) -> None:
+@formats.option()
+def list_containers(output_format: str) -> None:
     """List your containers, one for each checkout."""
-    rows = [
-        {"name": c.name, "state": c.state, "image": c.image, "checkout": str(c.checkout)}
-        for c in inventory.containers(Engine())
-    ]
-    if form == "json":
-        options.print_json({"schema": 1, "containers": rows})
+    containers = cleanup.own_containers(Engine())
+    if output_format == "json":
+        rows = [
+            {"name": one.name, "state": one.state, "image": one.image, "checkout": str(one.checkout)}
+            for one in containers
+        ]
+        formats.print_json({"schema": 1, "containers": rows})
     else:
         Screen().lines(
-            [[(f"{r['name']:<42}", "bold"), (f"{r['state']:<9}", "dim"), (r["checkout"], "")] for r in rows]
+            [(f"{one.name:<42}", "bold"), (f"{one.state:<9}", "dim"), (str(one.checkout), "")]
+            for one in containers
         )
 
 
@@ -64,14 +59,11 @@ def list_containers(form: str) -> None:
 @click.option("--all", "everything", is_flag=True, help="Those of every checkout.")
 def remove(names: tuple[str, ...], everything: bool) -> None:
     """Remove this checkout's container, or the named ones. Bazel's output stays."""
-    engine, root = Engine(), options.here().root
-    known = inventory.containers(engine)
-    if unknown := set(names) - {one.name for one in known}:
-        raise UsageError(f"tfci has no container {min(unknown)}.", "`tfci container list` shows them.")
-    chosen = [one for one in known if everything or (one.name in names if names else one.checkout == root)]
+    screen = Screen()
+    chosen = cleanup.containers_to_remove(options.current_checkout(), names, everything=everything)
     for one in chosen:
-        if not inventory.remove_if_idle(partial(engine.remove, one.name), (one.key,)):
+        if not one.remove_if_idle():
             raise CannotRun(f"A run is using {one.name}.", "Stop that run first.")
-        click.echo(f"Removed {one.name}.")
+        screen.say(f"Removed {one.name}.")
     if not chosen:
-        click.echo("There is no container to remove.")
+        screen.say("There is no container to remove.")

@@ -7,6 +7,8 @@ from click.shell_completion import FishComplete, add_completion_class
 
 @add_completion_class
 class Fish(FishComplete):
+    """Completion for fish that keeps the commas of a profile list."""
+
     source_template = """\
 function %(complete_func)s
     set -l line (commandline -cp)

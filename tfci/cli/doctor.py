@@ -3,29 +3,20 @@
 import click
 
 from tfci.cli import options
-from tfci.execution import checkup
+from tfci.findings import Status
+from tfci.maintenance import doctor
 from tfci.profiles.config import Selection
+from tfci.report.findings import doctor_lines
 from tfci.report.screen import Screen
-
-_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 
 
 @click.command("doctor")
-@options.selects
+@options.selection
 def command(selection: Selection) -> None:
     """Check the engine, image, Bazel, disk space, GPU runtime and configs. Exits with 1 if one fails."""
-    config, screen, failed = options.configured(selection), Screen(), False
-    for finding in map(config.masker.data, checkup.findings(config)):
-        screen.lines(
-            [
-                [
-                    (f"{finding.status:<9}", _STYLES[finding.status]),
-                    (f"{finding.check:<8}", "bold"),
-                    (finding.message, ""),
-                ]
-            ]
-        )
-        if finding.fix:
-            screen.lines([[(f"{'':<9}{'fix':<8}", "cyan"), (finding.fix, "")]])
-        failed |= finding.status == "failed"
-    click.get_current_context().exit(int(failed))
+    screen, exit_code = Screen(), 0
+    for finding in doctor.findings(options.load_config(selection)):
+        screen.lines(doctor_lines(finding))
+        if finding.status is Status.FAILED:
+            exit_code = 1
+    click.get_current_context().exit(exit_code)

@@ -1,40 +1,11 @@
 """tfci init"""
 
-import json
-import re
-
 import click
 
-from tfci.bazel.rc import BazelRc
-from tfci.checkout import PROJECT_FILE, SHELL_CI, WORKSPACE_FILES, Checkout
 from tfci.cli import options
-from tfci.errors import CannotRun, UsageError
-from tfci.files import write_atomically
+from tfci.maintenance import project_file
 from tfci.profiles.settings import Docker
-
-_OFFICIAL_IMAGE = "gcr.io/bazel-public/bazel"
-_TEMPLATE = """\
-# tfci's settings for this project. `tfci env --explain` shows them, and `tfci doctor` checks them.
-format = 1
-default_profiles = "disk_cache"
-
-[docker]
-enable = true
-image = {image}  # needs Bazel, a POSIX shell, and the tools that the build calls
-pull = {pull}
-# packages = ["packages.txt"]  # apt packages to add to the image, one name a line
-
-[append.bazel]
-args = {flags}  # for every build and test
-
-[jobs.build]
-description = "Build everything"
-steps = [{{ bazel = ["build", "//..."] }}]
-
-[jobs.test]
-description = "Run every test"
-steps = [{{ bazel = ["test", "--test_output=errors", "//..."] }}]
-"""
+from tfci.report.screen import Screen
 
 
 @click.command("init")
@@ -46,37 +17,5 @@ steps = [{{ bazel = ["test", "--test_output=errors", "//..."] }}]
 )
 def command(image: str | None) -> None:
     """Write a tfci.toml with `build` and `test` jobs for this Bazel workspace."""
-    checkout = options.here()
-    path = checkout.root / PROJECT_FILE
-    if path.exists():
-        raise UsageError(f"{path} exists already.", "Edit it, or delete it to start again.")
-    if (checkout.root / SHELL_CI).is_dir():
-        raise UsageError(
-            f"This checkout has {SHELL_CI}, so it needs no {PROJECT_FILE}.", "See `tfci profiles list`."
-        )
-    if not any((checkout.root / name).exists() for name in WORKSPACE_FILES):
-        raise UsageError(
-            f"{checkout.root} is no Bazel workspace.", "Run this beside MODULE.bazel or WORKSPACE."
-        )
-    flags = ["--config=ci"] if "ci" in BazelRc(checkout.root).configs else []
-    pull = not (image and _was_built_here(image))
-    values = {"image": image or _official_image(checkout), "pull": pull, "flags": flags}
-    write_atomically(
-        path, _TEMPLATE.format(**{key: json.dumps(value) for key, value in values.items()}).encode()
-    )
-    click.echo(f"Wrote {path}. Next: tfci run test")
-
-
-def _official_image(checkout: Checkout) -> str:
-    version = re.match(r"\s*(\d+\.\d+\.\d+)\s", f"{checkout.text('.bazelversion') or ''}\n")
-    return f"{_OFFICIAL_IMAGE}:{version[1] if version else 'latest'}"
-
-
-def _was_built_here(image: str) -> bool:
-    from tfci.execution.engine import Engine
-
-    try:
-        found = Engine().image(image)
-    except CannotRun:
-        return False
-    return found is not None and not found.get("RepoDigests")
+    path = project_file.create(options.current_checkout(), image)
+    Screen().say(f"Wrote {path}. Next: tfci run test")

@@ -1,23 +1,24 @@
 """tfci run"""
 
 import re
-from dataclasses import replace
 
 import click
 
-from tfci.bazel import arguments
-from tfci.checkout import Checkout
-from tfci.cli import launch, options
+from tfci.cli import formats, launch, options
 from tfci.errors import UsageError
 from tfci.execution import runner, signals
-from tfci.jobs.planning import job_menu, make_plan
-from tfci.masking import MASK
-from tfci.plan import Plan, Request, describe
+from tfci.execution.preflight import check_runnable
+from tfci.jobs import requests, rerun
+from tfci.jobs.planning import make_plan
+from tfci.jobs.registry import job_menu
+from tfci.output_folder import result_json
+from tfci.plan import Plan
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, Selection
-from tfci.report import plans, records
+from tfci.report import plans
 from tfci.report.screen import Screen
+from tfci.request import Mode
 
 
 def _folder_name(text: str) -> str:
@@ -26,9 +27,9 @@ def _folder_name(text: str) -> str:
     return text
 
 
-@click.command("run", cls=options.WithRest)
+@click.command("run", cls=options.CommandWithRest)
 @click.argument("job", required=False, shell_complete=options.complete_jobs)
-@options.selects
+@options.selection
 @options.mode
 @click.option(
     "--only", metavar="TARGET", multiple=True, help="Narrow the job to this target. Never publishes."
@@ -41,11 +42,11 @@ def _folder_name(text: str) -> str:
 @options.timeout
 @options.yes
 @options.dry_run
-@options.output_format()
+@formats.option()
 def command(
     job: str | None,
     selection: Selection,
-    mode: str,
+    mode: Mode | None,
     only: tuple[str, ...],
     failed: bool,
     script: str | None,
@@ -53,7 +54,7 @@ def command(
     timeout: float | None,
     yes: bool,
     dry_run: bool,
-    form: str,
+    output_format: str,
     rest: tuple[str, ...],
 ) -> None:
     """Run a job. Arguments after -- go to its Bazel commands.
@@ -63,80 +64,48 @@ def command(
       tfci run any -- //tensorflow/c:c_api_test
     """
     signals.set_deadline(timeout)
-    checkout = options.here()
-    request = Request(job or "", rest, mode, only, version=version)
-    if failed and (script or only):
-        raise UsageError("--failed goes with neither --script nor --only.")
+    checkout, messages = options.current_checkout(), options.messages()
+    given = requests.JobArguments(rest, mode, only, version)
     if failed:
-        request, selection = _last_failures(checkout, request, selection)
-    elif bool(job) == bool(script):
-        raise UsageError("Name one job, or pass --script FILE.", job_menu(Catalog(checkout)))
-    elif script:
-        request = launch.script_request(checkout, request, script)
+        if script or only:
+            raise UsageError("--failed goes with neither --script nor --only.")
+        failures = rerun.last_failures(
+            checkout,
+            selection,
+            messages,
+            job=job,
+            more_arguments=rest,
+            keep_profiles=options.has_profiles_option(),
+        )
+        if failures is None:
+            messages.info("The last run passed, so there is nothing to run again.")
+            return
+        request, selection = failures
+    elif script and not job:
+        request = given.request(requests.script_named(checkout, script))
+    elif job and not script:
+        request, selection = requests.resolve(checkout, job, given, selection)
     else:
-        request, selection = launch.resolve(checkout, request, selection)
+        raise UsageError("Name one job, or pass --script FILE.", job_menu(Catalog(checkout)))
 
     config = compose(checkout, selection)
     plan = make_plan(config, request)
     if dry_run:
-        _show(config, plan, form)
+        _show_plan(config, plan, output_format)
         return
-    runner.check_runnable(config, plan)
-    launch.confirm([(config, plan)], yes)
-    result = runner.run(config, plan, launch.listeners(config, options.screen_for(form)))
-    if form == "json":
-        Screen().output(records.as_json(result, config.output).encode())
+    check_runnable(config, plan)
+    launch.confirm_publishing([plan], yes=yes)
+    result = runner.run(config, plan, launch.listeners(config, plan, formats.screen_for(output_format)))
+    if output_format == "json":
+        Screen().output(result_json(result, config.output).encode())
     click.get_current_context().exit(result.exit_code or 0)
 
 
-def _show(config: Config, plan: Plan, form: str) -> None:
+def _show_plan(config: Config, plan: Plan, output_format: str) -> None:
     for warning in config.warnings:
-        options.notes().warn(warning)
-    steps = tuple(map(config.masker.knowing(plan.request.arguments).data, plan.steps))
-    if form == "json":
-        options.print_json({"schema": 1, "steps": [describe(step) for step in steps]})
+        options.messages().warn(warning)
+    steps = plan.masker.data(plan.steps)
+    if output_format == "json":
+        formats.print_json(plans.document(steps))
     else:
-        Screen().lines(list(plans.lines(steps)))
-
-
-def _last_failures(checkout: Checkout, request: Request, selection: Selection) -> tuple[Request, Selection]:
-    last = records.read_result(compose(checkout, selection).output)
-    if request.job not in ("", last["job"]):
-        raise UsageError(f"The last run was of '{last['job']}', not '{request.job}'.")
-    if last["verdict"] == "passed":
-        options.notes().info("The last run passed, so there is nothing to run again.")
-        click.get_current_context().exit(0)
-    if not last["rerun_targets"]:
-        raise UsageError(
-            "The last run names no failed target to run again.", f"Run it whole: {last['repeat']}"
-        )
-    kept = {name: _without_secrets(last[name]) for name in ("arguments", "overrides")}
-    if any(len(words) < len(last[name]) for name, words in kept.items()):
-        options.notes().warn(
-            "Arguments that held a secret were not stored. Pass them again if they are needed."
-        )
-    context = click.get_current_context()
-    chosen = context.params["profiles"] or context.find_root().params["profiles"]
-    return (
-        Request(
-            last["job"],
-            (*kept["arguments"], *request.arguments),
-            last["rerun_mode"],
-            tuple(last["rerun_targets"]),
-            last["rerun_step"],
-        ),
-        replace(
-            selection,
-            may_publish=last["job"] != "any",
-            profiles=selection.profiles if chosen else tuple(last["profiles"]),
-            sets=tuple(dict.fromkeys([*kept["overrides"], *selection.sets])),
-        ),
-    )
-
-
-def _without_secrets(words: list[str]) -> tuple[str, ...]:
-    """A flag goes with its value, or it would take the next word for one."""
-    flags = arguments.split(words)[0]
-    gone = {at for at, word in enumerate(words) if MASK in word}
-    gone |= {at - 1 for at in gone if words[at] in flags and not words[at].startswith("--")}
-    return tuple(word for at, word in enumerate(words) if at not in gone)
+        Screen().lines(plans.lines(steps))

@@ -6,16 +6,14 @@ from pathlib import Path
 
 import click
 
-from tfci.cli import options
+from tfci.cli import formats, options
 from tfci.errors import UsageError
-from tfci.execution import signals, turns
-from tfci.profiles.compose import tensorflow_settings
-from tfci.profiles.config import Config, Selection
-from tfci.profiles.records import VersionField
+from tfci.maintenance import version_bumps
+from tfci.profiles.config import Selection
 from tfci.release import versions
-from tfci.release.restores import Edit, Restores
 from tfci.report.screen import Screen
 from tfci.report.text import Line
+from tfci.workspace.undo import Edit
 
 
 @click.group("version")
@@ -24,20 +22,20 @@ def command() -> None:
 
 
 @command.command()
-@options.selects
-@options.output_format()
-def show(selection: Selection, form: str) -> None:
+@options.selection
+@formats.option()
+def show(selection: Selection, output_format: str) -> None:
     """Show the version, as the TF_VER_* variables."""
-    config = options.configured(selection)
-    variables = versions.variables(config.checkout.root, _fields(config))
-    if form == "json":
-        options.print_json(variables)
+    config = options.load_config(selection)
+    variables = versions.variables(config.checkout.root, version_bumps.version_fields(config))
+    if output_format == "json":
+        formats.print_json(variables)
     else:
         click.echo("\n".join(f"{name}={value}" for name, value in variables.items()))
 
 
 @command.command()
-@options.selects
+@options.selection
 @click.option("--nightly", is_flag=True, help="Make it a nightly of the same numbers.")
 @click.option(
     "--date", metavar="YYYYMMDD", type=versions.parse_date, help="The nightly's date. Default: today in UTC."
@@ -52,8 +50,8 @@ def bump(
     """Change the version in all of its files, or in none."""
     if nightly == bool(to) or (date and not nightly):
         raise UsageError("Pass either --nightly [--date YYYYMMDD], or --to VERSION.")
-    config = options.configured(selection)
-    checkout, fields, notes = config.checkout, _fields(config), options.notes()
+    config = options.load_config(selection)
+    checkout, fields = config.checkout, version_bumps.version_fields(config)
 
     def edits() -> list[Edit]:
         if to:
@@ -63,30 +61,16 @@ def bump(
     if dry_run:
         Screen().lines([line for edit in edits() for line in _diff(edit, checkout.root)])
         return
-    with turns.turn(checkout, notes), signals.shielded():
-        turns.finish_restores(checkout, notes)
-        pending = Restores.pending(checkout)
-        try:
-            pending.edit(edits())
-            pending.hand_over(Restores.kept(checkout))
-        finally:
-            pending.undo(notes)
-    click.echo(f"The version is {versions.read(checkout.root, fields)}.")
+    version_bumps.apply(checkout, edits, options.messages())
+    Screen().say(f"The version is {versions.read(checkout.root, fields)}.")
 
 
 @command.command()
 def restore() -> None:
     """Finish undoing what a killed job changed. If there is none, undo your bumps since the last commit."""
-    checkout, notes = options.here(), options.notes()
-    with turns.turn(checkout, notes), signals.shielded():
-        if not turns.finish_restores(checkout, notes):
-            names = Restores.kept(checkout).undo(notes)
-            click.echo(f"Restored {', '.join(names)}." if names else "There is nothing to restore.")
-
-
-def _fields(config: Config) -> tuple[VersionField, ...]:
-    """TensorFlow's layouts are looked for even where nothing else says that this is TensorFlow."""
-    return config.settings.version.fields or tensorflow_settings(config.checkout).version.fields
+    names = version_bumps.restore(options.current_checkout(), options.messages())
+    if names is not None:
+        Screen().say(f"Restored {', '.join(names)}." if names else "There is nothing to restore.")
 
 
 def _diff(edit: Edit, root: Path) -> Iterator[Line]:

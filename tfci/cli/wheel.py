@@ -1,20 +1,22 @@
 """tfci wheel: check and compare any wheels, with no checkout or container."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from tfci.cli import formats
 from tfci.errors import CheckFailed
-from tfci.release.wheels import ALL, Growth, Rules, WheelDiff, WheelReport, check_wheel, diff_wheels
-from tfci.release.wheels.charts import printable
+from tfci.findings import printable
+from tfci.release.wheels.check import check_wheel
+from tfci.release.wheels.diff import WheelDiff, diff_wheels
+from tfci.release.wheels.report import WheelReport
+from tfci.release.wheels.rules import CHECKS, Growth, Rules
+from tfci.report.findings import diff_lines, wheel_lines
+from tfci.report.screen import STDERR, Screen
 from tfci.units import parse_size
 
 _PATH = click.Path(path_type=Path)
-_format_option = click.option(
-    "--format", "output", type=click.Choice(["text", "json"]), default="text", help="How to print the result."
-)
 
 
 @click.group("wheel")
@@ -34,7 +36,7 @@ def command() -> None:
     "--only",
     metavar="CHECK",
     multiple=True,
-    help=f"Run only these of {', '.join(ALL)}. Repeat, or use commas.",
+    help=f"Run only these of {', '.join(CHECKS)}. Repeat, or use commas.",
 )
 @click.option("--baseline", metavar="OLD", type=_PATH, help="An earlier wheel to measure growth from.")
 @click.option(
@@ -43,14 +45,14 @@ def command() -> None:
     type=Growth.parse,
     help="The most growth since OLD that passes: 2% or 5M.",
 )
-@_format_option
+@formats.option()
 def check(
     wheels: tuple[Path, ...],
     size_limit: int | None,
     only: tuple[str, ...],
     baseline: Path | None,
     max_growth: Growth | None,
-    output: str,
+    output_format: str,
 ) -> None:
     """Check size, integrity, metadata and platform.
 
@@ -62,9 +64,9 @@ def check(
     if only:
         rules = replace(rules, checks=[name.strip() for name in ",".join(only).split(",")], must_run=True)
 
-    if output == "json":
+    if output_format == "json":
         reports = [check_wheel(wheel, rules) for wheel in wheels]
-        click.echo(json.dumps(_check_document(reports)))
+        formats.print_json(_check_document(reports), one_line=True)
     else:
         reports = [_check_and_print(wheel, rules) for wheel in wheels]
     if failed := [report for report in reports if not report.ok]:
@@ -74,36 +76,35 @@ def check(
 @command.command()
 @click.argument("old", type=_PATH)
 @click.argument("new", type=_PATH)
-@_format_option
-def diff(old: Path, new: Path, output: str) -> None:
+@formats.option()
+def diff(old: Path, new: Path, output_format: str) -> None:
     """Show what was added, removed and changed, by compressed size."""
     result = diff_wheels(old, new)
-    if output == "json":
-        click.echo(json.dumps(_diff_document(result)))
+    if output_format == "json":
+        formats.print_json(_diff_document(result), one_line=True)
     else:
-        from tfci.report.wheels import print_diff
-
-        print_diff(result)
+        Screen().lines(diff_lines(result))
 
 
 def _configured_rules() -> Rules:
-    """The profile list's limit. With none, TensorFlow's older table serves, in any folder."""
+    """Return the profile list's limits. With none, TensorFlow's older table serves, in any folder."""
     from tfci.cli import options
     from tfci.profiles.compose import tensorflow_settings
 
-    config = options.configured(options.selection_of())
+    config = options.load_config(options.make_selection())
     wheel = config.settings.wheel
-    table = wheel.limits_by_name or tensorflow_settings(config.checkout).wheel.limits_by_name
-    by_name = [(entry.name, entry.limit or 0) for entry in table]
-    return Rules(size_limit=wheel.size_limit, limits_by_name=by_name, excludes=wheel.audit_excludes)
+    table = wheel.limit_table or tensorflow_settings(config.checkout).wheel.limit_table
+    return Rules(size_limit=wheel.size_limit, limits_by_name=table, excludes=wheel.audit_excludes)
 
 
 def _check_and_print(wheel: Path, rules: Rules) -> WheelReport:
-    from tfci.report.wheels import checking, print_report
-
-    with checking(wheel.name):
+    progress = Screen(STDERR)
+    progress.status(lambda: f"Checking {printable(wheel.name)}")  # auditwheel takes minutes on a large one.
+    try:
         report = check_wheel(wheel, rules)
-    print_report(report)
+    finally:
+        progress.status(None)
+    Screen().lines(wheel_lines(report))
     return report
 
 

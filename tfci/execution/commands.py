@@ -1,4 +1,4 @@
-"""Running a plan's commands: what Bazel reported, and what is worth another try."""
+"""Running a plan's commands, and retrying Bazel after a transient error."""
 
 import time
 from pathlib import Path
@@ -6,101 +6,121 @@ from pathlib import Path
 from tfci.bazel import build_events, exit_codes
 from tfci.bazel.build_events import Build
 from tfci.errors import CommandFailed, UsageError
-from tfci.execution import host, outcomes
-from tfci.execution.work import Work
-from tfci.plan import BazelCall, Command
+from tfci.execution import build_results
+from tfci.execution.context import RunContext
+from tfci.executor import Sink
+from tfci.plan import BazelCall, Command, Plan
+from tfci.profiles.config import Config
 from tfci.result import StepResult
 
 _LONGEST_CAPTURE = 100_000
+_LONGEST_BACKOFF = 30
+_NOT_FOUND = 127
 
 
-def run_command(work: Work, command: Command, record: StepResult) -> None:
+def run_command(
+    config: Config, plan: Plan, context: RunContext, command: Command, record: StepResult
+) -> None:
+    """Run a command step, and raise CommandFailed if it fails and is not optional."""
     if command.optional:
-        code = _only_reporting(work, command)
+        code = _run_optional(context, command)
     elif command.bazel:
-        code = _with_retries(work, command, command.bazel, record)
+        code = _run_bazel(config, plan, context, command, record)
     elif command.capture:
-        code = _capturing(work, command)
+        code = _run_and_capture(context, command)
     else:
-        code = _call(work, command)
+        code = _run(context, command)
     record.exit_code = code
     if code and not command.optional:
-        raise CommandFailed(_failure(command, record, code), code)
+        cause = _describe_failure(context, command, record, code)
+        raise CommandFailed(f"The step '{command.name}' failed: {cause}.", code)
 
 
-def _call(work: Work, command: Command, sink: host.Sink | None = None, stdout: Path | None = None) -> int:
-    env = work.environment(command.where, with_version=not command.bazel) | dict(command.env)
-    argv = [work.filled(word) for word in command.argv]
-    return work.call(argv, command.where, env, sink or work.events.output, root=command.root, stdout=stdout)
+def _run(context: RunContext, command: Command, sink: Sink | None = None, stdout: Path | None = None) -> int:
+    environment = context.environment
+    env = environment.variables(command.where, with_version=not command.bazel) | dict(command.env)
+    argv = [environment.fill(word) for word in command.argv]
+    executor = context.executors[command.where]
+    try:
+        return executor.run(argv, env, sink or context.events.output, root=command.root, stdout=stdout)
+    finally:
+        context.events.flush()
 
 
-def _capturing(work: Work, command: Command) -> int:
-    file = work.new_folder("capture") / "output"
-    if (code := _call(work, command, stdout=file)) == 0:
+def _run_and_capture(context: RunContext, command: Command) -> int:
+    file = context.new_folder("capture") / "output"
+    code = _run(context, command, stdout=file)
+    if code == 0:
         if file.stat().st_size > _LONGEST_CAPTURE or b"\0" in file.read_bytes():
             raise UsageError(f"The output of '{command.name}' is binary, or too long to be an argument.")
-        work.captured[command.capture] = file.read_text(errors="replace").strip()
+        context.environment.capture(command.capture, file.read_text(errors="replace").strip())
     return code
 
 
-def _only_reporting(work: Work, command: Command) -> int:
+def _run_optional(context: RunContext, command: Command) -> int:
+    """Show the command's output if it succeeds, and only its last line if it fails."""
     chunks: list[bytes] = []
-    if code := _call(work, command, chunks.append):
+    code = _run(context, command, chunks.append)
+    if code:
         last_line = b"".join(chunks).decode(errors="replace").strip().rpartition("\n")[2]
-        work.events.info(f"Left out, which does not change the result: {last_line}")
+        context.events.info(f"Left out, which does not change the result: {last_line}")
     else:
-        work.events.output(b"".join(chunks))
-        work.events.flush()
+        context.events.output(b"".join(chunks))
+        context.events.flush()
     return code
 
 
-def _with_retries(work: Work, command: Command, call: BazelCall, record: StepResult) -> int:
-    allowed = work.config.settings.bazel.retries
+def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command, record: StepResult) -> int:
+    """Run Bazel until it gives a result or the retries are used up, and record the last attempt's targets."""
+    call, events = command.bazel, context.events
+    assert call
+    most_retries = config.settings.bazel.retries
     retries = 0
     while True:
-        stamp = _stamp(call.events)
+        earlier_events = _modified(call.events)
         code = None
         try:
-            code = _call(work, command)
+            code = _run(context, command)
         finally:
             # An interrupted build has results too.
-            build = (
-                build_events.read(call.events) if call.events and _stamp(call.events) != stamp else Build()
-            )
-            record.links += dict.fromkeys([*build.links, *build_events.LINK.findall(work.events.tail)])
+            build = Build()
+            if call.events and _modified(call.events) != earlier_events:
+                build = build_events.read(call.events)
+            record.links += dict.fromkeys([*build.links, *build_events.LINK.findall(events.tail)])
             record.code_is_bazels = not (call.verb == "run" and build.succeeded)
-            again = code is not None and retries < allowed and _is_passing_trouble(call, code, build, work)
-            if not again:
-                outcomes.add(work, build)
-        if not again:
+            retry = (
+                code is not None and retries < most_retries and _is_transient(call, code, build, events.tail)
+            )
+            if not retry:
+                build_results.record(config, plan, context, build)
+        if not retry:
             return code
-        cause = exit_codes.meaning(code) if code != 1 else "Bazelisk could not download Bazel"
-        work.events.warn(f"Trying again ({retries + 1} of {allowed}), because {cause} (exit code {code}).")
-        time.sleep(min(2**retries, 30))
+        cause = exit_codes.meaning(code)
+        if code == exit_codes.BUILD_FAILED:
+            cause = "Bazelisk could not download Bazel"
+        events.warn(f"Trying again ({retries + 1} of {most_retries}), because {cause} (exit code {code}).")
+        time.sleep(min(2**retries, _LONGEST_BACKOFF))
         retries += 1
 
 
-def _is_passing_trouble(call: BazelCall, code: int, build: Build, work: Work) -> bool:
-    if exit_codes.download_failed(code, work.events.tail):
+def _is_transient(call: BazelCall, code: int, build: Build, output: str) -> bool:
+    if exit_codes.download_failed(code, output):
         return not build.complete
     # Once a program has started, the code is its own. And a failed test is never run again.
-    started = call.verb == "run" and (build.succeeded or not build.complete)
+    program_started = call.verb == "run" and (build.succeeded or not build.complete)
     tests_failed = any(test.status in ("failed", "timeout") for test in build.tests.values())
-    return code in exit_codes.PASSING_TROUBLE and not (started or tests_failed)
+    return code in exit_codes.TRANSIENT_ERRORS and not (program_started or tests_failed)
 
 
-def _stamp(path: Path | None) -> int | None:
+def _modified(path: Path | None) -> int | None:
     return path.stat().st_mtime_ns if path and path.exists() else None
 
 
-def _failure(command: Command, record: StepResult, code: int) -> str:
-    cause = f"{command.argv[0]} ended with code {code}"
-    if code == 127:
-        cause = (
-            f"a command was not found {'in the image' if command.where == 'container' else 'on this machine'}"
-        )
-    elif record.code_is_bazels:
-        cause = exit_codes.meaning(code)
-    elif command.bazel:
-        cause = f"the program ended with code {code}"
-    return f"The step '{command.name}' failed: {cause}."
+def _describe_failure(context: RunContext, command: Command, record: StepResult, code: int) -> str:
+    if code == _NOT_FOUND:
+        return f"a command was not found {context.executors[command.where].location}"
+    if record.code_is_bazels:
+        return exit_codes.meaning(code)
+    if command.bazel:
+        return f"the program ended with code {code}"
+    return f"{command.argv[0]} ended with code {code}"

@@ -1,21 +1,23 @@
-"""Remembering what filled a disk cache. Bazel's keys leave out the image, so it cannot tell."""
+"""Recording which images filled a disk cache. Bazel's cache keys leave out the image, so it cannot tell."""
 
-from tfci.execution.work import Work
-from tfci.files import make_ignored
+from pathlib import Path
 
-_FILE = "tfci-images.txt"
+from tfci.events import Notifier
+from tfci.files import make_git_ignored_folder
+
+_IMAGES_FILE = "tfci-images.txt"
 
 
-def note_user(work: Work, user: str) -> None:
-    if (cache := work.plan.disk_cache) is None:
-        return
-    make_ignored(cache)
-    filled = any(path.is_dir() for path in cache.iterdir())
-    users = (cache / _FILE).read_text().splitlines() if filled and (cache / _FILE).exists() else []
-    if others := [other for other in users if other != user]:
-        work.events.warn(
-            f"The disk cache was filled under another image ({', '.join(others[-3:])}; this is {user}), so a "
-            f"cached pass may be stale. Delete {cache} to be sure."
+def record_use(cache: Path, image: str, notifier: Notifier) -> None:
+    """Note that an image uses the cache, and warn if another has filled it."""
+    make_git_ignored_folder(cache)
+    listing = cache / _IMAGES_FILE
+    is_filled = any(path.is_dir() for path in cache.iterdir())
+    images = listing.read_text().splitlines() if is_filled and listing.exists() else []
+    if others := [other for other in images if other != image]:
+        notifier.warn(
+            f"The disk cache was filled under another image ({', '.join(others[-3:])}; this is {image}), "
+            f"so a cached pass may be stale. Delete {cache} to be sure."
         )
-    if user not in users:
-        (cache / _FILE).write_text("".join(f"{name}\n" for name in (*users, user)))
+    if image not in images:
+        listing.write_text("".join(f"{name}\n" for name in (*images, image)))

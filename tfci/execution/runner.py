@@ -1,4 +1,4 @@
-"""Following a plan, step by step. However a run ends, it tidies up and leaves a result."""
+"""Following a plan, step by step. However a run ends, it cleans up and leaves a result."""
 
 import contextlib
 import errno
@@ -8,100 +8,177 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tfci.checkout import HOST_OS
-from tfci.errors import CannotRun, CheckFailed, CommandFailed, Interrupted, TfciError, machine_fault
+from tfci.errors import CannotRun, CheckFailed, CommandFailed, Interrupted, TfciError
 from tfci.events import Events, Listener
-from tfci.execution import actions, disk_cache, reruns, signals, turns
+from tfci.execution import disk_cache, locks, recovery, signals
+from tfci.execution.actions import registry
 from tfci.execution.commands import run_command
-from tfci.execution.work import Work
+from tfci.execution.context import RunContext
+from tfci.execution.environment import Environment
+from tfci.execution.host import HostExecutor
 from tfci.files import sha256
-from tfci.jobs.planning import container_plan
-from tfci.plan import Command, Plan, Step
+from tfci.jobs.rerun import repeat_command
+from tfci.plan import Command, Plan, Step, disk_cache_of
 from tfci.profiles.config import Config
 from tfci.result import Artifact, Result, StepResult
 
 _NEARLY_FULL = 1 << 20
 
 
-def check_runnable(config: Config, plan: Plan) -> None:
-    """What would stop the run hours in, found before it starts."""
-    in_container = config.settings.docker.enable
-    if config.system != HOST_OS and not (in_container and config.system == "linux" and HOST_OS == "macos"):
-        raise CannotRun(
-            f"This profile list is for {config.system}, and this machine runs {HOST_OS}.",
-            "`tfci env` and --dry-run work here. To run it, use such a machine.",
+def run(config: Config, plan: Plan, listeners: Sequence[Listener]) -> Result:
+    """Follow a plan, and return its masked result.
+
+    An error or a signal becomes the verdict. It is raised only if it comes while waiting for the lock.
+    """
+    return Runner(config, plan, listeners).run()
+
+
+class Runner:
+    """One run of a plan."""
+
+    def __init__(self, config: Config, plan: Plan, listeners: Sequence[Listener]) -> None:
+        self._config = config
+        self._plan = plan
+        self._events = Events(listeners, plan.masker)
+        self._result = _new_result(config, plan)
+        self._started = time.monotonic()
+        self.context = RunContext(
+            config.checkout,
+            self._events,
+            self._result,
+            Environment(plan.variables, config.checkout.root, config.settings.version.fields),
+            executors={"host": HostExecutor(config.checkout)},
+            engine_timeout=config.settings.docker.timeout,
         )
-    if in_container and config.system != "linux":
-        raise CannotRun(f"tfci cannot run containers on {config.system}.", "Add the profile no_docker.")
-    actions.check_ahead(config, plan)
 
+    def run(self) -> Result:
+        with locks.checkout_lock(self._config.checkout, self._events):
+            self._started, self._result.started = time.monotonic(), _now()
+            try:
+                with self._record_errors():
+                    self._events.run_started(self._result)
+                    self.prepare()
+                    for step, record in zip(self._plan.steps, self._result.steps, strict=True):
+                        self._run_step(step, record)
+                    self._result.verdict, self._result.exit_code = "passed", 0
+            finally:
+                with signals.shielded():
+                    result = self._finish()
+        return result
 
-def run(config: Config, plan: Plan, listeners: Sequence[Listener], mounts: Sequence[Path] = ()) -> Result:
-    """The result comes back masked. Only a stop while waiting for the checkout is raised."""
-    work = new_work(config, plan, listeners, mounts)
-    with turns.turn(config.checkout, work.events):
-        began = time.monotonic()
-        work.result.started = _now()
+    def prepare(self) -> None:
+        """Get the checkout ready for the first step. The caller holds its lock."""
+        checkout = self._config.checkout
+        for warning in self._config.warnings:
+            self._events.warn(warning)
+        recovery.finish_undo(checkout, self._events)
+        recovery.remove_temporary_files(checkout)
+        checkout.scratch.mkdir()
+        self.context.started_ns = checkout.scratch.stat().st_ctime_ns
+        # With a container, the step that starts it does this, once it knows the image.
+        if not self._config.settings.docker.enable and (cache := disk_cache_of(self._plan.steps)):
+            disk_cache.record_use(cache, "the host", self._events)
+
+    def _run_step(self, step: Step, record: StepResult) -> None:
+        record.status, record.start = "running", round(self._elapsed(), 3)
         try:
-            with _judged(work):
-                work.events.run_started(work.result)
-                begin(work)
-                for step, record in zip(plan.steps, work.result.steps, strict=True):
-                    _run_step(work, step, record, began)
-                work.result.verdict, work.result.exit_code = "passed", 0
+            self._events.step_started(record)
+            if isinstance(step, Command):
+                run_command(self._config, self._plan, self.context, step, record)
+            else:
+                registry.run(self.context, step.action)
+            # Only an optional command gets here with a failing code.
+            record.status = "skipped" if record.exit_code else "passed"
+        except BaseException as error:
+            record.status = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
+            record.log_tail = self._events.tail
+            raise
         finally:
-            with signals.shielded():
-                result = _finish(work, began)
-    return result
+            record.seconds = round(self._elapsed() - record.start, 3)
+            self._events.step_finished(record)
+
+    @contextlib.contextmanager
+    def _record_errors(self) -> Iterator[None]:
+        """Catch an expected error in the block, and record it in the result."""
+        try:
+            yield
+        except OSError as error:
+            self._record_error(CannotRun.from_os_error(error))
+        except (TfciError, Interrupted) as error:
+            self._record_error(error)
+
+    def _record_error(self, error: TfciError | Interrupted) -> None:
+        """Make the first error the verdict. A later one is a warning, so that it does not hide the cause."""
+        result = self._result
+        if result.verdict not in ("running", "passed"):
+            self._events.warnings.append(str(error))
+            return
+        result.exit_code, result.message = error.exit_code, str(error)
+        if isinstance(error, Interrupted):
+            result.verdict, result.message = "interrupted", f"The run was {error}."
+        elif isinstance(error, CommandFailed) and (folder := _folder_on_full_disk(self._config)):
+            cause = CannotRun.from_os_error(OSError(errno.ENOSPC, "No space left on device", str(folder)))
+            result.verdict, result.exit_code, result.message = "error", cause.exit_code, f"{error}\n{cause}"
+        elif isinstance(error, CommandFailed | CheckFailed):
+            result.verdict = "failed"
+        else:
+            result.verdict = "error"
+
+    def _finish(self) -> Result:
+        result, context = self._result, self.context
+        if result.verdict == "running":
+            result.verdict, result.exit_code = "error", CannotRun.exit_code
+            result.message = "tfci met a bug of its own."
+        if self._plan.options.stop_background_work:
+            for executor in context.executors.values():
+                with self._record_errors():
+                    executor.stop_background_work()
+        with self._record_errors():
+            context.undo_log.undo(self._events)
+        with self._record_errors():
+            result.artifacts = [
+                Artifact(str(path), path.stat().st_size, sha256(path), limit)
+                for path, limit in context.artifacts.items()
+                if path.is_file()
+            ]
+        with contextlib.suppress(OSError):
+            recovery.remove_temporary_files(context.checkout)
+        result.seconds, result.warnings = round(self._elapsed(), 3), self._events.warnings
+        return self._report()
+
+    def _report(self) -> Result:
+        """Give each listener the result. One that fails changes it, and the later ones tell of that."""
+        result, masker = self._result, self._plan.masker
+        masked = masker.data(result)
+        for listener in self._events.listeners:
+            before = (result.verdict, len(result.warnings))
+            with self._record_errors():
+                listener.run_finished(masked)
+            if (result.verdict, len(result.warnings)) != before:
+                masked = masker.data(result)
+        return masked
+
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._started
 
 
-def ask(config: Config, argv: Sequence[str], mounts: Sequence[Path] = ()) -> tuple[Result, str]:
-    """Run one command where jobs run, leaving no record, and return what it printed."""
-    plan, chunks = container_plan(config), _Collector()
-    command = Command(argv[0], tuple(argv), "container" if plan.steps else "host")
-    result = run(config, Plan(plan.request, (*plan.steps, command)), [chunks], mounts)
-    signals.raise_if_stopped()
-    return result, b"".join(chunks.chunks).decode(errors="replace")
-
-
-class _Collector(Listener):
-    def __init__(self) -> None:
-        self.chunks: list[bytes] = []
-
-    def output(self, chunk: bytes) -> None:
-        self.chunks.append(chunk)
-
-
-def new_work(config: Config, plan: Plan, listeners: Sequence[Listener], mounts: Sequence[Path] = ()) -> Work:
+def _new_result(config: Config, plan: Plan) -> Result:
     request = plan.request
-    result = Result(
-        job=request.script or request.job,
-        arguments=list(request.arguments),
-        only=list(request.only),
+    return Result(
+        job=request.job.name,
+        arguments=list(request.words),
+        only=list(request.narrowing.targets) if request.narrowing else [],
         commit=config.checkout.commit,
         profiles=list(config.profiles),
         overrides=list(config.overrides),
         settings={name: value for name, value in config.settings.variables().items() if value},
         started=_now(),
-        repeat=reruns.repeat_command(config, request),
-        steps=[_record_of(step) for step in plan.steps],
+        repeat=repeat_command(config, request, allow_publishing=plan.may_publish),
+        steps=[_new_step_result(step) for step in plan.steps],
     )
-    return Work(config, plan, Events(listeners, config.masker.knowing(request.arguments)), result, mounts)
 
 
-def begin(work: Work) -> None:
-    checkout = work.config.checkout
-    for warning in work.config.warnings:
-        work.events.warn(warning)
-    turns.finish_restores(checkout, work.events)
-    turns.clear_scratch(checkout)
-    checkout.scratch.mkdir()
-    work.began_ns = checkout.scratch.stat().st_ctime_ns
-    if not work.config.settings.docker.enable:
-        disk_cache.note_user(work, "the host")
-
-
-def _record_of(step: Step) -> StepResult:
+def _new_step_result(step: Step) -> StepResult:
     if isinstance(step, Command):
         return StepResult(
             step.name, step.where, list(step.argv), bazel_verb=step.bazel.verb if step.bazel else ""
@@ -109,79 +186,11 @@ def _record_of(step: Step) -> StepResult:
     return StepResult(step.name, step.where, [])
 
 
-def _run_step(work: Work, step: Step, record: StepResult, began: float) -> None:
-    record.status, record.start = "running", round(time.monotonic() - began, 3)
-    try:
-        work.events.step_started(record)
-        if isinstance(step, Command):
-            run_command(work, step, record)
-        else:
-            actions.run(work, step)
-        record.status = "skipped" if record.exit_code else "passed"
-    except BaseException as error:
-        record.status = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
-        record.log_end = work.events.tail
-        raise
-    finally:
-        record.seconds = round(time.monotonic() - began - record.start, 3)
-        work.events.step_finished(record)
-
-
-@contextlib.contextmanager
-def _judged(work: Work) -> Iterator[None]:
-    """Turn the way that the block ends into the verdict. A later fault does not hide an earlier one."""
-    result = work.result
-    try:
-        try:
-            yield
-        except OSError as error:
-            raise machine_fault(error) from None
-    except (TfciError, Interrupted) as error:
-        if result.verdict not in ("running", "passed"):
-            work.events.warnings.append(str(error))
-            return
-        result.exit_code, result.message = error.exit_code, str(error)
-        if isinstance(error, Interrupted):
-            result.verdict, result.message = "interrupted", f"The run was {error}."
-        elif isinstance(error, CommandFailed) and (full := _full_disk(work)):
-            fault = machine_fault(OSError(errno.ENOSPC, "No space left on device", str(full)))
-            result.verdict, result.exit_code, result.message = "error", fault.exit_code, f"{error}\n{fault}"
-        else:
-            result.verdict = "failed" if isinstance(error, CommandFailed | CheckFailed) else "error"
-
-
-def _full_disk(work: Work) -> Path | None:
-    folders = (work.config.output, work.root, work.config.checkout.cache_dir)
-    return next((f for f in folders if f.exists() and shutil.disk_usage(f).free < _NEARLY_FULL), None)
-
-
-def _finish(work: Work, began: float) -> Result:
-    result, events = work.result, work.events
-    if result.verdict == "running":
-        result.verdict, result.exit_code, result.message = "error", 125, "tfci met a bug of its own."
-    if work.plan.request.leaves_nothing:
-        with _judged(work):
-            work.stop_background_work()
-    with _judged(work):
-        work.restores.undo(events)
-    with _judged(work):
-        result.artifacts = [
-            Artifact(str(path), path.stat().st_size, sha256(path), limit)
-            for path, limit in work.artifacts.items()
-            if path.is_file()
-        ]
-    with contextlib.suppress(OSError):
-        turns.clear_scratch(work.config.checkout)
-    result.seconds, result.warnings = round(time.monotonic() - began, 3), events.warnings
-    # Records come first in the list, so that the terminal can tell of one that could not be written.
-    masked = events.masker.data(result)
-    for listener in events.listeners:
-        before = (result.verdict, len(result.warnings))
-        with _judged(work):
-            listener.run_finished(masked)
-        if (result.verdict, len(result.warnings)) != before:
-            masked = events.masker.data(result)
-    return masked
+def _folder_on_full_disk(config: Config) -> Path | None:
+    for folder in (config.output, config.checkout.root, config.checkout.cache_dir):
+        if folder.exists() and shutil.disk_usage(folder).free < _NEARLY_FULL:
+            return folder
+    return None
 
 
 def _now() -> str:

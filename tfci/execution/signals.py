@@ -1,4 +1,4 @@
-"""Signals and deadlines become one exception, and clean-up can hold that off."""
+"""Turning signals and the deadline into one exception, which clean-up code can defer."""
 
 import signal
 from collections.abc import Iterator
@@ -20,6 +20,7 @@ _state = _State()
 
 
 def install() -> None:
+    """Make SIGINT, SIGTERM and SIGHUP raise Interrupted."""
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         # nohup means that a hang-up is to be ignored.
@@ -28,6 +29,7 @@ def install() -> None:
 
 
 def set_deadline(seconds: float | None) -> None:
+    """Raise DeadlinePassed after some seconds, unless that is None."""
     if seconds is None:
         return
     if not hasattr(signal, "setitimer"):
@@ -38,6 +40,7 @@ def set_deadline(seconds: float | None) -> None:
 
 @contextmanager
 def shielded() -> Iterator[None]:
+    """Defer a signal's exception until the block has ended."""
     _state.shields += 1
     try:
         yield
@@ -47,7 +50,7 @@ def shielded() -> Iterator[None]:
 
 
 def raise_if_stopped() -> None:
-    """For the caller of a run, which has turned the exception into its result."""
+    """Raise the signal's exception again, after a run has turned it into its result."""
     if _state.stop:
         raise _state.stop
 
@@ -58,7 +61,7 @@ def _ask_to_stop(stop: Interrupted) -> None:
 
 
 def _raise_if_due() -> None:
-    """Only once: a second Ctrl-C must not cut short the stopping that the first began."""
+    """Raise at most once: a second Ctrl-C must not cut short the clean-up that the first began."""
     if _state.stop and not _state.shields and not _state.raised:
         _state.raised = True
         raise _state.stop

@@ -1,1 +1,1 @@
-"""Jobs: functions from settings to steps. They change nothing, so any of them can be dry-run."""
+"""From a request to a plan. A job is a function from settings to steps, and changes nothing."""

@@ -1,19 +1,23 @@
 """The job that makes the C and Java libraries."""
 
-from tfci.jobs.steps import Builder, Steps
-from tfci.plan import Action
+from tfci.jobs import actions, common
+from tfci.jobs.builder import Builder, Steps
 
 
-def libtensorflow(b: Builder) -> Steps:
+def libtensorflow(builder: Builder) -> Steps:
     """Test, build, repack and stage the C and Java libraries."""
-    library = b.settings.library
+    library = builder.settings.library
     # An empty folder, so that an older archive is never taken for this build's.
-    folder = f"{b.scratch}/archives"
-    yield from b.gpu_check()
-    yield from b.nightly_bump()
+    folder = f"{builder.scratch}/archives"
+    yield from common.show_gpus(builder)
+    yield from common.bump_nightly(builder)
     if library.test_config:
-        yield b.build("test the library", "test", f"--config={library.test_config}")
-    yield b.build("build the library", "build", f"--config={b.need('library.build_config')}")
-    yield b.command("repack the archives", "bash", b.need("library.repack"), folder, library.suffix)
-    yield Action("collect the archives", "collect-files", inputs={"source": folder}, destinations=(b.output,))
-    yield from b.stage(b.need("library.staged"))
+        yield builder.build("test the library", "test", f"--config={library.test_config}")
+    yield builder.build(
+        "build the library", "build", f"--config={builder.required_text('library.build_config')}"
+    )
+    repack = builder.required_text("library.repack")
+    yield builder.command("repack the archives", "bash", repack, folder, library.suffix)
+    yield builder.action("collect the archives", actions.CollectFiles(source=folder, output=builder.output))
+    if builder.settings.staging.enable and builder.may_publish:
+        yield from common.stage(builder, builder.required_words("library.staged"))

@@ -4,61 +4,65 @@ from dataclasses import replace
 
 from tfci.bazel import arguments
 from tfci.errors import UsageError
-from tfci.jobs.steps import Builder, Steps
-from tfci.plan import Action
+from tfci.jobs import actions, common
+from tfci.jobs.builder import Builder, Steps
 
 
-def any_targets(b: Builder) -> Steps:
+def any_targets(builder: Builder) -> Steps:
     """Test, build or run the targets that follow --."""
-    mode, words = b.request.mode, b.request.arguments
-    rc, flags = b.config.rc, (*b.settings.bazel.args, *words)
-    # `bazel build` passes with no target. A config from the home folder's rc file may hold some.
-    from_elsewhere = set(arguments.values(words, "--config")) - rc.configs
-    if not (
-        rc.patterns(mode, flags)
-        or from_elsewhere
-        or b.request.only
-        or "--target_pattern_file" in " ".join(words)
-    ):
+    # `bazel build` passes when it has no target.
+    if not _may_have_targets(builder):
         raise UsageError("`any` has no targets.", "Name them after --, or in TF_ANY_TARGETS.")
-    yield b.build(f"bazel {mode}", mode)
+    mode = builder.request.mode
+    yield builder.build(f"bazel {mode}", mode)
 
 
-def pycpp(b: Builder) -> Steps:
+def _may_have_targets(builder: Builder) -> bool:
+    request, rc = builder.request, builder.config.rc
+    if request.narrowing or rc.patterns(request.mode, (*builder.settings.bazel.args, *request.arguments)):
+        return True
+    # A config that the workspace does not define may come from the home folder's rc file, and hold some.
+    unknown_configs = set(arguments.values(request.arguments, "--config")) - rc.configs
+    return bool(unknown_configs) or any("--target_pattern_file" in word for word in request.arguments)
+
+
+def pycpp(builder: Builder) -> Steps:
     """Run the Python and C++ test suite."""
-    verb = "build" if b.settings.pycpp.build_only else "test"
-    profile = f"{b.output}/profile.json.gz"
-    suite = f"--config={b.need('pycpp.config')}"
-    yield from b.numpy1_locks()
-    yield b.build(f"{verb} the suite", verb, f"--profile={profile}", *b.settings.pycpp.args, suite)
-    yield replace(b.bazel("analyze the profile", "analyze-profile", [profile]), optional=True)
+    settings = builder.settings.pycpp
+    verb = "build" if settings.build_only else "test"
+    profile = f"{builder.output}/profile.json.gz"
+    yield from common.swap_numpy1_locks(builder)
+    suite = f"--config={builder.required_text('pycpp.config')}"
+    yield builder.build(f"{verb} the suite", verb, f"--profile={profile}", *settings.args, suite)
+    yield replace(builder.bazel("analyze the profile", "analyze-profile", [profile]), optional=True)
 
 
-def requirements(b: Builder) -> Steps:
+def requirements(builder: Builder) -> Steps:
     """Update the lock file of the chosen Python; arguments go to the updater."""
-    words = (*b.need("requirements.args"), "--", *b.request.arguments)
-    yield b.bazel("update the lock file", "run", words)
+    words = (*builder.required_words("requirements.args"), "--", *builder.request.arguments)
+    yield builder.bazel("update the lock file", "run", words)
 
 
-def code_check_full(b: Builder) -> Steps:
+def code_check_full(builder: Builder) -> Steps:
     """Run the checkout's checks of the whole tree."""
-    return _bats(b, "checks.full")
+    return _bats(builder, builder.required_text("checks.full"))
 
 
-def code_check_changed_files(b: Builder) -> Steps:
+def code_check_changed_files(builder: Builder) -> Steps:
     """Run the checkout's checks of the changed files."""
-    return _bats(b, "checks.changed_files")
+    return _bats(builder, builder.required_text("checks.changed_files"))
 
 
-def _bats(b: Builder, key: str) -> Steps:
+def _bats(builder: Builder, file: str) -> Steps:
+    argv = ("bats", file, "--timing", "--output", builder.output, *builder.request.arguments)
     # TensorFlow's checks write git's system configuration.
-    yield b.command(
-        "bats", "bats", b.need(key), "--timing", "--output", b.output, *b.request.arguments, root=True
-    )
+    yield builder.command("bats", *argv, root=True)
 
 
-def debug_tfci(b: Builder) -> Steps:
+def debug_tfci(builder: Builder) -> Steps:
     """Print the environment outside and inside the container, with secrets masked."""
-    yield Action("environment on the host", "show-environment")
-    if b.where == "container":
-        yield Action("environment in the container", "show-environment", "container", {"in_container": True})
+    yield builder.action("environment on the host", actions.ShowEnvironment(in_container=False))
+    if builder.where == "container":
+        yield builder.action(
+            "environment in the container", actions.ShowEnvironment(in_container=True), "container"
+        )

@@ -4,32 +4,52 @@ import posixpath
 from collections.abc import Sequence
 
 from tfci.errors import UsageError
-from tfci.jobs.steps import Builder, Steps
-from tfci.plan import Action
+from tfci.jobs import actions
+from tfci.jobs.builder import Builder, Steps
+from tfci.plan import ActionStep
 
 
-def upload(b: Builder) -> Steps:
+def upload(builder: Builder) -> Steps:
     """Publish the staging folder to storage and to the package index."""
-    u = b.settings.upload
-    folder = f"{b.scratch}/staged"
-    inputs = {"uri": b.need("staging.uri"), "version": b.request.version, "needs_wheels": u.index}
-    yield Action("download what is staged", "download-staged", inputs=inputs, destinations=(folder,))
-    if u.storage:
-        versioned = f"{b.need('upload.uri').rstrip('/')}/{b.request.version or '{version}'}"
-        inputs = {"source": folder, "key_file": u.key_file.as_posix() if u.key_file else ""}
-        destinations = (versioned, u.latest_uri) if u.latest_uri else (versioned,)
-        _check_apart(destinations, (b.need("upload.uri"), b.need("staging.uri")))
-        yield Action("mirror to storage", "mirror", inputs=inputs, destinations=destinations, publishes=True)
-    if u.index:
-        for name, words in (("the index", u.index_args), ("the second index", u.second_index_args or None)):
-            if words is not None:
-                inputs = {"source": folder, "arguments": words}
-                yield Action(f"upload to {name}", "twine-upload", inputs=inputs, publishes=True)
-    if not (u.storage or u.index):
-        yield Action("publish", "mirror", destinations=(b.need("upload.storage"),), publishes=True)
+    settings = builder.settings.upload
+    folder = f"{builder.scratch}/staged"
+    download = actions.DownloadStaged(
+        uri=builder.required_text("staging.uri"),
+        version=builder.request.version,
+        needs_wheels=settings.index,
+        folder=folder,
+    )
+    yield builder.action("download what is staged", download)
+    if not builder.may_publish:
+        return
+    if not settings.index:
+        builder.require("upload.storage")  # With neither destination, the job would do nothing.
+    if settings.storage:
+        yield _mirror(builder, folder)
+    if settings.index:
+        yield builder.action(
+            "upload to the index", actions.TwineUpload(source=folder, arguments=settings.index_args)
+        )
+        if settings.second_index_args:
+            second = actions.TwineUpload(source=folder, arguments=settings.second_index_args)
+            yield builder.action("upload to the second index", second)
 
 
-def _check_apart(mirrors: Sequence[str], kept: Sequence[str]) -> None:
+def _mirror(builder: Builder, folder: str) -> ActionStep:
+    settings = builder.settings.upload
+    uri = builder.required_text("upload.uri")
+    mirrors = [f"{uri.rstrip('/')}/{builder.request.version or '{version}'}"]
+    if settings.latest_uri:
+        mirrors.append(settings.latest_uri)
+    _check_no_overlap(mirrors, kept=(uri, builder.settings.staging.uri))
+    key_file = settings.key_file.as_posix() if settings.key_file else ""
+    return builder.action(
+        "mirror to storage", actions.Mirror(source=folder, key_file=key_file, uris=tuple(mirrors))
+    )
+
+
+def _check_no_overlap(mirrors: Sequence[str], kept: Sequence[str]) -> None:
+    """Refuse a mirror that contains a folder that must be kept, since a mirror deletes other files."""
     for mirror in mirrors:
         for folder in kept:
             if f"{posixpath.normpath(folder)}/".startswith(f"{posixpath.normpath(mirror)}/"):

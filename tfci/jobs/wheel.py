@@ -1,95 +1,122 @@
-"""The jobs that make wheels."""
+"""The jobs that make wheels, and the steps of theirs that a project's own job can use."""
 
 import re
 from collections.abc import Sequence
 
-from tfci.jobs.steps import Builder, Steps
-from tfci.plan import Action
+from tfci.jobs import actions, common
+from tfci.jobs.builder import Builder, Steps
+from tfci.plan import ActionStep
 
 DIST = "dist"
 
 
-def wheel(b: Builder) -> Steps:
+def wheel(builder: Builder) -> Steps:
     """Build, repair, check, test and stage wheels."""
-    w = b.settings.wheel
-    name_args = _renamed(b, (*w.package_args, *w.name_args))
-    yield from b.gpu_check()
-    yield from b.nightly_bump()
-    yield from b.numpy1_locks()
-    yield from map(b.shell_or_words, w.setup)
-    yield Action("move other wheels aside", "move-wheels-aside", destinations=(DIST,))
-    yield from _one_wheel(b, "the wheel", (*name_args, *w.late_build_args, "--verbose_failures"))
-    for name in _renamed(b, w.additional_names):
-        naming = (*_renamed(b, w.package_args), f"{b.need('wheel.name_flag')}{name}")
-        yield from _one_wheel(b, name, (*naming, *w.late_build_args))
-    if w.test:
-        yield Action("offer the wheel to its tests", "offer-wheel", destinations=(DIST,))
-        suite = f"--config={b.need('wheel.test_config')}"
-        yield b.build("test the wheel", "test", *w.base_args, *name_args, *w.test_args, suite)
-    yield from b.stage()
+    settings = builder.settings.wheel
+    name_args = _with_nightly_name(builder, (*settings.package_args, *settings.name_args))
+    yield from common.show_gpus(builder)
+    yield from common.bump_nightly(builder)
+    yield from common.swap_numpy1_locks(builder)
+    yield from map(builder.run_step, settings.setup)
+    yield builder.action("move other wheels aside", actions.MoveWheelsAside(folder=DIST))
+    yield from _one_wheel(builder, "the wheel", (*name_args, *settings.late_build_args, "--verbose_failures"))
+    for name in _with_nightly_name(builder, settings.additional_names):
+        package_args = _with_nightly_name(builder, settings.package_args)
+        name_flag = builder.required_text("wheel.name_flag") + name
+        yield from _one_wheel(builder, name, (*package_args, name_flag, *settings.late_build_args))
+    if settings.test:
+        yield builder.action("offer the wheel to its tests", actions.OfferWheel(folder=DIST))
+        suite = f"--config={builder.required_text('wheel.test_config')}"
+        yield builder.build(
+            "test the wheel", "test", *settings.base_args, *name_args, *settings.test_args, suite
+        )
+    yield from common.stage(builder)
 
 
-def installer_wheel(b: Builder) -> Steps:
+def installer_wheel(builder: Builder) -> Steps:
     """Build one pure wheel, retag it for each platform, and stage the results."""
-    enabled = b.need("installer.enable")
-    name = b.need("installer.nightly_name" if b.settings.version.nightly else "installer.name")
-    pairs = (pair.partition("=") for pair in b.settings.installer.env)
+    settings = builder.settings
+    builder.require("installer.enable")
+    name = builder.required_text("installer.nightly_name" if settings.version.nightly else "installer.name")
+    pairs = (pair.partition("=") for pair in settings.installer.env)
     env = {key: value.replace("{name}", name) for key, _, value in pairs}
-    folder = f"{b.scratch}/installer" if enabled is True else enabled
-    words = (*b.settings.wheel.base_args, *b.request.arguments, *b.need("installer.args"), folder)
-    yield from b.nightly_bump()
-    yield b.bazel("build the pure wheel", "run", words, env)
-    inputs = {"source": folder, "tags": b.need("installer.tags")}
-    yield Action("retag the wheel", "retag-wheel", inputs=inputs, destinations=(b.output,))
-    yield Action("check the wheels", "check-wheels")
-    yield from b.stage()
+    folder = f"{builder.scratch}/installer"
+    words = (
+        *settings.wheel.base_args,
+        *builder.request.arguments,
+        *builder.required_words("installer.args"),
+        folder,
+    )
+    yield from common.bump_nightly(builder)
+    yield builder.bazel("build the pure wheel", "run", words, env)
+    tags = builder.required_words("installer.tags")
+    yield builder.action(
+        "retag the wheel", actions.RetagWheel(source=folder, tags=tags, output=builder.output)
+    )
+    yield builder.action("check the wheels", actions.CheckWheels())
+    yield from common.stage(builder)
 
 
-def _renamed(b: Builder, words: Sequence[str]) -> list[str]:
-    w = b.settings.wheel
-    if not (b.settings.version.nightly and w.release_name and w.nightly_name):
+def _with_nightly_name(builder: Builder, words: Sequence[str]) -> list[str]:
+    """Replace the release name with the nightly's, if this is a nightly."""
+    settings = builder.settings.wheel
+    if not (builder.settings.version.nightly and settings.release_name and settings.nightly_name):
         return list(words)
     # Only a name, or a flag's value, that starts with it: a label or a path may hold the word too.
-    name = re.compile(rf"(^|=){re.escape(w.release_name)}(?=[\w-]*$)")
-    return [name.sub(lambda match: match[1] + w.nightly_name, word) for word in words]
+    name = re.compile(rf"(^|=){re.escape(settings.release_name)}(?=[\w-]*$)")
+    return [name.sub(lambda match: match[1] + settings.nightly_name, word) for word in words]
 
 
-def _one_wheel(b: Builder, what: str, naming: Sequence[str]) -> Steps:
-    w = b.settings.wheel
-    yield b.build(f"build {what}", "build", *w.build_args, b.need("wheel.target"), *w.base_args, *naming)
-    yield collect(b, what)
-    if w.audit:
-        yield repair(b, what)
-    yield check(b, what)
-    yield install(b, what)
+def _one_wheel(builder: Builder, subject: str, last_flags: Sequence[str]) -> Steps:
+    settings = builder.settings.wheel
+    target = builder.required_text("wheel.target")
+    yield builder.build(
+        f"build {subject}", "build", *settings.build_args, target, *settings.base_args, *last_flags
+    )
+    yield collect(builder, subject)
+    if settings.audit:
+        yield repair(builder, subject)
+    yield check(builder, subject)
+    yield install(builder, subject)
 
 
-def collect(b: Builder, what: str) -> Action:
-    return Action(f"collect {what}", "collect-wheels", destinations=(b.output,))
+def collect(builder: Builder, subject: str) -> ActionStep:
+    action = actions.CollectWheels(output=builder.output, target=builder.settings.wheel.target)
+    return builder.action(f"collect {subject}", action)
 
 
-def repair(b: Builder, what: str) -> Action:
-    inputs = {"platform": b.need("wheel.audit_platform"), "excludes": b.settings.wheel.audit_excludes}
-    return Action(f"repair {what}", "repair-wheels", b.where, inputs, (b.output,))
+def repair(builder: Builder, subject: str) -> ActionStep:
+    action = actions.RepairWheels(
+        platform=builder.required_text("wheel.audit_platform"),
+        excludes=builder.settings.wheel.audit_excludes,
+        output=builder.output,
+    )
+    return builder.action(f"repair {subject}", action, builder.where)
 
 
-def check(b: Builder, what: str) -> Action:
-    w = b.settings.wheel
-    limit = (w.size_limit if w.limits_by_name else b.need("wheel.size_limit")) if w.check_size else None
-    inputs = {"python": b.settings.python.version, "check_size": w.check_size, "size_limit": limit}
-    return Action(f"check {what}", "check-wheels", inputs=inputs)
+def check(builder: Builder, subject: str) -> ActionStep:
+    settings, python = builder.settings.wheel, builder.settings.python.version
+    if not settings.check_size:
+        return builder.action(f"check {subject}", actions.CheckWheels(python=python))
+    if not settings.limits_by_name:
+        builder.require("wheel.size_limit")
+    action = actions.CheckWheels(
+        python=python, check_size=True, size_limit=settings.size_limit, limits_by_name=settings.limit_table
+    )
+    return builder.action(f"check {subject}", action)
 
 
-def install(b: Builder, what: str) -> Action:
-    w = b.settings.wheel
-    for_gpu = re.search("gpu|cuda", " ".join(b.settings.bazel.args))
-    inputs = {
-        "interpreter": b.need("wheel.interpreter"),
-        "pip_arguments": w.pip_args,
-        "pins": w.numpy1_pins if w.numpy == 1 else (),
-        "peers": w.numpy1_peers if w.numpy == 1 else (),
-        "checks": w.import_checks if w.import_test else (),
-        "extra": w.gpu_extra if for_gpu else "",
-        "extra_checks": w.gpu_checks if for_gpu and w.import_test else (),
-    }
-    return Action(f"install {what}", "install-wheels", b.where, inputs)
+def install(builder: Builder, subject: str) -> ActionStep:
+    settings = builder.settings.wheel
+    for_gpu = re.search("gpu|cuda", " ".join(builder.settings.bazel.args))
+    action = actions.InstallWheels(
+        interpreter=builder.required_text("wheel.interpreter"),
+        pip_arguments=settings.pip_args,
+        pins=settings.numpy1_pins if settings.numpy == 1 else (),
+        peers=settings.numpy1_peers if settings.numpy == 1 else (),
+        checks=settings.import_checks if settings.import_test else (),
+        extra=settings.gpu_extra if for_gpu else "",
+        extra_checks=settings.gpu_checks if for_gpu and settings.import_test else (),
+        system=builder.config.system,
+    )
+    return builder.action(f"install {subject}", action, builder.where)

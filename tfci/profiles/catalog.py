@@ -3,16 +3,17 @@
 import re
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import platformdirs
 
-from tfci.checkout import PROJECT_FILE, SHELL_CI, Checkout
 from tfci.errors import did_you_mean
-from tfci.profiles.layers import SYSTEMS, Origin, Profile
+from tfci.profiles.file_specs import SYSTEMS, ProfileSpec
+from tfci.profiles.layers import Origin, Profile
 from tfci.profiles.toml_reader import Table, read_profile, read_project, read_table
+from tfci.workspace.checkout import PROJECT_FILE, SHELL_CI, Checkout
 
 SHELL_DEFAULTS = "ci_default"
 BASE = "tensorflow"
@@ -24,8 +25,8 @@ BUILT_IN = _PACKAGE / "envs" if (_PACKAGE / "envs").is_dir() else _PACKAGE.paren
 
 
 @dataclass(frozen=True)
-class Places:
-    """Where TOML profiles are."""
+class ProfileDirs:
+    """The folders that hold TOML profiles, and the path of tfci.toml."""
 
     project_file: Path
     project: Path
@@ -33,15 +34,18 @@ class Places:
     built_in: Path
 
     @classmethod
-    def of(cls, checkout: Checkout) -> "Places":
+    def of(cls, checkout: Checkout) -> "ProfileDirs":
+        """Return the usual locations."""
         user = platformdirs.user_config_path("tfci") / "profiles"
         return cls(checkout.root / PROJECT_FILE, checkout.root / ".tfci", user, BUILT_IN)
 
     @classmethod
-    def within(cls, folder: Path) -> "Places":
+    def within(cls, folder: Path) -> "ProfileDirs":
+        """Return the locations of a snapshot in one folder."""
         return cls(folder / PROJECT_FILE, folder / "project", folder / "user", folder / "built-in")
 
-    def copy_to(self, other: "Places") -> None:
+    def copy_to(self, other: "ProfileDirs") -> None:
+        """Take a snapshot of every profile."""
         for source, copy in (
             (self.project, other.project),
             (self.user, other.user),
@@ -55,6 +59,7 @@ class Places:
 
 
 def is_path(name: str) -> bool:
+    """Return whether an entry of a profile list is a file's path, not a name."""
     return "/" in name or "\\" in name or is_toml(name)
 
 
@@ -63,47 +68,53 @@ def is_toml(name: str) -> bool:
 
 
 class Catalog:
-    def __init__(self, checkout: Checkout, places: Places | None = None) -> None:
+    """The profiles that a checkout can use. What is wrong with those that it reads goes to `problems`."""
+
+    def __init__(self, checkout: Checkout, dirs: ProfileDirs | None = None) -> None:
         self.checkout = checkout
-        self.places = places or Places.of(checkout)
+        self.dirs = dirs or ProfileDirs.of(checkout)
         self.problems: list[str] = []
-        self.project = read_project(self.places.project_file, self.problems)
+        self.project = read_project(self.dirs.project_file, self.problems)
         self.shell_dir = checkout.root / SHELL_CI / "envs"
 
     def base(self) -> list[Profile]:
-        """What lies under every list."""
+        """Return the layers that lie under every list."""
         layers = [self.built_in(BASE)] if self._has_base else []
         if (defaults := self.shell_dir / SHELL_DEFAULTS).is_file():
             layers.append(Profile(SHELL_DEFAULTS, Origin(str(defaults)), script=defaults))
         return layers
 
     def built_in(self, name: str) -> Profile:
-        return self._read(name, self.places.built_in / f"{name}.toml")
+        return self._read(name, self.dirs.built_in / f"{name}.toml")
 
     def names(self) -> list[str]:
-        folders = (self.places.project, self.places.user, self.places.built_in)
+        """Return the name of every profile."""
+        folders = (self.dirs.project, self.dirs.user, self.dirs.built_in)
         names = {path.stem for folder in folders for path in folder.glob("*.toml")} | set(
             self.project.profiles
         )
         names |= {path.name for path in self.shell_dir.glob("[!.]*") if path.is_file()}
-        return sorted((name for name in names if self._sources(name)), key=_natural)
+        return sorted((name for name in names if self._sources(name)), key=_natural_sort_key)
 
     def offered(self) -> list[str]:
-        """The names worth showing: another project is not offered TensorFlow's."""
+        """Return the names to list and complete. Another project is not offered TensorFlow's."""
         return [
             name for name in self.names() if self.is_own(name) or name in _FOR_ANY_PROJECT or self._has_base
         ]
 
     def is_own(self, name: str) -> bool:
+        """Return whether a name means a profile of the project or the user, not a built-in one."""
         source = self._sources(name)[0]
-        return isinstance(source, Table) or source.parent != self.places.built_in
+        return isinstance(source, Table) or source.parent != self.dirs.built_in
 
     @property
     def _has_base(self) -> bool:
-        return self.project.base == BASE if self.project.base else (self.checkout.root / SHELL_CI).is_dir()
+        if self.project.spec.base:
+            return self.project.spec.base == BASE
+        return (self.checkout.root / SHELL_CI).is_dir()
 
     def chain(self, name: str, asked_by: str) -> list[Profile]:
-        """The profile, after all that it extends. Empty if there is no such profile."""
+        """Return a profile after all that it extends, or nothing if there is no such profile."""
         done: dict[str, Profile] = {}
         self._extend(name, asked_by, [], done)
         return list(done.values())
@@ -123,7 +134,7 @@ class Catalog:
             )
         elif (identity := f"{name}\0{shadowed}") not in done:
             profile = self._read(name, sources[shadowed])
-            for parent in profile.extends:
+            for parent in profile.spec.extends:
                 self._extend(parent, str(profile.origin.at("extends")), [*trail, profile], done)
             done[identity] = profile
 
@@ -133,11 +144,12 @@ class Catalog:
         return did_you_mean(name, self.names()) or " `tfci profiles list` shows them all."
 
     def _sources(self, name: str) -> list[Path | Table]:
+        """Return every definition of a name, in the order of lookup."""
         if is_path(name):
             return [*islice(_files(Path(name).absolute(), self.checkout.root / name), 1)]
         inline = [self.project.profiles[name]] if name in self.project.profiles else []
-        own = _files(self.places.project / f"{name}.toml", self.places.user / f"{name}.toml")
-        stock = _files(self.shell_dir / name, self.places.built_in / f"{name}.toml")
+        own = _files(self.dirs.project / f"{name}.toml", self.dirs.user / f"{name}.toml")
+        stock = _files(self.shell_dir / name, self.dirs.built_in / f"{name}.toml")
         return [*inline, *own, *(() if name in (BASE, SHELL_DEFAULTS) else stock)]
 
     def _read(self, name: str, source: Path | Table) -> Profile:
@@ -145,15 +157,18 @@ class Catalog:
             return read_profile(name, source)
         if is_toml(source.name):
             return read_profile(name, read_table(source, self.problems))
-        return replace(self._traits(source.name), name=name, origin=Origin(str(source)), script=source)
+        return Profile(name, Origin(str(source)), self._shell_profile_spec(source.name), script=source)
 
-    def _traits(self, name: str) -> Profile:
-        """A shell file cannot say what it is, so its built-in namesake or its name does."""
-        if any(_files(self.places.built_in / f"{name}.toml")):
-            return replace(self.built_in(name), extends=(), assignments=[], refusals=[], needs_config="")
-        system = next((system for system in SYSTEMS if name.startswith(f"{system}_")), None)
-        profile = Profile(name, Origin(name), kind="platform" if system else None, os=system)
-        return replace(profile, kind="python") if re.match(r"py\d", name) else profile
+    def _shell_profile_spec(self, name: str) -> ProfileSpec:
+        """Describe a shell file, which cannot describe itself, by its built-in namesake or by its name."""
+        if any(_files(self.dirs.built_in / f"{name}.toml")):
+            return self.built_in(name).spec.model_copy(update={"extends": (), "needs_config": ""})
+        if re.match(r"py\d", name):
+            return ProfileSpec.model_construct(kind="python")
+        for system in SYSTEMS:
+            if name.startswith(f"{system}_"):
+                return ProfileSpec.model_construct(kind="platform", os=system)
+        return ProfileSpec.model_construct()
 
 
 def _files(*paths: Path) -> Iterator[Path]:
@@ -165,5 +180,5 @@ def _files(*paths: Path) -> Iterator[Path]:
             continue  # A name too long to be a file is no profile either.
 
 
-def _natural(name: str) -> list[str]:
+def _natural_sort_key(name: str) -> list[str]:
     return [part.zfill(8) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

@@ -1,26 +1,27 @@
-"""From a profile list and overrides to validated settings, or to every mistake at once."""
+"""Composing a profile list and overrides into validated settings."""
 
 from dataclasses import replace
 
 from tfci.bazel.rc import BazelRc
-from tfci.checkout import HOST_OS, Checkout
-from tfci.errors import Mistakes, UsageError, did_you_mean
+from tfci.errors import ConfigErrors, UsageError, did_you_mean
 from tfci.profiles import overrides
-from tfci.profiles.catalog import BASE, SHELL_DEFAULTS, Catalog, Places
+from tfci.profiles.catalog import BASE, SHELL_DEFAULTS, Catalog, ProfileDirs
 from tfci.profiles.config import Config, Selection
 from tfci.profiles.layers import Assignment, Origin, Profile
 from tfci.profiles.ordering import Ordering, order
-from tfci.profiles.records import JobSpec
-from tfci.profiles.resolver import Resolver, explain
+from tfci.profiles.resolver import Resolver, describe_errors
 from tfci.profiles.settings import KEY_OF_VARIABLE, SETTINGS, Settings, setting
-from tfci.profiles.values import GAP
+from tfci.profiles.specs import JobSpec
+from tfci.profiles.values import UNSET_MARKER
+from tfci.workspace.checkout import HOST_OS, Checkout
 
 
-def compose(checkout: Checkout, selection: Selection, places: Places | None = None) -> Config:
-    catalog = Catalog(checkout, places)
+def compose(checkout: Checkout, selection: Selection, dirs: ProfileDirs | None = None) -> Config:
+    """Return the configuration that a selection gives, or raise ConfigErrors with all of its problems."""
+    catalog = Catalog(checkout, dirs)
     problems = catalog.problems
-    names = (*(selection.profiles or catalog.project.default_profiles), *selection.added)
-    ordering = order(names, catalog, may_publish=selection.may_publish)
+    names = (*(selection.profiles or catalog.project.spec.default_profiles), *selection.added)
+    ordering = order(names, catalog, use_replacements=selection.use_replacements)
     given = [*overrides.from_variables(selection.environ), *overrides.from_flags(selection.sets, problems)]
     layers = [
         *catalog.base(),
@@ -29,7 +30,7 @@ def compose(checkout: Checkout, selection: Selection, places: Places | None = No
         *ordering.profiles(final=True),
         Profile("overrides", Origin("overrides"), assignments=given),
     ]
-    _refuse(layers, _resolver(layers, catalog, ordering, selection))
+    _check_refusals(layers, _resolver(layers, catalog, ordering, selection))
     references: dict[str, Origin] = {}
     relied_on: set[str] = set()
     if any(layer.script for layer in layers):
@@ -44,9 +45,9 @@ def compose(checkout: Checkout, selection: Selection, places: Places | None = No
         try:
             jobs[name] = JobSpec.model_validate(resolver.expand(table.data))
         except ValueError as error:
-            problems += explain(error, table.origin, f"job '{name}'", depth=0)
+            problems += describe_errors(error, table.origin, f"job '{name}'", depth=0)
     if problems or resolver.problems:
-        raise Mistakes([*problems, *resolver.problems])
+        raise ConfigErrors([*problems, *resolver.problems])
     return Config(
         settings=settings,
         catalog=catalog,
@@ -54,9 +55,11 @@ def compose(checkout: Checkout, selection: Selection, places: Places | None = No
         profiles=ordering.names,
         overrides=tuple(map(overrides.as_flag, given)),
         system=ordering.system,
-        may_publish=selection.may_publish and not any(entry.forbids_publishing for entry in ordering.entries),
+        no_publish_profile=next(
+            (layer.name for layer in ordering.profiles(final=True) if not layer.spec.publishes), None
+        ),
         jobs=jobs,
-        history=resolver.history,
+        changes=resolver.changes,
         warnings=(*ordering.warnings, *warnings),
         shell_sets_path=any(
             a.key == "export.PATH" for layer in layers if layer.script for a in layer.assignments
@@ -65,7 +68,7 @@ def compose(checkout: Checkout, selection: Selection, places: Places | None = No
 
 
 def tensorflow_settings(checkout: Checkout) -> Settings:
-    """TensorFlow's data alone, for the commands that fall back on it in any folder."""
+    """Return TensorFlow's defaults alone, for the commands that fall back on it in any folder."""
     return Resolver(Catalog(checkout).built_in(BASE).assignments, checkout, HOST_OS, {}).settings()
 
 
@@ -74,7 +77,7 @@ def _resolver(layers: list[Profile], catalog: Catalog, ordering: Ordering, selec
     return Resolver(assignments, catalog.checkout, ordering.system, selection.environ)
 
 
-def _refuse(layers: list[Profile], resolver: Resolver) -> None:
+def _check_refusals(layers: list[Profile], resolver: Resolver) -> None:
     for refusal in (refusal for layer in layers for refusal in layer.refusals):
         if resolver.holds(refusal.condition):
             raise UsageError(refusal.reason, f"This comes from {refusal.condition.origin}.")
@@ -83,7 +86,7 @@ def _refuse(layers: list[Profile], resolver: Resolver) -> None:
 def _read_scripts(
     layers: list[Profile], catalog: Catalog, ordering: Ordering, selection: Selection
 ) -> tuple[dict[str, Origin], set[str]]:
-    """Fill in the assignments of the shell files. Returns the variables that they read, and rely on."""
+    """Fill in the assignments of the shell files, and return the variables that they read and rely on."""
     from tfci.profiles.shell_reader import ShellReader
 
     winners = (catalog.project.settings, layers[-1])
@@ -100,9 +103,11 @@ def _read_scripts(
             resolver = _resolver(so_far, catalog, ordering, selection)
             pinned = {a.key for a in pins if resolver.holds(a.condition)}
             try:
-                found = shell.read(layer.script, _spelt(resolver, unseen), _spelt(resolver, pinned))
+                found = shell.read(
+                    layer.script, _as_variables(resolver, unseen), _as_variables(resolver, pinned)
+                )
             except UsageError as error:
-                raise Mistakes([*catalog.problems, error.message]) from None
+                raise ConfigErrors([*catalog.problems, error.message]) from None
             # An empty default only declares the name.
             declares = layer.name == SHELL_DEFAULTS
             layer.assignments = [a for a in found if a.value or not declares or a.key not in SETTINGS]
@@ -110,14 +115,17 @@ def _read_scripts(
         return shell.references, shell.relied_on
 
 
-def _spelt(resolver: Resolver, keys: set[str]) -> dict[str, str]:
-    return {setting(key).variable: GAP.sub("", setting(key).form.spell(resolver.value(key))) for key in keys}
+def _as_variables(resolver: Resolver, keys: set[str]) -> dict[str, str]:
+    return {
+        setting(key).variable: UNSET_MARKER.sub("", setting(key).form.render(resolver.value(key)))
+        for key in keys
+    }
 
 
 def _check_names(
     layers: list[Profile], references: dict[str, Origin], relied_on: set[str], catalog: Catalog
 ) -> list[str]:
-    """Note the misspelt TFCI_* names. Returns warnings about those that are only unknown."""
+    """Record misspelt TFCI_* names as problems, and return warnings about those that are only unknown."""
 
     def unknown(assignments: list[Assignment]) -> dict[str, Origin]:
         return {setting(a.key).variable: a.origin for a in assignments if a.key.startswith("export.TFCI_")}
@@ -131,7 +139,7 @@ def _check_names(
     for name, origin in (in_profiles | unknown(given.assignments)).items():
         if name in declared or name in KEY_OF_VARIABLE:
             continue
-        if meant := overrides.misspelling(name, declared, catalog.checkout):
+        if meant := overrides.intended_name(name, declared, catalog.checkout):
             catalog.problems.append(f"{origin}: unknown variable {name}. Did you mean {meant}?")
         elif name in relied_on and name not in assigned:
             catalog.problems.append(f"{origin}: nothing sets {name}.{did_you_mean(name, KEY_OF_VARIABLE)}")
@@ -141,14 +149,14 @@ def _check_names(
 
 
 def _check_needed_configs(layers: list[Profile], resolver: Resolver, checkout: Checkout) -> None:
-    for profile in (layer for layer in layers if layer.needs_config):
+    for profile in (layer for layer in layers if layer.spec.needs_config):
         origin = profile.origin.at("needs_config")
         try:
-            config = resolver.expand(profile.needs_config)
+            config = resolver.expand(profile.spec.needs_config)
         except ValueError as error:
-            resolver.problems += explain(error, origin, "needs_config")
+            resolver.problems += describe_errors(error, origin, "needs_config")
             continue
-        if unset := GAP.search(config):
+        if unset := UNSET_MARKER.search(config):
             resolver.problems.append(
                 f"{origin}: '{profile.name}' needs {unset[1]}. Add a profile that sets it."
             )

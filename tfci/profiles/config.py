@@ -1,47 +1,47 @@
 """What the user selected, and the validated configuration that it gives."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tfci import masking
+from tfci import log, masking
 from tfci.bazel.rc import BazelRc
-from tfci.checkout import Checkout
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.layers import Profile
-from tfci.profiles.records import JobSpec
 from tfci.profiles.resolver import Change
 from tfci.profiles.settings import SETTINGS, Settings, setting
-
-PUBLISHING_SWITCHES = ("staging.enable", "upload.storage", "upload.index", "docker.push")
+from tfci.profiles.specs import JobSpec
+from tfci.workspace.checkout import Checkout
 
 
 @dataclass(frozen=True)
 class Selection:
-    """What the user asked for."""
+    """The profiles and overrides that the user chose."""
 
     profiles: tuple[str, ...]
     sets: tuple[str, ...]
     environ: Mapping[str, str]
-    added: tuple[str, ...] = ()  # follow the list, or the project's default list
-    may_publish: bool = True
+    added: tuple[str, ...] = ()  # Profiles that follow the list, or the project's default list.
+    use_replacements: bool = False  # Obey `replaced_by`, as `any` and `bisect` do.
 
 
 @dataclass(frozen=True)
 class Config:
+    """The validated settings and jobs of a checkout under one selection."""
+
     settings: Settings
     catalog: Catalog
     environ: Mapping[str, str]
     profiles: tuple[str, ...]
-    overrides: tuple[str, ...]  # as --set takes them
+    overrides: tuple[str, ...]  # As --set takes them.
     system: str
-    may_publish: bool
+    no_publish_profile: str | None  # A selected profile that says `publishes = false`.
     jobs: Mapping[str, JobSpec]
-    history: Mapping[str, list[Change]]
+    changes: Mapping[str, list[Change]]  # Every assignment that applied, by key.
     warnings: tuple[str, ...]
-    shell_sets_path: bool
+    shell_sets_path: bool  # A shell profile assigned PATH.
 
     @property
     def checkout(self) -> Checkout:
@@ -53,30 +53,32 @@ class Config:
 
     @property
     def output(self) -> Path:
+        """The output folder, as an absolute path."""
         folder = self.settings.output.dir or SETTINGS["output.dir"].default
         return Path(os.path.abspath(self.checkout.root / os.path.expanduser(folder)))
 
-    @cached_property
-    def masker(self) -> masking.Masker:
-        return masking.Masker(self.secrets())
-
     def variables(self) -> dict[str, str]:
-        """What commands get. Switches that publish are off where nothing may be, for scripts' sake."""
-        off = {} if self.may_publish else {SETTINGS[key].variable: "" for key in PUBLISHING_SWITCHES}
-        return self.settings.variables() | {"TFCI_OUTPUT_DIR": str(self.output)} | off
+        """Return the settings as variables, with an absolute output folder."""
+        return self.settings.variables() | {"TFCI_OUTPUT_DIR": str(self.output)}
+
+    def new_masker(self, arguments: Iterable[str] = ()) -> masking.Masker:
+        """Build a masker for the secrets here and in some arguments. The debug log learns them too."""
+        secrets = [*self.secrets(), *masking.in_arguments(arguments)]
+        log.masker.add(secrets)
+        return masking.Masker(secrets)
 
     def secrets(self) -> Iterator[str]:
+        """Yield the secrets in the environment, the rc files, the jobs' steps and the settings."""
         yield from masking.in_variables({**self.environ, **self.settings.variables()})
         yield from masking.in_lines(self.rc.lines)
-        own_steps = (step for job in self.jobs.values() for step in job.steps)
-        for step in (*own_steps, *self.settings.host.setup, *self.settings.wheel.setup):
-            yield from masking.in_arguments(
-                [*step.bazel, *([step.run] if isinstance(step.run, str) else step.run)]
-            )
-        for key in self.history:
+        job_steps = (step for job in self.jobs.values() for step in job.steps)
+        for step in (*job_steps, *self.settings.host.setup, *self.settings.wheel.setup):
+            yield from masking.in_arguments(step.bazel)
+            yield from masking.in_arguments([step.run] if isinstance(step.run, str) else step.run)
+        for key, changes in self.changes.items():
             # Values that were overridden still show in --explain.
-            for value in (change.value for change in self.history[key]):
-                if setting(key).form.spelling == "words":
+            for value in (change.value for change in changes):
+                if setting(key).form.style == "words":
                     words = ["--password" if word == "-p" and "index_args" in key else word for word in value]
                     yield from masking.in_arguments(words)
                 elif key == "remote.headers":
@@ -84,13 +86,13 @@ class Config:
                 elif isinstance(value, str):
                     yield from masking.in_variables({setting(key).variable: value})
 
-    def providers(self, key: str) -> list[str]:
-        """The profiles that set a key."""
+    def profiles_that_set(self, key: str) -> list[str]:
+        """Return the available profiles that would give a setting a value."""
         chains = {name: self.catalog.chain(name, name) for name in self.catalog.names()}
         return [name for name, chain in chains.items() if any(self._sets(profile, key) for profile in chain)]
 
     def _sets(self, profile: Profile, key: str) -> bool:
-        if profile.forbids_publishing:
+        if not profile.spec.publishes:
             return False
         if profile.script is None:
             return any(assignment.key == key and assignment.value for assignment in profile.assignments)

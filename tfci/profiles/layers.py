@@ -1,14 +1,11 @@
-"""What every source of settings comes down to: assignments that know where they were written."""
+"""A profile as composition sees it: assignments that know where they were written."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from tfci.profiles.file_specs import ConditionSpec, ProfileSpec
 from tfci.profiles.locate import line_of
-
-Kind = Literal["python", "platform", "modifier"]
-KINDS: tuple[Kind, ...] = ("python", "platform", "modifier")
-SYSTEMS = ("linux", "macos", "windows")
 
 
 @dataclass(frozen=True)
@@ -20,6 +17,7 @@ class Origin:
     text: str = field(default="", repr=False)
 
     def at(self, *keys: str | int) -> "Origin":
+        """Return the origin of a key inside this table."""
         return Origin(self.source, (*self.keys, *keys), self.text)
 
     def __str__(self) -> str:
@@ -28,46 +26,39 @@ class Origin:
 
 @dataclass(frozen=True)
 class Condition:
-    """Holds when each part that is given holds."""
+    """The `if` of a [[when]] block, and where it was written."""
 
+    spec: ConditionSpec
     origin: Origin
-    os: tuple[str, ...] = ()
-    python: tuple[str, ...] = ()
-    switch: tuple[str, ...] = ()
-    files: tuple[str, ...] = ()  # any one will do
-    contains: str = ""
-    lacks: str = ""
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """One value for one setting, before its references are expanded."""
+
     key: str
     value: Any
     origin: Origin
     append: bool = False
     condition: Condition | None = None
-    literal: bool = False  # `${...}` in it is plain text
+    literal: bool = False  # `${...}` in it is plain text.
 
 
 @dataclass(frozen=True)
 class Refusal:
+    """A reason to stop, if its condition holds."""
+
     reason: str
     condition: Condition
 
 
 @dataclass
 class Profile:
+    """One layer of settings: a TOML or shell profile, tfci.toml's own settings, or the overrides."""
+
     name: str
     origin: Origin
-    description: str = ""
-    kind: Kind | None = None
-    os: str | None = None
-    extends: tuple[str, ...] = ()
-    conflicts: tuple[str, ...] = ()
-    needs_config: str = ""
-    forbids_publishing: bool = False
-    final: bool = False  # applies after the project file
-    replaced_by: tuple[str, ...] | None = None
+    spec: ProfileSpec = field(default_factory=ProfileSpec.model_construct)
     assignments: list[Assignment] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
-    script: Path | None = None  # a shell file, whose assignments are known once bash has read it
+    script: Path | None = None  # A shell file, whose assignments are known once bash has read it.

@@ -1,4 +1,4 @@
-"""The line on which a TOML key stands, which tomllib does not tell."""
+"""Finding the line on which a TOML key stands, which tomllib does not tell."""
 
 import tomllib
 from collections import Counter
@@ -11,13 +11,14 @@ _LONGEST_STATEMENT = 300
 
 
 def line_of(text: str, keys: Keys) -> int:
+    """Return the line of a key, or else of the nearest table around it."""
     lines = _lines(text)
     return next((lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in lines), 1)
 
 
 @cache
 def _lines(text: str) -> dict[Keys, int]:
-    """Parse statement by statement: one ends at the first line where it is valid TOML."""
+    """Map each key to its line. A statement ends at the first line where it is valid TOML."""
     found: dict[Keys, int] = {}
     arrays: Counter[Keys] = Counter()
     table: Keys = ()

@@ -1,19 +1,21 @@
-"""From a list of names to the profiles that apply, in order."""
+"""Turning a list of names into the profiles that apply, in order."""
 
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from tfci.checkout import HOST_OS
 from tfci.profiles.catalog import Catalog
-from tfci.profiles.layers import KINDS, Kind, Profile
+from tfci.profiles.file_specs import KINDS, Kind
+from tfci.profiles.layers import Profile
+from tfci.workspace.checkout import HOST_OS
 
 
 def split_list(text: str) -> tuple[str, ...]:
-    """Commas or spaces separate, but the path of a file keeps its spaces."""
-    parts = (part.strip() for part in text.split(","))
-    names = (name for part in parts for name in ([part] if os.path.isfile(part) else part.split()))
+    """Split a profile list at commas and spaces. The path of a file keeps its spaces."""
+    names: list[str] = []
+    for part in (part.strip() for part in text.split(",")):
+        names += [part] if os.path.isfile(part) else part.split()
     return tuple(dict.fromkeys(names))
 
 
@@ -30,20 +32,19 @@ class Entry:
 
     @property
     def os(self) -> str | None:
-        return next((profile.os for profile in reversed(self.chain) if profile.os), None)
-
-    @property
-    def forbids_publishing(self) -> bool:
-        return any(profile.forbids_publishing for profile in self.chain)
+        return next((profile.spec.os for profile in reversed(self.chain) if profile.spec.os), None)
 
     def conflict_with(self, other: "Entry") -> Profile | None:
+        """Return the profile of this entry that declares a conflict with the other, if there is one."""
         names = {PurePath(profile.name).stem for profile in other.chain}
-        return next((profile for profile in self.chain if names.intersection(profile.conflicts)), None)
+        return next((profile for profile in self.chain if names.intersection(profile.spec.conflicts)), None)
 
 
 @dataclass
 class Ordering:
-    names: tuple[str, ...]  # a list that gives this ordering
+    """The entries of a profile list, sorted by kind."""
+
+    names: tuple[str, ...]  # A list that gives this ordering.
     entries: list[Entry]
     warnings: list[str] = field(default_factory=list)
 
@@ -53,31 +54,39 @@ class Ordering:
 
     @property
     def system(self) -> str:
+        """The operating system that the list is for."""
         return (self.platform and self.platform.os) or HOST_OS
 
     def profiles(self, *, final: bool) -> list[Profile]:
-        """Those that apply before the project file, or after it. A shared parent applies once."""
-        profiles = (p for entry in self.entries for p in entry.chain if p.final == final)
-        unique = {(p.origin.source, p.origin.keys): p for p in profiles}
+        """Return the profiles that apply before tfci.toml, or after it. A shared parent applies once."""
+        profiles = (profile for entry in self.entries for profile in entry.chain)
+        unique = {(p.origin.source, p.origin.keys): p for p in profiles if p.spec.final == final}
         return list(unique.values())
 
 
 def entries_of(chain: list[Profile]) -> list[Entry]:
-    """One entry for each kind, the profile's own last: a profile may bundle a Python and a platform."""
+    """Group a chain by kind, with the profile's own entry last. One may bundle a Python and a platform.
+
+    A profile inherits its kind, if its parents agree on one, and it is final if any parent is.
+    """
     groups: dict[Kind, list[Profile]] = {}
-    for at, profile in enumerate(chain):
-        parents = {above.name: above for above in chain[:at] if above.name in profile.extends}.values()
-        kinds = {parent.kind for parent in parents}
-        profile.kind = profile.kind or (kinds.pop() if len(kinds) == 1 else None) or "modifier"
-        profile.final = profile.final or profile.forbids_publishing or any(parent.final for parent in parents)
-        groups[profile.kind] = [*groups.pop(profile.kind, ()), profile]
+    for index, profile in enumerate(chain):
+        spec = profile.spec
+        parents = {above.name: above.spec for above in chain[:index] if above.name in spec.extends}.values()
+        parent_kinds = {parent.kind for parent in parents}
+        inherited = parent_kinds.pop() if len(parent_kinds) == 1 else None
+        kind = spec.kind or inherited or "modifier"
+        final = spec.final or not spec.publishes or any(parent.final for parent in parents)
+        profile.spec = spec.model_copy(update={"kind": kind, "final": final})
+        groups[kind] = [*groups.pop(kind, ()), profile]
     return [Entry(kind, profiles) for kind, profiles in groups.items()]
 
 
-def order(names: Iterable[str], catalog: Catalog, *, may_publish: bool) -> Ordering:
+def order(names: Iterable[str], catalog: Catalog, *, use_replacements: bool) -> Ordering:
+    """Sort a profile list by kind, and add its conflicts to the catalog's problems."""
     listed = {name: entries_of(catalog.chain(name, "the profile list")) for name in dict.fromkeys(names)}
-    if not may_publish:
-        listed = _replace_publishers(listed, catalog)
+    if use_replacements:
+        listed = _with_replacements(listed, catalog)
     ordering = Ordering(tuple(listed), [])
     for kind in KINDS:
         same = [entry for entries in listed.values() for entry in entries if entry.kind == kind]
@@ -91,24 +100,24 @@ def order(names: Iterable[str], catalog: Catalog, *, may_publish: bool) -> Order
     for one in ordering.entries:
         for other in ordering.entries:
             if other is not one and (profile := one.conflict_with(other)):
-                place = profile.origin.at("conflicts")
+                origin = profile.origin.at("conflicts")
                 catalog.problems.append(
-                    f"{place}: '{one.name}' conflicts with '{other.name}'. Leave one out."
+                    f"{origin}: '{one.name}' conflicts with '{other.name}'. Leave one out."
                 )
     return ordering
 
 
-def _replace_publishers(listed: dict[str, list[Entry]], catalog: Catalog) -> dict[str, list[Entry]]:
-    """A profile that only extends such a one keeps its own settings."""
+def _with_replacements(listed: dict[str, list[Entry]], catalog: Catalog) -> dict[str, list[Entry]]:
+    """Swap each profile that has `replaced_by`. A profile that only extends one keeps its own settings."""
     everything = [entry for entries in listed.values() for entry in entries]
     kept: dict[str, list[Entry]] = {}
     for name, entries in listed.items():
         for profile in (profile for entry in entries for profile in entry.chain):
-            for stand_in in profile.replaced_by or ():
-                theirs = entries_of(catalog.chain(stand_in, profile.origin.source))
+            for replacement in profile.spec.replaced_by or ():
+                theirs = entries_of(catalog.chain(replacement, profile.origin.source))
                 if not any(a.conflict_with(b) or b.conflict_with(a) for a in theirs for b in everything):
-                    kept.setdefault(stand_in, theirs)
-        chains = ((entry.kind, [p for p in entry.chain if p.replaced_by is None]) for entry in entries)
+                    kept.setdefault(replacement, theirs)
+        chains = ((entry.kind, [p for p in entry.chain if p.spec.replaced_by is None]) for entry in entries)
         if staying := [Entry(kind, chain) for kind, chain in chains if chain]:
             kept.setdefault(name, staying)
     return kept

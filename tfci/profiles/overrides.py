@@ -1,17 +1,18 @@
-"""TFCI_* variables and --set, and the search for misspelt names among them."""
+"""Overrides from TFCI_* variables and --set, and the search for misspelt names among them."""
 
 from collections.abc import Collection, Iterable, Mapping
 
-from tfci.checkout import SHELL_CI, Checkout
-from tfci.errors import did_you_mean, nearest
+from tfci.errors import closest_match, did_you_mean
 from tfci.profiles.layers import Assignment, Origin
 from tfci.profiles.settings import KEY_OF_VARIABLE, SETTINGS, setting
 from tfci.profiles.toml_reader import VARIABLE_NAME
+from tfci.workspace.checkout import SHELL_CI, Checkout
 
 PREFIX = "TFCI_"
 
 
 def from_variables(environ: Mapping[str, str]) -> list[Assignment]:
+    """Return an assignment for each TFCI_* variable."""
     return [
         Assignment(KEY_OF_VARIABLE.get(name, f"export.{name}"), value, Origin(f"${name}"), literal=True)
         for name, value in environ.items()
@@ -20,6 +21,7 @@ def from_variables(environ: Mapping[str, str]) -> list[Assignment]:
 
 
 def from_flags(flags: Iterable[str], problems: list[str]) -> list[Assignment]:
+    """Return an assignment for each valid value of --set."""
     found = []
     for flag in flags:
         left, equals, value = flag.partition("=")
@@ -41,13 +43,15 @@ def from_flags(flags: Iterable[str], problems: list[str]) -> list[Assignment]:
 
 
 def as_flag(override: Assignment) -> str:
-    return f"{override.key}{'+' * override.append}={override.value}"
+    """Write an override as --set takes it."""
+    operator = "+=" if override.append else "="
+    return f"{override.key}{operator}{override.value}"
 
 
-def misspelling(name: str, declared: Collection[str], checkout: Checkout) -> str | None:
-    """The known variable that `name` nearly is. A name that the checkout's scripts read is no slip."""
+def intended_name(name: str, declared: Collection[str], checkout: Checkout) -> str | None:
+    """Return the known variable that `name` misspells. A name that the checkout's scripts read is no typo."""
     known = {variable.removeprefix(PREFIX) for variable in (*KEY_OF_VARIABLE, *declared)}
-    match = nearest(name.removeprefix(PREFIX).upper(), known, cutoff=0.84)
+    match = closest_match(name.removeprefix(PREFIX).upper(), known, cutoff=0.84)
     if match is None:
         return None
     scripts = (checkout.text(str(path)) or "" for path in (checkout.root / SHELL_CI).glob("**/*.sh"))

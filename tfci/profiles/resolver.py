@@ -1,4 +1,4 @@
-"""Turning assignments into values. A reference means the final value, so order and overrides just work."""
+"""Turning assignments into values. A reference means a setting's final value, whatever the order."""
 
 import re
 from collections import defaultdict
@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tfci.checkout import Checkout
 from tfci.errors import did_you_mean
 from tfci.profiles.layers import Assignment, Condition, Origin
-from tfci.profiles.records import JobSpec, NamedLimit, StepSpec, VersionField
 from tfci.profiles.settings import SECTIONS, SETTINGS, Settings, setting
-from tfci.profiles.values import GAP, gap, split_words
+from tfci.profiles.specs import JobSpec, NamedLimit, StepSpec, VersionField
+from tfci.profiles.values import UNSET_MARKER, split_words, unset_marker
+from tfci.workspace.checkout import Checkout
 
 MAX_EXPANSION = 1024 * 1024
 MAX_REFERENCE_DEPTH = 32
@@ -25,12 +25,16 @@ _RECORD_KEYS = {
 
 @dataclass(frozen=True)
 class Change:
+    """An assignment that applied, with its validated value. `env --explain` shows these."""
+
     origin: Origin
     append: bool
     value: Any
 
 
 class Resolver:
+    """Evaluates each setting on demand, and collects the problems that it meets."""
+
     def __init__(
         self, assignments: Iterable[Assignment], checkout: Checkout, system: str, environ: Mapping[str, str]
     ) -> None:
@@ -40,11 +44,12 @@ class Resolver:
             self._assignments[assignment.key].append(assignment)
         self._values: dict[str, Any] = {"host.checkout": checkout.root}
         self._resolving: list[str] = []
-        self._room = MAX_EXPANSION
-        self.history: dict[str, list[Change]] = defaultdict(list)
+        self._budget = MAX_EXPANSION
+        self.changes: dict[str, list[Change]] = defaultdict(list)
         self.problems: list[str] = []
 
     def settings(self) -> Settings:
+        """Evaluate every setting."""
         sections: dict[str, Any] = {name: {} for name in (*SECTIONS, "export")}
         for key in ("host.checkout", *self._assignments):
             section, _, name = key.partition(".")
@@ -52,14 +57,15 @@ class Resolver:
         # Each value was validated where it was assigned.
         built = {name: model.model_construct(**sections[name]) for name, model in SECTIONS.items()}
         # To many programs, an empty variable is not the same as none.
-        export = {name: text for name, text in sections["export"].items() if self.history[f"export.{name}"]}
+        export = {name: text for name, text in sections["export"].items() if self.changes[f"export.{name}"]}
         return Settings.model_construct(**built, export=export)
 
     def value(self, key: str) -> Any:
+        """Return the final value of one setting."""
         if key in self._values:
             return self._values[key]
         if key in self._resolving or len(self._resolving) > MAX_REFERENCE_DEPTH:
-            raise ValueError(self._cycle(key))
+            raise ValueError(self._describe_cycle(key))
         self._resolving.append(key)
         value = setting(key).default
         for assignment in self._assignments.get(key, ()):
@@ -69,44 +75,46 @@ class Resolver:
                     continue
                 own = self._evaluate(assignment)
             except ValueError as error:
-                self.problems += explain(error, assignment.origin, key)
+                self.problems += describe_errors(error, assignment.origin, key)
                 continue
             value = (*value, *own) if assignment.append else own
-            self.history[key].append(Change(assignment.origin, assignment.append, own))
+            self.changes[key].append(Change(assignment.origin, assignment.append, own))
         self._values[self._resolving.pop()] = value
         return value
 
-    def _cycle(self, key: str) -> str:
+    def _describe_cycle(self, key: str) -> str:
         if key not in self._resolving:
             return f"references go deeper than the limit of {MAX_REFERENCE_DEPTH}"
         trail = " -> ".join([*self._resolving[self._resolving.index(key) :], key])
-        return f"references form a cycle: {trail}" + ("; use [append]" if self._resolving[-1] == key else "")
+        advice = "; use [append]" if self._resolving[-1] == key else ""
+        return f"references form a cycle: {trail}{advice}"
 
     def holds(self, condition: Condition | None) -> bool:
+        """Return whether a condition holds. No condition always does."""
         if condition is None:
             return True
-        if condition.os and self._system not in condition.os:
+        spec = condition.spec
+        if spec.os and self._system not in spec.os:
             return False
-        if condition.python and self.value("python.version") not in condition.python:
+        if spec.python and self.value("python.version") not in spec.python:
             return False
-        if not all(map(self.value, condition.switch)):
+        if not all(map(self.value, spec.switch)):
             return False
-        texts = (text for text in map(self._checkout.text, condition.files) if text is not None)
-        fits = (
-            condition.contains in text and not (condition.lacks and condition.lacks in text) for text in texts
-        )
-        return not condition.files or any(fits)
+        if not spec.file:
+            return True
+        texts = (text for text in map(self._checkout.text, spec.file) if text is not None)
+        return any(spec.contains in text and not (spec.lacks and spec.lacks in text) for text in texts)
 
     def _evaluate(self, assignment: Assignment) -> Any:
         value = assignment.value
         if not assignment.literal:
             # Split first, so that a reference with a space in its value stays one word.
-            splits = isinstance(value, str) and setting(assignment.key).form.spelling == "words"
+            splits = isinstance(value, str) and setting(assignment.key).form.style == "words"
             value = self.expand(split_words(value) if splits else value)
         return _validate(assignment.key, value)
 
     def _check_unused(self, assignment: Assignment) -> None:
-        """A block for another platform is checked too, as far as that needs no values."""
+        """Check an assignment whose condition does not hold, as far as that needs no values."""
         references = [m["name"] for m in _TOKEN.finditer(str(assignment.value)) if m["name"] is not None]
         for name in references:
             _check_reference(name)
@@ -114,6 +122,7 @@ class Resolver:
             _validate(assignment.key, assignment.value)
 
     def expand(self, value: Any) -> Any:
+        """Replace the references in a value. An item that is only a reference to a list is spliced in."""
         if isinstance(value, str):
             return _TOKEN.sub(self._replace, value)
         if isinstance(value, dict):
@@ -141,16 +150,17 @@ class Resolver:
         elif name.startswith("env."):
             text = self._environ.get(name.removeprefix("env."), "")
         else:
-            text = SETTINGS[name].form.spell(self.value(name))
+            text = SETTINGS[name].form.render(self.value(name))
         if not text and match["fallback"] is not None:
             text = self.expand(match["fallback"])
         elif not text and not (name in SETTINGS and self.value(name) in (False, ())):
-            text = gap(name)
+            text = unset_marker(name)
         return str(self._spend(text))
 
     def _spend(self, value: Any) -> Any:
-        self._room -= len(str(value))
-        if self._room < 0:
+        """Count a value against the limit on expansion."""
+        self._budget -= len(str(value))
+        if self._budget < 0:
             raise ValueError(f"references expand past the limit of {MAX_EXPANSION // 1024} KiB")
         return value
 
@@ -172,8 +182,8 @@ def _validate(key: str, value: Any) -> Any:
     return value
 
 
-def explain(error: ValueError, origin: Origin, what: str, depth: int = 1) -> list[str]:
-    """A line for each mistake. `depth` is how much of pydantic's location `origin` already covers."""
+def describe_errors(error: ValueError, origin: Origin, what: str, depth: int = 1) -> list[str]:
+    """Return a line for each problem. `depth` is how much of pydantic's location `origin` covers."""
     if not isinstance(error, ValidationError):
         return [f"{origin}: {what}: {_sentence(str(error))}"]
     lines = []
@@ -185,7 +195,7 @@ def explain(error: ValueError, origin: Origin, what: str, depth: int = 1) -> lis
             message = f"'{item['loc'][-1]}' is missing"
         elif item["type"] == "tuple_type":
             message = f"{item['input']!r} is not a list"
-        elif unset := GAP.search(message):
+        elif unset := UNSET_MARKER.search(message):
             message = f"{unset[1]} is not set; give it a fallback, as in ${{{unset[1]}:-VALUE}}"
         lines.append(f"{origin.at(*item['loc'][depth:])}: {what}: {_sentence(message)}")
     return lines

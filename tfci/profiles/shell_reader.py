@@ -1,4 +1,4 @@
-"""Having bash evaluate a checkout's shell profiles, and noting what each line assigns."""
+"""Evaluating a checkout's shell profiles in bash, and recording what each line assigns."""
 
 import contextlib
 import os
@@ -13,13 +13,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Self, cast
 
-from tfci.checkout import HOST_OS, Checkout
+from tfci import log
 from tfci.errors import UsageError
-from tfci.files import read_end, read_text
+from tfci.files import read_tail, read_text
 from tfci.profiles.layers import Assignment, Origin
 from tfci.profiles.resolver import MAX_EXPANSION
 from tfci.profiles.settings import KEY_OF_VARIABLE, setting
-from tfci.profiles.values import gap
+from tfci.profiles.values import unset_marker
+from tfci.workspace.checkout import HOST_OS, Checkout
 
 TIME_LIMIT = 10.0
 MAX_SOURCED = 200
@@ -33,17 +34,15 @@ IFS= read -r -d '' __tfci_copy <&8
 
 
 class ShellReader:
-    """One bash process, so that a file sees the functions and variables of those before it."""
+    """Sources shell profiles in one bash process, so that each sees the functions and variables before it."""
 
     def __init__(self, checkout: Checkout, system: str, platform: str, environ: Mapping[str, str]) -> None:
         self._root, self._system, self._environ = checkout.root, system, environ
-        self._machine = ("arm64" if system == "macos" else "aarch64") if "arm64" in platform else ""
-        if "x86" in platform:
-            self._machine = "x86_64"
+        self._machine = _machine_name(system, platform)
         self._variables: dict[str, str] = {}
         self._deferred = 0
-        self.references: dict[str, Origin] = {}  # the TFCI_* names that the files read
-        self.relied_on: set[str] = set()  # those that go into a value, with no fallback
+        self.references: dict[str, Origin] = {}  # The TFCI_* names that the files read.
+        self.relied_on: set[str] = set()  # Those that go into a value, with no fallback.
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -51,15 +50,10 @@ class ShellReader:
             (shim := self._scratch / "shim").write_text(_SHIM)
             environ = {name: value for name, value in self._environ.items() if not name.startswith("TFCI_")}
             environ |= {"TFCI_GIT_DIR": str(self._root), "__tfci_machine": self._machine}
-            foreign = self._system != HOST_OS
-            if foreign:
-                environ["OSTYPE"] = _OSTYPE[self._system]
-            argv = [
-                "bash",
-                str(Path(__file__).with_name("reader.bash")),
-                str(shim),
-                _UNAME[self._system] * foreign,
-            ]
+            uname = ""
+            if self._system != HOST_OS:
+                environ["OSTYPE"], uname = _OSTYPE[self._system], _UNAME[self._system]
+            argv = ["bash", str(Path(__file__).with_name("reader.bash")), str(shim), uname]
             try:
                 self._bash = subprocess.Popen(
                     argv,
@@ -98,7 +92,8 @@ class ShellReader:
         timer = threading.Timer(TIME_LIMIT, expire)
         timer.start()
         try:
-            return self._follow(path, pinned, expired)
+            with log.timed(f"bash: source {path}"):
+                return self._follow(path, pinned, expired)
         except OverflowError:
             raise UsageError(
                 f"{path}: its values grow past the limit of {MAX_EXPANSION // 1024} KiB."
@@ -138,11 +133,12 @@ class ShellReader:
                     break
         if expired.is_set():
             raise UsageError(f"{path}: bash was still reading this after {TIME_LIMIT:g} seconds.")
-        said = self._original(read_end(self._scratch / "output", 2000).decode(errors="replace")).strip()
-        raise UsageError(
-            f"{place.removesuffix(': ')}: bash stopped before the end of this profile."
-            + f"\n{said}" * bool(said)
-        )
+        problem = f"{place.removesuffix(': ')}: bash stopped before the end of this profile."
+        if output := self._original(
+            read_tail(self._scratch / "output", 2000).decode(errors="replace")
+        ).strip():
+            problem += f"\n{output}"
+        raise UsageError(problem)
 
     def _assignment(self, name: str, value: str, origin: Origin, command: str) -> list[Assignment]:
         before = self._variables.get(name, "")
@@ -153,20 +149,23 @@ class ShellReader:
         if not self._variables.get("TFCI_PYTHON_VERSION") and re.search(
             r"\$\{?TFCI_PYTHON_VERSION(?![\w:-])", command
         ):
-            value += gap("python.version")
-        if setting(key).form.spelling != "words":
+            value += unset_marker("python.version")
+        if setting(key).form.style != "words":
             return [Assignment(key, value, origin, literal=True)]
         appends = bool(before) and value.startswith(f"{before} ")
-        return [Assignment(key, self._split(value[len(before) * appends :]), origin, appends, literal=True)]
+        if appends:
+            value = value.removeprefix(before)
+        return [Assignment(key, self._split(value), origin, appends, literal=True)]
 
     def _split(self, value: str) -> list[str]:
-        """The scripts split at spaces and honour no quotes. Folders that tfci knows of stay whole."""
+        """Split at spaces and ignore quotes, as the scripts do. Folders that tfci knows of stay whole."""
         for name in ("TFCI_OUTPUT_DIR", "TFCI_GIT_DIR", "HOME"):
             if folder := self._variables.get(name, "").strip():
                 value = value.replace(folder, folder.replace(" ", "\0"))
         return [word.replace("\0", " ") for word in value.split()]
 
     def _defer(self, argv: list[str], origin: Origin, *, captured: bool) -> Assignment:
+        """Turn a command that would change the machine into a set-up step."""
         self._deferred += 1
         name = f"{argv[0].upper()}_{self._deferred}" if captured else ""
         self._send(f"{{{{{name}}}}}" if captured else "")
@@ -174,6 +173,7 @@ class ShellReader:
         return Assignment("host.setup", [step], origin, append=True, literal=True)
 
     def _cleaned(self, path: Path) -> Path:
+        """Return the file, or a copy without CRLF, BOM or trailing spaces. Note the names that it reads."""
         path = Path(os.path.normpath(path))
         if not path.is_file():
             return path  # Bash knows what to do about that.
@@ -210,6 +210,15 @@ class ShellReader:
             if os.name == "posix":
                 os.killpg(self._bash.pid, signal.SIGKILL)
             self._bash.kill()
+
+
+def _machine_name(system: str, platform: str) -> str:
+    """Return what `uname -m` prints on a platform, or nothing if its name does not tell."""
+    if "x86" in platform:
+        return "x86_64"
+    if "arm64" in platform:
+        return "arm64" if system == "macos" else "aarch64"
+    return ""
 
 
 def _fields(bash: "subprocess.Popen[bytes]") -> Iterator[str]:

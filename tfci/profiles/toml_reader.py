@@ -1,102 +1,98 @@
-"""Reading TOML profiles and a project's tfci.toml. Mistakes are collected, not raised."""
+"""Reading TOML profiles and a project's tfci.toml. Problems are collected, not raised."""
 
 import re
 import tomllib
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from tfci.errors import UsageError, did_you_mean
 from tfci.files import read_text
-from tfci.profiles.layers import KINDS, SYSTEMS, Assignment, Condition, Origin, Profile, Refusal
+from tfci.profiles.file_specs import FORMAT, ConditionSpec, ProfileSpec, ProjectSpec, WhenSpec
+from tfci.profiles.layers import Assignment, Condition, Origin, Profile, Refusal
 from tfci.profiles.settings import KEY_OF_VARIABLE, SECTIONS, SETTINGS
 
-FORMAT = 1
+Model = TypeVar("Model", bound=BaseModel)
 MAX_DEPTH = 16
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_BODY_KEYS = (*SECTIONS, "export", "append")
-_PROFILE_KEYS = (
-    "description",
-    "kind",
-    "os",
-    "extends",
-    "conflicts",
-    "needs_config",
-    "publishes",
-    "final",
-    "replaced_by",
-)
-_PROJECT_KEYS = ("base", "default_profiles", "profiles", "jobs")
-_CONDITION_KEYS = ("os", "python", "switch", "file", "contains", "lacks")
-
-
-@dataclass
-class Project:
-    settings: Profile
-    base: str | None = None
-    default_profiles: tuple[str, ...] = ()
-    profiles: dict[str, "Table"] = field(default_factory=dict)
-    jobs: dict[str, "Table"] = field(default_factory=dict)
+# The resolver validates these, once their references are expanded.
+_SETTINGS_TABLES = (*SECTIONS, "export", "append")
+# By the type of pydantic's error.
+_EXPECTED = {
+    "string_type": "text in quotes",
+    "bool_type": "true or false",
+    "dict_type": "a table",
+    "list_type": "a list of tables; write [[when]]",
+}
 
 
 @dataclass(frozen=True)
 class Table:
-    """A TOML table whose getters note what is wrong and go on with a harmless value."""
+    """A TOML table that records what is wrong with it and goes on, so that all problems show at once."""
 
     data: dict[str, Any]
     origin: Origin
     problems: list[str]
 
-    def complain(self, key: str, message: str) -> None:
+    def add_problem(self, key: str, message: str) -> None:
         self.problems.append(f"{self.origin.at(key)}: {message}")
 
-    def allow(self, known: Iterable[str]) -> None:
-        known = list(known)
-        for key in self.data:
-            if key not in known:
-                advice = did_you_mean(key, known) or did_you_mean(key, SETTINGS)
-                if key in KEY_OF_VARIABLE:
-                    advice = f" In TOML that variable is '{KEY_OF_VARIABLE[key]}'."
-                self.complain(key, f"unknown key '{key}'.{advice}")
-
-    def get(self, key: str, default: Any, what: str) -> Any:
-        value = self.data.get(key, default)
-        if type(value) is type(default):
-            return value
-        self.complain(key, f"'{key}' must be {what}.")
-        return default
-
-    def text(self, key: str) -> str:
-        return str(self.get(key, "", "text in quotes"))
-
-    def names(self, key: str, choices: Iterable[str] = ()) -> tuple[str, ...]:
-        value = self.data.get(key, [])
-        names = value.replace(",", " ").split() if isinstance(value, str) else value
-        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-            self.complain(key, f"'{key}' must be a name in quotes, or a list of them.")
-            return ()
-        choices = list(choices)
-        for name in (wrong := [name for name in names if choices and name not in choices]):
-            advice = did_you_mean(name, choices) or f" Choose from {', '.join(choices)}."
-            self.complain(key, f"'{name}' is no value for '{key}'.{advice}")
-        return tuple(name for name in names if name not in wrong)
-
-    def choice(self, key: str, choices: Iterable[str]) -> Any:
-        chosen = self.names(key, choices)
-        if len(chosen) > 1:
-            self.complain(key, f"'{key}' takes one value.")
-        return chosen[0] if chosen else None
+    def validate(self, model: type[Model], ignored: tuple[str, ...] = ()) -> Model:
+        """Validate all keys but the `ignored` ones. A key that is wrong takes its default."""
+        given = {key: value for key, value in self.data.items() if key not in ignored}
+        try:
+            return model.model_validate(given)
+        except ValidationError as error:
+            known = [*(field.alias or name for name, field in model.model_fields.items()), *ignored]
+            for details in error.errors():
+                key = str(details["loc"][0])
+                self.add_problem(key, _describe(key, details, known))
+                given.pop(key, None)
+        return model.model_validate(given)
 
     def table(self, key: str) -> "Table":
-        return Table(self.get(key, {}, "a table"), self.origin.at(key), self.problems)
+        """Return an inner table, which is empty if the key is absent or holds something else."""
+        data = self.data.get(key, {})
+        if not isinstance(data, dict):
+            self.add_problem(key, f"'{key}' must be a table.")
+            data = {}
+        return Table(data, self.origin.at(key), self.problems)
 
     def tables(self, key: str) -> dict[str, "Table"]:
+        """Return the tables inside an inner table, by name."""
         outer = self.table(key)
         return {name: outer.table(name) for name in outer.data}
 
 
+@dataclass
+class Project:
+    """The content of tfci.toml."""
+
+    settings: Profile
+    spec: ProjectSpec = field(default_factory=ProjectSpec.model_construct)
+    profiles: dict[str, Table] = field(default_factory=dict)
+    jobs: dict[str, Table] = field(default_factory=dict)
+
+
+def _describe(key: str, details: ErrorDetails, known: list[str]) -> str:
+    if details["type"] == "extra_forbidden":
+        return _unknown_key(key, known)
+    if details["type"] in _EXPECTED:
+        return f"'{key}' must be {_EXPECTED[details['type']]}."
+    return details["msg"].removeprefix("Value error, ")
+
+
+def _unknown_key(key: str, known: list[str]) -> str:
+    if key in KEY_OF_VARIABLE:
+        return f"unknown key '{key}'. In TOML that variable is '{KEY_OF_VARIABLE[key]}'."
+    return f"unknown key '{key}'.{did_you_mean(key, known) or did_you_mean(key, SETTINGS)}"
+
+
 def read_table(path: Path, problems: list[str]) -> Table:
+    """Parse a TOML file. One that cannot be used gives an empty table."""
     data: dict[str, Any] = {}
     text = ""
     try:
@@ -112,102 +108,87 @@ def read_table(path: Path, problems: list[str]) -> Table:
     except RecursionError:
         problems.append(f"{path}: this is nested deeper than the limit of {MAX_DEPTH} levels.")
     except ValueError as error:
-        line = re.search(r"at line (\d+)", str(error))
-        problems.append(
-            f"{path}:{line[1] if line else len(text.splitlines())}: this is not valid TOML: {error}."
-        )
+        found = re.search(r"at line (\d+)", str(error))
+        line = found[1] if found else len(text.splitlines())
+        problems.append(f"{path}:{line}: this is not valid TOML: {error}.")
     table = Table(data, Origin(str(path), text=text), problems)
-    if table.get("format", FORMAT, "a whole number") != FORMAT:
-        table.complain("format", f"this tfci reads format {FORMAT}, not {data['format']}. Upgrade tfci.")
+    version = data.get("format", FORMAT)
+    if type(version) is not int:
+        table.add_problem("format", "'format' must be a whole number.")
+    elif version != FORMAT:
+        table.add_problem("format", f"this tfci reads format {FORMAT}, not {version}. Upgrade tfci.")
         data.clear()
     return table
 
 
-def _check_depth(value: Any, room: int) -> None:
+def _check_depth(value: Any, levels_left: int) -> None:
     if isinstance(value, dict | list):
-        if not room:
+        if not levels_left:
             raise RecursionError
         for item in value.values() if isinstance(value, dict) else value:
-            _check_depth(item, room - 1)
+            _check_depth(item, levels_left - 1)
 
 
 def read_profile(name: str, table: Table) -> Profile:
-    table.allow((*_PROFILE_KEYS, *_BODY_KEYS, "when", "format"))
-    profile = Profile(
-        name,
-        table.origin,
-        description=table.text("description"),
-        kind=table.choice("kind", KINDS),
-        os=table.choice("os", SYSTEMS),
-        extends=table.names("extends"),
-        conflicts=table.names("conflicts"),
-        needs_config=table.text("needs_config"),
-        forbids_publishing=not table.get("publishes", True, "true or false"),
-        final=table.get("final", False, "true or false"),
-        replaced_by=table.names("replaced_by") if "replaced_by" in table.data else None,
-    )
-    _read_settings(table, profile)
+    """Turn a file's table, or one of tfci.toml's, into a profile."""
+    profile = Profile(name, table.origin, table.validate(ProfileSpec, _SETTINGS_TABLES))
+    _read_settings(table, profile.spec.when, profile)
     return profile
 
 
 def read_project(path: Path, problems: list[str]) -> Project:
-    project = Project(Profile(path.name, Origin(str(path))))
-    if path.exists():
-        table = read_table(path, problems)
-        table.allow((*_PROJECT_KEYS, *_BODY_KEYS, "when", "format"))
-        project.base = table.choice("base", ("tensorflow", "none"))
-        project.default_profiles = table.names("default_profiles")
-        project.profiles = table.tables("profiles")
-        project.jobs = table.tables("jobs")
-        _read_settings(table, project.settings)
+    """Read tfci.toml. A checkout need not have one."""
+    settings = Profile(path.name, Origin(str(path)))
+    if not path.exists():
+        return Project(settings)
+    table = read_table(path, problems)
+    project = Project(
+        settings,
+        table.validate(ProjectSpec, _SETTINGS_TABLES),
+        table.tables("profiles"),
+        table.tables("jobs"),
+    )
+    _read_settings(table, project.spec.when, settings)
     return project
 
 
-def _read_settings(table: Table, profile: Profile) -> None:
+def _read_settings(table: Table, when_blocks: list[Any], profile: Profile) -> None:
     profile.assignments += _assignments(table, None)
-    for index, data in enumerate(table.get("when", [], "a list of tables; write [[when]]")):
+    for index, data in enumerate(when_blocks):
+        origin = table.origin.at("when", index)
         if not isinstance(data, dict) or not data.get("if"):
-            table.problems.append(f"{table.origin.at('when', index)}: each [[when]] needs an 'if' table.")
+            table.problems.append(f"{origin}: each [[when]] needs an 'if' table.")
             continue
-        block = Table(data, table.origin.at("when", index), table.problems)
-        block.allow((*_BODY_KEYS, "if", "refuse"))
-        condition = _condition(block.table("if"))
+        block = Table(data, origin, table.problems)
+        when = block.validate(WhenSpec, _SETTINGS_TABLES)
+        condition = _condition(Table(when.condition, origin.at("if"), table.problems))
         profile.assignments += _assignments(block, condition)
-        if reason := block.text("refuse"):
-            profile.refusals.append(Refusal(reason, condition))
+        if when.refuse:
+            profile.refusals.append(Refusal(when.refuse, condition))
 
 
 def _condition(table: Table) -> Condition:
-    table.allow(_CONDITION_KEYS)
-    if "file" not in table.data and table.data.keys() & {"contains", "lacks"}:
-        table.complain("file", "'contains' and 'lacks' need a 'file'.")
-    switches = [key for key, setting in SETTINGS.items() if setting.form.label == "switch"]
-    return Condition(
-        table.origin,
-        os=table.names("os", SYSTEMS),
-        python=table.names("python"),
-        switch=table.names("switch", switches),
-        files=(table.text("file"),) if isinstance(table.data.get("file"), str) else table.names("file"),
-        contains=table.text("contains"),
-        lacks=table.text("lacks"),
-    )
+    spec = table.validate(ConditionSpec)
+    if (spec.contains or spec.lacks) and "file" not in table.data:
+        table.add_problem("file", "'contains' and 'lacks' need a 'file'.")
+    return Condition(spec, table.origin)
 
 
 def _assignments(body: Table, condition: Condition | None) -> list[Assignment]:
     appended = body.table("append")
-    appended.allow(SECTIONS)
+    for name in appended.data:
+        if name not in SECTIONS:
+            appended.add_problem(name, _unknown_key(name, list(SECTIONS)))
     found = []
-    for table in (body, appended):
+    for table, appends in ((body, False), (appended, True)):
         for section_name in (name for name in table.data if name in SECTIONS or name == "export"):
             section = table.table(section_name)
             for name, value in section.data.items():
                 key = f"{section_name}.{name}"
-                if problem := _key_problem(key, table is appended):
-                    section.complain(name, problem)
+                if problem := _key_problem(key, appends):
+                    section.add_problem(name, problem)
                 else:
-                    found.append(
-                        Assignment(key, value, section.origin.at(name), table is appended, condition)
-                    )
+                    found.append(Assignment(key, value, section.origin.at(name), appends, condition))
     return found
 
 
@@ -219,8 +200,6 @@ def _key_problem(key: str, appends: bool) -> str | None:
         return None if VARIABLE_NAME.fullmatch(name) else f"'{name}' is not the name of a variable."
     if key not in SETTINGS:
         return f"unknown key '{key}'.{did_you_mean(key, SETTINGS)}"
-    return (
-        f"'{key}' is not a list, so nothing can be appended."
-        if appends and not SETTINGS[key].form.is_list
-        else None
-    )
+    if appends and not SETTINGS[key].form.is_list:
+        return f"'{key}' is not a list, so nothing can be appended."
+    return None

@@ -1,4 +1,4 @@
-"""The types of settings: how each is read from text, and spelt again for a shell script."""
+"""The types of settings: how each is parsed from text, and rendered again for a shell script."""
 
 import json
 import re
@@ -9,54 +9,60 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
 
-from tfci.units import parse_duration, parse_size, spell_size
+from tfci.units import format_exact_size, parse_duration, parse_size
 
 # Stands in a value for a variable or setting that is not set. Only a step that uses the value fails.
-GAP = re.compile(r"⟦([\w.]+)⟧")
+UNSET_MARKER = re.compile(r"⟦([\w.]+)⟧")
 _SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("", "0", "false", "no", "off"), False
 )
 
 
-def gap(name: str) -> str:
+def unset_marker(name: str) -> str:
+    """Return the text that stands for an unset reference to `name`."""
     return f"⟦{name}⟧"
 
 
-class Frozen(BaseModel):
+class FrozenModel(BaseModel):
+    """An immutable model that refuses unknown keys. Its validator is built on first use, to start faster."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 @dataclass(frozen=True)
 class Form:
-    """How a type is spelt in a variable, and its name in the manual."""
+    """How a type is written in a variable, and its name in the manual."""
 
     label: str
-    spelling: Literal["plain", "size", "words", "json"] = "plain"
+    style: Literal["plain", "size", "words", "json"] = "plain"
 
     @property
     def is_list(self) -> bool:
-        return self.spelling in ("words", "json")
+        return self.style in ("words", "json")
 
-    def spell(self, value: Any) -> str:
+    def render(self, value: Any) -> str:
+        """Return a value as the text of its variable."""
         if value is None or value is False or value == ():
             return ""
-        if self.spelling == "words":
+        if self.style == "words":
             return " ".join(shlex.quote(w) if not w or re.search(r"""[\s'"]""", w) else w for w in value)
-        if self.spelling == "json":
+        if self.style == "json":
             items = [
-                i.model_dump(mode="json", exclude_defaults=True) if isinstance(i, Frozen) else i
+                i.model_dump(mode="json", exclude_defaults=True) if isinstance(i, FrozenModel) else i
                 for i in value
             ]
             return json.dumps(items, ensure_ascii=False)
-        if self.spelling == "size":
-            return spell_size(value)
+        if self.style == "size":
+            return format_exact_size(value)
         if isinstance(value, float):
             return f"{value:f}".rstrip("0").rstrip(".")
-        return "1" if value is True else value.as_posix() if isinstance(value, Path) else str(value)
+        if isinstance(value, Path):
+            return value.as_posix()
+        return "1" if value is True else str(value)
 
 
 def split_words(text: str) -> list[str]:
-    """Split at spaces; quotes group. A backslash is an ordinary letter, as in a Windows path."""
+    """Split text at spaces, outside quotes. A backslash is an ordinary letter, as in a Windows path."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
     try:
@@ -91,7 +97,9 @@ def _count(value: Any) -> int:
 
 
 def _path(value: Any) -> Path | None:
-    return value if value is None or isinstance(value, Path) else Path(value) if _text(value) else None
+    if value is None or isinstance(value, Path):
+        return value
+    return Path(value) if _text(value) else None
 
 
 def _words(value: Any) -> Any:
@@ -101,57 +109,61 @@ def _words(value: Any) -> Any:
 def _json(value: Any) -> Any:
     if not isinstance(value, str):
         return value
+    if not value.lstrip().startswith("["):
+        return [value] if value else []
     try:
-        return json.loads(value) if value.lstrip().startswith("[") else [value] if value else []
+        return json.loads(value)
     except (ValueError, RecursionError):
         raise ValueError("this is not a JSON list") from None
 
 
-def _shaped(pattern: str, what: str) -> BeforeValidator:
+def _matching(pattern: str, what: str) -> BeforeValidator:
     def check(value: Any) -> str:
         text = _text(value).strip()
-        if text and not GAP.search(text) and not re.fullmatch(pattern, text):
+        if text and not UNSET_MARKER.search(text) and not re.fullmatch(pattern, text):
             raise ValueError(f"'{text}' is not {what}")
         return text
 
     return BeforeValidator(check)
 
 
-def _written_as(*types: str) -> WithJsonSchema:
+def _json_types(*types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types)})
 
 
-Line = Annotated[str, BeforeValidator(_text)]
-Text = Annotated[Line, Form("text")]
+String = Annotated[str, BeforeValidator(_text)]
+Text = Annotated[String, Form("text")]
 Switch = Annotated[
-    bool, BeforeValidator(_switch), _written_as("boolean", "string", "integer"), Form("switch")
+    bool, BeforeValidator(_switch), _json_types("boolean", "string", "integer"), Form("switch")
 ]
-Count = Annotated[int, BeforeValidator(_count), _written_as("integer", "string"), Form("number")]
-Size = Annotated[int | None, BeforeValidator(_size), _written_as("string", "integer"), Form("size", "size")]
+Count = Annotated[int, BeforeValidator(_count), _json_types("integer", "string"), Form("number")]
+Size = Annotated[int | None, BeforeValidator(_size), _json_types("string", "integer"), Form("size", "size")]
 Duration = Annotated[
     float,
     BeforeValidator(lambda v: parse_duration(str(v))),
-    _written_as("string", "number"),
+    _json_types("string", "number"),
     Form("duration"),
 ]
-Place = Annotated[Path | None, BeforeValidator(_path), _written_as("string"), Form("path")]
+OptionalPath = Annotated[Path | None, BeforeValidator(_path), _json_types("string"), Form("path")]
 Words = Annotated[
-    tuple[Line, ...], BeforeValidator(_words), _written_as("array", "string"), Form("words", "words")
+    tuple[String, ...], BeforeValidator(_words), _json_types("array", "string"), Form("words", "words")
 ]
 PythonVersion = Annotated[
     str,
-    _shaped(r"3\.[0-9]+(\.[0-9]+)?(t|-[a-z]+)?", "a Python version such as 3.11 or 3.14t"),
+    _matching(r"3\.[0-9]+(\.[0-9]+)?(t|-[a-z]+)?", "a Python version such as 3.11 or 3.14t"),
     Form("version"),
 ]
-Image = Annotated[str, _shaped(r"[A-Za-z0-9][\w.:/@-]*", "the name of an image"), Form("image")]
+Image = Annotated[str, _matching(r"[A-Za-z0-9][\w.:/@-]*", "the name of an image"), Form("image")]
 StorageUri = Annotated[
     str,
-    _shaped(r"gs://[^/\s]+(/.*)?|file:///.+", "a gs://BUCKET/FOLDER or file:///FOLDER address"),
+    _matching(r"gs://[^/\s]+(/.*)?|file:///.+", "a gs://BUCKET/FOLDER or file:///FOLDER address"),
     Form("URI"),
 ]
 Endpoint = Annotated[
-    str, _shaped(r"(grpcs?|https?)://\S+|unix:\S+", "a grpc(s)://, http(s):// or unix: address"), Form("URI")
+    str,
+    _matching(r"(grpcs?|https?)://\S+|unix:\S+", "a grpc(s)://, http(s):// or unix: address"),
+    Form("URI"),
 ]
-Header = Annotated[str, _shaped(r"[\w-]+=.*", "a header written as NAME=VALUE")]
-AS_JSON = BeforeValidator(_json)
+Header = Annotated[str, _matching(r"[\w-]+=.*", "a header written as NAME=VALUE")]
+FROM_JSON = BeforeValidator(_json)
 LIST = Form("list", "json")

@@ -1,1 +1,1 @@
-"""Versions, wheel checks, storage and package indexes."""
+"""Versions, wheels, storage and package indexes."""

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import quote
 
 from tfci.errors import CannotRun, UsageError
+from tfci.events import Notifier
 from tfci.masking import without_escapes
-from tfci.release.notices import Notices
 
 if TYPE_CHECKING:
     from twine.settings import Settings
@@ -42,14 +42,14 @@ def check_credentials(twine_args: Sequence[str], *, cwd: Path | None = None) -> 
 
 
 def upload(
-    wheels: Sequence[Path], twine_args: Sequence[str], events: Notices, *, cwd: Path | None = None
+    wheels: Sequence[Path], twine_args: Sequence[str], notifier: Notifier, *, cwd: Path | None = None
 ) -> None:
     """Send the wheels one by one. One that the index has counts as done, so a rerun finishes the rest."""
     index = _resolve(twine_args, cwd)
     if not wheels:
         raise CannotRun(f"There are no wheels to upload to {index.url}.", "Stage the wheels first.")
     for done, wheel in enumerate(wheels):
-        hint = f"{done} of {len(wheels)} wheels are there. Mend the cause and run again to send the rest."
+        hint = f"{done} of {len(wheels)} wheels are there. Fix the cause and run again to send the rest."
         try:
             code, output = _twine(wheel, twine_args, cwd)
         except subprocess.TimeoutExpired:  # Its text holds the command line, and so perhaps a password.
@@ -57,9 +57,9 @@ def upload(
                 f"{index.url} did not take {wheel.name} in {SECONDS_PER_FILE:g} seconds.", hint
             ) from None
         if code == 0:
-            events.info(f"Uploaded {wheel.name} to {index.url}")
+            notifier.info(f"Uploaded {wheel.name} to {index.url}")
         elif _is_duplicate(output):
-            events.warn(f"{index.url} already has {wheel.name}; that copy stays.")
+            notifier.warn(f"{index.url} already has {wheel.name}; that copy stays.")
         else:
             cause = _cause(index.mask(output)) or f"twine ended with code {code}"
             raise CannotRun(f"Cannot upload {wheel.name} to {index.url}: {cause}", hint)
@@ -84,27 +84,25 @@ def _twine(wheel: Path, twine_args: Sequence[str], cwd: Path | None) -> tuple[in
     return done.returncode, without_escapes(done.stdout)
 
 
-def _answer(output: str) -> str:
-    """The index's status line and body, as one line; empty if it never answered."""
+def _response(output: str) -> str:
+    """Return the index's status line and body as one line, or nothing if it never answered."""
     match = re.search(r"Response from \S+\s+(\d{3} .*?)^ERROR ", output, re.DOTALL | re.MULTILINE)
-    body = (
-        re.sub(r"^INFO |<style.*?</style>|<[^<>]*>", " ", match[1], flags=re.DOTALL | re.MULTILINE)
-        if match
-        else ""
-    )
+    if not match:
+        return ""
+    body = re.sub(r"^INFO |<style.*?</style>|<[^<>]*>", " ", match[1], flags=re.DOTALL | re.MULTILINE)
     return " ".join(body.split())
 
 
 def _is_duplicate(output: str) -> bool:
     # PyPI also says 400 for a file that is too large, or whose name was used and then deleted.
-    answer = _answer(output).lower()
-    return answer.startswith("409") or (answer.startswith("400") and "already exist" in answer)
+    response = _response(output).lower()
+    return response.startswith("409") or (response.startswith("400") and "already exist" in response)
 
 
 def _cause(output: str) -> str:
     _, logged, error = output.rpartition("\nERROR ")
-    last_words = error if logged else output.strip().rpartition("\n")[2]
-    return (_answer(output) or " ".join(last_words.split()))[:600]
+    last_line = error if logged else output.strip().rpartition("\n")[2]
+    return (_response(output) or " ".join(last_line.split()))[:600]
 
 
 class _Parser(argparse.ArgumentParser):

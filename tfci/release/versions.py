@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
-from tfci.errors import Mistakes, UsageError
-from tfci.profiles.records import VERSION_PARTS, VersionField
-from tfci.release.restores import Edit
+from tfci.errors import ConfigErrors, UsageError
+from tfci.profiles.specs import VERSION_PARTS, VersionField
+from tfci.workspace.undo import Edit
 
 _BOM = "\ufeff"
 _VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)(?:[-.]?((?:a|b|rc|dev|post)\d+))?", re.ASCII)
@@ -18,6 +18,8 @@ _VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)(?:[-.]?((?:a|b|rc|dev|post)\d+))?", 
 
 @dataclass(frozen=True)
 class Version:
+    """A version as TensorFlow writes it, such as 2.21.0-rc1."""
+
     major: str
     minor: str
     patch: str
@@ -31,6 +33,7 @@ class Version:
 
     @property
     def pep440_suffix(self) -> str:
+        """The suffix as a wheel writes it: rc1 or .dev20260105."""
         return re.sub(r"^-(?=a|b|rc)", "", re.sub(r"^-(?=dev|post)", ".", self.suffix))
 
     @property
@@ -52,11 +55,12 @@ def parse_date(text: str) -> str:
 
 @cache
 def today() -> str:
-    """Fixed once, or a nightly that crosses midnight would get two dates."""
+    """Return the date in UTC. It is fixed on first use, or a nightly that crosses midnight would get two."""
     return datetime.now(UTC).strftime("%Y%m%d")
 
 
 def read(root: Path, fields: Sequence[VersionField]) -> Version:
+    """Read the version from a checkout's files."""
     parts: dict[str, str] = {}
     for field, value in _values(root, fields):
         templates = [field.value] if field.nightly is None else [field.nightly, field.value]
@@ -76,6 +80,7 @@ def read(root: Path, fields: Sequence[VersionField]) -> Version:
 
 
 def variables(root: Path, fields: Sequence[VersionField]) -> dict[str, str]:
+    """Return the version as the TF_VER_* variables."""
     version = read(root, fields)
     python = next((value for field, value in _values(root, fields) if field.python), None)
     return {
@@ -90,12 +95,13 @@ def variables(root: Path, fields: Sequence[VersionField]) -> dict[str, str]:
 
 
 def nightly(root: Path, fields: Sequence[VersionField], date: str) -> list[Edit]:
+    """Return the edits that make the current version a nightly of that date."""
     now = read(root, fields)
     return bump(root, fields, Version(now.major, now.minor, now.patch, f"-dev{date}"), date)
 
 
 def bump(root: Path, fields: Sequence[VersionField], to: Version, date: str = "") -> list[Edit]:
-    """The files that would change. Nothing is written."""
+    """Return the edits that set the version. Nothing is written."""
     _values(root, fields)
     parts = vars(to) | {"pep440_suffix": to.pep440_suffix, "date": date}
     edits = []
@@ -111,6 +117,7 @@ def bump(root: Path, fields: Sequence[VersionField], to: Version, date: str = ""
 
 
 def _values(root: Path, fields: Sequence[VersionField]) -> list[tuple[VersionField, str]]:
+    """Return each field's current text, or raise unless each has exactly one."""
     if not fields:
         raise UsageError(
             f"{root} has neither of TensorFlow's version layouts.",
@@ -127,12 +134,12 @@ def _values(root: Path, fields: Sequence[VersionField]) -> list[tuple[VersionFie
             )
             problems.append(f"{root / field.file}: {what} {field.pattern}")
     if problems:
-        raise Mistakes(problems)
+        raise ConfigErrors(problems)
     return values
 
 
 def _spans(text: str, pattern: str) -> Iterator[tuple[int, int]]:
-    """Line by line, so that neither a BOM nor a CR is ever in the pattern's way."""
+    """Yield the span of each match's group. Lines are searched singly, so no BOM or CR is in the way."""
     compiled = re.compile(pattern)
     for line in re.finditer(f"[^\r\n{_BOM}]+", text):
         if (match := compiled.search(line[0])) and match[1] is not None:

@@ -1,1 +1,1 @@
-"""Telling people and pipelines what happened."""
+"""Reports for people and pipelines: the terminal, output files, pages and CI hosts."""

@@ -1,19 +1,24 @@
-"""A bisection as the user watches it, and its answer."""
+"""The report of a bisection: its progress in the terminal, and its result there, as a page and as JSON."""
 
 import statistics
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from tfci.answer import Answer, Commit, Probe, Standing
-from tfci.events import Listener
+from tfci import output_folder
+from tfci.bisect.result import BisectResult, Probe, SearchState
+from tfci.events import Listener, Notifier
 from tfci.files import write_atomically
-from tfci.report import github, pages
+from tfci.plan import Plan
+from tfci.profiles.config import Config
+from tfci.report import github, output_files, pages
 from tfci.report.screen import Screen
-from tfci.report.terminal import Notes
+from tfci.report.terminal import Messages
 from tfci.report.text import Line, counted, short_path, unstyled
 from tfci.units import format_duration
+from tfci.workspace.git import Commit
 
 _STYLES = {"good": "green", "bad": "red"}
 _BARS = "▁▂▃▄▅▆▇█"
@@ -26,80 +31,109 @@ _TITLES = {
 }
 
 
-class Watcher(Notes):
+class BisectReport(Messages):
+    """The BisectListener of `tfci bisect`. A probe's own output goes only to its log."""
+
     def __init__(self, screen: Screen) -> None:
         super().__init__(screen)
-        self.answer: Answer | None = None
-        self.during_probe = _NewWarnings(self)
+        self.result: BisectResult | None = None
+        self._probe_warnings = _DistinctWarnings(self)
         self._workflow = github.Workflow(screen)
-        self._heading: Line = []
+        self._probe_heading = self._probe_subject = ""
 
-    def began(self, line: Sequence[str], relevant: Collection[str], probes: Sequence[Probe]) -> None:
+    def search_started(self, line: Sequence[str], relevant: Collection[str], probes: Sequence[Probe]) -> None:
         if github.is_active():
             self._workflow.stop()  # Subjects of commits are anyone's text.
-        first = len(set(line).intersection(relevant))
-        graph = f" {first:,} of them touch what the targets depend on, and go first." * bool(first)
-        done = f" The journal has {counted(len(probes), 'probe')}." * bool(probes)
-        self.info(f"Searching {counted(len(line) - 1, 'commit')}.{graph}{done}")
+        text = f"Searching {counted(len(line) - 1, 'commit')}."
+        if first := len(set(line).intersection(relevant)):
+            text += f" {first:,} of them touch what the targets depend on, and go first."
+        if probes:
+            text += f" The journal has {counted(len(probes), 'probe')}."
+        self.info(text)
 
-    def probing(self, standing: Standing, commit: Commit, probes: Sequence[Probe]) -> None:
-        left = f"{counted(len(standing.candidates), 'commit')} left"
-        if standing.flaky:
-            left += f", {standing.chances[0]:.0%} that there is no culprit"
+    def probe_started(self, state: SearchState, commit: Commit, probes: Sequence[Probe]) -> None:
+        left = f"{counted(len(state.candidates), 'commit')} left"
+        if state.flaky:
+            left += f", {state.chances[0]:.0%} that there is no culprit"
         if probes:
             each = statistics.median(probe.seconds for probe in probes)
-            left += f", about {format_duration(each * max(standing.probes_left, 1))} to go"
-        self.screen.lines([[("     ", ""), (_sparkline(standing.chances), "cyan"), (f" {left}", "dim")]])
-        self._heading = [(f"{len(probes) + 1:>3}  {commit.sha[:12]} ", ""), (commit.subject[:60], "dim")]
-        began = time.monotonic()
-        self.screen.status(lambda: f"Probing {commit.sha[:12]}  {format_duration(time.monotonic() - began)}")
+            left += f", about {format_duration(each * max(state.probes_left, 1))} to go"
+        self.screen.lines([[("     ", ""), (_sparkline(state.chances), "cyan"), (f" {left}", "dim")]])
+        self._probe_heading, self._probe_subject = (
+            f"{len(probes) + 1:>3}  {commit.sha[:12]} ",
+            commit.subject[:60],
+        )
+        started = time.monotonic()
+        self.screen.status(
+            lambda: f"Probing {commit.sha[:12]}  {format_duration(time.monotonic() - started)}"
+        )
 
-    def probed(self, probe: Probe) -> None:
+    def probe_listeners(self, config: Config, plan: Plan) -> Sequence[Listener]:
+        return [*output_files.listeners(config, plan), self._probe_warnings]
+
+    def probe_finished(self, probe: Probe) -> None:
         self.screen.status(None)
         outcome = (f"{probe.outcome:<5} ", f"bold {_STYLES.get(probe.outcome, 'yellow')}")
-        self.screen.lines(
-            [[self._heading[0], outcome, (f"{format_duration(probe.seconds):>7}  ", ""), self._heading[1]]]
-        )
+        duration = (f"{format_duration(probe.seconds):>7}  ", "")
+        self.screen.lines([[(self._probe_heading, ""), outcome, duration, (self._probe_subject, "dim")]])
 
-    def concluded(self, answer: Answer, folder: Path) -> None:
-        self.answer = answer
+    def search_finished(self, result: BisectResult, folder: Path) -> None:
+        self.result = result
+        page, verdict = folder / output_folder.PAGE, list(_verdict_lines(result))
         self.screen.status(None)
-        page = folder / "index.html"
         self.screen.lines(
-            [[], *_evidence(answer), [], *_verdict(answer), [("Report     ", "dim"), (short_path(page), "")]]
+            [[], *_evidence_lines(result), [], *verdict, [("Report     ", "dim"), (short_path(page), "")]]
         )
         self._workflow.resume()
-        standing = answer.standing
-        values = {
-            "title": _TITLES[standing.verdict],
-            "trust": _trust(standing),
-            "evidence": _by_commit(answer),
-        }
-        write_atomically(
-            page,
-            pages.render("bisect.html", folder, answer=answer, bars=buckets(standing.chances, 128), **values),
-        )
+        write_atomically(page, _page(result, folder))
         if github.is_active():
-            github.add_summary(iter([f"<pre>{github.inert(unstyled(list(_verdict(answer))))}</pre>"]))
-            culprit = answer.culprit.sha if answer.culprit else ""
-            github.set_outputs({"verdict": standing.verdict, "culprit": culprit, "output-dir": str(folder)})
+            github.add_summary([f"<pre>{github.inert(unstyled(verdict))}</pre>"])
+            culprit = result.culprit.sha if result.culprit else ""
+            github.set_outputs(
+                {"verdict": result.state.verdict, "culprit": culprit, "output-dir": str(folder)}
+            )
 
 
-class _NewWarnings(Listener):
-    """A probe's output goes only to its log. Its warnings are told once."""
+class _DistinctWarnings(Listener):
+    """Passes on each warning only once, since every probe tends to give the same ones."""
 
-    def __init__(self, to: Listener) -> None:
-        self._to = to
-        self._told: set[str] = set()
+    def __init__(self, notifier: Notifier) -> None:
+        self._notifier = notifier
+        self._seen: set[str] = set()
 
     def warn(self, text: str, /) -> None:
-        if text not in self._told:
-            self._told.add(text)
-            self._to.warn(text)
+        if text not in self._seen:
+            self._seen.add(text)
+            self._notifier.warn(text)
 
 
-def buckets(chances: Sequence[float], most: int) -> list[float]:
-    """The chances of the commits after the good end, summed into at most this many bars."""
+def document(result: BisectResult) -> dict[str, Any]:
+    """Return the JSON of `tfci bisect`."""
+    return {
+        "schema": 1,
+        "verdict": result.state.verdict,
+        "culprit": result.culprit.sha if result.culprit else None,
+        "candidates": list(result.state.candidates),
+        "confidence": result.state.confidence,
+        "probes": len(result.probes),
+        "message": result.state.message,
+    }
+
+
+def _page(result: BisectResult, folder: Path) -> bytes:
+    return pages.render(
+        "bisect.html",
+        folder,
+        result=result,
+        title=_TITLES[result.state.verdict],
+        confidence=_describe_confidence(result.state),
+        evidence=_probes_by_commit(result),
+        bars=_bars(result.state.chances, 128),
+    )
+
+
+def _bars(chances: Sequence[float], most: int) -> list[float]:
+    """Sum the chances of the commits after the good end into at most this many bars."""
     count = len(chances) - 1
     bars = [0.0] * min(most, count)
     for index, chance in enumerate(chances[1:]):
@@ -108,67 +142,72 @@ def buckets(chances: Sequence[float], most: int) -> list[float]:
 
 
 def _sparkline(chances: Sequence[float]) -> str:
-    bars = buckets(chances, 32)
+    bars = _bars(chances, 32)
     top = max(bars) or 1
     return "".join(_BARS[round(bar / top * (len(_BARS) - 1))] if bar > 0.001 else "·" for bar in bars)
 
 
-def _by_commit(answer: Answer) -> list[tuple[Commit, list[Probe]]]:
-    """In the order of the line searched last; commits off it come first."""
-    position = {sha: at for at, sha in enumerate(answer.standing.line)}
-    probed = sorted(
-        dict.fromkeys(probe.commit for probe in answer.probes), key=lambda sha: position.get(sha, -1)
-    )
+def _probes_by_commit(result: BisectResult) -> list[tuple[Commit, list[Probe]]]:
+    """Group the probes in the order of the line that was searched last. Commits off it come first."""
+    groups: dict[str, list[Probe]] = {}
+    for probe in result.probes:
+        groups.setdefault(probe.commit, []).append(probe)
+    position = {sha: index for index, sha in enumerate(result.state.line)}
     return [
-        (answer.commits[sha], [probe for probe in answer.probes if probe.commit == sha]) for sha in probed
+        (result.commits[sha], groups[sha]) for sha in sorted(groups, key=lambda sha: position.get(sha, -1))
     ]
 
 
-def _evidence(answer: Answer) -> Iterator[Line]:
-    for commit, probes in _by_commit(answer):
+def _evidence_lines(result: BisectResult) -> Iterator[Line]:
+    for commit, probes in _probes_by_commit(result):
         counts = Counter(probe.outcome for probe in probes)
         tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
         style = _STYLES.get(probes[0].outcome, "yellow") if len(counts) == 1 else "yellow"
-        logs = [short_path(probe.log) for probe in probes if probe.log]
-        where = (
-            logs[0]
-            if len(logs) == 1
-            else logs and f"{Path(logs[0]).parent.parent}/*-{commit.sha[:12]}/script.log"
-        )
-        mark = ">" if commit == answer.culprit else " "
+        mark = ">" if commit == result.culprit else " "
         yield [
             (f"{mark} {commit.sha[:12]}  ", ""),
             (f"{tally:<16}", style),
-            (f" {where or probes[-1].reason}", "dim"),
+            (f" {_logs_or_reason(probes)}", "dim"),
         ]
 
 
-def _trust(standing: Standing) -> str:
-    if standing.confidence is not None:
-        return f"{min(standing.confidence, 0.999):.1%}, by the flaky search"
-    return "not measured: this assumed a steady test" if standing.verdict in ("culprit", "ambiguous") else ""
+def _logs_or_reason(probes: Sequence[Probe]) -> str:
+    """Return the path of a commit's log, a glob for several, or why it has none."""
+    logs = [short_path(probe.log) for probe in probes if probe.log]
+    if not logs:
+        return probes[-1].reason
+    if len(logs) == 1:
+        return logs[0]
+    return f"{Path(logs[0]).parent.parent}/*-{probes[0].commit[:12]}/{output_folder.LOG}"
 
 
-def _verdict(answer: Answer) -> Iterator[Line]:
-    standing, culprit = answer.standing, answer.culprit
-    title = f"{_TITLES[standing.verdict]}, after {counted(len(answer.probes), 'probe')}."
+def _describe_confidence(state: SearchState) -> str:
+    if state.confidence is not None:
+        return f"{min(state.confidence, 0.999):.1%}, by the flaky search"
+    return "not measured: this assumed a steady test" if state.verdict in ("culprit", "ambiguous") else ""
+
+
+def _verdict_lines(result: BisectResult) -> Iterator[Line]:
+    state, culprit = result.state, result.culprit
+    title = f"{_TITLES[state.verdict]}, after {counted(len(result.probes), 'probe')}."
     yield [(title, "bold green" if culprit else "bold yellow")]
-    if standing.message:
-        yield [(standing.message, "")]
-    elif standing.verdict == "no-culprit":
+    if state.message:
+        yield [(state.message, "")]
+    elif state.verdict == "no-culprit":
         yield [("It fails about as often at the good end as at the bad one.", "")]
     rows = []
     if culprit:
-        more = [f"and {len(answer.files) - _FILES_SHOWN:,} more"] * (len(answer.files) > _FILES_SHOWN)
         rows += [
             ("Commit", culprit.sha),
             ("Author", f"{culprit.author}, {culprit.date}"),
             ("Subject", culprit.subject),
         ]
-        rows += [("Files" * (n == 0), name) for n, name in enumerate([*answer.files[:_FILES_SHOWN], *more])]
-    elif standing.verdict == "ambiguous":
-        rows += [("Candidate", f"{sha[:12]} {answer.commits[sha].subject}") for sha in standing.candidates]
-    elif standing.verdict == "undecided":
-        rows.append(("Suspects", counted(len(standing.candidates), "commit")))
-    rows += [("Confidence", _trust(standing)), ("Reproduce", answer.reproduce)]
+        rows += [("" if index else "Files", name) for index, name in enumerate(result.files[:_FILES_SHOWN])]
+        if len(result.files) > _FILES_SHOWN:
+            rows.append(("", f"and {len(result.files) - _FILES_SHOWN:,} more"))
+    elif state.verdict == "ambiguous":
+        rows += [("Candidate", f"{sha[:12]} {result.commits[sha].subject}") for sha in state.candidates]
+    elif state.verdict == "undecided":
+        rows.append(("Suspects", counted(len(state.candidates), "commit")))
+    rows += [("Confidence", _describe_confidence(state)), ("Reproduce", result.reproduce)]
     yield from ([(f"{name:<11}", "dim"), (text, "")] for name, text in rows if text)

@@ -1,9 +1,9 @@
-"""A run on GitHub Actions: groups, annotations, a job summary and step outputs."""
+"""Reporting to GitHub Actions: groups, annotations, a job summary and step outputs."""
 
 import html
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tfci.report import summary
@@ -14,7 +14,7 @@ from tfci.result import Result, StepResult, Target
 
 ANNOTATIONS_KEPT = 10
 _SUMMARY_ROOM = 900 * 1024  # GitHub drops a summary over 1 MiB whole.
-_PLACE = re.compile(r'File "([^"\n]+)", line (\d+)|([^\s:"\'(]+\.\w+|[^\s:]*BUILD):(\d+)')
+_FILE_AND_LINE = re.compile(r'File "([^"\n]+)", line (\d+)|([^\s:"\'(]+\.\w+|[^\s:]*BUILD):(\d+)')
 _MARKS = {"passed": "✅", "interrupted": "⏹️"}
 
 
@@ -23,7 +23,7 @@ def is_active() -> bool:
 
 
 class Workflow:
-    """Between its own commands, it keeps GitHub from reading a build's output as commands."""
+    """Writes workflow commands. While it is stopped, GitHub reads no other output as a command."""
 
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
@@ -36,25 +36,25 @@ class Workflow:
             f"{key}={_escaped(value).replace(':', '%3A').replace(',', '%2C')}"
             for key, value in properties.items()
         )
-        self._say(f"::{name}{' ' * bool(properties)}{','.join(pairs)}::{_escaped(message)}")
+        head = f"{name} {','.join(pairs)}" if properties else name
+        self._screen.say(f"::{head}::{_escaped(message)}")
         if was_stopped:
             self.stop()
 
     def stop(self) -> None:
         if not self._token:
             self._token = os.urandom(16).hex()
-            self._say(f"::stop-commands::{self._token}")
+            self._screen.say(f"::stop-commands::{self._token}")
 
     def resume(self) -> None:
         if self._token:
-            self._say(f"::{self._token}::")
+            self._screen.say(f"::{self._token}::")
             self._token = ""
-
-    def _say(self, line: str) -> None:
-        self._screen.lines([[(line, "")]])
 
 
 class GitHub(Terminal):
+    """Shows a run in a job's log, and writes its annotations, summary and outputs."""
+
     def __init__(self, screen: Screen, output: Path, root: Path) -> None:
         super().__init__(screen, output)
         self._workflow = Workflow(screen)
@@ -76,21 +76,21 @@ class GitHub(Terminal):
         self._workflow.stop()
         self.screen.lines([*summary.details(result, self.folder), *summary.verdict(result)])
         self._workflow.resume()
-        flaky = [test for test in result.tests if test.status == "flaky"]
-        for level, targets in (("error", result.failures), ("warning", flaky)):
+        for level, targets in (("error", result.failures), ("warning", result.flaky_tests)):
             for target in targets[:ANNOTATIONS_KEPT]:
-                message = "\n".join(last_lines(target.log_end, 15)) or target.status
-                place = _place(target, self._root)
-                self._workflow.command(level, message, title=f"{target.label}: {target.status}", **place)
+                message = "\n".join(last_lines(target.log_tail, 15)) or target.status
+                location = _location(target, self._root)
+                self._workflow.command(level, message, title=f"{target.label}: {target.status}", **location)
         if result.verdict != "passed" and not result.failures:
             self._workflow.command("error", result.message, title=f"tfci {result.job}")
-        add_summary(_markdown(result, flaky))
+        add_summary(_markdown(result))
         set_outputs(
             {"verdict": result.verdict, "exit-code": str(result.exit_code), "output-dir": str(self.folder)}
         )
 
 
-def add_summary(blocks: Iterator[str]) -> None:
+def add_summary(blocks: Iterable[str]) -> None:
+    """Append blocks of Markdown to the job's summary, as far as there is room."""
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         with open(path, "ab") as file:
             for block in (f"{plain(block)}\n\n".encode() for block in blocks):
@@ -101,6 +101,7 @@ def add_summary(blocks: Iterator[str]) -> None:
 
 
 def set_outputs(values: Mapping[str, str]) -> None:
+    """Set outputs of the step."""
     if path := os.environ.get("GITHUB_OUTPUT"):
         with open(path, "a", encoding="utf-8", errors="replace") as file:
             for name, value in values.items():
@@ -109,19 +110,19 @@ def set_outputs(values: Mapping[str, str]) -> None:
 
 
 def inert(text: str) -> str:
-    """For inside an HTML block, where Markdown is not read. A blank line would end the block."""
+    """Escape text for an HTML block, where Markdown is not read. A blank line would end the block."""
     return html.escape(plain(text)).replace("\n", "&#10;")
 
 
-def _markdown(result: Result, flaky: list[Target]) -> Iterator[str]:
+def _markdown(result: Result) -> Iterator[str]:
     mark = _MARKS.get(result.verdict, "❌")
     yield f"<h3>{mark} {result.verdict.capitalize()}: {inert(summary.headline(result))}</h3>"
     if result.message:
         yield f"<p>{inert(result.message)}</p>"
     rows = (f"<tr><th>{name}</th><td>{inert(text)}</td></tr>" for name, text in summary.facts(result))
     yield f"<table>{''.join(rows)}</table>"
-    for target in (*result.failures, *flaky):
-        log = inert("\n".join(last_lines(target.log_end, 40)))
+    for target in (*result.failures, *result.flaky_tests):
+        log = inert("\n".join(last_lines(target.log_tail, 40)))
         repeat = f"<p><code>{inert(target.repeat)}</code></p>" if target.repeat else ""
         title = f"<b>{target.status}</b> <code>{inert(target.label)}</code>"
         yield f"<details><summary>{title}</summary><pre>{log}</pre>{repeat}</details>"
@@ -131,11 +132,11 @@ def _escaped(text: str) -> str:
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
 
 
-def _place(target: Target, root: Path) -> dict[str, str]:
-    """The source line that the log names, or else the target's line in its BUILD file."""
+def _location(target: Target, root: Path) -> dict[str, str]:
+    """Return the source line that the log names, or else the target's line in its BUILD file."""
     top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
-    lines = last_lines(target.log_end, 200)
-    found = [(line, match) for line in lines for match in _PLACE.finditer(line)]
+    lines = last_lines(target.log_tail, 200)
+    found = [(line, match) for line in lines for match in _FILE_AND_LINE.finditer(line)]
     # A compiler's first error is the cause, and so is a traceback's last frame.
     errors = [match for line, match in found if "error" in line and match[3]]
     for match in (*errors, *(match for _, match in reversed(found))):

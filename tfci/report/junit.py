@@ -17,19 +17,21 @@ _LONGEST_TEXT = 16 << 10
 
 
 def tests(result: Result, masker: Masker) -> bytes:
+    """Return junit.xml, with a suite for each target. The masker is for the tests' own XML."""
     suites = [
         _suite(t.label, list(_cases(t, masker)), t.seconds) for t in (*result.build_failures, *result.tests)
     ]
     # A run can fail with no test to blame, and a reader of this file must still see red.
     job = _case(result.job, "tfci", result.seconds)
     if result.verdict != "passed" and not result.failures:
-        _mark(job, "error", result.message, result.failed_step.log_end if result.failed_step else "")
+        _add_outcome(job, "error", result.message, result.failed_step.log_tail if result.failed_step else "")
     if len(job) or not suites:
         suites.append(_suite("tfci", [job], result.seconds))
     return _document(suites)
 
 
 def invocations(result: Result) -> bytes:
+    """Return sponge_log.xml, with a case for each Bazel command."""
     cases = [_invocation(step) for step in result.steps if step.bazel_verb and step.status != "skipped"]
     return _document([_suite("Bazel Invocations", cases, result.seconds)])
 
@@ -44,12 +46,12 @@ def _invocation(step: StepResult) -> Element:
             SubElement(properties, "property", name=key, value=plain(value))
     if step.status != "passed":
         tag = "failure" if step.exit_code == 3 else "error"
-        _mark(case, tag, f"Bazel invocation {name} failed.", "\n".join([step.log_end, *step.links]))
+        _add_outcome(case, tag, f"Bazel invocation {name} failed.", "\n".join([step.log_tail, *step.links]))
     return case
 
 
 def _cases(target: Target, masker: Masker) -> Iterator[Element]:
-    """The test's own cases. Bazel's verdict has the last word, since a test can die after writing them."""
+    """Yield a test's own cases. Bazel's verdict wins over them, since a test can die after writing them."""
     outcome = _OUTCOMES.get(target.status)
     explained = any_case = False
     for own in _own_cases(target) if target.status in ("passed", "flaky", "failed") else ():
@@ -58,18 +60,22 @@ def _cases(target: Target, masker: Masker) -> Iterator[Element]:
         detail = next((child for child in own if child.tag in _COUNTED.values()), None)
         if detail is not None and (detail.tag == "skipped" or outcome):
             message, text = masker.text(detail.get("message", "")), masker.text(detail.text or "")
-            _mark(case, "skipped" if detail.tag == "skipped" else "failure", message, text or target.log_end)
+            _add_outcome(
+                case, "skipped" if detail.tag == "skipped" else "failure", message, text or target.log_tail
+            )
             explained |= detail.tag != "skipped"
         elif own.get("status") == "notrun":
-            _mark(case, "skipped", "", "")
+            _add_outcome(case, "skipped", "", "")
         if target.status == "flaky" and not any_case:
-            _mark(case, "flakyFailure", "The target failed, then passed.", target.log_end)
+            _add_outcome(case, "flakyFailure", "The target failed, then passed.", target.log_tail)
         any_case = True
         yield case
     if not any_case or (outcome and not explained):
         case = _case(target.label, target.label, target.seconds)
-        if tag := outcome or "flakyFailure" * (target.status == "flaky"):
-            _mark(case, tag, target.status, target.log_end)
+        if outcome:
+            _add_outcome(case, outcome, target.status, target.log_tail)
+        elif target.status == "flaky":
+            _add_outcome(case, "flakyFailure", target.status, target.log_tail)
         yield case
 
 
@@ -93,9 +99,9 @@ def _case(name: str, classname: str, seconds: float) -> Element:
     return Element("testcase", name=plain(name), classname=plain(classname), time=f"{seconds:.3f}")
 
 
-def _mark(case: Element, tag: str, message: str, text: str) -> None:
-    mark = SubElement(case, tag, message=plain(message)[:1000])
-    mark.text = "\n".join(last_lines(text[-_LONGEST_TEXT:], 200))
+def _add_outcome(case: Element, tag: str, message: str, text: str) -> None:
+    element = SubElement(case, tag, message=plain(message)[:1000])
+    element.text = "\n".join(last_lines(text[-_LONGEST_TEXT:], 200))
 
 
 def _suite(name: str, cases: list[Element], seconds: float) -> Element:

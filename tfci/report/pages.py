@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import jinja2
 
+from tfci.output_folder import relative_path
 from tfci.report import summary
-from tfci.report.records import relative
 from tfci.report.text import counted, last_lines, plain
 from tfci.result import TARGET_STATUSES, Result
 from tfci.units import format_duration, format_size
@@ -17,6 +17,7 @@ from tfci.units import format_duration, format_size
 
 @cache
 def template(name: str) -> jinja2.Template:
+    """Load and compile a template."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -29,15 +30,18 @@ def template(name: str) -> jinja2.Template:
         "size": format_size,
         "counted": counted,
         "command": shlex.join,
-        "ending": lambda log: "\n".join(last_lines(log, 60)),
+        "tail": lambda log: "\n".join(last_lines(log, 60)),
     }
     environment.get_template("base.html")
     return environment.get_template(name)
 
 
 def render(name: str, folder: Path, **values: Any) -> bytes:
+    """Render a page that will be stored in `folder`."""
+
     def href(path: str) -> str:
-        return "./" * Path(path).is_relative_to(folder) + quote(relative(path, folder), errors="replace")
+        url = quote(relative_path(path, folder), errors="replace")
+        return f"./{url}" if Path(path).is_relative_to(folder) else url
 
     return plain(template(name).render(href=href, **values)).encode()
 
@@ -49,6 +53,6 @@ def run_page(result: Result, folder: Path) -> bytes:
         result=result,
         headline=summary.headline(result),
         facts=list(summary.facts(result)),
-        flaky=[test for test in result.tests if test.status == "flaky"],
+        flaky=result.flaky_tests,
         tests=sorted(result.tests, key=lambda test: (TARGET_STATUSES.index(test.status), -test.seconds)),
     )

@@ -1,33 +1,57 @@
-"""A plan, for a person to read."""
+"""Showing a plan, as text for a person and as JSON."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic import BaseModel
 
 from tfci.plan import Command, Step
 from tfci.report.text import Line
 
 
-def lines(steps: tuple[Step, ...]) -> Iterator[Line]:
+def lines(steps: Sequence[Step]) -> Iterator[Line]:
+    """Yield each step's heading and body. Empty inputs and details are left out."""
     for number, step in enumerate(steps, 1):
         as_root = ", as root" if isinstance(step, Command) and step.root and step.where == "container" else ""
-        mark = "  PUBLISHES" if step.publishes else ""
         yield [
             (f"{number:>2}. ", "dim"),
             (step.name, "bold"),
             (f"  ({step.where}{as_root})", "dim"),
-            (mark, "bold red"),
+            ("  PUBLISHES" if step.publishes else "", "bold red"),
         ]
         for text in _body(step):
             yield [(f"    {text}".replace("\n", "\n    "), "")]
 
 
+def document(steps: Sequence[Step]) -> dict[str, Any]:
+    """Return the JSON of `--dry-run`."""
+    return {"schema": 1, "steps": [_step_document(step) for step in steps]}
+
+
 def _body(step: Step) -> Iterator[str]:
     if isinstance(step, Command):
-        yield " ".join(
-            [*(f"{name}={shlex.quote(value)}" for name, value in step.env.items()), shlex.join(step.argv)]
-        )
+        assignments = (f"{name}={shlex.quote(value)}" for name, value in step.env.items())
+        yield " ".join([*assignments, shlex.join(step.argv)])
         return
-    for name, value in step.inputs.items():
+    for name, value in step.action.inputs(details=False).items():
         if value:
-            yield f"{name}: {shlex.join(value) if isinstance(value, list | tuple) else value}"
-    yield from (f"to: {destination}" for destination in step.destinations)
+            yield f"{name}: {shlex.join(value) if isinstance(value, tuple) else value}"
+    yield from (f"to: {destination}" for destination in step.action.destinations())
+
+
+def _step_document(step: Step) -> dict[str, Any]:
+    head = {"name": step.name, "where": step.where, "publishes": step.publishes}
+    if isinstance(step, Command):
+        return head | {"argv": list(step.argv), "env": dict(step.env)}
+    return head | {
+        "action": step.action.kind,
+        "inputs": {name: _json_value(value) for name, value in step.action.inputs().items()},
+        "destinations": step.action.destinations(),
+    }
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_json_value(item) for item in value]
+    return dict(value) if isinstance(value, BaseModel) else value

@@ -6,42 +6,40 @@ import select
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from tfci.report.text import Line, plain
 
 STDOUT, STDERR = 1, 2
-_ERASE = b"\r\x1b[2K"
+_ERASE_LINE = b"\r\x1b[2K"
+_REFRESH_SECONDS = 0.2
 
 
 class Screen:
+    """The one way to show anything to a person. Text is never read as markup, and a pipe gets no colour."""
+
+    # Standard output and standard error usually share a terminal, so one status line serves all screens.
+    _lock = threading.RLock()
+    _showing_status: "Screen | None" = None
+
     def __init__(self, fd: int = STDOUT) -> None:
         self.fd = fd
-        self.live = os.isatty(fd) and os.environ.get("TERM") != "dumb"
         self._closed: set[int] = set()
-        self._lock = threading.RLock()
         self._status: Callable[[], str] | None = None
-        self._status_shown = False
+        self._refresher: threading.Thread | None = None
         self._mid_line = False
-        if self.live:
-            threading.Thread(target=self._tick, daemon=True).start()
-
-    @property
-    def width(self) -> int:
-        with contextlib.suppress(OSError):
-            return os.get_terminal_size(self.fd).columns or 80
-        return 80
 
     def output(self, data: bytes, fd: int | None = None) -> None:
+        """Write bytes as they are."""
         with self._lock:
             self._erase_status()
             self._write(fd or self.fd, data)
             self._mid_line = not data.endswith(b"\n")
 
-    def lines(self, lines: list[Line], *, aside: bool = False) -> None:
-        """`aside` sends them to standard error."""
-        fd = STDERR if aside else self.fd
-        colour = os.isatty(fd) and os.environ.get("TERM") != "dumb" and not os.environ.get("NO_COLOR")
+    def lines(self, lines: Iterable[Line], *, to_stderr: bool = False) -> None:
+        """Write styled lines, starting on a line of their own."""
+        fd = STDERR if to_stderr else self.fd
+        colour = _has_colour(fd)
         text = "".join("".join(_styled(*part, colour) for part in line) + "\n" for line in lines)
         with self._lock:
             if self._mid_line:
@@ -49,27 +47,40 @@ class Screen:
             if text:
                 self.output(text.encode(sys.getfilesystemencoding(), "replace"), fd)
 
+    def say(self, text: str, style: str = "") -> None:
+        """Write one line in one style."""
+        self.lines([[(text, style)]])
+
     def status(self, text: Callable[[], str] | None) -> None:
+        """On a terminal, keep showing a function's text below the output, until this is called with None."""
         with self._lock:
             self._status = text
             self._erase_status()
+            if text and not self._refresher and _is_terminal(self.fd):
+                self._refresher = threading.Thread(target=self._refresh_status, daemon=True)
+                self._refresher.start()
 
-    def _tick(self) -> None:
+    def _refresh_status(self) -> None:
         from rich.cells import set_cell_size
 
         while True:
-            time.sleep(0.2)
+            time.sleep(_REFRESH_SECONDS)
             with self._lock:
                 if self._status and not self._mid_line:
-                    text = set_cell_size(" ".join(plain(self._status()).split("\n")), self.width - 1).rstrip()
-                    styled = _styled(text, "cyan", not os.environ.get("NO_COLOR"))
-                    self._write(self.fd, _ERASE + styled.encode(errors="replace"))
-                    self._status_shown = True
+                    text = set_cell_size(plain(self._status()).replace("\n", " "), self._width() - 1).rstrip()
+                    styled = _styled(text, "cyan", _has_colour(self.fd))
+                    self._write(self.fd, _ERASE_LINE + styled.encode(errors="replace"))
+                    Screen._showing_status = self
 
     def _erase_status(self) -> None:
-        if self._status_shown:
-            self._write(self.fd, _ERASE)
-            self._status_shown = False
+        if screen := Screen._showing_status:
+            screen._write(screen.fd, _ERASE_LINE)
+            Screen._showing_status = None
+
+    def _width(self) -> int:
+        with contextlib.suppress(OSError):
+            return os.get_terminal_size(self.fd).columns or 80
+        return 80
 
     def _write(self, fd: int, data: bytes) -> None:
         view = memoryview(data)
@@ -85,6 +96,14 @@ class Screen:
                     f"tfci: cannot write to standard output ({error.strerror}); the work and its log go on.\n"
                 )
                 self._write(STDERR, notice.encode())
+
+
+def _is_terminal(fd: int) -> bool:
+    return os.isatty(fd) and os.environ.get("TERM") != "dumb"
+
+
+def _has_colour(fd: int) -> bool:
+    return _is_terminal(fd) and not os.environ.get("NO_COLOR")
 
 
 def _styled(text: str, style: str, colour: bool) -> str:

@@ -1,4 +1,4 @@
-"""A run as the user watches it."""
+"""The listeners that show a run in the terminal."""
 
 import time
 from pathlib import Path
@@ -10,8 +10,8 @@ from tfci.result import Result, StepResult
 from tfci.units import format_duration
 
 
-class Notes(Listener):
-    """Notices and output alone, for the commands that are not jobs."""
+class Messages(Listener):
+    """Shows only messages and output, for the commands that are not jobs."""
 
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
@@ -20,13 +20,15 @@ class Notes(Listener):
         self.screen.output(chunk)
 
     def info(self, text: str, /) -> None:
-        self.screen.lines([[(text, "")]])
+        self.screen.say(text)
 
     def warn(self, text: str, /) -> None:
-        self.screen.lines([[("Warning: ", "bold yellow"), (text, "")]], aside=True)
+        self.screen.lines([[("Warning: ", "bold yellow"), (text, "")]], to_stderr=True)
 
 
-class Terminal(Notes):
+class Terminal(Messages):
+    """Shows a run's steps and output as they come, and its summary at the end."""
+
     def __init__(self, screen: Screen, output: Path) -> None:
         super().__init__(screen)
         self.folder = output
@@ -38,10 +40,10 @@ class Terminal(Notes):
 
     def step_started(self, step: StepResult) -> None:
         self._number += 1
-        self._progress, began = "", time.monotonic()
+        self._progress, started = "", time.monotonic()
         self.screen.lines(summary.step_heading(step))
         head = f"[{self._number}/{self._total}] {step.name}"
-        self.screen.status(lambda: f"{head}  {format_duration(time.monotonic() - began)}  {self._progress}")
+        self.screen.status(lambda: f"{head}  {format_duration(time.monotonic() - started)}  {self._progress}")
 
     def progress(self, text: str) -> None:
         self._progress = text
@@ -51,4 +53,4 @@ class Terminal(Notes):
 
     def run_finished(self, result: Result) -> None:
         self.screen.lines(summary.details(result, self.folder))
-        self.screen.lines(summary.verdict(result), aside=result.verdict != "passed")
+        self.screen.lines(summary.verdict(result), to_stderr=result.verdict != "passed")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from tfci.masking import without_escapes
@@ -14,23 +15,26 @@ _BAZEL_PREAMBLE = re.compile(r"\Aexec \$\{PAGER.*\nExecuting tests from .*\n-+\n
 
 
 def plain(text: str) -> str:
-    """Without colours, control characters, or anything else that XML and UTF-8 cannot hold."""
+    """Remove colours, and replace control characters and anything else that XML and UTF-8 cannot hold."""
     return _UNPRINTABLE.sub("\ufffd", without_escapes(re.sub(r"\r\n?", "\n", text)))
 
 
 def last_lines(log: str, count: int, width: int = 400) -> list[str]:
+    """Return the end of a log as plain lines, without the header that Bazel gives a test's."""
     lines = plain(_BAZEL_PREAMBLE.sub("", log)).strip("\n").split("\n")[-count:] if log.strip() else []
     return [line if len(line) <= width else f"{line[:width]}..." for line in lines]
 
 
 def short_path(path: Path | str) -> str:
-    """As it opens from the current folder."""
+    """Make a path relative if it is inside the current folder."""
     return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else str(path)
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return a number with its noun, such as "1 test" or "2,000 tests"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def unstyled(lines: list[Line]) -> str:
+def unstyled(lines: Iterable[Line]) -> str:
+    """Return lines as plain text."""
     return "".join(plain("".join(text for text, _ in line)) + "\n" for line in lines)

@@ -1,45 +1,57 @@
-"""Getting the image, and a container of it."""
+"""The actions that get the image, and a container of it."""
 
-from collections.abc import Sequence
+from pathlib import Path
 
 from tfci.errors import CannotRun
-from tfci.execution import disk_cache, images, provision
-from tfci.execution.engine import WAY_OUT
-from tfci.execution.work import Work
+from tfci.execution import disk_cache
+from tfci.execution.containers import images, provisioning
+from tfci.execution.containers.endpoint import NO_DOCKER_HINT
+from tfci.execution.containers.info import ImageInfo
+from tfci.execution.containers.spec import ContainerSpec
+from tfci.execution.context import RunContext
+from tfci.jobs import actions
 from tfci.result import Image
 
 
-def pull_image(work: Work, *, image: str, only_if_missing: bool, may_fail: bool) -> None:
-    if not (only_if_missing and work.engine.image(image)):
-        images.pull(
-            work.engine, image, work.events, work.config.settings.docker.pull_backoff, may_fail=may_fail
+def pull_image(context: RunContext, action: actions.PullImage) -> None:
+    if not (action.only_if_missing and context.engine.image(action.image)):
+        images.pull(context.engine, action.image, context.events, action.backoff, may_fail=action.may_fail)
+
+
+def build_image(context: RunContext, action: actions.BuildImage) -> None:
+    if not (action.only_if_missing and context.engine.image(action.image)):
+        images.build(
+            context.engine, context.executors["host"], action.image, action.arguments, context.events
         )
 
 
-def build_image(work: Work, image: str, *, arguments: Sequence[str], only_if_missing: bool) -> None:
-    if not (only_if_missing and work.engine.image(image)):
-        images.build(work.engine, image, arguments, work.root, work.events)
+def push_image(context: RunContext, action: actions.PushImage) -> None:
+    images.push(context.engine, action.image, context.events, action.backoff)
 
 
-def push_image(work: Work, image: str) -> None:
-    images.push(work.engine, image, work.events, work.config.settings.docker.pull_backoff)
+def check_package_lists(root: Path, action: actions.StartContainer) -> None:
+    images.read_packages(root / name for name in action.package_lists)
 
 
-def start_container(
-    work: Work, *, image: str, arguments: Sequence[str], package_lists: Sequence[str]
-) -> None:
-    config, engine = work.config, work.engine
-    found = engine.image(image)
-    if found and (packages := images.read_packages(work.root / name for name in package_lists)):
-        image = images.with_packages(engine, found, packages, config.checkout.scratch, work.events)
-        found = engine.image(image)
-    if not found:
-        raise CannotRun(
-            f"The Docker engine at {engine.endpoint} has no image {image}.",
-            f"Build or pull it, or set docker.pull. {WAY_OUT}",
-        )
-    work.result.image = Image(image, found["Id"], next(iter(found.get("RepoDigests") or ()), None))
-    disk_cache.note_user(work, found["Id"][:19])
-    folders = [config.output, *filter(None, [work.plan.disk_cache]), *work.mounts]
-    wanted = provision.Wanted(config.checkout, found["Id"], arguments, config.settings.docker.root, folders)
-    work.container = provision.ensure(engine, wanted, work.events)
+def start_container(context: RunContext, action: actions.StartContainer) -> None:
+    name = action.image
+    image = _local_image(context, name)
+    if packages := images.read_packages(context.root / file for file in action.package_lists):
+        host, folder = context.executors["host"], context.new_folder("image")
+        name = images.with_packages(context.engine, host, image, packages, folder, context.events)
+        image = _local_image(context, name)
+    context.result.image = Image(name, image.id, next(iter(image.digests), None))
+    if action.disk_cache:
+        disk_cache.record_use(Path(action.disk_cache), image.id[:19], context.events)
+    folders = [Path(folder) for folder in action.folders]
+    spec = ContainerSpec(context.checkout, image.id, action.arguments, action.as_root, folders)
+    context.executors["container"] = provisioning.ensure_container(context.engine, spec, context.events)
+
+
+def _local_image(context: RunContext, name: str) -> ImageInfo:
+    if image := context.engine.image(name):
+        return image
+    raise CannotRun(
+        f"The Docker engine at {context.engine.endpoint} has no image {name}.",
+        f"Build or pull it, or set docker.pull. {NO_DOCKER_HINT}",
+    )

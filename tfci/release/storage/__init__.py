@@ -2,37 +2,39 @@
 
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
-from typing import Protocol
+from typing import IO, Protocol
 
 from tfci.errors import CannotRun, UsageError
-from tfci.release.notices import Notices
-from tfci.release.storage.folder import FolderStore, local_faults, whole_file
+from tfci.events import Notifier
+from tfci.files import atomic_writer
+from tfci.release.storage.folder import FolderStore, local_errors
 from tfci.units import format_size
 
 
 class Store(Protocol):
-    """Files under one prefix, by relative names with slashes. Every fault is a CannotRun."""
+    """Files under one prefix, by relative names with slashes. Every error is a CannotRun."""
 
     # Ends with a slash.
     uri: str
 
-    def check_access(self) -> None: ...
+    def check_access(self) -> None:
+        """Raise if credentials or rights are missing, as far as that needs no request."""
 
     def names(self) -> list[str]: ...
 
     def matches(self, name: str, file: Path) -> bool | None:
-        """Whether the stored file has the bytes of `file`; None if there is none."""
+        """Return whether the stored file has the bytes of `file`, or None if there is none."""
 
     def put(self, name: str, file: Path, *, overwrite: bool) -> bool:
-        """Store all of the file or none of it. False if the name was taken and `overwrite` is off."""
+        """Store a file atomically. Return False if the name was taken and `overwrite` is off."""
 
-    def get(self, name: str, file: Path) -> None: ...
+    def get(self, name: str, into: IO[bytes]) -> None: ...
 
     def delete(self, name: str) -> None: ...
 
 
 def open_store(uri: str, key_file: Path | None = None) -> Store:
-    """No request is made yet. A bucket without a key file uses Google's default credentials."""
+    """Open a store, making no request yet. A bucket without a key file uses Google's default credentials."""
     if uri.startswith("file://"):
         return FolderStore.from_uri(uri)
     if not uri.startswith("gs://"):
@@ -52,7 +54,7 @@ def check_credentials(uri: str, key_file: Path | None = None) -> None:
     open_store(uri, key_file).check_access()
 
 
-def stage(files: Iterable[Path], store: Store, events: Notices) -> None:
+def stage(files: Iterable[Path], store: Store, notifier: Notifier) -> None:
     """Store each file under its own name. A file already there is never overwritten, and counts as done."""
     by_name: dict[str, Path] = {}
     for file in files:
@@ -69,7 +71,7 @@ def stage(files: Iterable[Path], store: Store, events: Notices) -> None:
         same = store.matches(name, file)
         if same is None:
             if store.put(name, file, overwrite=False):
-                events.info(f"Staged {store.uri}{name} ({size})")
+                notifier.info(f"Staged {store.uri}{name} ({size})")
                 continue
             # Another run was quicker, or a retried request met its own first attempt.
             same = store.matches(name, file)
@@ -78,14 +80,14 @@ def stage(files: Iterable[Path], store: Store, events: Notices) -> None:
                 f"{store.uri}{name} was refused as taken, but is no file there.", "Look, then retry."
             )
         if same:
-            events.info(f"Already staged: {store.uri}{name}")
+            notifier.info(f"Already staged: {store.uri}{name}")
         else:
-            events.warn(
+            notifier.warn(
                 f"{store.uri}{name} is already staged, and its bytes differ from this build's; it stays."
             )
 
 
-def download(store: Store, into: Path, events: Notices) -> list[Path]:
+def download(store: Store, into: Path, notifier: Notifier) -> list[Path]:
     """Copy every stored file into a folder, and return the copies."""
     names = store.names()
     if not names:
@@ -93,19 +95,18 @@ def download(store: Store, into: Path, events: Notices) -> list[Path]:
             f"{store.uri} is empty.", "Run the jobs that stage artifacts first, or check the address."
         )
     for name in names:
-        if _escapes(name):
+        if _is_unsafe(name):
             raise CannotRun(
                 f"{store.uri} holds {name!r}, which is no safe file name.", "Remove it from there."
             )
     for name in names:
-        with local_faults(f"write {into / name}"), whole_file(into / name) as partial:
-            store.get(name, partial)
-            partial.replace(into / name)
-        events.info(f"Downloaded {store.uri}{name} ({_size(into / name)})")
+        with local_errors(f"write {into / name}"), atomic_writer(into / name) as file:
+            store.get(name, file)
+        notifier.info(f"Downloaded {store.uri}{name} ({_size(into / name)})")
     return [into / name for name in names]
 
 
-def mirror(folder: Path, store: Store, events: Notices) -> None:
+def mirror(folder: Path, store: Store, notifier: Notifier) -> None:
     """Make the store hold just what the folder does. Nothing is deleted until every copy has succeeded."""
     names = FolderStore(folder).names()
     if not names:
@@ -115,21 +116,21 @@ def mirror(folder: Path, store: Store, events: Notices) -> None:
     stale = sorted(set(store.names()) - set(names))
     for name in names:
         if store.matches(name, folder / name):
-            events.info(f"Up to date: {store.uri}{name}")
+            notifier.info(f"Up to date: {store.uri}{name}")
         else:
             store.put(name, folder / name, overwrite=True)
-            events.info(f"Copied {store.uri}{name} ({_size(folder / name)})")
+            notifier.info(f"Copied {store.uri}{name} ({_size(folder / name)})")
     for name in stale:
         store.delete(name)
-        events.info(f"Deleted {store.uri}{name}")
+        notifier.info(f"Deleted {store.uri}{name}")
 
 
-def _escapes(name: str) -> bool:
+def _is_unsafe(name: str) -> bool:
     # Judged for Windows too, so that a staging folder is good on every machine or on none.
     odd_part = any(part in ("", ".", "..") for part in name.split("/"))
     return odd_part or "\\" in name or "\0" in name or bool(PureWindowsPath(name).drive)
 
 
 def _size(file: Path) -> str:
-    with local_faults(f"read {file}"):
+    with local_errors(f"read {file}"):
         return format_size(file.stat().st_size)

@@ -1,23 +1,20 @@
 """A folder as a store."""
 
 import os
-import secrets
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 from urllib.request import url2pathname
 
 from tfci.errors import CannotRun, UsageError
-
-PARTIAL = ".tfci-partial-"
-# A partial file that is still being written, by any machine, is never this old.
-ABANDONED_SECONDS = 3600
+from tfci.files import PARTIAL_PREFIX, NameTaken, atomic_writer
 
 
 @contextmanager
-def local_faults(action: str) -> Iterator[None]:
+def local_errors(action: str) -> Iterator[None]:
+    """Turn an OSError into a CannotRun that says what was being done."""
     try:
         yield
     except OSError as error:
@@ -26,22 +23,9 @@ def local_faults(action: str) -> Iterator[None]:
         ) from error
 
 
-@contextmanager
-def whole_file(target: Path) -> Iterator[Path]:
-    """A hidden name beside `target`, to write and then move into place. No listing shows it."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    for leftover in target.parent.glob(PARTIAL + "*"):
-        with suppress(OSError):
-            if time.time() - leftover.stat().st_mtime > ABANDONED_SECONDS:
-                leftover.unlink()
-    partial = target.with_name(PARTIAL + secrets.token_hex(8))
-    try:
-        yield partial
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 class FolderStore:
+    """The Store for a file:// address."""
+
     def __init__(self, root: Path) -> None:
         self._root = root.absolute()
         self.uri = self._root.as_uri().rstrip("/") + "/"
@@ -58,7 +42,7 @@ class FolderStore:
         return cls(root)
 
     def check_access(self) -> None:
-        with local_faults(f"look at {self._root}"):
+        with local_errors(f"look at {self._root}"):
             nearest = next(path for path in (self._root, *self._root.parents) if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise CannotRun(
@@ -72,17 +56,17 @@ class FolderStore:
             if not isinstance(error, FileNotFoundError):
                 raise error
 
-        with local_faults(f"list {self._root}"):
+        with local_errors(f"list {self._root}"):
             return sorted(
                 Path(folder, name).relative_to(self._root).as_posix()
                 for folder, _, files in os.walk(self._root, onerror=stop)
                 for name in files
-                if not name.startswith(PARTIAL)
+                if not name.startswith(PARTIAL_PREFIX)
             )
 
     def matches(self, name: str, file: Path) -> bool | None:
         stored = self._root / name
-        with local_faults(f"compare {file} with {stored}"):
+        with local_errors(f"compare {file} with {stored}"):
             if not stored.is_file():
                 return None
             if stored.stat().st_size != file.stat().st_size:
@@ -93,28 +77,23 @@ class FolderStore:
 
     def put(self, name: str, file: Path, *, overwrite: bool) -> bool:
         target = self._root / name
-        with local_faults(f"copy {file} to {target}"), whole_file(target) as partial:
-            with file.open("rb") as source, partial.open("wb") as copy:
+        try:
+            with (
+                local_errors(f"copy {file} to {target}"),
+                atomic_writer(target, durable=True, overwrite=overwrite) as copy,
+                file.open("rb") as source,
+            ):
                 shutil.copyfileobj(source, copy, 1024**2)
-                copy.flush()
-                os.fsync(copy.fileno())
-            if not overwrite:
-                try:
-                    os.link(partial, target)  # Unlike a rename, fails if the name is taken.
-                    return True
-                except OSError:
-                    # If it is not, this file system has no hard links, and a rename has to do.
-                    if os.path.lexists(target):
-                        return False
-            partial.replace(target)
-            return True
+        except NameTaken:
+            return False
+        return True
 
-    def get(self, name: str, file: Path) -> None:
-        with local_faults(f"download {self.uri}{name}"):
-            shutil.copyfile(self._root / name, file)
+    def get(self, name: str, into: IO[bytes]) -> None:
+        with local_errors(f"download {self.uri}{name}"), (self._root / name).open("rb") as stored:
+            shutil.copyfileobj(stored, into, 1024**2)
 
     def delete(self, name: str) -> None:
-        with local_faults(f"delete {self._root / name}"):
+        with local_errors(f"delete {self._root / name}"):
             (self._root / name).unlink(missing_ok=True)
         with suppress(OSError):  # Stops at the first folder that still holds something.
             for parent in Path(name).parents[:-1]:

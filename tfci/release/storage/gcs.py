@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import google.auth
 import google.cloud.storage as gcs
@@ -31,6 +31,8 @@ CHUNK = 16 * 1024**2
 
 
 class BucketStore:
+    """The Store for a gs:// address."""
+
     def __init__(self, uri: str, key_file: Path | None) -> None:
         self._bucket_name, _, path = uri.removeprefix("gs://").partition("/")
         if not re.fullmatch(r"[a-z0-9]([a-z0-9._-]*[a-z0-9])?", self._bucket_name):
@@ -38,34 +40,34 @@ class BucketStore:
         # The last slash keeps nightly/2.1 apart from nightly/2.10.
         self._prefix = "".join(f"{part}/" for part in path.split("/") if part)
         self._key_file = key_file
-        self._patience = {"timeout": SILENCE_SECONDS, "retry": DEFAULT_RETRY.with_timeout(RETRY_SECONDS)}
+        self._limits = {"timeout": SILENCE_SECONDS, "retry": DEFAULT_RETRY.with_timeout(RETRY_SECONDS)}
         self.uri = f"gs://{self._bucket_name}/{self._prefix}"
 
     def check_access(self) -> None:
         self._credentials()
 
     def names(self) -> list[str]:
-        with self._faults("list"):
-            names = [blob.name for blob in self._bucket.list_blobs(prefix=self._prefix, **self._patience)]
+        with self._errors("list"):
+            names = [blob.name for blob in self._bucket.list_blobs(prefix=self._prefix, **self._limits)]
         # The Cloud console stands an empty object, whose name ends with a slash, for a folder.
         return sorted(name.removeprefix(self._prefix) for name in names if not name.endswith("/"))
 
     def matches(self, name: str, file: Path) -> bool | None:
-        with self._faults("look at", name):
-            blob = self._bucket.get_blob(self._prefix + name, **self._patience)
+        with self._errors("look at", name):
+            blob = self._bucket.get_blob(self._prefix + name, **self._limits)
             if blob is None:
                 return None
             # Every object has a CRC32C; those uploaded in parallel parts have no MD5.
             return bool(blob.size == file.stat().st_size and blob.crc32c == _crc32c(file))
 
     def put(self, name: str, file: Path, *, overwrite: bool) -> bool:
-        with self._faults("upload", name):
+        with self._errors("upload", name):
             blob = self._bucket.blob(self._prefix + name, chunk_size=CHUNK)
             # Given beforehand, the checksum makes the server refuse damaged bytes instead of storing them.
             blob.crc32c = _crc32c(file)
             try:
                 blob.upload_from_filename(
-                    str(file), if_generation_match=None if overwrite else 0, checksum=None, **self._patience
+                    str(file), if_generation_match=None if overwrite else 0, checksum=None, **self._limits
                 )
             except PreconditionFailed:
                 if overwrite:
@@ -73,13 +75,13 @@ class BucketStore:
                 return False
             return True
 
-    def get(self, name: str, file: Path) -> None:
-        with self._faults("download", name), file.open("wb") as stream:
-            self._bucket.blob(self._prefix + name).download_to_file(stream, **self._patience)
+    def get(self, name: str, into: IO[bytes]) -> None:
+        with self._errors("download", name):
+            self._bucket.blob(self._prefix + name).download_to_file(into, **self._limits)
 
     def delete(self, name: str) -> None:
-        with self._faults("delete", name), suppress(NotFound):
-            self._bucket.delete_blob(self._prefix + name, **self._patience)
+        with self._errors("delete", name), suppress(NotFound):
+            self._bucket.delete_blob(self._prefix + name, **self._limits)
 
     @cached_property
     def _bucket(self) -> Any:
@@ -109,7 +111,7 @@ class BucketStore:
         raise CannotRun(f"Cannot use the key file {file} for {self.uri}: {cause}.", "Check the key's path.")
 
     @contextmanager
-    def _faults(self, verb: str, name: str = "") -> Iterator[None]:
+    def _errors(self, verb: str, name: str = "") -> Iterator[None]:
         try:
             yield
         except TfciError:
@@ -121,7 +123,7 @@ class BucketStore:
             elif isinstance(cause, NotFound):
                 hint = "Check the bucket's name."
             else:
-                hint = "Run again once that is mended; finished files are kept."
+                hint = "Run again once that is fixed; finished files are kept."
             # The address of a resumable upload grants access to it.
             text = re.sub(r"upload_id=[\w-]+", "upload_id=***", str(cause) or repr(cause))
             raise CannotRun(f"Cannot {verb} {self.uri}{name}: {text[:500]}", hint) from error

@@ -1,4 +1,4 @@
-"""A wheel as a zip file, read within limits so that a hostile one is refused quickly."""
+"""Reading a wheel as a zip file, within limits so that a hostile one is refused quickly."""
 
 import io
 import os
@@ -30,12 +30,15 @@ class Malformed(Exception):
 
 @dataclass(frozen=True)
 class Archive:
+    """An open wheel. `files` leaves out the folders."""
+
     path: Path
     size: int
     zip: ZipFile
     files: list[ZipInfo]
 
     def dist_info(self) -> str:
+        """Return the name of the .dist-info folder."""
         tops = {member.filename.partition("/")[0] for member in self.files}
         found = sorted(top for top in tops if top.endswith(".dist-info"))
         if len(found) != 1:
@@ -43,6 +46,7 @@ class Archive:
         return found[0]
 
     def chunks(self, member: ZipInfo) -> Iterator[bytes]:
+        """Yield a member's bytes, a piece at a time."""
         # zipfile bounds what one read expands to for these two methods only.
         if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
             raise Malformed(f"{member.filename} is neither stored nor deflated, which PyPI refuses")
@@ -54,6 +58,7 @@ class Archive:
             raise Malformed(f"{member.filename} is damaged: {str(error) or 'it ends early'}") from error
 
     def text(self, name: str, limit: int) -> str:
+        """Read a member of at most `limit` bytes as UTF-8."""
         try:
             member = self.zip.getinfo(name)
         except KeyError:
@@ -67,7 +72,7 @@ class Archive:
 
 
 class _DirectoryGuard(io.BufferedReader):
-    """Sees the zip's directory, which zipfile fetches in one read, before it is parsed.
+    """A file that checks the zip's directory, which zipfile fetches in one read, before it is parsed.
 
     The member count in a zip's last record can lie, and zipfile ignores it.
     """
@@ -98,11 +103,11 @@ def open_wheel(path: Path) -> Iterator[Archive]:
             raise _unreadable(path, file.read(2)) from error
         files = [member for member in opened.infolist() if not member.filename.endswith("/")]
         archive = Archive(path, os.fstat(file.fileno()).st_size, opened, files)
-        _check_claims(archive)
+        _check_declared_sizes(archive)
         yield archive
 
 
-def _check_claims(archive: Archive) -> None:
+def _check_declared_sizes(archive: Archive) -> None:
     members = archive.zip.infolist()
     packed = sum(member.compress_size for member in members)
     if packed > archive.size or any(not 0 <= member.header_offset < archive.size for member in members):

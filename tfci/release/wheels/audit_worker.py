@@ -12,6 +12,7 @@ from typing import Any
 
 
 def audit(wheel: Path, excludes: frozenset[str]) -> dict[str, Any]:
+    """Return the best policy that a wheel meets and its obstacles to each, or an error."""
     from auditwheel.error import NonPlatformWheelError, WheelToolsError
     from auditwheel.wheel_abi import analyze_wheel_abi
     from auditwheel.wheeltools import get_wheel_architecture, get_wheel_libc

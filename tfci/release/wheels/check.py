@@ -2,23 +2,26 @@
 
 from pathlib import Path
 
+from tfci.findings import Finding
 from tfci.release.wheels.archive import Archive, Malformed, open_wheel
 from tfci.release.wheels.diff import compare
-from tfci.release.wheels.findings import Finding, WheelReport
-from tfci.release.wheels.rules import ALL, Rules
+from tfci.release.wheels.report import WheelReport
+from tfci.release.wheels.rules import CHECKS, Rules
 from tfci.release.wheels.size import check_growth, check_size
 
 
 def check_wheel(path: Path, rules: Rules) -> WheelReport:
-    """A failed check is a finding; a file that is no readable zip is a UsageError."""
+    """Run the checks that the rules ask for. A file that is no readable zip raises UsageError."""
     limit = rules.limit_for(path.name)
     with open_wheel(path) as archive:
         findings = [check_size(archive, limit)] if "size" in rules.checks else []
         if rules.baseline:
             with open_wheel(rules.baseline) as baseline:
                 findings.append(check_growth(compare(baseline, archive), rules.max_growth))
-        names = [name for name in ALL if name in rules.checks and name != "size"]
-        for name in [*names, "python"] if rules.python else names:
+        names = [name for name in CHECKS if name in rules.checks and name != "size"]
+        if rules.python:
+            names.append("python")
+        for name in names:
             try:
                 findings.append(_check_contents(name, archive, rules))
             except Malformed as problem:

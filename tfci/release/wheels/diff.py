@@ -1,4 +1,4 @@
-"""Why one wheel is larger than another, from the zips' directories alone."""
+"""Comparing the sizes of two wheels, from the zips' directories alone."""
 
 import re
 from collections import defaultdict
@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipInfo
 
+from tfci.findings import Chart
 from tfci.release.wheels.archive import Archive, open_wheel
-from tfci.release.wheels.charts import Chart, by_folder
+from tfci.release.wheels.folders import by_folder
 
 # Parts of a name that differ from build to build. Lone numbers stay: conv2d and conv3d are two files.
 _STAMP = re.compile(
@@ -27,7 +28,7 @@ _STAMP = re.compile(
 
 
 class Change(NamedTuple):
-    """One member. Sizes are compressed, and 0 on the side that lacks it."""
+    """A member that differs. Sizes are compressed, and 0 on the side that lacks it."""
 
     old_name: str | None
     new_name: str | None
@@ -36,7 +37,9 @@ class Change(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return "added" if self.old_name is None else "removed" if self.new_name is None else "changed"
+        if self.old_name is None:
+            return "added"
+        return "removed" if self.new_name is None else "changed"
 
     @property
     def name(self) -> str:
@@ -49,6 +52,8 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class WheelDiff:
+    """The differences between two wheels."""
+
     old: Path
     new: Path
     old_size: int
@@ -80,11 +85,13 @@ class WheelDiff:
 
 
 def diff_wheels(old: Path, new: Path) -> WheelDiff:
+    """Compare two wheel files."""
     with open_wheel(old) as before, open_wheel(new) as after:
         return compare(before, after)
 
 
 def compare(old: Archive, new: Archive) -> WheelDiff:
+    """Compare two open wheels."""
     changes = [
         Change(
             before.filename if before else None,

@@ -1,4 +1,4 @@
-"""The file name, METADATA and WHEEL tell one story, and the long description renders."""
+"""The metadata check: the file name, METADATA and WHEEL agree, and the long description renders."""
 
 import io
 import re
@@ -14,8 +14,8 @@ from packaging.utils import BuildTag, canonicalize_name, canonicalize_version, p
 from packaging.version import Version
 
 from tfci.errors import UsageError
+from tfci.findings import Finding, Status
 from tfci.release.wheels.archive import Archive, Malformed
-from tfci.release.wheels.findings import Finding, Status
 
 MAX_METADATA = 4 * 1024**2
 
@@ -23,6 +23,8 @@ _T = TypeVar("_T")
 
 
 class FileName(NamedTuple):
+    """The parts of a wheel's file name."""
+
     project: str
     version: Version
     build: BuildTag
@@ -46,15 +48,16 @@ def check_metadata(archive: Archive) -> Finding:
     ]
     if problems:
         return Finding.of_problems("metadata", problems)
-    doubts = [f"METADATA: '{field}' is unknown, repeated or unreadable" for field in unparsed]
-    if doubts := doubts + _invalid_fields(fields):
-        return Finding.of_problems("metadata", doubts, Status.WARNING)
+    warnings = [f"METADATA: '{field}' is unknown, repeated or unreadable" for field in unparsed]
+    warnings += _invalid_fields(fields)
+    if warnings:
+        return Finding.of_problems("metadata", warnings, Status.WARNING)
     description = "the description renders" if _description(fields) else "there is no long description"
     return Finding("metadata", Status.PASSED, f"name, version and tags match the file name; {description}")
 
 
 def check_python(archive: Archive, python: str) -> Finding:
-    """Whether that CPython would install the wheel, on whichever platform it is for."""
+    """Check that a version of CPython would install the wheel, on whichever platform it is for."""
     match = re.fullmatch(r"(\d)\.(\d{1,2})(?:\.\d+)?(t|-ft)?", python)
     if not match:
         raise UsageError(f"'{python}' is not a Python version.", "Write 3.11, or 3.14t if free-threaded.")

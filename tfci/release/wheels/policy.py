@@ -1,4 +1,4 @@
-"""A Linux wheel keeps the promise of its manylinux or musllinux tag, as auditwheel sees it."""
+"""The platform check: auditwheel agrees with a Linux wheel's manylinux or musllinux tag."""
 
 import importlib.util
 import json
@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfci.errors import CannotRun, UsageError
+from tfci.findings import Finding, Status
 from tfci.release.wheels.archive import Archive, Malformed
-from tfci.release.wheels.findings import Finding, Status
 from tfci.release.wheels.metadata import FileName
 from tfci.release.wheels.rules import Rules
 

@@ -1,4 +1,4 @@
-"""Copies of one wheel under other tags."""
+"""Making copies of one wheel under other tags."""
 
 import re
 import shutil

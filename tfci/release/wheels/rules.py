@@ -1,4 +1,4 @@
-"""What a wheel is held to."""
+"""The checks and limits that a wheel must pass."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from pathlib import Path
 from tfci.errors import UsageError, did_you_mean
 from tfci.units import format_size, parse_size
 
-ALL = ("size", "integrity", "metadata", "platform")
+CHECKS = ("size", "integrity", "metadata", "platform")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Growth:
             raise ValueError(f"'{text}' is neither a percentage nor a size; write 2% or 5M") from None
 
     def allowed(self, baseline: int) -> int:
+        """Return the bytes by which a wheel of the baseline's size may grow."""
         return int(self.amount * baseline / 100 if self.percent else self.amount)
 
     def __str__(self) -> str:
@@ -38,7 +39,9 @@ class Growth:
 
 @dataclass(frozen=True)
 class Rules:
-    checks: Sequence[str] = ALL
+    """Which checks run on a wheel, and their limits."""
+
+    checks: Sequence[str] = CHECKS
     size_limit: int | None = None
     # Globs on the file name, for when there is no size_limit. The first match wins.
     limits_by_name: Sequence[tuple[str, int]] = ()
@@ -55,15 +58,16 @@ class Rules:
 
     def __post_init__(self) -> None:
         for name in self.checks:
-            if name not in ALL:
+            if name not in CHECKS:
                 raise UsageError(
-                    f"There is no wheel check '{name}'.{did_you_mean(name, ALL)}",
-                    f"The checks are {', '.join(ALL)}.",
+                    f"There is no wheel check '{name}'.{did_you_mean(name, CHECKS)}",
+                    f"The checks are {', '.join(CHECKS)}.",
                 )
         if self.max_growth and not self.baseline:
             raise UsageError("A limit on growth needs a wheel to compare with.", "Add --baseline OLD.whl.")
 
     def limit_for(self, name: str) -> int | None:
+        """Return the size limit for a wheel's file name, if one applies."""
         if self.size_limit is not None:
             return self.size_limit
         return next((limit for glob, limit in self.limits_by_name if fnmatchcase(name, glob)), None)

@@ -1,11 +1,11 @@
-"""A wheel's size against a limit, and against a baseline."""
+"""The checks of a wheel's size: against a limit, and against a baseline."""
 
+from tfci.findings import Chart, Finding, Status
 from tfci.release.wheels.archive import Archive
-from tfci.release.wheels.charts import Chart, by_folder, format_change
 from tfci.release.wheels.diff import WheelDiff
-from tfci.release.wheels.findings import Finding, Status
+from tfci.release.wheels.folders import by_folder
 from tfci.release.wheels.rules import Growth
-from tfci.units import format_size
+from tfci.units import format_size, format_size_change
 
 WARN_FROM_PERCENT = 95
 
@@ -30,15 +30,15 @@ def check_size(archive: Archive, limit: int | None) -> Finding:
     )
 
 
-def check_growth(diff: WheelDiff, most: Growth | None) -> Finding:
-    change = f"{format_change(diff.growth)} ({diff.percent:+.1f}%) since {diff.old.name}"
-    if most is None:
+def check_growth(diff: WheelDiff, allowed: Growth | None) -> Finding:
+    change = f"{format_size_change(diff.growth)} ({diff.percent:+.1f}%) since {diff.old.name}"
+    if allowed is None:
         return Finding("growth", Status.SKIPPED, f"{change}, not judged: no limit on growth is set")
-    excess = diff.growth - most.allowed(diff.old_size)
+    excess = diff.growth - allowed.allowed(diff.old_size)
     if excess > 0:
-        message = f"{change} is {_exactly(excess)} more than the {most} allowed"
+        message = f"{change} is {_exactly(excess)} more than the {allowed} allowed"
         return Finding("growth", Status.FAILED, message, charts=diff.charts())
-    return Finding("growth", Status.PASSED, f"{change} is within the {most} allowed")
+    return Finding("growth", Status.PASSED, f"{change} is within the {allowed} allowed")
 
 
 def _exactly(size: int) -> str:

@@ -1,0 +1,56 @@
+"""The copies of profiles and uncommitted files that keep every probe as the bisection began."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfci.bisect.spec import BisectSpec
+from tfci.profiles.catalog import ProfileDirs, is_toml
+from tfci.profiles.config import Config
+from tfci.request import Script
+from tfci.workspace import git
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A folder of such copies, beside the journal. Its layout is part of the journal's format."""
+
+    folder: Path
+
+    @property
+    def profile_dirs(self) -> ProfileDirs:
+        return ProfileDirs.within(self.folder)
+
+    @property
+    def untracked(self) -> Path:
+        """The folder of files that a probe needs, and that a new worktree lacks."""
+        return self.folder / "untracked"
+
+    def take(self, config: Config, spec: BisectSpec) -> None:
+        """Copy the TOML profiles, and the rc files, package lists and script that are not committed."""
+        config.catalog.dirs.copy_to(self.profile_dirs)
+        for index, name in enumerate(spec.profiles):
+            if is_toml(name):
+                _copy(Path(name), self._copy_of_profile(index, name))
+        root = config.checkout.root
+        needed = [*config.rc.files, *(root / name for name in config.settings.docker.packages)]
+        if isinstance(spec.request.job, Script):
+            needed.append(root / spec.request.job.name)
+        for path in needed:
+            is_inside = path.is_file() and path.is_relative_to(root) and ".." not in path.parts
+            if is_inside and not git.is_committed(root, path.relative_to(root)):
+                _copy(path, self.untracked / path.relative_to(root))
+
+    def profile_list(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Return a profile list with each path replaced by that of its copy."""
+        copies = (self._copy_of_profile(index, name) for index, name in enumerate(names))
+        return tuple(str(copy) if copy.exists() else name for copy, name in zip(copies, names, strict=True))
+
+    def _copy_of_profile(self, index: int, name: str) -> Path:
+        return self.folder / "named" / str(index) / Path(name).name
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source, target)

@@ -1,0 +1,76 @@
+"""The actions that retag, repair, check and install wheels."""
+
+import os
+from pathlib import Path
+
+from tfci.errors import CheckFailed, UsageError
+from tfci.execution.actions.artifacts import add_wheels
+from tfci.execution.context import RunContext
+from tfci.jobs import actions
+
+
+def retag_wheel(context: RunContext, action: actions.RetagWheel) -> None:
+    from tfci.release.wheels.retagging import retag
+
+    wheels = list(Path(action.source).glob("*.whl"))
+    if len(wheels) != 1:
+        raise CheckFailed(f"The build produced {len(wheels)} wheels, and one was expected.")
+    add_wheels(context, retag(wheels[0], action.tags, context.new_folder("retagged")), Path(action.output))
+
+
+def repair_wheels(context: RunContext, action: actions.RepairWheels) -> None:
+    from tfci.release.wheels.repair import repair
+
+    originals = context.release.require_latest_wheels()
+    folder = context.new_folder("repaired")
+    repaired = repair(
+        context.job_commands(), originals, folder, platform=action.platform, excludes=action.excludes
+    )
+    for wheel in originals:
+        wheel.unlink()
+        context.release.wheels.remove(wheel)
+        del context.artifacts[wheel]
+    add_wheels(context, repaired, Path(action.output))
+
+
+def check_wheels(context: RunContext, action: actions.CheckWheels) -> None:
+    from tfci.findings import Status
+    from tfci.release.wheels.check import check_wheel
+    from tfci.release.wheels.rules import Rules
+
+    checks = ("size", "integrity", "metadata") if action.check_size else ("integrity", "metadata")
+    rules = Rules(checks, action.size_limit, action.limits_by_name, python=action.python or None)
+    problems = []
+    for wheel in context.release.require_latest_wheels():
+        try:
+            report = check_wheel(wheel, rules)
+        except UsageError as error:  # The build made this file, not the user.
+            raise CheckFailed(error.message) from None
+        if action.check_size and report.limit is None:
+            raise UsageError(f"No size limit applies to {wheel.name}.", "Set wheel.size_limit.")
+        context.artifacts[wheel] = report.limit
+        context.events.output(os.fsencode("".join(f"{line}\n" for line in report.lines())))
+        context.events.flush()
+        problems += [f"{wheel.name}: {finding.check}: {finding.message}" for finding in report.failures]
+        for finding in report.findings:
+            if finding.status is Status.WARNING:
+                context.events.warn(f"{wheel.name}: {finding.message}")
+    if problems:
+        raise CheckFailed("\n".join(problems))
+
+
+def install_wheels(context: RunContext, action: actions.InstallWheels) -> None:
+    from tfci.release.wheels.install import InstallSpec, install_and_check
+
+    spec = InstallSpec(
+        interpreter=action.interpreter,
+        system=action.system,
+        pip_arguments=action.pip_arguments,
+        pins=action.pins,
+        checks=action.checks,
+        peers=action.peers,
+        extra=action.extra,
+        extra_checks=action.extra_checks,
+    )
+    for wheel in context.release.require_latest_wheels():
+        install_and_check(context.job_commands(), wheel, context.new_folder("venv"), spec)

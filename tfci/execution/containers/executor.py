@@ -1,0 +1,241 @@
+"""The executor for commands in a container.
+
+The engine can neither stop a command nor report a streamed one's exit code. So a small shell wrapper
+notes the command's session for tfci to signal, and sends the code down the stream.
+"""
+
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tfci import log, masking
+from tfci.errors import CannotRun, CommandFailed
+from tfci.execution import processes, signals
+from tfci.execution.containers import exec_stream
+from tfci.execution.containers.endpoint import docker_program
+from tfci.execution.containers.engine import Engine
+from tfci.executor import Sink
+from tfci.workspace.checkout import Checkout
+
+ROOT = "0:0"
+# A stop that comes too early to find the session leaves a file, and then the command never starts.
+_BEGIN = 'echo $$ >"$0" && [ ! -e "$0.stop" ] || exit'
+# It waits for a line, since output that comes with the HTTP header can be lost. The exit code goes
+# down the stream, because a cut connection looks like a normal end.
+_STEP = f'read -r _ || exit; {_BEGIN}; (exec "$@") </dev/null 2>&1; echo "exit $?" >&2'
+_ATTACHED = f'{_BEGIN}; exec "$@"'
+_REDIRECT = 'exec "$@" >"$0"'
+# Signals a whole session. Bazel's server has left it, and so lives on.
+_SIGNAL = """
+session=$1 signal=$2 none=1
+for file in /proc/[0-9]*/stat; do
+  read -r stat 2>/dev/null <"$file" || continue
+  set -- ${stat##*) }
+  if [ "$4" = "$session" ] && [ "$1" != Z ]; then kill "-$signal" "${stat%% *}" 2>/dev/null && none=0; fi
+done
+exit $none
+"""
+_STILL_RUNS = 'read -r pid <"$1" && kill -0 "$pid"'
+_CHOWN = 'owner=$1; shift; find "$@" -user 0 -exec chown -h "$owner" {} +'
+_KILLED = 137
+
+
+@dataclass
+class ContainerExecutor:
+    """Runs commands in a checkout's container."""
+
+    location = "in the image"
+    python = "python3"
+
+    engine: Engine
+    container_id: str
+    checkout: Checkout
+    caller: str = ROOT  # The UID:GID that the calling user has in the container.
+    always_root: bool = False
+    home: Path = Path("/root")
+    shared_folders: Sequence[Path] = ()  # Where the files that root makes must end up the caller's.
+    _ended_sessions: list[str] = field(default_factory=list)
+
+    def run(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        sink: Sink,
+        *,
+        root: bool = False,
+        stdout: Path | None = None,
+    ) -> int:
+        if root and not self.always_root and self.caller != ROOT:
+            # Bazel refuses an output folder that another user owns, so root keeps its own, inside.
+            env = {**env, "HOME": "/root", "USER": "root", "GIT_CONFIG_GLOBAL": str(self.home / ".gitconfig")}
+        redirect = ["sh", "-c", _REDIRECT, str(stdout)] if stdout else []
+        with (
+            log.timed(f"container: {shlex.join(argv)}") as call,
+            self._stoppable(self.checkout.step_pid_file, as_root=root or self.always_root),
+        ):
+            call.exit_code = self._stream([*redirect, *argv], env, sink, user=ROOT if root else "")
+            return call.exit_code
+
+    def attach(self, argv: Sequence[str], env: Mapping[str, str], *, holds_lock: bool) -> int:
+        # The next run stops whatever the step's file names, so a command outside the lock needs its own.
+        pid_file = self.checkout.step_pid_file
+        if not holds_lock:
+            pid_file = self.checkout.run_dir / f"shell-{os.getpid()}.pid"
+        docker_exec, docker_env = self._docker_exec(env)
+        with (
+            log.timed(f"container: {shlex.join(argv)}") as call,
+            self._stoppable(pid_file, as_root=self.always_root),
+        ):
+            done = subprocess.run([*docker_exec, "sh", "-c", _ATTACHED, pid_file, *argv], env=docker_env)
+            # The docker program can end first, even with 0, when it loses its output or its engine.
+            if self.run_root_script(_STILL_RUNS, str(pid_file)):
+                if done.returncode == 0:
+                    raise CannotRun("The connection to the command was cut before it ended.")
+                self.stop(pid_file)
+            call.exit_code = processes.shell_exit_code(done.returncode)
+            return call.exit_code
+
+    def read_environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        chunks: list[bytes] = []
+        if code := self.run(["env"], env, chunks.append):
+            raise CommandFailed(f"env failed with code {code}.", code)
+        return _parse_env(os.fsdecode(b"".join(chunks)))
+
+    def stop_background_work(self) -> None:
+        for session in self._ended_sessions:
+            self._stop_session(session)
+
+    def stop(self, pid_file: Path) -> bool:
+        """Stop the command whose session a file names. Return whether it was running."""
+        with contextlib.suppress(OSError):  # A full disk must not keep the work running.
+            _stop_file(pid_file).touch()
+        session = pid_file.read_text().strip() if pid_file.exists() else ""
+        stopped = session.isdigit() and self._stop_session(session)
+        pid_file.unlink(missing_ok=True)
+        return stopped
+
+    def restore_ownership(self) -> None:
+        """Give the caller the files that root left in the shared folders."""
+        if self.caller != ROOT:
+            own = [
+                path for path in self.shared_folders if path.exists() and path.stat().st_uid == os.getuid()
+            ]
+            self.run_root_script(_CHOWN, self.caller, *map(str, own))
+
+    def run_root_script(self, script: str, *arguments: str) -> bool:
+        """Run a shell script as root, and return whether it succeeded. With no container, it does not."""
+        container = self.engine.container(self.container_id)
+        if not container or container.state != "running":
+            return False
+        return (
+            self.engine.exec_and_wait(self.container_id, ["sh", "-c", script, "sh", *arguments], user=ROOT)
+            == 0
+        )
+
+    def _stream(self, argv: Sequence[str], env: Mapping[str, str], sink: Sink, user: str) -> int:
+        started = time.time()
+        wrapped = ["sh", "-c", _STEP, str(self.checkout.step_pid_file), *argv]
+        wrapper_output = b""
+        with self.engine.exec_attached(
+            self.container_id, wrapped, env, user=user, folder=self.checkout.root
+        ) as (
+            exec_id,
+            connection,
+        ):
+            for stdout, stderr in exec_stream.read(self.engine, exec_id, connection):
+                sink(stdout)
+                wrapper_output = (wrapper_output + stderr)[-2000:]
+        reported = re.search(rb"exit (\d+)\n$", wrapper_output)
+        if not reported:
+            time.sleep(0.5)  # The engine notes a container's death a moment after its streams close.
+            self._check_container(started, _KILLED)
+            cause = (
+                wrapper_output.decode(errors="replace").strip() or "it was killed, or its connection was cut"
+            )
+            raise CannotRun(
+                f"The step ended with no exit code: {cause}.",
+                f"Check the Docker engine at {self.engine.endpoint}, and run again.",
+            )
+        code = int(reported[1])
+        if code:
+            self._check_container(started, code)
+        return code
+
+    def _check_container(self, since: float, code: int) -> None:
+        """Raise if a command failed because of what happened to its container."""
+        events = self.engine.events_since(self.container_id, since)
+        if "oom" in events:
+            raise CannotRun(
+                f"The container ran out of memory, and the step ended with code {code}.",
+                "Give it more, with --memory in docker.args, or run fewer jobs at once, with Bazel's --jobs.",
+            )
+        container = self.engine.container(self.container_id)
+        hint = "Run again, and tfci starts a new one."
+        if container is None or container.state == "removing":
+            raise CannotRun("The container was removed during the step.", hint)
+        if container.state not in ("running", "paused") or events & {"kill", "die"}:
+            raise CannotRun("The container was killed or stopped during the step.", hint)
+
+    def _docker_exec(self, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+        """Return the start of a `docker exec` that passes on `env`, and the environment to run it in."""
+        argv = [docker_program(), "exec", "--interactive", f"--workdir={self.checkout.root}"]
+        if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty():
+            argv.append("--tty")
+        environ = dict(os.environ)
+        for name, value in env.items():
+            # Values go through the environment, which `ps` does not show, unless docker itself reads them.
+            if name in ("HOME", "PATH") or name.startswith("DOCKER_"):
+                argv.append(f"--env={name}={value}")
+            else:
+                argv.append(f"--env={name}")
+                environ[name] = value
+        return [*argv, self.container_id], environ
+
+    def _stop_session(self, session: str) -> bool:
+        return processes.stop(lambda name: self.run_root_script(_SIGNAL, session, name))
+
+    @contextlib.contextmanager
+    def _stoppable(self, pid_file: Path, *, as_root: bool) -> Iterator[None]:
+        """Stop the block's command if the block raises, and clean up after it either way."""
+        _stop_file(pid_file).unlink(missing_ok=True)
+        try:
+            yield
+            if pid_file.exists():
+                self._ended_sessions += pid_file.read_text().split()
+                pid_file.unlink(missing_ok=True)
+        except BaseException:
+            # If the engine is out of reach, the file stays, and the next run does the stopping.
+            with signals.shielded(), contextlib.suppress(CannotRun):
+                self.stop(pid_file)
+            raise
+        finally:
+            if as_root:
+                with signals.shielded(), contextlib.suppress(CannotRun):
+                    self.restore_ownership()
+
+
+def _stop_file(pid_file: Path) -> Path:
+    return pid_file.with_name(f"{pid_file.name}.stop")
+
+
+def _parse_env(listing: str) -> dict[str, str]:
+    """Parse the output of `env`, in which a value may span lines."""
+    variables: dict[str, str] = {}
+    name = ""
+    for line in listing.splitlines():
+        head, equals, value = line.partition("=")
+        # A key's last line of base64 can look like an assignment with nothing after it.
+        continues = masking.is_secret_name(name) and not value.strip("=") and not head.isupper()
+        if equals and head.isidentifier() and not continues:
+            name = head
+            variables[name] = value
+        elif name:
+            variables[name] += f"\n{line}"
+    return variables

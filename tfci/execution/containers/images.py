@@ -1,0 +1,137 @@
+"""Pulling, building and pushing images."""
+
+import hashlib
+import json
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from tfci.errors import CannotRun, ConfigErrors
+from tfci.events import Events
+from tfci.execution.containers.endpoint import NO_DOCKER_HINT, docker_program
+from tfci.execution.containers.engine import Engine, Refused
+from tfci.execution.containers.info import ImageInfo, TransferUpdate
+from tfci.executor import Executor
+from tfci.files import read_text
+from tfci.units import format_size
+
+# The repository of the images that are made from package lists.
+PACKAGES_REPOSITORY = "tfci-packages"
+_TRIES = 4
+_TRIES_WITH_LOCAL_COPY = 2
+_PERMANENT_ERROR = re.compile(
+    r"not found|manifest unknown|denied|unauthorized|no basic auth|invalid reference", re.IGNORECASE
+)
+_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.*-]*(:[a-z0-9]+)?([=/][\w.:~+*-]+)?", re.ASCII)
+
+
+def pull(engine: Engine, name: str, events: Events, backoff: float, *, may_fail: bool) -> None:
+    """Pull an image. A failure is only a warning if there is a local copy, or with `may_fail`."""
+    local = engine.image(name)
+    if local and "@" in name:
+        return  # A digest always names the same image.
+    try:
+        _transfer(
+            engine, lambda: engine.pull(name), events, backoff, _TRIES_WITH_LOCAL_COPY if local else _TRIES
+        )
+    except Refused as error:
+        if local:
+            events.warn(f"Cannot pull {name}, so going on with the local copy: {error.reason}")
+        elif may_fail:
+            events.warn(f"Cannot pull {name}, so going on without it: {error.reason}")
+        else:
+            raise CannotRun(
+                f"Cannot pull {name}, and there is no local copy: {error.reason}",
+                f"Check docker.image, the network and `docker login`. {NO_DOCKER_HINT}",
+            ) from None
+
+
+def push(engine: Engine, name: str, events: Events, backoff: float) -> None:
+    """Push an image to its registry."""
+    try:
+        _transfer(engine, lambda: engine.push(name), events, backoff, _TRIES)
+    except Refused as error:
+        raise CannotRun(
+            f"Cannot push {name}: {error.reason}", "Check the network and `docker login`."
+        ) from None
+
+
+def _transfer(
+    engine: Engine, start: Callable[[], Iterable[TransferUpdate]], events: Events, backoff: float, tries: int
+) -> None:
+    for attempt in range(1, tries + 1):
+        try:
+            if not _show_progress(start(), events):
+                raise Refused(engine.endpoint, "the transfer was cut short")
+            return
+        except Refused as error:
+            if attempt == tries or _PERMANENT_ERROR.search(error.reason):
+                raise
+            wait = backoff * 2 ** (attempt - 1)
+            events.info(f"Try {attempt} of {tries} failed, and the next is in {wait:g}s: {error.reason}")
+            time.sleep(wait)
+
+
+def _show_progress(updates: Iterable[TransferUpdate], events: Events) -> bool:
+    """Report a transfer as it goes, and return whether it reached its end."""
+    layers: dict[str, TransferUpdate] = {}
+    finished = False
+    for update in updates:
+        if update.status in ("Downloading", "Pushing") and update.bytes_total:
+            layers[update.layer] = update
+            done = sum(layer.bytes_done for layer in layers.values())
+            total = sum(layer.bytes_total for layer in layers.values())
+            events.progress(f"{format_size(done)} of {format_size(max(done, total))}")
+        elif update.status.startswith("Status:") or "digest: " in update.status:
+            finished = True
+            events.info(update.status)
+    return finished
+
+
+def build(engine: Engine, host: Executor, name: str, arguments: Sequence[str], events: Events) -> None:
+    """Run `docker build`, with an earlier image of the same name as its cache."""
+    # From version 23, BuildKit is the default, and asking for it fails where its plugin is missing.
+    client = re.search(r"version (\d+)", engine.run_program("--version", timeout=engine.timeout).stdout)
+    env = {"DOCKER_BUILDKIT": "1"} if client and int(client[1]) < 23 else {}
+    cache = ["--cache-from", name] if engine.image(name) else []
+    if code := host.run([docker_program(), "build", *cache, "-t", name, *arguments], env, events.output):
+        raise CannotRun(f"Cannot build {name}: docker build ended with code {code}.", "Its output is above.")
+
+
+def read_packages(lists: Iterable[Path]) -> list[str]:
+    """Return the apt packages that some files name, sorted."""
+    names, problems = set(), []
+    for path in lists:
+        for number, line in enumerate(read_text(path).split("\n"), 1):
+            name = line.partition("#")[0].strip()
+            if name and not _PACKAGE.fullmatch(name):
+                problems.append(f"{path}:{number}: '{name}' is not a package's name; write one a line.")
+            names.add(name)
+    if problems:
+        raise ConfigErrors(problems)
+    return sorted(names - {""})
+
+
+def with_packages(
+    engine: Engine, host: Executor, base: ImageInfo, packages: Sequence[str], folder: Path, events: Events
+) -> str:
+    """Return the name of an image that adds packages to a base. If there is none, build it from `folder`."""
+    digest = hashlib.sha256(json.dumps([base.id, packages]).encode()).hexdigest()
+    name = f"{PACKAGES_REPOSITORY}:{digest[:16]}"
+    if engine.image(name):
+        return name
+    count = "1 package" if len(packages) == 1 else f"{len(packages)} packages"
+    events.info(f"Building {name}, which adds {count} to the image.")
+    install = (
+        'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "$@"'
+        " && rm -rf /var/lib/apt/lists/*"
+    )
+    lines = [
+        f"FROM {(*base.tags, *base.digests, base.id)[0]}",
+        "USER 0",
+        f"RUN {json.dumps(['sh', '-c', install, 'sh', *packages])}",
+    ]
+    (folder / "Dockerfile").write_text("\n".join(lines) + "\n")
+    build(engine, host, name, ["--force-rm", str(folder)], events)
+    return name

@@ -1,0 +1,63 @@
+"""What a checkout's container must be like."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfci.workspace.checkout import Checkout, cache_home
+
+_REVISION = 1  # Raise this when containers are made differently, so that old ones are replaced.
+
+
+def container_name(checkout: Checkout) -> str:
+    return f"tfci-{checkout.key}"
+
+
+def checkout_key_of(container_name: str) -> str:
+    return container_name.removeprefix("tfci-")
+
+
+def downloads_dir() -> Path:
+    """Return the folder for Bazel's and Bazelisk's downloads, which all checkouts share."""
+    return cache_home() / "downloads"
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    """The image, arguments and folders that a run needs of its container."""
+
+    checkout: Checkout
+    image_id: str
+    arguments: Sequence[str]
+    as_root: bool
+    folders: Sequence[Path]  # To mount besides the checkout.
+
+    @property
+    def home(self) -> Path:
+        """The home folder, with Bazel's output. Each image has its own: Bazel's keys leave out its tools."""
+        suffix = "-root" if self.as_root and os.getuid() else ""
+        return self.checkout.cache_dir / "homes" / f"{self.image_id.rpartition(':')[2][:12]}{suffix}"
+
+    @property
+    def own_folders(self) -> tuple[Path, ...]:
+        """The folders of tfci's own that the container sees."""
+        return self.checkout.run_dir, self.home, downloads_dir()
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all but the folders that a container must be recreated for."""
+        # `-e NAME` takes the value that the variable has at that moment.
+        inherited = [os.environ.get(word.removeprefix("--env=")) for word in self.arguments]
+        parts = [_REVISION, self.image_id, self.arguments, inherited, self.as_root, os.getuid(), os.getgid()]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    def mounts(self) -> list[Path]:
+        """Return the fewest folders that cover all that is needed. Each has the same path on both sides."""
+        paths = {self.checkout.root, *self.own_folders, *self.folders}
+        paths |= {folder.resolve() for folder in self.folders}
+        if repository := self.checkout.repository:
+            paths |= {repository.top, repository.common_dir}
+        return sorted(path for path in paths if paths.isdisjoint(path.parents))

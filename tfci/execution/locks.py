@@ -1,0 +1,67 @@
+"""The file locks that allow one run, and one bisection, at a time in a checkout."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import filelock
+
+from tfci.errors import UsageError
+from tfci.events import Notifier
+from tfci.execution import processes, recovery
+from tfci.workspace.checkout import Checkout, state_home
+
+
+@contextmanager
+def checkout_lock(checkout: Checkout, notifier: Notifier) -> Iterator[None]:
+    """Wait for the checkout's lock and hold it. First stop what a killed holder left running."""
+    lock = _lock(checkout.key)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        if processes.is_nested_in(checkout):
+            raise UsageError(
+                f"This tfci was started by a run in {checkout.root}, and would wait for that run for ever.",
+                "Make the inner command a step of the job.",
+            ) from None
+        notifier.info(f"Waiting for another tfci run in {checkout.root} to finish.")
+        lock.acquire(poll_interval=0.1)
+    try:
+        checkout.run_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+        checkout.claim_cache_dir()
+        recovery.stop_leftovers(checkout, notifier)
+        with processes.marking_children(checkout):
+            yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def bisect_lock(checkout: Checkout) -> Iterator[None]:
+    """Hold the lock on the checkout's bisection, or refuse if another has it."""
+    with try_locks([bisect_lock_name(checkout.key)]) as acquired:
+        if not acquired:
+            raise UsageError(f"Another bisection is running in {checkout.root}.")
+        yield
+
+
+def bisect_lock_name(checkout_key: str) -> str:
+    return f"{checkout_key}-bisect"
+
+
+@contextmanager
+def try_locks(names: Iterable[str]) -> Iterator[bool]:
+    """Take some locks without waiting, and yield whether all were free. A checkout's is named by its key."""
+    with ExitStack() as stack:
+        acquired = True
+        try:
+            for name in names:
+                stack.enter_context(_lock(name).acquire(blocking=False))
+        except filelock.Timeout:
+            acquired = False
+        yield acquired
+
+
+def _lock(name: str) -> filelock.BaseFileLock:
+    folder = state_home() / "locks"
+    folder.mkdir(parents=True, exist_ok=True)
+    return filelock.FileLock(folder / f"{name}.lock")

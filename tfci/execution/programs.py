@@ -1,0 +1,61 @@
+"""Running one program where jobs run, without the files and reports of a job."""
+
+from dataclasses import replace
+
+from tfci.events import Listener
+from tfci.execution import locks, runner, signals
+from tfci.execution.actions import registry
+from tfci.execution.preflight import check_runnable
+from tfci.jobs.planning import make_plan
+from tfci.plan import ActionStep, Command, Plan
+from tfci.profiles.config import Config
+from tfci.request import DEFAULT_OPTIONS, Request, RunOptions
+from tfci.result import Result
+
+
+def plan_program(config: Config, request: Request, options: RunOptions = DEFAULT_OPTIONS) -> Plan:
+    """Plan a program's request with the image that is here, and check that this machine can run it."""
+    plan = make_plan(config, request, replace(options, keep_image=True))
+    check_runnable(config, plan)
+    return plan
+
+
+def capture_output(config: Config, plan: Plan) -> tuple[Result, str]:
+    """Run a program's plan, and return its result and its masked output."""
+    collector = _OutputCollector()
+    result = runner.run(config, plan, [collector])
+    signals.raise_if_stopped()
+    return result, b"".join(collector.chunks).decode(errors="replace")
+
+
+def attach(config: Config, plan: Plan, listener: Listener, *, keep_lock: bool) -> int:
+    """Run a program's plan with the user's own input and output, and return its exit code.
+
+    Without `keep_lock`, the checkout is unlocked once the container is ready. A shell that kept the lock
+    would hold up runs all day.
+    """
+    *setup, command = plan.steps
+    assert isinstance(command, Command)
+    run = runner.Runner(config, plan, [listener])
+    context = run.context
+
+    def attach_command() -> int:
+        env = context.environment.variables(command.where)
+        return context.executors[command.where].attach(command.argv, env, holds_lock=keep_lock)
+
+    with locks.checkout_lock(config.checkout, context.events):
+        run.prepare()
+        for step in setup:
+            assert isinstance(step, ActionStep)
+            registry.run(context, step.action)
+        if keep_lock:
+            return attach_command()
+    return attach_command()
+
+
+class _OutputCollector(Listener):
+    def __init__(self) -> None:
+        self.chunks: list[bytes] = []
+
+    def output(self, chunk: bytes) -> None:
+        self.chunks.append(chunk)

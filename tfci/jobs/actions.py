@@ -1,0 +1,202 @@
+"""The actions that a plan can hold, as typed values. `execution/actions/registry.py` says what runs each.
+
+Paths are text, so that they are masked and shown like any other input.
+"""
+
+from dataclasses import dataclass, field
+
+from tfci.plan import DESTINATION, DETAIL, Action
+from tfci.profiles.specs import VersionField
+
+
+@dataclass(frozen=True, kw_only=True)
+class PullImage(Action):
+    """Pull an image. If that fails, a local copy serves."""
+
+    kind = "pull-image"
+    image: str
+    only_if_missing: bool
+    may_fail: bool  # Go on even with no local copy, since the image is built next.
+    backoff: float = field(metadata=DETAIL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildImage(Action):
+    """Build an image with `docker build`."""
+
+    kind = "build-image"
+    image: str = field(metadata=DESTINATION)
+    arguments: tuple[str, ...]
+    only_if_missing: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class PushImage(Action):
+    """Push an image to its registry."""
+
+    kind = "push-image"
+    publishes = True
+    image: str = field(metadata=DESTINATION)
+    backoff: float = field(metadata=DETAIL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartContainer(Action):
+    """Start the checkout's container, or reuse the one that is running."""
+
+    kind = "start-container"
+    image: str
+    arguments: tuple[str, ...]
+    package_lists: tuple[str, ...]
+    as_root: bool = field(metadata=DETAIL)
+    folders: tuple[str, ...] = field(metadata=DETAIL)  # To mount, besides the checkout.
+    disk_cache: str | None = field(metadata=DETAIL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShowEnvironment(Action):
+    """Print the variables that a command sees."""
+
+    kind = "show-environment"
+    in_container: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class BumpNightly(Action):
+    """Make the version a nightly until the job ends."""
+
+    kind = "bump-nightly"
+    files: tuple[str, ...] = field(metadata=DESTINATION)
+    fields: tuple[VersionField, ...] = field(metadata=DETAIL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SwapLockFiles(Action):
+    """Replace a folder's lock files with those of another until the job ends."""
+
+    kind = "swap-lock-files"
+    source: str
+    folder: str = field(metadata=DESTINATION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MoveWheelsAside(Action):
+    """Hide the wheels in a folder of the checkout until the job ends."""
+
+    kind = "move-wheels-aside"
+    folder: str = field(metadata=DESTINATION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectWheels(Action):
+    """Copy the last Bazel step's wheels to the output folder. With no such step, take the new ones there."""
+
+    kind = "collect-wheels"
+    output: str = field(metadata=DESTINATION)
+    target: str = field(metadata=DETAIL)  # Its package is searched if Bazel left no events.
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectFiles(Action):
+    """Copy the files in a folder to the output folder."""
+
+    kind = "collect-files"
+    source: str
+    output: str = field(metadata=DESTINATION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetagWheel(Action):
+    """Copy the one wheel in a folder to the output folder, once for each tag."""
+
+    kind = "retag-wheel"
+    source: str
+    tags: tuple[str, ...]
+    output: str = field(metadata=DESTINATION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfferWheel(Action):
+    """Copy the run's first wheel to the folder where the wheel tests look, until the job ends."""
+
+    kind = "offer-wheel"
+    folder: str = field(metadata=DESTINATION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairWheels(Action):
+    """Replace the latest wheels with the ones that auditwheel makes of them."""
+
+    kind = "repair-wheels"
+    platform: str
+    excludes: tuple[str, ...]
+    output: str = field(metadata=DESTINATION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckWheels(Action):
+    """Check the integrity and metadata of the latest wheels, and optionally their Python and size."""
+
+    kind = "check-wheels"
+    python: str = ""
+    check_size: bool = False
+    size_limit: int | None = None
+    limits_by_name: tuple[tuple[str, int], ...] = field(default=(), metadata=DETAIL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InstallWheels(Action):
+    """Install each of the latest wheels in a clean venv, and run the import checks there."""
+
+    kind = "install-wheels"
+    interpreter: str
+    pip_arguments: tuple[str, ...]
+    pins: tuple[str, ...]
+    peers: tuple[str, ...]
+    checks: tuple[str, ...]
+    extra: str
+    extra_checks: tuple[str, ...]
+    system: str = field(metadata=DETAIL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage(Action):
+    """Copy this run's artifacts to the staging folder."""
+
+    kind = "stage"
+    publishes = True
+    files: tuple[str, ...]  # Globs in `source`. With none, the wheels that the run collected.
+    source: str = field(metadata=DETAIL)
+    uri: str = field(metadata=DESTINATION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DownloadStaged(Action):
+    """Download the staging folder, and find the release's version."""
+
+    kind = "download-staged"
+    uri: str
+    version: str
+    needs_wheels: bool
+    folder: str = field(metadata=DESTINATION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mirror(Action):
+    """Make storage folders hold exactly the files of a local one. `{version}` is the release's."""
+
+    kind = "mirror"
+    publishes = True
+    source: str
+    key_file: str
+    uris: tuple[str, ...] = field(metadata=DESTINATION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwineUpload(Action):
+    """Upload a folder's wheels to a package index."""
+
+    kind = "twine-upload"
+    publishes = True
+    source: str
+    arguments: tuple[str, ...]

@@ -1,0 +1,34 @@
+"""Steps that several jobs share. Each function yields nothing unless its setting is on."""
+
+from tfci.jobs import actions
+from tfci.jobs.builder import Builder, Steps
+
+
+def show_gpus(builder: Builder) -> Steps:
+    if builder.settings.host.nvidia_smi:
+        yield builder.command("show the GPUs", "nvidia-smi")
+    if builder.settings.host.rocm_smi:
+        yield builder.command("show the GPUs", "rocm-smi")
+
+
+def bump_nightly(builder: Builder) -> Steps:
+    version = builder.settings.version
+    if version.nightly:
+        builder.require("version.fields")
+        files = tuple(dict.fromkeys(field.file for field in version.fields))
+        yield builder.action(
+            "bump to a nightly version", actions.BumpNightly(files=files, fields=version.fields)
+        )
+
+
+def swap_numpy1_locks(builder: Builder) -> Steps:
+    if builder.settings.wheel.numpy == 1:
+        swap = actions.SwapLockFiles(source=builder.required_text("requirements.swap_from"), folder=".")
+        yield builder.action("swap in the NumPy 1 lock files", swap)
+
+
+def stage(builder: Builder, patterns: tuple[str, ...] = ()) -> Steps:
+    """Stage the output folder's matching files, or with no patterns, the wheels that the run collected."""
+    if builder.settings.staging.enable and builder.may_publish:
+        uri = builder.required_text("staging.uri")
+        yield builder.action("stage", actions.Stage(files=patterns, source=builder.output, uri=uri))

@@ -1,0 +1,24 @@
+"""Whether a run may publish. Everything else reads the answer from the plan."""
+
+from collections.abc import Mapping
+
+from tfci.profiles.config import Config
+from tfci.request import ANY, Request, RunOptions
+
+# The settings that tell a checkout's own scripts to publish.
+PUBLISHING_SWITCHES = ("staging.enable", "upload.storage", "upload.index", "docker.push")
+
+
+def may_publish(config: Config, request: Request, options: RunOptions) -> bool:
+    """Decide whether a run may publish. If not, its plan has no such step, and those switches are off."""
+    if config.no_publish_profile:
+        return False
+    # These runs try out a commit or some targets, so what they build is no release.
+    return not (options.is_probe or request.narrowing or request.job == ANY or request.via_any)
+
+
+def is_unattended(environ: Mapping[str, str]) -> bool:
+    """Return whether this is a pipeline, where publishing needs no confirmation."""
+    if environ.get("CI", "").lower() not in ("", "0", "false", "no", "off"):
+        return True
+    return environ.get("GITHUB_ACTIONS") == "true" or bool(environ.get("KOKORO_JOB_NAME"))

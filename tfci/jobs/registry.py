@@ -1,0 +1,95 @@
+"""The built-in jobs, and finding the function that plans a job."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import assert_never
+
+from tfci.errors import UsageError, did_you_mean
+from tfci.jobs import custom, libtensorflow, suites, upload, wheel
+from tfci.jobs.builder import Builder, Steps
+from tfci.profiles.catalog import Catalog
+from tfci.profiles.config import Config
+from tfci.request import Job, NamedJob, Program, Script, ShellCommand
+from tfci.workspace.checkout import SHELL_CI
+
+JobFunction = Callable[[Builder], Steps]
+
+
+@dataclass(frozen=True)
+class BuiltInJob:
+    """A job that comes with tfci. Its function's docstring is its description in the list of jobs."""
+
+    function: JobFunction
+    offered_with: str | None = None  # Outside TensorFlow, list it only if tfci.toml gives this setting.
+    takes_arguments: bool = True
+
+
+BUILT_IN = {
+    "any": BuiltInJob(suites.any_targets),
+    "code_check_changed_files": BuiltInJob(suites.code_check_changed_files, "checks.changed_files"),
+    "code_check_full": BuiltInJob(suites.code_check_full, "checks.full"),
+    "debug_tfci": BuiltInJob(suites.debug_tfci, takes_arguments=False),
+    "installer_wheel": BuiltInJob(wheel.installer_wheel, "installer.args"),
+    "libtensorflow": BuiltInJob(libtensorflow.libtensorflow, "library.build_config"),
+    "pycpp": BuiltInJob(suites.pycpp, "pycpp.config"),
+    "requirements": BuiltInJob(suites.requirements, "requirements.args"),
+    "upload": BuiltInJob(upload.upload, "staging.uri", takes_arguments=False),
+    "wheel": BuiltInJob(wheel.wheel, "wheel.target"),
+}
+
+
+def built_in_job(config: Config, job: Job) -> BuiltInJob | None:
+    """Return the built-in job that is meant, if any. A project's own job of the same name wins."""
+    if isinstance(job, NamedJob) and job.name not in config.jobs:
+        return BUILT_IN.get(job.name)
+    return None
+
+
+def function_of(config: Config, job: Job) -> JobFunction:
+    """Return the function that yields a job's steps."""
+    if built_in := built_in_job(config, job):
+        return built_in.function
+    match job:
+        case NamedJob(name):
+            if name not in config.jobs:
+                advice = did_you_mean(name, offered_jobs(config.catalog))
+                hint = "" if advice else job_menu(config.catalog)
+                raise UsageError(f"There is no job '{name}'.{advice}", hint)
+            return lambda builder: custom.from_specs(builder, config.jobs[name].steps)
+        case Script(name):
+            return lambda builder: custom.script(builder, name)
+        case ShellCommand(text):
+            return lambda builder: custom.shell_command(builder, text)
+        case Program(name):
+            return lambda builder: custom.program(builder, name)
+        case _:
+            assert_never(job)
+
+
+def offered_jobs(catalog: Catalog) -> dict[str, str]:
+    """Return the jobs to list and complete in this checkout, with their descriptions."""
+    is_tensorflow = bool(catalog.base())
+    given = {assignment.key for assignment in catalog.project.settings.assignments}
+    jobs = {
+        name: job.function.__doc__ or ""
+        for name, job in BUILT_IN.items()
+        if is_tensorflow or job.offered_with is None or job.offered_with in given
+    }
+    jobs |= {name: str(table.data.get("description", "")) for name, table in catalog.project.jobs.items()}
+    return dict(sorted(jobs.items()))
+
+
+def job_menu(catalog: Catalog) -> str:
+    """Return the list of jobs, as the hint of an error."""
+    rows = (f"  {name:<26}{description}".rstrip() for name, description in offered_jobs(catalog).items())
+    return "\n".join(["The jobs are:", *rows])
+
+
+def job_of_script(name: str) -> NamedJob | None:
+    """Return the built-in job that replaces one of TensorFlow's scripts, such as `ci/official/wheel.sh`."""
+    path = PurePosixPath(name.replace("\\", "/"))
+    in_shell_ci = path.parent.name == "" or path.parent.as_posix().endswith(SHELL_CI)
+    if in_shell_ci and path.suffix == ".sh" and path.stem in BUILT_IN:
+        return NamedJob(path.stem)
+    return None

@@ -1,0 +1,106 @@
+"""Turning what the user typed into a request, with the shell's ways to name a job: scripts and TF_ANY_*."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tfci.bazel import arguments as bazel_arguments
+from tfci.errors import UsageError
+from tfci.jobs.registry import job_of_script
+from tfci.profiles.config import Config, Selection
+from tfci.profiles.ordering import split_list
+from tfci.request import ANY, MODES, Job, Mode, NamedJob, Narrowing, Program, Request, Script
+from tfci.workspace.checkout import Checkout
+
+_BEST_SHELL = "if command -v bash >/dev/null; then exec bash; else exec sh; fi"
+
+
+@dataclass(frozen=True)
+class JobArguments:
+    """What a command line says about the job, apart from its name."""
+
+    rest: tuple[str, ...] = ()  # The words after `--`.
+    mode: Mode | None = None
+    only: tuple[str, ...] = ()
+    version: str = ""
+
+    def request(self, job: Job) -> Request:
+        """Return the request for a job, taking the arguments as they are."""
+        narrowing = Narrowing(self.only) if self.only else None
+        return Request(job, self.rest, self.mode or "test", narrowing, self.version)
+
+
+def resolve(
+    checkout: Checkout, name: str, given: JobArguments, selection: Selection
+) -> tuple[Request, Selection]:
+    """Return the request for a job's name, and the selection to compose for it."""
+    package = "/".join(Path.cwd().resolve().relative_to(checkout.root).parts)
+    given = replace(given, only=bazel_arguments.from_package(given.only, package))
+    job = _job_named(checkout, name)
+    if job != ANY:
+        return _job_request(job, given), selection
+
+    environ = selection.environ
+    added = (*selection.added, *split_list(environ.get("TF_ANY_EXTRA_ENV", "")))
+    selection = replace(selection, added=added, use_replacements=True)
+    has_targets = bool(bazel_arguments.split(given.rest)[1] or given.only)
+    if not has_targets and environ.get("TF_ANY_SCRIPT"):
+        job = _job_named(checkout, environ["TF_ANY_SCRIPT"])
+    if job != ANY:
+        return replace(_job_request(job, given), via_any=True), selection
+
+    mode = given.mode or _mode_from(environ)
+    words = _with_absolute_patterns(given.rest, mode, package)
+    if not has_targets:
+        words += tuple(environ.get("TF_ANY_TARGETS", "").split())
+    return replace(given, rest=words, mode=mode).request(ANY), selection
+
+
+def script_named(checkout: Checkout, name: str) -> Script:
+    """Find a script from the current folder, or else from the checkout's root."""
+    path = Path(os.path.abspath(name if os.path.exists(name) else checkout.root / name))
+    if path.is_relative_to(checkout.root):
+        return Script(f"./{path.relative_to(checkout.root).as_posix()}")
+    return Script(str(path))
+
+
+def program_request(*argv: str) -> Request:
+    """Return the request to run one program where jobs run."""
+    return Request(Program(argv[0]), argv[1:])
+
+
+def shell_request(config: Config) -> Request:
+    """Return the request for an interactive shell: the user's own on the host, or the image's best."""
+    if config.settings.docker.enable:
+        return program_request("sh", "-c", _BEST_SHELL)
+    return program_request(config.environ.get("SHELL", "sh"))
+
+
+def _job_named(checkout: Checkout, name: str) -> Job:
+    if job := job_of_script(name):
+        return job
+    if "/" in name or name.endswith(".sh"):
+        return script_named(checkout, name)
+    return NamedJob(name)
+
+
+def _job_request(job: Job, given: JobArguments) -> Request:
+    if given.mode == "run" or (given.mode == "build" and not given.only):
+        raise UsageError(f"--mode {given.mode} is for the job `any`.")
+    return given.request(job)
+
+
+def _mode_from(environ: Mapping[str, str]) -> Mode:
+    name = environ.get("TF_ANY_MODE") or "test"
+    for mode in MODES:
+        if mode == name:
+            return mode
+    raise UsageError(f"TF_ANY_MODE is '{name}'; choose from {', '.join(MODES)}.")
+
+
+def _with_absolute_patterns(words: tuple[str, ...], mode: Mode, package: str) -> tuple[str, ...]:
+    end = len(words)
+    if mode == "run" and "--" in words:
+        end = words.index("--")  # The words after it are the program's own.
+    return (*bazel_arguments.from_package(words[:end], package), *words[end:])

@@ -1,0 +1,105 @@
+"""The reasons for which a plan is refused before its first step."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import is_dataclass
+
+from tfci.errors import ConfigErrors, did_you_mean
+from tfci.jobs.builder import BUILDING_VERBS, Builder
+from tfci.jobs.registry import built_in_job
+from tfci.plan import Command, Step, bazel_calls
+from tfci.profiles.config import Config
+from tfci.profiles.settings import SETTINGS
+from tfci.profiles.values import UNSET_MARKER
+from tfci.request import Job, NamedJob, Program, Script
+from tfci.workspace.checkout import SHELL_CI
+
+
+def validate(builder: Builder, steps: Sequence[Step]) -> None:
+    """Raise ConfigErrors with every reason that the steps cannot run."""
+    config, job = builder.config, builder.request.job
+    if isinstance(job, Program):
+        steps = steps[:-1]  # A program's words are passed on as they are.
+    missing = dict.fromkeys([*builder.missing_settings, *_unset_references((str(config.output), *steps))])
+    problems = [
+        *(f"{_subject(job)} needs {need}" for name in missing if (need := _describe_missing(builder, name))),
+        *_uncaptured_placeholders(steps),
+        *_unsupported_switches(config, job),
+    ]
+    if builder.request.arguments and not _takes_arguments(config, job, steps):
+        problems.append(f"{_subject(job)} has no Bazel step to take the arguments after --.")
+    if problems:
+        raise ConfigErrors(problems)
+
+
+def _subject(job: Job) -> str:
+    if isinstance(job, NamedJob):
+        return f"The job '{job.name}'"
+    return f"The script {job.name}" if isinstance(job, Script) else "The command"
+
+
+def _unset_references(value: object) -> Iterator[str]:
+    """Yield the names in references, such as `${env.NAME}`, that are unset and that these steps use."""
+    if isinstance(value, str):
+        yield from UNSET_MARKER.findall(value)
+    elif isinstance(value, dict):
+        yield from _unset_references(list(value.items()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _unset_references(item)
+    elif is_dataclass(value):
+        yield from _unset_references(list(vars(value).values()))
+
+
+def _describe_missing(builder: Builder, name: str) -> str | None:
+    """Say what is missing and how to give it, or return None for text that only looks like a marker."""
+    config = builder.config
+    if name == "commit":
+        return f"the commit, but {config.checkout.root} is not a git checkout with one."
+    if name.startswith("env."):
+        return f"the variable {name.removeprefix('env.')}, which is not set."
+    if name == "staging.uri" and config.no_publish_profile:
+        return f"{name}, but this run may not publish. Leave out {config.no_publish_profile}."
+    if name not in SETTINGS:
+        return None
+    profiles = config.profiles_that_set(name)
+    advice = f"Add one of the profiles {', '.join(profiles)}" if profiles else "Set it in tfci.toml"
+    return f"{name} ({SETTINGS[name].variable}). {advice}, or pass --set {name}=VALUE."
+
+
+def _uncaptured_placeholders(steps: Sequence[Step]) -> Iterator[str]:
+    commands = [step for step in steps if isinstance(step, Command)]
+    captures = [command.capture for command in commands]
+    if not any(captures):
+        return  # Then `{{NAME}}` is the job's own text.
+    for index, command in enumerate(commands):
+        earlier = captures[:index]
+        for name in re.findall(r"\{\{([A-Z_0-9]+)\}\}", " ".join(command.argv)):
+            if name not in earlier:
+                yield f"No step before '{command.name}' captures {name}.{did_you_mean(name, earlier)}"
+
+
+def _unsupported_switches(config: Config, job: Job) -> Iterator[str]:
+    """Find steps of a branch's script that are on but that tfci lacks. Skipping one would be a false pass."""
+    if not built_in_job(config, job):
+        return
+    helpers = ["setup", "setup_docker"]
+    if config.system == "macos":
+        helpers.append("setup_macos")
+    if job.name == "wheel":
+        helpers.append("rename_and_verify_wheels")
+    scripts = [f"{SHELL_CI}/{job.name}.sh", *(f"{SHELL_CI}/utilities/{helper}.sh" for helper in helpers)]
+    for name, value in config.settings.export.items():
+        if re.fullmatch(r"TFCI_\w+_ENABLE", name) and value == "1":
+            for script in scripts:
+                if name in (config.checkout.text(script) or ""):
+                    yield f"{name} asks {script} for a step that tfci cannot do. Set it to 0 to go without."
+
+
+def _takes_arguments(config: Config, job: Job, steps: Sequence[Step]) -> bool:
+    if not isinstance(job, NamedJob):
+        return True
+    built_in = built_in_job(config, job)
+    if built_in and built_in.takes_arguments:
+        return True
+    return any(call.verb in BUILDING_VERBS for call in bazel_calls(steps))

@@ -1,0 +1,1 @@
+"""Looking after a checkout and its machine: `init`, `doctor`, `clean` and version bumps."""

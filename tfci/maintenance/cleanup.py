@@ -1,0 +1,145 @@
+"""Listing and removing what tfci keeps on disk and in the engine."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tfci.errors import CannotRun, UsageError
+from tfci.events import Notifier
+from tfci.execution import locks
+from tfci.execution.containers.engine import Engine
+from tfci.execution.containers.images import PACKAGES_REPOSITORY
+from tfci.execution.containers.provisioning import CHECKOUT_LABEL, OWNER_LABEL
+from tfci.execution.containers.spec import checkout_key_of, downloads_dir
+from tfci.files import remove_tree
+from tfci.workspace.checkout import Checkout, cache_home, owner_of
+from tfci.workspace.worktree import remove_worktrees
+
+
+@dataclass(frozen=True)
+class OwnContainer:
+    """A container that tfci made for this user."""
+
+    name: str
+    checkout: Path
+    image: str
+    state: str
+
+
+@dataclass(frozen=True)
+class Removable:
+    """A container, folder or image that tfci keeps, and can make again."""
+
+    description: str
+    name: str
+    size: int | None
+    remove: Callable[[], None]
+    locks: tuple[str, ...]  # Held by the runs that may be using it.
+
+    def remove_if_idle(self) -> bool:
+        """Remove it unless a run is using it, and return whether it was removed."""
+        with locks.try_locks(self.locks) as idle:
+            if idle:
+                self.remove()
+            return idle
+
+
+def own_containers(engine: Engine) -> list[OwnContainer]:
+    """Return this user's containers, by name."""
+    containers = (
+        OwnContainer(found.name, Path(found.labels[CHECKOUT_LABEL]), found.image, found.state)
+        for found in engine.containers(OWNER_LABEL, str(cache_home()))
+    )
+    return sorted(containers, key=lambda container: container.name)
+
+
+def containers_to_remove(checkout: Checkout, names: Sequence[str], *, everything: bool) -> list[Removable]:
+    """Return all containers, or the named ones, or else the checkout's."""
+    engine = Engine()
+    containers = own_containers(engine)
+    if unknown := set(names) - {container.name for container in containers}:
+        raise UsageError(f"tfci has no container {min(unknown)}.", "`tfci container list` shows them.")
+    if not everything:
+        if names:
+            containers = [container for container in containers if container.name in names]
+        else:
+            containers = [container for container in containers if container.checkout == checkout.root]
+    return [_removable_container(engine, container) for container in containers]
+
+
+def things_to_clean(checkout: Checkout, notifier: Notifier, *, everything: bool) -> list[Removable]:
+    """Return all that is kept for this checkout and for deleted ones, or for every checkout.
+
+    Containers come before the folders that they mount.
+    """
+
+    def is_included(root: Path) -> bool:
+        # A bisection's worktree goes with the checkout whose cache folder holds it.
+        holders = [parent for parent in root.parents if parent.parent == cache_home() / "checkouts"]
+        if holders and root.exists():
+            return is_included(owner_of(holders[0]))
+        return everything or root == checkout.root or not root.exists()
+
+    try:
+        engine = Engine()
+    except CannotRun as error:
+        notifier.warn(f"Containers are left out. {error.message}")
+        return list(_folders(is_included, everything))
+    containers = [
+        _removable_container(engine, one) for one in own_containers(engine) if is_included(one.checkout)
+    ]
+    images = _images(engine) if everything else ()
+    return [*containers, *_folders(is_included, everything), *images]
+
+
+def _removable_container(engine: Engine, container: OwnContainer) -> Removable:
+    remove = partial(engine.remove_container, container.name)
+    return Removable("container", container.name, None, remove, (checkout_key_of(container.name),))
+
+
+def _folders(is_included: Callable[[Path], bool], with_downloads: bool) -> Iterator[Removable]:
+    folders = sorted((cache_home() / "checkouts").glob("*"))
+    for folder in folders:
+        root = owner_of(folder)
+        if is_included(root):
+            description = f"Bazel's output for {root}"
+            if not root.exists():
+                description += " (deleted)"
+            lock_names = (folder.name, locks.bisect_lock_name(folder.name))
+            remove = partial(_remove_cache_dir, folder, root)
+            yield Removable(description, str(folder), _size(folder), remove, lock_names)
+    downloads = downloads_dir()
+    if with_downloads and downloads.exists():
+        all_locks = tuple(folder.name for folder in folders)
+        yield Removable(
+            "shared downloads", str(downloads), _size(downloads), partial(remove_tree, downloads), all_locks
+        )
+
+
+def _images(engine: Engine) -> Iterator[Removable]:
+    for image in engine.images(PACKAGES_REPOSITORY):
+        for tag in image.tags:
+            yield Removable("image", tag, image.size, partial(engine.remove_image, tag), ())
+
+
+def _remove_cache_dir(folder: Path, root: Path) -> None:
+    if root.exists():
+        remove_worktrees(folder, root)
+    try:
+        remove_tree(folder)
+    except PermissionError:
+        raise CannotRun(
+            f"{folder} holds files that root made, under docker.root.", "Remove it with sudo."
+        ) from None
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for parent, _, files in os.walk(folder):
+        for name in files:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total

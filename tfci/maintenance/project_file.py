@@ -1,0 +1,72 @@
+"""Writing a first tfci.toml, for `tfci init`."""
+
+import json
+import re
+from pathlib import Path
+
+from tfci.bazel.rc import BazelRc
+from tfci.errors import CannotRun, UsageError
+from tfci.execution.containers.engine import Engine
+from tfci.files import write_atomically
+from tfci.workspace.checkout import PROJECT_FILE, SHELL_CI, WORKSPACE_FILES, Checkout
+
+_OFFICIAL_IMAGE = "gcr.io/bazel-public/bazel"
+_TEMPLATE = """\
+# tfci's settings for this project. `tfci env --explain` shows them, and `tfci doctor` checks them.
+format = 1
+default_profiles = "disk_cache"
+
+[docker]
+enable = true
+image = {image}  # needs Bazel, a POSIX shell, and the tools that the build calls
+pull = {pull}
+# packages = ["packages.txt"]  # apt packages to add to the image, one name a line
+
+[append.bazel]
+args = {flags}  # for every build and test
+
+[jobs.build]
+description = "Build everything"
+steps = [{{ bazel = ["build", "//..."] }}]
+
+[jobs.test]
+description = "Run every test"
+steps = [{{ bazel = ["test", "--test_output=errors", "//..."] }}]
+"""
+
+
+def create(checkout: Checkout, image: str | None) -> Path:
+    """Write tfci.toml in a Bazel workspace that has none, and return its path."""
+    path = checkout.root / PROJECT_FILE
+    if path.exists():
+        raise UsageError(f"{path} exists already.", "Edit it, or delete it to start again.")
+    if (checkout.root / SHELL_CI).is_dir():
+        raise UsageError(
+            f"This checkout has {SHELL_CI}, so it needs no {PROJECT_FILE}.", "See `tfci profiles list`."
+        )
+    if not any((checkout.root / name).exists() for name in WORKSPACE_FILES):
+        raise UsageError(
+            f"{checkout.root} is no Bazel workspace.", "Run this beside MODULE.bazel or WORKSPACE."
+        )
+    values = {
+        "image": image or _official_image(checkout),
+        "pull": not (image and _was_built_here(image)),
+        "flags": ["--config=ci"] if "ci" in BazelRc(checkout.root).configs else [],
+    }
+    # For these types, JSON is valid TOML.
+    text = _TEMPLATE.format(**{key: json.dumps(value) for key, value in values.items()})
+    write_atomically(path, text.encode())
+    return path
+
+
+def _official_image(checkout: Checkout) -> str:
+    version = re.match(r"\s*(\d+\.\d+\.\d+)\s", f"{checkout.text('.bazelversion') or ''}\n")
+    return f"{_OFFICIAL_IMAGE}:{version[1] if version else 'latest'}"
+
+
+def _was_built_here(name: str) -> bool:
+    try:
+        image = Engine().image(name)
+    except CannotRun:
+        return False
+    return image is not None and not image.digests

@@ -1,0 +1,122 @@
+"""The keys of a profile and of tfci.toml that are not settings, for both the reader and the schema."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, StrictBool, ValidationInfo, WithJsonSchema
+
+from tfci.errors import did_you_mean
+from tfci.profiles.settings import SETTINGS
+from tfci.profiles.values import FrozenModel
+
+FORMAT = 1
+Kind = Literal["python", "platform", "modifier"]
+KINDS: tuple[Kind, ...] = ("python", "platform", "modifier")
+System = Literal["linux", "macos", "windows"]
+SYSTEMS: tuple[System, ...] = ("linux", "macos", "windows")
+_SWITCHES = [key for key, setting in SETTINGS.items() if setting.form.label == "switch"]
+
+
+def _parse_names(value: Any, key: str | None, choices: Sequence[str] = ()) -> list[str]:
+    names = value.replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"'{key}' must be a name in quotes, or a list of them.")
+    for name in names:
+        if choices and name not in choices:
+            advice = did_you_mean(name, choices) or f" Choose from {', '.join(choices)}."
+            raise ValueError(f"'{name}' is no value for '{key}'.{advice}")
+    return names
+
+
+def _names(choices: Sequence[str] = ()) -> BeforeValidator:
+    """Accept a list of names, or text with commas or spaces between them."""
+
+    def validate(value: Any, info: ValidationInfo) -> list[str]:
+        return _parse_names(value, info.field_name, choices)
+
+    return BeforeValidator(validate)
+
+
+def _one_of(choices: Sequence[str]) -> BeforeValidator:
+    """Accept one of some names, or none."""
+
+    def validate(value: Any, info: ValidationInfo) -> str | None:
+        names = _parse_names(value, info.field_name, choices)
+        if len(names) > 1:
+            raise ValueError(f"'{info.field_name}' takes one value.")
+        return names[0] if names else None
+
+    return BeforeValidator(validate)
+
+
+def _file_names(value: Any, info: ValidationInfo) -> list[str]:
+    """Accept a list of paths, or one path, which may hold spaces."""
+    return [value] if isinstance(value, str) else _parse_names(value, info.field_name)
+
+
+_TEXT_OR_LIST = WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})
+Names = Annotated[tuple[str, ...], _names(), _TEXT_OR_LIST]
+
+
+class ConditionSpec(FrozenModel):
+    """The `if` table of a [[when]] block. It holds when each key that is given holds."""
+
+    os: Annotated[tuple[System, ...], _names(SYSTEMS), _TEXT_OR_LIST] = Field(
+        (), description="The platform's operating system is one of these."
+    )
+    python: Names = Field((), description="The Python version is one of these.")
+    switch: Annotated[tuple[str, ...], _names(_SWITCHES), _TEXT_OR_LIST] = Field(
+        (), description="All of these settings are on."
+    )
+    file: Annotated[tuple[str, ...], BeforeValidator(_file_names), _TEXT_OR_LIST] = Field(
+        (), description="One of these files exists in the checkout."
+    )
+    contains: str = Field("", description="The file named by `file` contains this text.")
+    lacks: str = Field("", description="The file named by `file` does not contain this text.")
+
+
+class WhenSpec(FrozenModel):
+    """A [[when]] block, whose settings apply only if its condition holds."""
+
+    condition: dict[str, Any] = Field({}, alias="if")
+    refuse: str = Field("", description="If the condition holds, stop with this message.")
+
+
+class _FileSpec(FrozenModel):
+    # The reader checks this before any other key, since a later format may have other keys.
+    format: Annotated[Any, WithJsonSchema({"const": FORMAT})] = Field(
+        FORMAT, description="The version of the file's format."
+    )
+    when: list[Any] = Field([])
+
+
+class ProfileSpec(_FileSpec):
+    """A profile: a named group of settings."""
+
+    description: str = Field("", description="What the profile is for, as `tfci profiles list` shows it.")
+    kind: Annotated[Kind | None, _one_of(KINDS)] = Field(
+        None, description="Where the profile sorts in a list. A list has one Python and one platform."
+    )
+    os: Annotated[System | None, _one_of(SYSTEMS)] = Field(
+        None, description="The operating system of a platform profile. The default is the host's."
+    )
+    extends: Names = Field((), description="The profiles to apply before this one.")
+    conflicts: Names = Field((), description="The profiles that may not be in the same list as this one.")
+    needs_config: str = Field("", description="A Bazel config that .bazelrc must define.")
+    publishes: StrictBool = Field(True, description="If false, a run with this profile publishes nothing.")
+    final: StrictBool = Field(False, description="If true, the profile applies after tfci.toml's settings.")
+    replaced_by: Annotated[tuple[str, ...] | None, _names(), _TEXT_OR_LIST] = Field(
+        None, description="The profiles that take this one's place under `any` and `bisect`."
+    )
+
+
+class ProjectSpec(_FileSpec):
+    """A project's tfci.toml."""
+
+    base: Annotated[Literal["tensorflow", "none"] | None, _one_of(("tensorflow", "none"))] = Field(
+        None, description="The defaults under every list. It is `tensorflow` where ci/official exists."
+    )
+    default_profiles: Names = Field((), description="The list to use when neither -p nor $TFCI gives one.")
+    # Each entry is validated when it is used.
+    profiles: dict[str, Any] = Field({})
+    jobs: dict[str, Any] = Field({})

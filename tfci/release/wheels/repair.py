@@ -1,0 +1,31 @@
+"""Repairing wheels with auditwheel, which copies the shared libraries that they need into them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfci.errors import CheckFailed, CommandFailed
+from tfci.executor import BoundExecutor
+
+
+def repair(
+    commands: BoundExecutor, wheels: Sequence[Path], into: Path, *, platform: str, excludes: Sequence[str]
+) -> list[Path]:
+    """Write a repaired copy of each wheel, and return the copies.
+
+    The commands must run where the build did, to find its libraries. `into` must be empty, because
+    the name of a repaired wheel cannot be predicted.
+    """
+    auditwheel = (commands.executor.python, "-m", "auditwheel")
+    options = ["--plat", platform]
+    for library in excludes:
+        options += ["--exclude", library]
+    for wheel in wheels:
+        try:
+            commands.check("auditwheel repair", *auditwheel, "repair", *options, "-w", str(into), str(wheel))
+        except CommandFailed:
+            commands.run(*auditwheel, "show", str(wheel))  # This names the symbols that are in the way.
+            raise
+    repaired = sorted(into.glob("*.whl"))
+    if len(repaired) != len(wheels):
+        raise CheckFailed(f"auditwheel made {len(repaired)} wheels of {len(wheels)}.")
+    return repaired

@@ -1,0 +1,67 @@
+"""Showing settings for `tfci env`: as lines for a person, and as assignments for a shell or a dotenv file."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+
+from tfci.profiles.config import Config
+from tfci.profiles.settings import KEY_OF_VARIABLE, setting
+from tfci.profiles.values import UNSET_MARKER
+from tfci.report.text import Line, short_path
+
+
+def assignment_lines(variables: Mapping[str, str]) -> Iterator[Line]:
+    """Yield each variable that is not empty."""
+    return (_assignment(name, value) for name, value in variables.items() if value)
+
+
+def explanation_lines(config: Config) -> Iterator[Line]:
+    """Yield each variable that has a value or was assigned, with every assignment's origin."""
+    for name, value in config.settings.variables().items():
+        key = KEY_OF_VARIABLE.get(name, f"export.{name}")
+        changes = config.changes.get(key, ())
+        if not (value or changes):
+            continue
+        yield [*_assignment(name, value), (f"  ({key})", "dim")]
+        for change in changes:
+            text = UNSET_MARKER.sub(r"<\1 is not set>", setting(key).form.render(change.value))
+            verb = "added" if change.append else "set"
+            yield [
+                (f"    {short_path(str(change.origin))}", "cyan"),
+                (f" {verb} ", "dim"),
+                (text or '""', ""),
+            ]
+        if not changes:
+            yield [("    tfci's default", "dim")]
+
+
+def changed_variables(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
+    """Return the new value of each variable that differs. One that is absent counts as empty."""
+    names = sorted(name for name in {*before, *after} if before.get(name, "") != after.get(name, ""))
+    return {name: after.get(name, "") for name in names}
+
+
+def difference_lines(before: Mapping[str, str], changed: Mapping[str, str]) -> Iterator[Line]:
+    """Yield the old and the new value of each changed variable."""
+    for name, value in changed.items():
+        yield [(f"- {name}={before.get(name, '')}", "red")]
+        yield [(f"+ {name}={value}", "green")]
+
+
+def as_shell(variables: Mapping[str, str]) -> str:
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+
+
+def as_dotenv(variables: Mapping[str, str]) -> str:
+    return "".join(f"{name}={_dotenv_quoted(value)}\n" for name, value in variables.items())
+
+
+def _assignment(name: str, value: str) -> Line:
+    return [(name, "bold"), ("=", "dim"), (value, "")]
+
+
+def _dotenv_quoted(value: str) -> str:
+    """Quote a value so that a shell which sources it runs nothing, and a dotenv reader gets it whole."""
+    if "'" not in value and "\\" not in value:
+        return f"'{value}'"
+    escaped = "".join(f"\\{letter}" if letter in '\\"$`' else letter for letter in value)
+    return f'"{escaped}"'

@@ -1,0 +1,82 @@
+"""What the user asked to run, and the options with which tfci's own commands run it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Mode = Literal["test", "build", "run"]
+MODES: tuple[Mode, ...] = ("test", "build", "run")
+
+
+@dataclass(frozen=True)
+class NamedJob:
+    """A built-in job, or one from tfci.toml."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Script:
+    """A script that runs as a job. Its name is its path, from the checkout's root if it is inside."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class ShellCommand:
+    """Text for `sh -c`, from `bisect --command`."""
+
+    text: str
+    name = "--command"
+
+
+@dataclass(frozen=True)
+class Program:
+    """One program to run where jobs run, without the set-up steps of a job."""
+
+    name: str
+
+
+Job = NamedJob | Script | ShellCommand | Program
+ANY = NamedJob("any")
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """The targets that replace a job's own. There is at least one."""
+
+    targets: tuple[str, ...]
+    step: int | None = None  # Of several test steps, the one to narrow. The others are left out.
+
+
+@dataclass(frozen=True)
+class Request:
+    """The job that the user asked for, apart from its settings."""
+
+    job: Job
+    arguments: tuple[str, ...] = ()
+    mode: Mode = "test"
+    narrowing: Narrowing | None = None
+    version: str = ""
+    via_any: bool = False  # `any` chose this job, through TF_ANY_SCRIPT.
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """The free text that the user gave, which may hold secrets."""
+        if isinstance(self.job, ShellCommand):
+            return (self.job.text, *self.arguments)
+        return self.arguments
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How a bisection, a matrix or another caller wants a request to be run."""
+
+    is_probe: bool = False
+    extra_bazel_flags: tuple[str, ...] = ()  # They follow all others, and so win.
+    stop_background_work: bool = False  # At the end, stop what the commands left running.
+    keep_image: bool = False  # Pull or build the image only if it is missing.
+    mounts: tuple[Path, ...] = ()  # Further folders that the container must see.
+
+
+DEFAULT_OPTIONS = RunOptions()

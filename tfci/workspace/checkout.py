@@ -1,0 +1,116 @@
+"""The checkout that tfci works in, and the folders that it keeps for it elsewhere."""
+
+import hashlib
+import os
+import re
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import platformdirs
+
+from tfci.files import write_atomically
+from tfci.workspace import git
+
+PROJECT_FILE = "tfci.toml"
+SHELL_CI = "ci/official"
+WORKSPACE_FILES = ("MODULE.bazel", "WORKSPACE", "WORKSPACE.bazel", "REPO.bazel")
+HOST_OS = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
+_OWNER_FILE = "checkout"
+
+
+def cache_home() -> Path:
+    """Return the folder for what can be made again: Bazel's output, downloads and worktrees."""
+    return platformdirs.user_cache_path("tfci").resolve()
+
+
+def state_home() -> Path:
+    """Return the folder for what cannot be made again: undo logs, bisection journals and crash logs."""
+    return platformdirs.user_state_path("tfci").resolve()
+
+
+def owner_of(cache_dir: Path) -> Path:
+    """Return the root of the checkout that a cache folder belongs to, or a path that does not exist."""
+    try:
+        return Path(os.fsdecode((cache_dir / _OWNER_FILE).read_bytes()) or cache_dir / "unknown")
+    except OSError:
+        return cache_dir / "unknown"
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """A project's source tree. It need not be under git."""
+
+    root: Path
+
+    @classmethod
+    def find(cls, start: Path) -> Self:
+        """Find the nearest project, else Bazel workspace, else git root. The search ends at the git root."""
+        start = start.resolve()
+        folders = []
+        for folder in (start, *start.parents):
+            folders.append(folder)
+            if (folder / ".git").exists():
+                break
+        for markers in ((PROJECT_FILE, SHELL_CI), WORKSPACE_FILES, (".git",)):
+            for folder in folders:
+                if any((folder / marker).exists() for marker in markers):
+                    return cls(folder)
+        return cls(start)
+
+    @cached_property
+    def repository(self) -> git.Repository | None:
+        return git.find_repository(self.root)
+
+    @property
+    def commit(self) -> str | None:
+        return self.repository.commit if self.repository else None
+
+    @cached_property
+    def key(self) -> str:
+        """The name of this checkout's folders, lock and container. Two users of one checkout get two."""
+        digest = hashlib.sha256(os.fsencode(f"{self.root}\0{cache_home()}")).hexdigest()
+        name = re.sub(r"[^A-Za-z0-9_]+", "-", self.root.name).strip("-")[:24] or "checkout"
+        return f"{name}-{digest[:10]}"
+
+    @cached_property
+    def cache_dir(self) -> Path:
+        return cache_home() / "checkouts" / self.key
+
+    @property
+    def state_dir(self) -> Path:
+        return state_home() / "checkouts" / self.key
+
+    @property
+    def run_dir(self) -> Path:
+        """The folder for private files of the current run. It has the same path in the container."""
+        return self.cache_dir / "run"
+
+    @property
+    def scratch(self) -> Path:
+        """A temporary folder that is empty when a run starts."""
+        return self.run_dir / "scratch"
+
+    @property
+    def build_events_file(self) -> Path:
+        """Where Bazel writes its build events, unless the project names a file of its own."""
+        return self.run_dir / "events.json"
+
+    @property
+    def step_pid_file(self) -> Path:
+        """The file that holds the session ID of the step that is running in the container."""
+        return self.run_dir / "step.pid"
+
+    def claim_cache_dir(self) -> None:
+        """Record in the cache folder whose it is, so that `clean` can tell."""
+        if not (self.cache_dir / _OWNER_FILE).exists():
+            write_atomically(self.cache_dir / _OWNER_FILE, os.fsencode(self.root))
+
+    def text(self, name: str) -> str | None:
+        """Read a file of the checkout in order to search it, or return None if it cannot be read."""
+        try:
+            return (self.root / name).read_text(encoding="utf-8-sig", errors="replace")
+        except (OSError, ValueError):
+            return None

@@ -1,0 +1,128 @@
+"""Calls of git. No module outside this package starts it."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfci import log
+from tfci.errors import CannotRun
+
+# A git hook sets these, and they would aim a worktree's commands at the user's index.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+_COMMITS_PER_CALL = 500
+
+
+@dataclass(frozen=True)
+class Repository:
+    """A git repository, as seen from one of its worktrees."""
+
+    top: Path
+    common_dir: Path
+    commit: str | None  # None before the first commit.
+
+
+@dataclass(frozen=True)
+class Commit:
+    """What a report shows of a commit."""
+
+    sha: str
+    author: str
+    date: str
+    subject: str
+
+
+def run(folder: Path, *args: str) -> subprocess.CompletedProcess[str]:
+    """Run git in a folder, whatever its exit code."""
+    argv = ["git", "-C", str(folder), *args]
+    env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+    try:
+        with log.timed(shlex.join(argv)) as call:
+            done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+            call.exit_code = done.returncode
+    except FileNotFoundError:
+        raise CannotRun("git is not on the PATH.", "Install git.") from None
+    # Text mode would turn a CR in a subject or a file's name into a new line.
+    out, err = (data.decode(errors="surrogateescape") for data in (done.stdout, done.stderr))
+    return subprocess.CompletedProcess(done.args, done.returncode, out, err)
+
+
+def check_output(folder: Path, *args: str) -> str:
+    """Run git and return its output, or raise CannotRun with its error."""
+    done = run(folder, *args)
+    if done.returncode:
+        raise CannotRun(f"git failed in {folder}: {done.stderr.strip()}")
+    return done.stdout
+
+
+def find_repository(folder: Path) -> Repository | None:
+    """Return the repository that holds a folder, if there is one."""
+    if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
+        return None
+    done = run(folder, "rev-parse", "--show-toplevel", "--git-common-dir", "--verify", "-q", "HEAD")
+    lines = done.stdout.splitlines()
+    if len(lines) < 2:
+        return None
+    commit = lines[2] if len(lines) > 2 else None
+    return Repository(Path(lines[0]), (folder / lines[1]).resolve(), commit)
+
+
+def is_shallow(folder: Path) -> bool:
+    return check_output(folder, "rev-parse", "--is-shallow-repository").strip() == "true"
+
+
+def is_committed(folder: Path, path: Path) -> bool:
+    """Return whether HEAD has a file, given relative to the folder."""
+    return run(folder, "cat-file", "-e", f"HEAD:./{path.as_posix()}").returncode == 0
+
+
+def resolve_commit(folder: Path, revision: str) -> str | None:
+    """Return the hash of the commit that a revision names, if it names one."""
+    done = run(folder, "rev-parse", "--verify", "-q", "--end-of-options", f"{revision}^{{commit}}")
+    return done.stdout.strip() if done.returncode == 0 else None
+
+
+def merge_base(folder: Path, first: str, second: str) -> str | None:
+    """Return the best common ancestor of two commits, if they have one."""
+    return run(folder, "merge-base", first, second).stdout.strip() or None
+
+
+def list_commits(folder: Path, *rev_list_args: str) -> list[str]:
+    """Return the hashes that `git rev-list` gives for these arguments."""
+    return check_output(folder, "rev-list", *rev_list_args, "--").splitlines()
+
+
+def list_parents(folder: Path, *rev_list_args: str) -> dict[str, list[str]]:
+    """Return the parents of each commit that `git rev-list` gives, in its order."""
+    rows = (line.split() for line in list_commits(folder, "--parents", *rev_list_args))
+    return {commit: parents for commit, *parents in rows}
+
+
+def describe_commits(folder: Path, shas: Iterable[str]) -> dict[str, Commit]:
+    """Return the author, date and subject of each commit, by hash."""
+    unique = list(dict.fromkeys(shas))
+    options = ("--no-walk", "--no-show-signature", "--format=%H%x00%an <%ae>%x00%as%x00%s")
+    described = {}
+    for start in range(0, len(unique), _COMMITS_PER_CALL):
+        listing = check_output(folder, "log", *options, *unique[start : start + _COMMITS_PER_CALL], "--")
+        for row in listing.rstrip("\n").split("\n"):
+            commit = Commit(*row.split("\0", 3))
+            described[commit.sha] = commit
+    return described
+
+
+def files_changed_by(folder: Path, commit: str) -> list[str]:
+    """Return the files that differ between a commit and its first parent."""
+    options = ("--format=", "--name-only", "--diff-merges=first-parent", "--no-show-signature", "-z")
+    return [name for name in check_output(folder, "show", *options, commit, "--").split("\0") if name]
+
+
+def files_changed_in(folder: Path, revision_range: str) -> Iterator[tuple[str, list[str]]]:
+    """Yield each commit of a range with the files that it changes, relative to the folder."""
+    options = ("--format=%x01%H", "--name-only", "--relative", "--no-renames", "--diff-merges=first-parent")
+    listing = check_output(folder, "log", "--no-show-signature", *options, "-z", revision_range, "--")
+    for entry in listing.split("\x01")[1:]:
+        commit, *files = (name.strip("\n") for name in entry.split("\0"))
+        yield commit, files
