@@ -68,6 +68,16 @@ def boxed(project):
 
 
 @pytest.fixture
+def plain(project):
+    """The ordinary example, as `tfci init` sets it up."""
+    project.copy_example("plain")
+    for name in ("tfci.toml", ".bazelignore"):
+        (project.root / name).unlink()
+    project.tfci("init", "--image", "tfci-example:latest")
+    return project
+
+
+@pytest.fixture
 def tensorflow(project):
     """The example's files under the stock profiles. For looking only: those name real services."""
     project.copy_example("mini_tensorflow")

@@ -16,10 +16,13 @@ def read(folder, document):
     return read_result(folder)
 
 
-def test_a_result_is_written_back_as_it_was_read(tmp_path):
+def test_a_result_is_read_back_as_it_was_written(tmp_path):
     result = read(tmp_path, SAMPLE)
+    result.tests[0].outputs = [str(tmp_path / "logs/t.outputs/outputs.zip")]
     assert all(Path(target.log).is_relative_to(tmp_path) for target in result.failures if target.log)
-    assert json.loads(result_json(result, tmp_path)) == SAMPLE
+    text = result_json(result, tmp_path)
+    assert str(tmp_path) not in text
+    assert read(tmp_path, json.loads(text)) == result
 
 
 def test_an_argument_that_is_not_utf_8_survives(tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from tfci.masking import MaskedStream, Masker, without_escapes
+from tfci.plain_stream import PlainStream
 from tfci.result import Result, StepResult
 
 _TAIL_BYTES = 16 * 1024
@@ -19,6 +20,8 @@ class Notifier(Protocol):
 
 class Listener:
     """The base class of a report. It ignores every event, so a subclass overrides those that it needs."""
+
+    wants_styles = False  # It gets Bazel's colours and in-place progress. Others get the text that remains.
 
     def run_started(self, result: Result) -> None:
         """The run holds the checkout's lock now, so the output folder may be written."""
@@ -47,6 +50,9 @@ class Events:
         self.masker = masker
         self.warnings: list[str] = []
         self._stream = MaskedStream(masker)
+        self._styled_stream = MaskedStream(masker)
+        self._plain_stream = PlainStream()
+        self._after_styles = MaskedStream(masker)
         self._tail = b""
 
     @property
@@ -66,16 +72,25 @@ class Events:
             listener.step_started(masked)
 
     def output(self, chunk: bytes) -> None:
-        self._send_output(self._stream.feed(chunk))
+        """Send a command's output as it is."""
+        masked = self._stream.feed(chunk)
+        self._send_output(styled=masked, plain=masked)
+
+    def styled_output(self, chunk: bytes) -> None:
+        """Send output that may be meant for a terminal. Its plain form is masked on its own."""
+        plain = self._after_styles.feed(self._plain_stream.feed(chunk))
+        self._send_output(styled=self._styled_stream.feed(chunk), plain=plain)
 
     def flush(self) -> None:
-        """Send the output that masking held back. Call it when a command has ended."""
-        self._send_output(self._stream.finish())
+        """Send the output that was held back. Call it when a command has ended."""
+        rest = self._stream.finish()
+        plain = self._after_styles.feed(self._plain_stream.finish()) + self._after_styles.finish()
+        self._send_output(styled=rest + self._styled_stream.finish(), plain=rest + plain)
 
-    def _send_output(self, chunk: bytes) -> None:
-        if chunk:
-            self._tail = (self._tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-            for listener in self.listeners:
+    def _send_output(self, *, styled: bytes, plain: bytes) -> None:
+        self._tail = (self._tail + plain[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        for listener in self.listeners:
+            if chunk := styled if listener.wants_styles else plain:
                 listener.output(chunk)
 
     def info(self, text: str, /) -> None:

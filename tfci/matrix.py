@@ -18,7 +18,7 @@ from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, Selection
 from tfci.profiles.ordering import entries_of, split_list
-from tfci.request import Request, RunOptions
+from tfci.request import Request, RunOptions, TerminalSpec
 from tfci.result import Result
 from tfci.workspace.checkout import Checkout
 
@@ -67,9 +67,9 @@ def expand(
     return _map_collecting_errors(make_cell, _combinations(axes, exclude))
 
 
-def plan(cells: Sequence[Cell], request: Request) -> list[CellRun]:
+def plan(cells: Sequence[Cell], request: Request, terminal: TerminalSpec | None) -> list[CellRun]:
     """Plan every cell's run, and check that this machine can do them all."""
-    runs = _map_collecting_errors(lambda cell: _plan_cell(cell, request), cells)
+    runs = _map_collecting_errors(lambda cell: _plan_cell(cell, request, terminal), cells)
     for one in runs:
         check_runnable(one.config, one.plan)
     return runs
@@ -140,14 +140,15 @@ def _map_collecting_errors(function: Callable[[Item], T], items: Iterable[Item])
     return values
 
 
-def _plan_cell(cell: Cell, request: Request) -> CellRun:
+def _plan_cell(cell: Cell, request: Request, terminal: TerminalSpec | None) -> CellRun:
     base = cell.config
     cache_overrides, cache_mounts = share_disk_cache(base)
     output = (base.settings.output.dir or base.output) / cell.name
     sets = (*cell.selection.sets, f"output.dir={output}", *cache_overrides)
     config = compose(base.checkout, replace(cell.selection, sets=sets))
     # Mounting the parent folder lets one container serve every cell.
-    return CellRun(cell, config, make_plan(config, request, RunOptions(mounts=(base.output, *cache_mounts))))
+    options = RunOptions(mounts=(base.output, *cache_mounts), terminal=terminal)
+    return CellRun(cell, config, make_plan(config, request, options))
 
 
 def _grouped_by_container(runs: Sequence[CellRun]) -> Iterator[CellRun]:

@@ -17,6 +17,7 @@ JUNIT = "junit.xml"
 PAGE = "index.html"
 SPONGE = "Bazel_Test_and_Build_Results/sponge_log.xml"
 TARGET_LOGS = "logs"
+COVERAGE = "coverage.lcov"
 
 
 def relative_path(path: str, folder: Path) -> str:
@@ -34,6 +35,8 @@ def result_json(result: Result, folder: Path) -> str:
         for name in ("log", "path"):
             if data.get(name):
                 data[name] = relative_path(data[name], folder)
+        if data.get("outputs"):
+            data["outputs"] = [relative_path(path, folder) for path in data["outputs"]]
         return data
 
     return json.dumps({"format": FORMAT, **public_fields(result)}, default=public_fields, indent=1) + "\n"
@@ -56,6 +59,7 @@ def read_result(folder: Path) -> Result:
     for target in (*result.tests, *result.build_failures):
         if target.log:
             target.log = str(folder / target.log)
+        target.outputs = [str(folder / output) for output in target.outputs]
     for artifact in result.artifacts:
         artifact.path = str(folder / artifact.path)
     return result

@@ -21,6 +21,7 @@ class BazelCall:
     verb: str
     events: Path | None = None  # The build event file, for the verbs that build.
     disk_cache: Path | None = None
+    files: Mapping[Path, str] = field(default_factory=dict)  # To write first, such as a pattern file.
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Command:
     publishes: bool = False
     optional: bool = False  # It only reports, so its failure is not the job's.
     capture: str = ""  # Later steps get its output in place of {{capture}}.
+    tap_suite: str = ""  # If it prints its checks as TAP, the name of the test that they are cases of.
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ class Plan:
     may_publish: bool
     variables: Mapping[Where, Mapping[str, str]] = field(repr=False)  # What commands get, by where they run.
     masker: Masker = field(repr=False)
+    warnings: tuple[str, ...]
 
 
 def bazel_calls(steps: Iterable[Step]) -> list[BazelCall]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-Mode = Literal["test", "build", "run"]
-MODES: tuple[Mode, ...] = ("test", "build", "run")
+Mode = Literal["test", "build", "run", "coverage"]
+MODES: tuple[Mode, ...] = ("test", "build", "run", "coverage")
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,14 @@ class Request:
 
 
 @dataclass(frozen=True)
+class TerminalSpec:
+    """The terminal that shows a run."""
+
+    columns: int
+    has_colour: bool
+
+
+@dataclass(frozen=True)
 class RunOptions:
     """How a bisection, a matrix or another caller wants a request to be run."""
 
@@ -77,6 +85,7 @@ class RunOptions:
     stop_background_work: bool = False  # At the end, stop what the commands left running.
     keep_image: bool = False  # Pull or build the image only if it is missing.
     mounts: tuple[Path, ...] = ()  # Further folders that the container must see.
+    terminal: TerminalSpec | None = None
 
 
 DEFAULT_OPTIONS = RunOptions()

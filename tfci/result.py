@@ -15,6 +15,7 @@ StepStatus = Literal["skipped", "running", "passed", "failed", "stopped"]
 TargetStatus = Literal["unbuilt", "failed", "timeout", "flaky", "skipped", "passed"]
 FAILING: tuple[TargetStatus, ...] = ("unbuilt", "failed", "timeout")
 TARGET_STATUSES: tuple[TargetStatus, ...] = (*FAILING, "flaky", "skipped", "passed")
+MOST_FAILED_CASES = 1000
 
 
 @dataclass
@@ -35,7 +36,59 @@ class StepResult:
     code_is_bazels: bool = field(default=False, metadata=PRIVATE)
 
 
-@dataclass
+@dataclass(slots=True)
+class Failure:
+    """One failure of a test case, as its runner wrote it."""
+
+    message: str
+    text: str
+    file: str = ""
+    line: int | None = None
+
+
+@dataclass(slots=True)
+class Case:
+    """A test case of any outcome. Cases are read as a stream, and are not in result.json."""
+
+    name: str
+    classname: str
+    seconds: float
+    file: str = ""
+    line: int | None = None
+    skipped: str | None = None  # The reason, which may be empty.
+    is_placeholder: bool = False  # It stands for a whole test that named no cases.
+    failures: list[Failure] = field(default_factory=list)
+
+    @property
+    def full_name(self) -> str:
+        classname = self.classname.removeprefix("__main__.")
+        return f"{classname}.{self.name}" if classname else self.name
+
+
+@dataclass(slots=True)
+class FailedCase:
+    """A test case that failed, with the essence of its first failure."""
+
+    name: str
+    message: str
+    file: str | None
+    line: int | None
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One execution of a test: a shard of a run, which Bazel may have retried. Its paths are Bazel's own."""
+
+    shard: int
+    run: int
+    passed: bool
+    is_last: bool
+    log: str = ""
+    xml: str = ""
+    outputs: dict[str, str] = field(default_factory=dict)  # Its undeclared outputs, by name.
+
+
+@dataclass(slots=True)
 class Target:
     """The outcome of a test, or of another target that did not build."""
 
@@ -44,9 +97,17 @@ class Target:
     cached: bool = False
     seconds: float = 0.0
     log: str | None = field(default=None, metadata=UNMASKED)
+    error: str = ""  # The first real error, if one was recognised.
+    failed_cases: list[FailedCase] = field(default_factory=list)
+    failed_case_count: int = 0  # The list stops at MOST_FAILED_CASES.
+    outputs: list[str] = field(default_factory=list, metadata=UNMASKED)
+    file: str = field(default="", metadata=PRIVATE)  # The error's place.
+    line: int | None = field(default=None, metadata=PRIVATE)
+    spread: str = field(default="", metadata=PRIVATE | UNMASKED)  # Such as "4 of 4 shards".
+    needs: list[str] = field(default_factory=list, metadata=PRIVATE | UNMASKED)  # What kept it from building.
     log_tail: str = field(default="", metadata=PRIVATE)
-    failed_logs: list[str] = field(default_factory=list, metadata=PRIVATE)  # Of its shards and attempts.
-    xml: list[str] = field(default_factory=list, metadata=PRIVATE | UNMASKED)
+    attempts: list[Attempt] = field(default_factory=list, metadata=PRIVATE | UNMASKED)
+    cases: list[Case] = field(default_factory=list, metadata=PRIVATE)  # Those that no XML file holds.
     repeat: str = field(default="", metadata=PRIVATE)
 
 
@@ -117,6 +178,8 @@ class Result:
     cache: CacheStats = field(default_factory=CacheStats)
     artifacts: list[Artifact] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # Targets that failed analysis in a test command. Bazel does not get as far as saying which are tests.
+    unanalyzed: int = field(default=0, metadata=PRIVATE)
 
     @property
     def failures(self) -> list[Target]:

@@ -1,27 +1,40 @@
-load(":rules.bzl", "c_binary", "c_library", "c_test")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+load("@rules_python//python:defs.bzl", "py_test")
+load("@rules_shell//shell:sh_test.bzl", "sh_test")
 
-c_library(
+cc_library(
     name = "calendar",
-    src = "calendar.c",
+    srcs = ["calendar.cc"],
     hdrs = ["calendar.h"],
 )
 
-c_binary(
+cc_binary(
     name = "days",
-    src = "days.c",
+    srcs = ["days.cc"],
     deps = [":calendar"],
 )
 
-c_test(
-    name = "leap_year_test",
+cc_test(
+    name = "calendar_test",
     size = "small",
-    src = "leap_year_test.c",
-    deps = [":calendar"],
+    srcs = ["calendar_test.cc"],
+    shard_count = 2,
+    deps = [
+        ":calendar",
+        "@googletest//:gtest_main",
+    ],
 )
 
-c_test(
-    name = "days_in_year_test",
+py_test(
+    name = "days_test",
     size = "small",
-    src = "days_in_year_test.c",
-    deps = [":calendar"],
+    srcs = ["days_test.py"],
+    data = [":days"],
+)
+
+sh_test(
+    name = "usage_test",
+    size = "small",
+    srcs = ["usage_test.sh"],
+    data = [":days"],
 )

@@ -1,4 +1,4 @@
 #pragma once
 
-int is_leap_year(int year);
-int days_in_year(int year);
+bool IsLeapYear(int year);
+int DaysInYear(int year);

@@ -5,7 +5,8 @@ FROM $BASE
 RUN apt-get update -o Acquire::Languages=none \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         -o Dpkg::Options::=--force-unsafe-io \
-        bats gcc git libc6-dev libpython3-dev python3 python3-pip python3-venv \
+        bats bazel-rules-cc bazel-skylib g++ git libgtest-dev libpython3-dev \
+        python3 python3-pip python3-pytest python3-venv zip \
     && apt-get clean && rm -rf /var/lib/apt/lists/*
 
 # Downloaded on the host, whose index and certificate settings a container lacks.
@@ -15,6 +16,11 @@ RUN pip install --no-index --no-cache-dir --ignore-installed --break-system-pack
     && rm -r /tmp/wheels \
     && ln -s /opt/bazel/path/bazel /usr/local/bin/bazel
 
+COPY offline /opt/offline
+RUN chmod -R a+rX /opt/offline
+
 # Last, so that the images of different Bazel versions share every other layer.
+ARG BAZEL
+RUN if [ "$BAZEL" = 7 ]; then ln -s /opt/offline/bazelrc /etc/bazel.bazelrc; fi
 ADD bazel.tar /opt/bazel/
 CMD ["bash"]

@@ -17,6 +17,11 @@ from tfci.bazel import arguments
         ("--keep_going pkg:t", "--keep_going", "pkg:t"),
         ("--nocache_test_results pkg:t", "--nocache_test_results", "pkg:t"),
         ("//a/... -//a/slow -@repo//x", "", "//a/... -//a/slow -@repo//x"),
+        ("--host_crosstool_top //tc:tc //a", "--host_crosstool_top //tc:tc", "//a"),
+        ("--subcommands my_test -s other", "--subcommands -s", "my_test other"),
+        ("--test_arg -- //a --test_arg --config=x", "--test_arg -- --test_arg --config=x", "//a"),
+        ("--//flags:on my_test", "--//flags:on", "my_test"),
+        ("--from_the_future 7 --from_the_future pkg:t", "--from_the_future 7 --from_the_future", "pkg:t"),
         ("//a -k -- -:b --odd", "-k", "//a -:b --odd"),
     ],
 )
@@ -34,11 +39,20 @@ def test_added_flags_come_last_but_before_the_separator():
     assert arguments.add_flags(["-k", "--", "//a", "--"], ["--x"]) == ("-k", "--x", "--", "//a", "--")
 
 
-def test_relative_patterns_become_absolute_and_flags_stay():
-    words = ["-c", "opt", ":a", "sub/...", "-sub/slow:all", "//x", "@repo//y"]
-    expected = ("-c", "opt", "//pkg:a", "//pkg/sub/...", "-//pkg/sub/slow:all", "//x", "@repo//y")
-    assert arguments.from_package(words, "pkg") == expected
-    assert arguments.from_package(words, "") == tuple(words)
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        (":a", "//pkg:a"),
+        ("sub/...", "//pkg/sub/..."),
+        ("-sub/slow:all", "-//pkg/sub/slow:all"),
+        ("my_test", "pkg/my_test"),
+        ("//x", "//x"),
+        ("@repo//y", "@repo//y"),
+    ],
+)
+def test_a_relative_pattern_means_the_same_at_the_root(pattern, expected):
+    assert arguments.from_package(pattern, "pkg") == expected
+    assert arguments.from_package(pattern, "") == pattern
 
 
 @pytest.mark.parametrize(

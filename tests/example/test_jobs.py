@@ -98,6 +98,10 @@ def test_the_code_checks_run_real_bats(example):
     assert (
         "not ok 2 changed Python files parse" in example.tfci("run", "code_check_changed_files", code=1).out
     )
+    [test] = example.result["tests"]
+    assert [case["name"] for case in test["failed_cases"]] == ["changed Python files parse"]
+    assert test["failed_cases"][0]["file"] == "ci/official/utilities/code_check_changed_files.bats"
+    assert 'tests="2" failures="1"' in example.read("build_output/junit.xml")
 
 
 def test_libtensorflow_stages_only_its_own_archive(example, tmp_path):

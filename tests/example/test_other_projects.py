@@ -12,41 +12,37 @@ from support.project import REPOSITORY, Project, need
 from support.servers import free_port
 
 pytestmark = pytest.mark.docker
-PASSED = {"//:days_in_year_test": "passed", "//:leap_year_test": "passed"}
-
-
-@pytest.fixture
-def plain(project):
-    project.copy_example("plain")
-    (project.root / "tfci.toml").unlink(missing_ok=True)
-    project.tfci("init", "--image", "tfci-example:latest")
-    return project
+PASSED = dict.fromkeys(["//:calendar_test", "//:days_test", "//:usage_test"], "passed")
 
 
 def test_init_then_run_with_nothing_of_tensorflow(plain):
     shown = [
-        plain.tfci(*args.split()).text for args in ("run test", "run build", "env", "profiles list", "doctor")
+        plain.tfci(*args.split()).text
+        for args in ("run test", "run build", "env", "env --explain", "profiles list", "doctor")
     ]
     plain.tfci("run", "test")
     assert plain.statuses == PASSED
     everything = "".join([*shown, plain.tfci("run", code=2).err, plain.read("tfci.toml")]).replace(
         str(plain.root.parent), ""
     )
-    for word in ("tensorflow", "pycpp", "linux_x86", "cuda"):
+    for word in ("tensorflow", "pycpp", "linux_x86", "cuda", "numpy", "whl"):
         assert word not in everything.lower()
     assert plain.read("tfci.toml") == (REPOSITORY / "examples/plain/tfci.toml").read_text()
     assert "exists already" in plain.tfci("init", code=2).err
 
 
-def test_no_docker_runs_the_same_plan_with_the_hosts_bazel(plain):
+def test_no_docker_runs_the_same_plan_with_the_hosts_bazel(project):
     need("bazel")
-    bazel = ["--set", f"bazel.startup_args=--output_user_root={plain.home}/cache/bazel --batch"]
-    assert (
-        plain.plan("test", "-p", "no_docker")[-1]["argv"] == plain.plan("test", "-p", "no_upload")[-1]["argv"]
+    project.copy_example("mini_tensorflow")  # The host lacks the rule sets that the image has.
+    run = ["any", "//tensorflow/c:c_api_test"]
+    bazel = ["--set", f"bazel.startup_args=--output_user_root={project.home}/cache/bazel --batch"]
+    on_host, boxed = (
+        project.plan(*run, "-p", f"py311,linux_x86,{name}") for name in ("no_docker", "no_upload")
     )
+    assert on_host[-1]["argv"] == boxed[-1]["argv"]
     # Linux's sandbox has a /tmp of its own, which would hide a Bazel that is installed there.
-    plain.tfci("run", "test", "-p", "no_docker", *bazel, "--", "--spawn_strategy=local")
-    assert (plain.statuses, plain.result["image"]) == (PASSED, None)
+    project.tfci("run", *run, "-p", "py311,linux_x86,no_docker", *bazel, "--", "--spawn_strategy=local")
+    assert (project.statuses, project.result["image"]) == ({run[1]: "passed"}, None)
 
 
 def webdav(folder):
@@ -96,13 +92,11 @@ def test_bisecting_a_real_regression_across_an_unbuildable_stretch(plain):
     commits = [plain.commit("good")]
     for number in range(1, 25):
         if number in edits:
-            plain.replace("calendar.c", *edits[number])
-        plain.append("calendar.c" if number in (6, 8, 10, 21) else "notes.txt", f"// {number}")
+            plain.replace("calendar.cc", *edits[number])
+        plain.append("calendar.cc" if number in (6, 8, 10, 21) else "notes.txt", f"// {number}")
         commits.append(plain.commit(f"change {number}"))
 
-    done = plain.tfci(
-        "bisect", "--good", commits[0], "--bad", "HEAD", "--format=json", "--", "//:leap_year_test"
-    )
+    done = plain.tfci("bisect", "--good", commits[0], "--bad", "HEAD", "--format=json", "--", "//:days_test")
     assert done.json["culprit"] == commits[17]
     assert "7 of them touch what the targets depend on" in done.err
     assert " skip " in done.err
@@ -169,17 +163,13 @@ def test_an_installed_tfci_runs_the_example(tmp_path, source):
 
 def test_failed_with_two_filtered_steps_repeats_and_a_password_that_is_a_common_word(plain):
     plain.env["AWS_SECRET_ACCESS_KEY"] = "test"
-    plain.replace("BUILD", 'src = "leap_year_test.c",', 'src = "leap_year_test.c",\n    tags = ["leap"],')
-    steps = (f'{{ bazel = ["test", "--test_tag_filters={tag}", "//..."] }}' for tag in ("-leap", "leap"))
+    plain.replace("BUILD", 'srcs = ["usage_test.sh"],', 'srcs = ["usage_test.sh"],\n    tags = ["usage"],')
+    steps = (f'{{ bazel = ["test", "--test_tag_filters={tag}", "//..."] }}' for tag in ("-usage", "usage"))
     plain.job("both", *steps)
-    plain.write(
-        "leap_year_test.c",
-        "#include <stdio.h>\n#include <stdlib.h>\n"
-        'int main(void) { return !!puts(getenv("TEST_RUN_NUMBER")); }',
-    )
+    plain.write("usage_test.sh", "#!/bin/sh\necho $TEST_RUN_NUMBER; exit 1")
     plain.tfci("run", "both", "--", "--runs_per_test=2", "--test_env", "API_TOKEN=hunter2", code=3)
-    assert {"1", "2"} <= set(plain.read("build_output/logs/leap_year_test.log").split())
+    assert {"1", "2"} <= set(plain.read("build_output/logs/usage_test.log").split())
     plain.tfci("run", "--failed", code=3)
-    plain.git("checkout", "leap_year_test.c")
+    plain.git("checkout", "usage_test.sh")
     plain.tfci("run", "--failed")
-    assert plain.statuses == {"//:leap_year_test": "passed"}
+    assert plain.statuses == {"//:usage_test": "passed"}

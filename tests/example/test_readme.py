@@ -34,7 +34,7 @@ def test_everyday_use(project):
 def test_any_other_workspace(project):
     project.copy_example("plain")
     (project.root / "tfci.toml").unlink()
-    assert "2 passed" in follow(
+    assert "3 passed" in follow(
         project, ELSEWHERE, TFCI_DOCKER_IMAGE="tfci-example:latest", TFCI_DOCKER_PULL_ENABLE="0"
     )
     assert '"gcr.io/bazel-public/bazel:7.7.1"' in project.read("tfci.toml")

@@ -1,7 +1,5 @@
 """What holds for a run, on the host and in a container alike."""
 
-import os
-import pty
 import re
 import signal
 import subprocess
@@ -10,6 +8,7 @@ import time
 import pytest
 
 from support.project import wait_for
+from support.terminal import on_a_terminal
 
 HEARTBEAT = "(trap '' INT TERM; while :; do echo beat >>beats; sleep 0.1; done) & wait"
 
@@ -157,24 +156,6 @@ def test_a_signal_stops_exec_too(place):
     process.terminate()
     place.finish(process, 143)
     assert not still_beats(place)
-
-
-def on_a_terminal(project, *args, env=None, typed=b"", code=0):
-    ours, theirs = pty.openpty()
-    process = project.start(
-        *args, env={"TERM": "xterm", "SHELL": "sh", **(env or {})}, stdin=theirs, stdout=theirs, stderr=theirs
-    )
-    os.close(theirs)
-    os.write(ours, typed)
-    shown = b""
-    with open(ours, "rb", buffering=0) as terminal:
-        try:
-            while chunk := terminal.read(4096):
-                shown += chunk
-        except OSError:
-            pass
-    assert process.wait() == code, shown
-    return shown.decode()
 
 
 def test_shell_is_interactive(place):

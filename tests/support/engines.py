@@ -84,6 +84,12 @@ def registry(folder, port=None):
     return server([need("docker-registry"), "serve", folder / "config.yml"], port)
 
 
+def grpc_cache(folder):
+    port = free_port()
+    folder.mkdir(parents=True, exist_ok=True)
+    return server([need("buildbox-casd"), f"--bind=127.0.0.1:{port}", folder], port)
+
+
 @contextlib.contextmanager
 def own_image(name=None):
     """A name for a test's image, which is removed afterwards."""

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
-from tfci.result import FAILING, CacheStats, Target, TargetStatus
+from tfci.bazel import event_paths, messages
+from tfci.result import FAILING, Attempt, CacheStats, Target, TargetStatus
 
 LINK = re.compile(r"Streaming build results to: *(?:\x1b\[[\d;]*m)*(https?://[^\s\x1b]+)")
 _STATUSES: dict[str, TargetStatus] = {
@@ -19,6 +19,8 @@ _STATUSES: dict[str, TargetStatus] = {
     "FAILED_TO_BUILD": "unbuilt",
 }
 _BROKEN = ("ANALYSIS_FAILURE", "LOADING_FAILURE")
+_MOST_MESSAGES = 1000
+_MOST_OTHER_ERRORS = 20
 Event = dict[str, Any]
 
 
@@ -30,6 +32,12 @@ class Build:
     failures: dict[str, Target] = field(default_factory=dict)  # Where something did not build.
     unbuilt: dict[str, list[str]] = field(default_factory=dict)  # Requested targets, with their causes.
     possible_tests: set[str] = field(default_factory=set)  # Analysis failed before Bazel could tell.
+    messages: dict[str, str] = field(default_factory=dict)  # What Bazel printed of each target that failed.
+    other_errors: list[str] = field(default_factory=list)
+    patterns: list[str] = field(default_factory=list)
+    bazel_version: str = ""
+    runs_tests: bool = False
+    coverage_report: str = ""
     wheels: list[Path] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
     cache: CacheStats = field(default_factory=CacheStats)
@@ -55,28 +63,29 @@ def read(path: Path) -> Build:
 class _Reader:
     def __init__(self) -> None:
         self._build = Build()
-        self._runs_tests = False
         self._exit_code: int | None = None
         self._test_labels: set[str] = set()  # With those that a filter keeps from running.
         self._summarised: set[str] = set()
         self._wheel_sets: dict[str, list[Path]] = {}
+        self._exec_root = ""
+        self._bin_folders: dict[str, str] = {}  # By configuration.
+        self._remote_attempts: dict[str, list[tuple[Attempt, Event, list[str]]]] = {}
 
     def add(self, event: Event) -> None:
         [(kind, identity)] = event["id"].items()
         if "aborted" in event:
             self._aborted(kind, identity, event)
         elif kind == "progress":
-            if links := LINK.findall(event["progress"].get("stderr", "")):
-                self._build.links += links
+            self._progress(event["progress"].get("stderr", ""))
         elif kind == "namedSet":
             self._named_set(identity["id"], event["namedSetOfFiles"])
         elif kind == "targetConfigured":
-            if self._runs_tests and "testSize" in event["configured"]:
+            if self._build.runs_tests and "testSize" in event["configured"]:
                 self._test_labels.add(_label(identity))
         elif kind == "targetCompleted":
             self._completed(identity, event)
         elif kind == "testResult":
-            self._test_result(self._test(identity), event["testResult"])
+            self._test_result(identity, event)
         elif kind == "testSummary":
             self._test_summary(self._test(identity), event["testSummary"])
         elif kind == "actionCompleted":
@@ -84,7 +93,16 @@ class _Reader:
         elif kind == "buildMetrics":
             self._metrics(event["buildMetrics"]["actionSummary"])
         elif kind == "started":
-            self._runs_tests = event["started"]["command"] in ("test", "coverage")
+            self._build.runs_tests = event["started"]["command"] in ("test", "coverage")
+            self._build.bazel_version = str(event["started"].get("buildToolVersion", ""))
+        elif kind == "pattern":
+            self._build.patterns += identity["pattern"]
+        elif kind == "workspace":
+            self._exec_root = str(event["workspaceInfo"]["localExecRoot"])
+        elif kind == "configuration":
+            self._bin_folders[identity["id"]] = str(event["configuration"]["makeVariable"]["BINDIR"])
+        elif kind == "buildToolLogs":
+            self._tool_logs(event["buildToolLogs"]["log"])
         elif kind == "buildFinished":
             self._build.complete = True
             self._exit_code = event["finished"]["exitCode"].get("code", 0)
@@ -104,12 +122,28 @@ class _Reader:
             self._build.tests[label] = Target(label, "skipped")
         return self._build.tests[label]
 
-    def _failure(self, label: str, message: str, log: Path | None = None) -> None:
+    def _failure(self, label: str, message: str, log: str = "") -> None:
         known = self._build.failures.get(label)
-        if known is None or not (known.log or known.log_tail):
-            self._build.failures[label] = Target(
-                label, "unbuilt", log=str(log) if log else None, log_tail=str(message)
-            )
+        if known is None or not (known.log or known.error):
+            self._build.failures[label] = Target(label, "unbuilt", log=log or None, error=str(message))
+
+    def _progress(self, output: str) -> None:
+        build = self._build
+        build.links += LINK.findall(output)
+        for message in messages.errors(output):
+            if label := messages.subject(message):
+                label = _label({"label": label})
+                # "Analysis of target failed" may come before or after the message that says why.
+                if len(build.messages) < _MOST_MESSAGES and "\n" not in build.messages.get(label, ""):
+                    build.messages[label] = message
+            elif len(build.other_errors) < _MOST_OTHER_ERRORS:
+                build.other_errors.append(message)
+
+    def _tool_logs(self, logs: list[Event]) -> None:
+        for log in logs:
+            if log["name"] == "coverage_report.lcov":
+                usual = Path(self._exec_root, "bazel-out/_coverage/_coverage_report.dat")
+                self._build.coverage_report = event_paths.local_path(log) or str(usual)
 
     def _aborted(self, kind: str, identity: Event, event: Event) -> None:
         aborted = event["aborted"]
@@ -122,13 +156,14 @@ class _Reader:
         self._failure(label, aborted.get("description", ""))
         if kind in ("targetConfigured", "targetCompleted"):
             self._build.unbuilt[label] = _causes(event)
-        if kind == "targetConfigured" and self._runs_tests:
+        if kind == "targetConfigured" and self._build.runs_tests:
             self._build.possible_tests.add(label)
 
     def _named_set(self, name: str, files: Event) -> None:
         """Record a set's wheels and no other files, so that memory does not grow with the outputs."""
-        paths = (_path(file) for file in files.get("files", ()) if file["name"].endswith(".whl"))
-        if wheels := [*filter(None, paths), *self._wheels_in(files)]:
+        listed = (file for file in files.get("files", ()) if file["name"].endswith(".whl"))
+        paths = (event_paths.output_path(file, self._exec_root) for file in listed)
+        if wheels := [*(Path(path) for path in paths if path), *self._wheels_in(files)]:
             self._wheel_sets[name] = list(dict.fromkeys(wheels))
 
     def _wheels_in(self, holder: Event) -> list[Path]:
@@ -151,19 +186,36 @@ class _Reader:
     def _action(self, identity: Event, action: Event) -> None:
         if not action.get("success"):
             label = _label(identity) if "label" in identity else str(identity["primaryOutput"])
-            log = _path(action.get("stderr", {})) or _path(action.get("stdout", {}))
+            log = event_paths.local_path(action.get("stderr") or action.get("stdout") or {})
             self._failure(label, action.get("failureDetail", {}).get("message", ""), log)
 
-    def _test_result(self, test: Target, result: Event) -> None:
-        files = {file["name"]: _path(file) for file in result.get("testActionOutput", ())}
-        log = files.get("test.log")
-        # A shard's last attempt has the plain name; earlier ones are in test_attempts.
-        if (xml := files.get("test.xml")) and xml.name == "test.xml":
-            test.xml.append(str(xml))
-        if log:
-            test.log = test.log or str(log)
-            if result.get("status") != "PASSED":
-                test.failed_logs.append(str(log))
+    def _test_result(self, identity: Event, event: Event) -> None:
+        test, result = self._test(identity), event["testResult"]
+        is_retried = any("testResult" in child for child in event.get("children", ()))
+        passed = result.get("status") == "PASSED"
+        attempt = Attempt(int(identity.get("shard", 1)), int(identity.get("run", 1)), passed, not is_retried)
+        test.attempts.append(attempt)
+        files = {
+            str(file["name"]): event_paths.local_path(file) for file in result.get("testActionOutput", ())
+        }
+        if not all(files.values()):
+            self._remote_attempts.setdefault(test.label, []).append((attempt, identity, list(files)))
+        _set_files(test, attempt, files)
+
+    def _locate_files(
+        self, test: Target, attempt: Attempt, identity: Event, names: list[str], summary: Event
+    ) -> None:
+        """Find the local copies of files that the events name only by their address in a remote cache."""
+        bin_folder = Path(self._exec_root, self._bin_folders[identity["configuration"]["id"]])
+        shard = (attempt.shard, int(summary.get("shardCount", 0)))
+        run = (attempt.run, int(summary.get("runCount", 1)))
+        folder = event_paths.test_folder(bin_folder, test.label, shard, run)
+        if attempt.is_last:
+            files = {name: str(folder / name.replace("test.outputs__", "test.outputs/")) for name in names}
+        else:
+            stem = folder / "test_attempts" / f"attempt_{identity['attempt']}"
+            files = {"test.log": f"{stem}.log", "test.xml": f"{stem}.xml"}
+        _set_files(test, attempt, files)
 
     def _test_summary(self, test: Target, summary: Event) -> None:
         status = _STATUSES.get(summary.get("overallStatus", ""), "skipped")
@@ -171,6 +223,8 @@ class _Reader:
         if test.label not in self._summarised or status in FAILING or test.status == "passed":
             test.status = status
         self._summarised.add(test.label)
+        for attempt, identity, names in self._remote_attempts.pop(test.label, ()):
+            self._locate_files(test, attempt, identity, names, summary)
         test.cached = status == "passed" and int(summary.get("totalNumCached", 0)) > 0
         test.seconds = int(summary.get("totalRunDurationMillis", 0)) / 1000
 
@@ -193,9 +247,11 @@ def _label(identity: Event) -> str:
     return label.lstrip("@") if label.startswith(("@//", "@@//")) else label
 
 
-def _path(file: Event) -> Path | None:
-    uri = file.get("uri", "")
-    if not uri.startswith("file://"):
-        return None
-    path = unquote(urlsplit(uri).path) if "%" in uri else uri.removeprefix("file://")
-    return Path(re.sub(r"^/(?=[A-Za-z]:/)", "", path))
+def _set_files(test: Target, attempt: Attempt, files: dict[str, str]) -> None:
+    attempt.log, attempt.xml = files.get("test.log", ""), files.get("test.xml", "")
+    test.log = test.log or attempt.log or None
+    if attempt.is_last and not attempt.passed:
+        for name, path in files.items():
+            # Bazel 7 zips undeclared outputs, and later versions list each.
+            if output := re.fullmatch(r"test\.outputs(?:__|/)(\w.*)", name):
+                attempt.outputs[output[1]] = path

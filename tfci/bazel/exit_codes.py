@@ -12,7 +12,10 @@ _MEANINGS = {
     BAD_COMMAND_LINE: "Bazel refused the command line",
     TESTS_FAILED: "tests failed",
     NO_TESTS: "no test matched",
+    6: "the program could not be started",
+    7: "the query failed",
     INTERRUPTED: "Bazel was interrupted",
+    9: "another Bazel command holds the lock",
     32: "a remote service failed",
     33: "Bazel ran out of memory",
     34: "remote execution or caching failed",
@@ -20,6 +23,8 @@ _MEANINGS = {
     37: "Bazel crashed",
     38: "the build event service failed",
     39: "the remote cache evicted a file that was needed",
+    45: "the build event service refused the results",
+    48: "an external dependency could not be resolved",
 }
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from tfci.bazel import arguments
+from tfci.bazel.narrowing import flags_without_targets
 from tfci.bazel.rc import BazelRc
 
 _AFFECTS_EVERYTHING = re.compile(r"\.bazelrc|\.bazelversion|WORKSPACE.*|MODULE\.bazel|.*\.bzl")
@@ -22,7 +23,8 @@ def dependencies_command(rc: BazelRc, argv: Sequence[str], verb: str) -> list[st
     ]
     if not terms:
         return None
-    flags = [flag for flag in rc.without_patterns(verb, words) if not flag.startswith(_REPORTING)]
+    parsed = arguments.parse(flags_without_targets(rc, verb, words, new_verb=verb))
+    flags = arguments.words_of(flag for flag in parsed if not flag.name.startswith(_REPORTING))
     return [
         *argv[:at],
         "cquery",

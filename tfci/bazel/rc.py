@@ -1,105 +1,131 @@
-"""Reading a workspace's .bazelrc and its imports."""
+"""The flags and patterns that rc files add to a Bazel command."""
 
-import re
-import shlex
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tfci.bazel import arguments
+from tfci.bazel import arguments, flag_table
+from tfci.bazel.arguments import Argument
+from tfci.bazel.rc_files import RcFiles, Section, quote
 from tfci.errors import UsageError
 
+# The commands whose lines a command reads besides its own, from the most general.
 _INHERITS = {
-    "build": ("build",),
-    "test": ("build", "test"),
-    "run": ("build", "run"),
-    "coverage": ("build", "test", "coverage"),
+    **dict.fromkeys(
+        ("test", "run", "aquery", "clean", "config", "info", "mobile-install", "print_action"), ("build",)
+    ),
+    **dict.fromkeys(("coverage", "cquery", "fetch", "vendor", "canonicalize-flags"), ("build", "test")),
 }
-_MAX_EXPANSIONS = 10_000
+_PLATFORM_SWITCH = "--enable_platform_specific_config"
+_MOST_EXPANSIONS = 10_000
 
 
 class BazelRc:
-    """The flags and configs in a workspace's rc files, and in those that `--bazelrc` adds."""
+    """A workspace's rc files, as Bazel applies them on one operating system."""
 
-    def __init__(self, root: Path, startup: Sequence[str] = ()) -> None:
+    def __init__(
+        self, root: Path, startup: Sequence[str] = (), *, home: Path | None = None, system: str = "linux"
+    ) -> None:
+        self.files = RcFiles(root, startup, home)
         self._root = root
-        self._lines: dict[str, list[tuple[str, str]]] = {}  # Each command and its text, by config.
-        self.files: list[Path] = []  # Every file that is asked for, present or not.
-        for name in (".bazelrc", *arguments.values(startup, "--bazelrc")):
-            self._read(root / name)
+        self._startup = startup
+        self._system = system
+        self._sections: dict[str, list[Section]] = defaultdict(list)
+        for section in self.files.sections:
+            self._sections[section.head].append(section)
 
     @property
     def configs(self) -> set[str]:
-        """The names of the configs that the files define."""
-        return set(self._lines) - {""}
+        """The names of the configs that the files define, for any command."""
+        return {head.partition(":")[2] for head in self._sections} - {""}
 
-    @property
-    def lines(self) -> list[str]:
-        """The text of every line, after its command."""
-        return [text for lines in self._lines.values() for _, text in lines]
+    def defines(self, verb: str, config: str) -> bool:
+        """Return whether a command can use a config."""
+        return any(f"{command}:{config}" in self._sections for command in _commands_of(verb))
+
+    def startup_flags(self) -> list[str]:
+        """Return the startup flags in force: the files' own, then the command line's."""
+        own = (word for section in self._sections.get("startup", ()) for word in section.words)
+        return [*own, *self._startup]
 
     def flags_in_force(self, verb: str, words: Sequence[str]) -> list[str]:
-        """Return the flags that Bazel sees: the rc files' own, then `words`, with every config expanded."""
-        return self._expand(verb, ["--config=", *arguments.split(words)[0]])[0]
-
-    def without_patterns(self, verb: str, words: Sequence[str]) -> list[str]:
-        """Return the flags of `words`, with each config that holds patterns replaced by its own flags."""
-        kept: list[str] = []
-        for flag in arguments.joined(arguments.split(words)[0], "--config"):
-            flags, patterns = self._expand(verb, [flag])
-            kept += flags if patterns else [flag]
-        return kept
+        """Return the flags that Bazel sees, weakest first. A config that no file defines stays a flag."""
+        return arguments.words_of(self._apply(verb, words)[0])
 
     def patterns(self, verb: str, words: Sequence[str]) -> list[str]:
-        """Return the target patterns of `words`, and of their configs."""
-        flags, patterns = arguments.split(words)
-        return [*self._expand(verb, flags)[1], *patterns]
+        """Return the target patterns that Bazel sees, in its order."""
+        return self._apply(verb, words)[1]
 
-    def _expand(self, verb: str, flags: Sequence[str]) -> tuple[list[str], list[str]]:
-        """Expand each known config, and return the flags and the patterns."""
-        expanded: list[str] = []
-        config_patterns: list[str] = []
-        pending = list(arguments.joined(flags, "--config"))[::-1]
-        budget = _MAX_EXPANSIONS
+    def names_targets(self, verb: str, words: Sequence[str]) -> bool:
+        """Return whether Bazel sees any pattern, or a file of them."""
+        flags, patterns = self._apply(verb, words)
+        return bool(patterns or arguments.last_value(arguments.words_of(flags), arguments.PATTERN_FILE))
+
+    def expansion(self, verb: str, config: str) -> list[str]:
+        """Return the words that a config stands for, with the configs inside it expanded too."""
+        expanded = []
+        pending = [f"--config={config}"]
+        expansions = 0
         while pending:
-            flag = pending.pop()
-            name = flag.removeprefix("--config=")
-            if name == flag or (name and name not in self._lines):
-                expanded.append(flag)
+            word = pending.pop()
+            name = word.removeprefix("--config=")
+            if name == word or not self.defines(verb, name):
+                expanded.append(word)
                 continue
-            if (budget := budget - 1) < 0:
-                raise UsageError(f"{self.files[0]}: the config '{name}' expands without end.")
-            inner: list[str] = []
-            for words in self._words_of(verb, name):
-                own, patterns = arguments.split(words)
-                config_patterns += patterns
-                inner += arguments.joined(own, "--config")
-            pending += inner[::-1]
-        return expanded, config_patterns
+            expansions += 1
+            if expansions > _MOST_EXPANSIONS:
+                raise UsageError(f"{self._root / '.bazelrc'}: the config '{name}' expands without end.")
+            pending += reversed([word for words in self._word_lists(verb, f":{name}") for word in words])
+        return expanded
 
-    def _words_of(self, verb: str, config: str) -> Iterator[list[str]]:
-        for wanted in ("always", "common", *_INHERITS.get(verb, (verb,))):
-            yield from (_words(text) for command, text in self._lines.get(config, ()) if command == wanted)
+    def copy_without_targets(self) -> str:
+        """Return the text of one rc file that has every flag of these files, and no pattern."""
+        lines = []
+        for section in self.files.sections:
+            words = section.words
+            if section.head not in ("startup", "try-import"):
+                words = arguments.without_targets(words)
+            # A config that held only patterns must still exist, so it gets a flag that changes nothing.
+            if ":" in section.head and not words:
+                words = [f"{arguments.PATTERN_FILE}="]
+            lines.append(" ".join(map(quote, [section.head, *words])) + "\n")
+        return "".join(lines)
 
-    def _read(self, path: Path) -> None:
-        if path in self.files:
-            return
-        self.files.append(path)
-        try:
-            text = path.read_text(encoding="utf-8-sig", errors="replace")
-        except (OSError, ValueError):
-            return
-        for head, rest in re.findall(r"(?m)^[ \t]*([^\s#]+)[ \t]+(.*)", text.replace("\\\n", "")):
-            if head == "import" or head.startswith("try-import"):
-                for name in _words(rest)[-1:]:
-                    self._read(self._root / name.replace("%workspace%", str(self._root)))
-            else:
-                command, _, config = head.partition(":")
-                self._lines.setdefault(config, []).append((command, rest))
+    def _apply(self, verb: str, words: Sequence[str]) -> tuple[list[Argument], list[str]]:
+        """Return the flags and the patterns. The patterns of configs follow all others."""
+        typed = list(arguments.parse(words))
+        from_files = [one for listed in self._word_lists(verb, "") for one in arguments.parse(listed)]
+        patterns = arguments.words_of(one for one in (*from_files, *typed) if one.kind == "pattern")
+
+        def expand(config: str) -> list[Argument]:
+            inner = list(arguments.parse(self.expansion(verb, config)))
+            patterns.extend(arguments.words_of(one for one in inner if one.kind == "pattern"))
+            return [one for one in inner if one.kind == "flag"]
+
+        flags: list[Argument] = []
+        for argument in (*from_files, *typed):
+            if argument.name == "--config":
+                flags += expand(argument.value)
+            elif argument.kind == "flag":
+                flags.append(argument)
+        is_enabled = arguments.is_on(arguments.words_of(flags), _PLATFORM_SWITCH, default=False)
+        if is_enabled and self.defines(verb, self._system):
+            after = 1 + max(index for index, flag in enumerate(flags) if flag.name == _PLATFORM_SWITCH)
+            flags[after:after] = expand(self._system)
+        return flags, patterns
+
+    def _word_lists(self, verb: str, config_suffix: str) -> Iterator[list[str]]:
+        """Yield the words of each section that applies. `common` gives only the flags that the verb takes."""
+        for command in _commands_of(verb):
+            for section in self._sections.get(command + config_suffix, ()):
+                if command != "common":
+                    yield section.words
+                    continue
+                parsed = arguments.parse(section.words)
+                yield arguments.words_of(
+                    one for one in parsed if one.kind != "flag" or flag_table.accepts(verb, one.name)
+                )
 
 
-def _words(text: str) -> list[str]:
-    try:
-        return shlex.split(text, comments=True)
-    except ValueError:
-        # Bazel forgives an open quote.
-        return text.split()
+def _commands_of(verb: str) -> tuple[str, ...]:
+    return ("always", "common", *_INHERITS.get(verb, ()), verb)

@@ -34,7 +34,7 @@ class Snapshot:
             if is_toml(name):
                 _copy(Path(name), self._copy_of_profile(index, name))
         root = config.checkout.root
-        needed = [*config.rc.files, *(root / name for name in config.settings.docker.packages)]
+        needed = [*config.rc.files.paths, *(root / name for name in config.settings.docker.packages)]
         if isinstance(spec.request.job, Script):
             needed.append(root / spec.request.job.name)
         for path in needed:

@@ -12,6 +12,7 @@ COMMANDS = {
     "run": ("run:command", "Run a job."),
     "matrix": ("matrix:command", "Run a job for each combination of profiles."),
     "bisect": ("bisect:command", "Find the commit that broke something."),
+    "bazel": ("attach:bazel", "Run any Bazel command with the profiles' flags."),
     "exec": ("attach:execute", "Run a command where jobs run."),
     "shell": ("attach:shell", "Open a shell where jobs run."),
     "env": ("env:command", "Show the settings that a profile list gives."),

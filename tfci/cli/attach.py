@@ -1,10 +1,10 @@
-"""tfci exec and tfci shell"""
+"""tfci exec, tfci bazel and tfci shell"""
 
 import click
 
 from tfci.cli import options
 from tfci.execution import programs, signals
-from tfci.jobs.requests import program_request, shell_request
+from tfci.jobs.requests import bazel_request, program_request
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Selection
 
@@ -21,10 +21,26 @@ def execute(argv: tuple[str, ...], selection: Selection, timeout: float | None) 
     click.get_current_context().exit(programs.attach(config, plan, options.messages(), keep_lock=True))
 
 
+@click.command("bazel", context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
+@click.argument("words", metavar="ARGS...", nargs=-1, type=click.UNPROCESSED)
+@options.selection
+def bazel(words: tuple[str, ...], selection: Selection) -> None:
+    """Run any Bazel command where jobs run, with the profiles' startup and build flags.
+
+    It shares the jobs' server and analysis cache. Give tfci's own options before Bazel's command.
+
+    \b
+      tfci bazel cquery 'deps(//app:main)'
+      tfci bazel -p asan run //app:main -- --port=80
+    """
+    config = compose(options.current_checkout(), selection)
+    plan = programs.plan_program(config, bazel_request(config, words), programs.with_disk_cache(config))
+    click.get_current_context().exit(programs.attach(config, plan, options.messages(), keep_lock=True))
+
+
 @click.command("shell")
 @options.selection
 def shell(selection: Selection) -> None:
-    """Open a shell where jobs run, with the settings exported."""
+    """Open a shell where jobs run. The settings are exported, and `bazel` gets the profiles' flags."""
     config = compose(options.current_checkout(), selection)
-    plan = programs.plan_program(config, shell_request(config))
-    click.get_current_context().exit(programs.attach(config, plan, options.messages(), keep_lock=False))
+    click.get_current_context().exit(programs.open_shell(config, options.messages()))

@@ -23,12 +23,8 @@ def _pattern(text: str) -> str:
 
 @click.command("bisect", cls=options.CommandWithRest)
 @click.argument("job", required=False, shell_complete=options.complete_jobs)
-@click.option(
-    "--good", metavar="REV", envvar="TF_BISECT_GOOD", help="A commit that works. Default: $TF_BISECT_GOOD."
-)
-@click.option(
-    "--bad", metavar="REV", envvar="TF_BISECT_BAD", help="A commit that fails. Default: $TF_BISECT_BAD."
-)
+@click.option("--good", metavar="REV", envvar="TF_BISECT_GOOD", help="A commit that works.")
+@click.option("--bad", metavar="REV", envvar="TF_BISECT_BAD", help="A commit that fails.")
 @click.option("--command", metavar="CMD", help="A shell command: 0 is good, 125 skips, up to 127 is bad.")
 @click.option("--symptom", type=click.Choice(["test", "build"]), help="What is broken. Default: test.")
 @click.option(
@@ -62,7 +58,7 @@ def command(
     """Find the commit that broke a job, Bazel targets or a command.
 
     \b
-      tfci bisect --good v2.20.0 --bad HEAD -- //tensorflow/c:c_api_test
+      tfci bisect --good v2.20.0 --bad HEAD -- //app:test
       tfci bisect --good v2.20.0 --bad HEAD --flaky --command './check.sh'
     """
     signals.set_deadline(timeout)

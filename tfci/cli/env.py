@@ -13,6 +13,7 @@ from tfci.report.screen import Screen
 
 
 @click.command("env")
+@click.argument("key", required=False, shell_complete=options.complete_settings)
 @options.selection
 @click.option("--explain", is_flag=True, help="Show who set each value, by file and line.")
 @click.option(
@@ -23,19 +24,25 @@ from tfci.report.screen import Screen
     help="Show what this list would change.",
 )
 @formats.option("shell", "dotenv")
-def command(selection: Selection, explain: bool, other: str | None, output_format: str) -> None:
-    """Show the settings that a profile list gives.
+def command(
+    key: str | None, selection: Selection, explain: bool, other: str | None, output_format: str
+) -> None:
+    """Show the settings that a profile list gives. With --explain, KEY picks one setting or variable.
 
     Text leaves out what is empty, and masks secrets. The other formats are exact.
     """
     if explain and (output_format != "text" or other is not None):
         raise UsageError("--explain goes with neither --format nor --diff.")
+    if key and not explain:
+        raise UsageError(f"A setting's key goes with --explain: tfci env --explain {key}")
     config = options.load_config(selection)
     variables, masker = config.settings.variables(), config.new_masker()
-    if explain:
+    if key:
+        lines = report.setting_lines(config, key)
+    elif explain:
         lines = report.explanation_lines(config)
     elif other is None:
-        lines = report.assignment_lines(variables)
+        lines = report.assignment_lines(config)
     else:
         other_config = options.load_config(replace(selection, profiles=split_list(other)))
         masker.add(other_config.secrets())

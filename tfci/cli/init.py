@@ -18,4 +18,4 @@ from tfci.report.screen import Screen
 def command(image: str | None) -> None:
     """Write a tfci.toml with `build` and `test` jobs for this Bazel workspace."""
     path = project_file.create(options.current_checkout(), image)
-    Screen().say(f"Wrote {path}. Next: tfci run test")
+    Screen().say(f"Wrote {path}, and listed its output folder in .bazelignore. Next: tfci run test")

@@ -64,9 +64,9 @@ def command(
             github.set_outputs({"matrix": line})
         return
 
-    runs = matrix.plan(cells, request)
-    launch.confirm_publishing([run.plan for run in runs], yes=yes)
     screen = formats.screen_for(output_format)
+    runs = matrix.plan(cells, request, screen.terminal())
+    launch.confirm_publishing([run.plan for run in runs], yes=yes)
     # Or an earlier pass would stand for a cell that never gets to run.
     for run in runs:
         output_files.remove_last_run(run.parent_output)

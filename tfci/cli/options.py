@@ -44,6 +44,10 @@ def complete_profiles(_ctx: click.Context, _param: click.Parameter, typed: str) 
     return [head + comma + name for name in names if name.startswith(last) and name not in head.split(",")]
 
 
+def complete_settings(_ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
+    return [key for key in SETTINGS if key.startswith(typed)]
+
+
 def complete_jobs(_ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
     from tfci.jobs.registry import offered_jobs
 
@@ -68,7 +72,7 @@ def selection(function: Handler) -> Handler:
         "sets",
         metavar="KEY=VALUE",
         multiple=True,
-        shell_complete=lambda _ctx, _param, typed: [key for key in SETTINGS if key.startswith(typed)],
+        shell_complete=complete_settings,
         help="Override a setting; KEY+=VALUE appends to a list.",
     )
     @functools.wraps(function)
@@ -113,7 +117,7 @@ timeout = click.option(
 mode = click.option(
     "--mode",
     type=click.Choice(MODES),
-    help="Bazel's verb, for `any` and --only. Default: $TF_ANY_MODE, else test.",
+    help="Bazel's verb, for `any` and --only. Every job takes coverage. Default: test.",
 )
 yes = click.option("--yes", "-y", is_flag=True, help="Publish without asking.")
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and do nothing.")

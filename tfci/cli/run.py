@@ -15,10 +15,10 @@ from tfci.output_folder import result_json
 from tfci.plan import Plan
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import compose
-from tfci.profiles.config import Config, Selection
+from tfci.profiles.config import Selection
 from tfci.report import plans
 from tfci.report.screen import Screen
-from tfci.request import Mode
+from tfci.request import ANY, Mode, RunOptions
 
 
 def _folder_name(text: str) -> str:
@@ -29,6 +29,7 @@ def _folder_name(text: str) -> str:
 
 @click.command("run", cls=options.CommandWithRest)
 @click.argument("job", required=False, shell_complete=options.complete_jobs)
+@click.argument("targets", nargs=-1)
 @options.selection
 @options.mode
 @click.option(
@@ -45,6 +46,7 @@ def _folder_name(text: str) -> str:
 @formats.option()
 def command(
     job: str | None,
+    targets: tuple[str, ...],
     selection: Selection,
     mode: Mode | None,
     only: tuple[str, ...],
@@ -60,11 +62,17 @@ def command(
     """Run a job. Arguments after -- go to its Bazel commands.
 
     \b
-      tfci run pycpp -p py311,linux_x86,disk_cache
-      tfci run any -- //tensorflow/c:c_api_test
+      tfci run test -p disk_cache -- --keep_going
+      tfci run any //app:test
     """
     signals.set_deadline(timeout)
     checkout, messages = options.current_checkout(), options.messages()
+    if targets and job != ANY.name:
+        raise UsageError(
+            f"Only the job `any` takes targets, and '{job}' was given '{targets[0]}'.",
+            "To narrow a job, pass --only TARGET. Its other arguments follow --.",
+        )
+    rest = (*targets, *rest)
     given = requests.JobArguments(rest, mode, only, version)
     if failed:
         if script or only:
@@ -89,21 +97,22 @@ def command(
         raise UsageError("Name one job, or pass --script FILE.", job_menu(Catalog(checkout)))
 
     config = compose(checkout, selection)
-    plan = make_plan(config, request)
+    screen = formats.screen_for(output_format)
+    plan = make_plan(config, request, RunOptions(terminal=None if dry_run else screen.terminal()))
     if dry_run:
-        _show_plan(config, plan, output_format)
+        _show_plan(plan, output_format)
         return
     check_runnable(config, plan)
     launch.confirm_publishing([plan], yes=yes)
-    result = runner.run(config, plan, launch.listeners(config, plan, formats.screen_for(output_format)))
+    result = runner.run(config, plan, launch.listeners(config, plan, screen))
     if output_format == "json":
         Screen().output(result_json(result, config.output).encode())
     click.get_current_context().exit(result.exit_code or 0)
 
 
-def _show_plan(config: Config, plan: Plan, output_format: str) -> None:
-    for warning in config.warnings:
-        options.messages().warn(warning)
+def _show_plan(plan: Plan, output_format: str) -> None:
+    for warning in plan.warnings:
+        options.messages().warn(plan.masker.text(warning))
     steps = plan.masker.data(plan.steps)
     if output_format == "json":
         formats.print_json(plans.document(steps))

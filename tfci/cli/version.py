@@ -25,7 +25,7 @@ def command() -> None:
 @options.selection
 @formats.option()
 def show(selection: Selection, output_format: str) -> None:
-    """Show the version, as the TF_VER_* variables."""
+    """Show the version, as the variables that a job's scripts get."""
     config = options.load_config(selection)
     variables = versions.variables(config.checkout.root, version_bumps.version_fields(config))
     if output_format == "json":

@@ -1,72 +1,99 @@
-"""Adding what a Bazel command did to the run's result."""
+"""Adding what a Bazel command, or a command that prints TAP, did to the run's result."""
 
-import contextlib
 import os
-import re
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
+from tfci.bazel import messages, test_xml, version
 from tfci.bazel.build_events import Build
+from tfci.diagnostics.scanner import Scanner
+from tfci.execution import explanations
 from tfci.execution.context import RunContext
-from tfci.files import read_tail
 from tfci.jobs import rerun
-from tfci.masking import MaskedStream, Masker, without_escapes
-from tfci.output_folder import TARGET_LOGS
+from tfci.output_folder import COVERAGE
 from tfci.plan import Plan
 from tfci.profiles.config import Config
-from tfci.result import Target
-
-_TAIL_BYTES = 16 * 1024
+from tfci.result import Case, Target
+from tfci.units import format_size
 
 
 def record(config: Config, plan: Plan, context: RunContext, build: Build) -> None:
     """Add a build's tests, failures and cache counts to the result, and keep the logs of what failed."""
     context.last_build = build
-    result = context.result
+    result, scanner = context.result, Scanner(context.root, plan.masker)
     result.cache.add(build.cache)
-    for target in (*build.failures.values(), *build.tests.values()):
-        if target.status not in ("passed", "skipped"):
-            _keep_log(target, config.output, plan.masker)
+    result.unanalyzed += len(build.possible_tests)
+    _warn_of_surprises(plan, context, build)
 
-    _explain_unbuilt(build, context.events.tail)
+    notable = [test for test in build.tests.values() if test.status not in ("passed", "skipped")]
+    wanted = {target.label: target.log for target in notable}
+    for test in notable:
+        explanations.explain_test(test, scanner)
+    missing = [test for test in notable if not context.kept_files.keep(test)]
+    if missing:
+        context.events.warn(
+            f"The logs of {len(missing):,} of the failed tests are not on this machine, such as "
+            f"{wanted[missing[0].label]}. Bazel did not download them, or keeps its output in a folder "
+            "that only the container sees."
+        )
+    for failure in build.failures.values():
+        context.kept_files.keep(failure)
+    explanations.explain_unbuilt(build, scanner)
+    if build.coverage_report:
+        _keep_coverage(context, Path(build.coverage_report), config.output)
+
     rerun.record_failures(config, plan, build, result)
     result.tests += sorted(build.tests.values(), key=lambda test: test.label)
     result.build_failures += build.failures.values()
 
 
-def _explain_unbuilt(build: Build, output: str) -> None:
-    """Give each target that did not build some text that says why."""
-    for label, causes in build.unbuilt.items():
-        if test := build.tests.get(label):
-            own = build.failures.pop(label, test)
-            test.log, test.log_tail = own.log, own.log_tail
-        if (target := test or build.failures.get(label)) and not target.log_tail:
-            known = [cause for cause in causes if cause in build.failures and cause != label]
-            target.log_tail = f"It needs {', '.join(known)}." if known else ""
-    # Some errors of loading and analysis are only in Bazel's output.
-    errors = "\n".join(re.findall(r"(?m)^ERROR: .*", output)[:3])
-    for target in (*build.failures.values(), *build.tests.values()):
-        if target.status == "unbuilt" and not target.log_tail.strip():
-            target.log_tail = errors
+def unexplained_error(context: RunContext) -> str:
+    """Return Bazel's first error that belongs to no target, such as one in a BUILD or MODULE.bazel file."""
+    build = context.last_build
+    scanner = Scanner(context.root, context.events.masker)
+    errors = build.other_errors if build else []
+    if not (build and build.complete):
+        errors = [error for error in messages.errors(context.events.tail) if not messages.subject(error)]
+    explained = [target.error for target in context.result.failures[:100] if target.error]
+    for error in errors:
+        text = scanner.bazel_message(error).text
+        if not any(known in text or text in known for known in explained):
+            return text
+    return ""
 
 
-def _keep_log(target: Target, output: Path, masker: Masker) -> None:
-    """Copy a target's logs to the output folder, masked. Bazel's own are gone after its next build."""
-    if target.log is None:
+def record_cases(context: RunContext, suite: str, cases: Sequence[Case]) -> None:
+    """Add a test that is no Bazel target, such as a bats file."""
+    if not cases:
         return
-    parts = [part for part in re.split(r"[^\w.+-]+", target.label) if part.strip(".")]
-    copy = output.joinpath(TARGET_LOGS, *parts[:-1], f"{parts[-1]}.log")
-    sources = [name for name in dict.fromkeys(target.failed_logs or [target.log]) if os.path.isfile(name)]
-    target.log = next(iter(sources), None)
-    if not sources:
+    failed = any(case.failures for case in cases)
+    test = Target(suite, "failed" if failed else "passed", seconds=sum(case.seconds for case in cases))
+    test.cases = list(cases)
+    explanations.explain_cases(test, Scanner(context.root, context.events.masker))
+    context.result.tests.append(test)
+
+
+def _warn_of_surprises(plan: Plan, context: RunContext, build: Build) -> None:
+    events = context.events
+    mismatch = version.mismatch(context.root, build.bazel_version)
+    if mismatch and not any(warning.startswith(mismatch) for warning in events.warnings):
+        events.warn(f"{mismatch} Only Bazelisk obeys that file, so use it, or an image with that version.")
+    narrowing = plan.request.narrowing
+    if narrowing and build.runs_tests and len(build.patterns) > len(narrowing.targets):
+        events.warn("Bazel was given more targets than were asked for, by an rc file that tfci cannot see.")
+    for test in build.tests.values():
+        if any(test_xml.is_too_large(attempt.xml) for attempt in test.attempts):
+            limit = format_size(test_xml.LARGEST_FILE)
+            events.warn(f"The XML of {test.label} is over the limit of {limit}, so its cases are not listed.")
+
+
+def _keep_coverage(context: RunContext, report: Path, output: Path) -> None:
+    if not os.path.isfile(report):
+        context.events.warn(f"Bazel's coverage report, {report}, is not on this machine.")
         return
-    with contextlib.suppress(OSError):  # Bazel's own copy is still a log.
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        stream = MaskedStream(masker)
-        with copy.open("wb") as file:
-            for source in sources:
-                with open(source, "rb") as original:
-                    while chunk := original.read(1 << 20):
-                        file.write(stream.feed(chunk))
-            file.write(stream.finish())
-        tail = without_escapes(read_tail(copy, _TAIL_BYTES).decode(errors="replace"))
-        target.log, target.log_tail = str(copy), tail or target.log_tail
+    copy = output / COVERAGE
+    # LCOV files add up by concatenation, so a job's second step appends.
+    with report.open("rb") as source, copy.open("ab" if copy in context.artifacts else "wb") as target:
+        shutil.copyfileobj(source, target)
+    context.artifacts[copy] = None

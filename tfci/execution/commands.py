@@ -1,10 +1,12 @@
 """Running a plan's commands, and retrying Bazel after a transient error."""
 
+import os
 import time
 from pathlib import Path
 
 from tfci.bazel import build_events, exit_codes
 from tfci.bazel.build_events import Build
+from tfci.diagnostics.tap import TapReader
 from tfci.errors import CommandFailed, UsageError
 from tfci.execution import build_results
 from tfci.execution.context import RunContext
@@ -28,12 +30,15 @@ def run_command(
         code = _run_bazel(config, plan, context, command, record)
     elif command.capture:
         code = _run_and_capture(context, command)
+    elif command.tap_suite:
+        code = _run_and_read_tap(context, command)
     else:
         code = _run(context, command)
     record.exit_code = code
     if code and not command.optional:
         cause = _describe_failure(context, command, record, code)
-        raise CommandFailed(f"The step '{command.name}' failed: {cause}.", code)
+        quoted = build_results.unexplained_error(context) if record.code_is_bazels else ""
+        raise CommandFailed(f"The step '{command.name}' failed: {cause}.", code, quoted)
 
 
 def _run(context: RunContext, command: Command, sink: Sink | None = None, stdout: Path | None = None) -> int:
@@ -57,6 +62,19 @@ def _run_and_capture(context: RunContext, command: Command) -> int:
     return code
 
 
+def _run_and_read_tap(context: RunContext, command: Command) -> int:
+    reader = TapReader()
+
+    def sink(chunk: bytes) -> None:
+        reader.feed(chunk)
+        context.events.output(chunk)
+
+    try:
+        return _run(context, command, sink)
+    finally:
+        build_results.record_cases(context, command.tap_suite, reader.cases)
+
+
 def _run_optional(context: RunContext, command: Command) -> int:
     """Show the command's output if it succeeds, and only its last line if it fails."""
     chunks: list[bytes] = []
@@ -75,12 +93,14 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
     call, events = command.bazel, context.events
     assert call
     most_retries = config.settings.bazel.retries
+    for path, text in call.files.items():
+        path.write_bytes(os.fsencode(text))
     retries = 0
     while True:
         earlier_events = _modified(call.events)
         code = None
         try:
-            code = _run(context, command)
+            code = _run(context, command, events.styled_output)
         finally:
             # An interrupted build has results too.
             build = Build()

@@ -9,6 +9,7 @@ from tfci.bazel.build_events import Build
 from tfci.events import Events
 from tfci.execution.containers.engine import Engine
 from tfci.execution.environment import Environment
+from tfci.execution.kept_files import KeptFiles
 from tfci.execution.release_state import ReleaseState
 from tfci.executor import BoundExecutor, Executor
 from tfci.plan import Where
@@ -27,6 +28,7 @@ class RunContext:
     environment: Environment
     executors: dict[Where, Executor]  # The step that starts the container adds its executor.
     engine_timeout: float
+    kept_files: KeptFiles
     started_ns: int = 0  # By the file system's clock.
     last_build: Build | None = None
     artifacts: dict[Path, int | None] = field(default_factory=dict)  # With their size limits.

@@ -1,4 +1,4 @@
-"""Recording which images filled a disk cache. Bazel's cache keys leave out the image, so it cannot tell."""
+"""Recording which images filled a cache. Bazel's cache keys leave out the image, so it cannot tell."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from tfci.files import make_git_ignored_folder
 _IMAGES_FILE = "tfci-images.txt"
 
 
-def record_use(cache: Path, image: str, notifier: Notifier) -> None:
+def record_use(cache: Path, image: str, notifier: Notifier, subject: str = "The disk cache") -> None:
     """Note that an image uses the cache, and warn if another has filled it."""
     make_git_ignored_folder(cache)
     listing = cache / _IMAGES_FILE
@@ -16,7 +16,7 @@ def record_use(cache: Path, image: str, notifier: Notifier) -> None:
     images = listing.read_text().splitlines() if is_filled and listing.exists() else []
     if others := [other for other in images if other != image]:
         notifier.warn(
-            f"The disk cache was filled under another image ({', '.join(others[-3:])}; this is {image}), "
+            f"{subject} was filled under another image ({', '.join(others[-3:])}; this is {image}), "
             f"so a cached pass may be stale. Delete {cache} to be sure."
         )
     if image not in images:

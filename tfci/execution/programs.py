@@ -1,12 +1,16 @@
 """Running one program where jobs run, without the files and reports of a job."""
 
+import os
 from dataclasses import replace
 
 from tfci.events import Listener
 from tfci.execution import locks, runner, signals
 from tfci.execution.actions import registry
 from tfci.execution.preflight import check_runnable
-from tfci.jobs.planning import make_plan
+from tfci.files import remove_tree
+from tfci.jobs.bazel_command import wrapper_script
+from tfci.jobs.planning import make_plan, share_disk_cache
+from tfci.jobs.requests import shell_request
 from tfci.plan import ActionStep, Command, Plan
 from tfci.profiles.config import Config
 from tfci.request import DEFAULT_OPTIONS, Request, RunOptions
@@ -18,6 +22,27 @@ def plan_program(config: Config, request: Request, options: RunOptions = DEFAULT
     plan = make_plan(config, request, replace(options, keep_image=True))
     check_runnable(config, plan)
     return plan
+
+
+def with_disk_cache(config: Config) -> RunOptions:
+    """Return the options with which a program sees the disk cache, as a job in the same container will."""
+    _, mounts = share_disk_cache(config)
+    return RunOptions(mounts=mounts)
+
+
+def open_shell(config: Config, listener: Listener) -> int:
+    """Run an interactive shell in which `bazel` gets the profiles' flags, and return its exit code."""
+    run_dir = config.checkout.run_dir
+    folder = run_dir / f"shell-{os.getpid()}"
+    plan = plan_program(config, shell_request(config, folder), with_disk_cache(config))
+    run_dir.mkdir(parents=True, exist_ok=True, mode=0o700)  # The flags may hold secrets.
+    folder.mkdir(exist_ok=True)
+    try:
+        (folder / "bazel").write_bytes(os.fsencode(wrapper_script(config)))
+        (folder / "bazel").chmod(0o755)
+        return attach(config, plan, listener, keep_lock=False)
+    finally:
+        remove_tree(folder)
 
 
 def capture_output(config: Config, plan: Plan) -> tuple[Result, str]:

@@ -16,6 +16,7 @@ from tfci.execution.commands import run_command
 from tfci.execution.context import RunContext
 from tfci.execution.environment import Environment
 from tfci.execution.host import HostExecutor
+from tfci.execution.kept_files import KeptFiles
 from tfci.files import sha256
 from tfci.jobs.rerun import repeat_command
 from tfci.plan import Command, Plan, Step, disk_cache_of
@@ -49,6 +50,7 @@ class Runner:
             Environment(plan.variables, config.checkout.root, config.settings.version.fields),
             executors={"host": HostExecutor(config.checkout)},
             engine_timeout=config.settings.docker.timeout,
+            kept_files=KeptFiles(config.output, plan.masker),
         )
 
     def run(self) -> Result:
@@ -69,7 +71,7 @@ class Runner:
     def prepare(self) -> None:
         """Get the checkout ready for the first step. The caller holds its lock."""
         checkout = self._config.checkout
-        for warning in self._config.warnings:
+        for warning in self._plan.warnings:
             self._events.warn(warning)
         recovery.finish_undo(checkout, self._events)
         recovery.remove_temporary_files(checkout)

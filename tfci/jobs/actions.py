@@ -51,6 +51,8 @@ class StartContainer(Action):
     as_root: bool = field(metadata=DETAIL)
     folders: tuple[str, ...] = field(metadata=DETAIL)  # To mount, besides the checkout.
     disk_cache: str | None = field(metadata=DETAIL)
+    bazel_output: str | None = field(metadata=DETAIL)  # If the project chose that folder itself.
+    has_output_user_root: bool = field(metadata=DETAIL)  # The project gives Bazel that startup flag.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,14 +1,15 @@
 """The builder with which jobs make their steps."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tfci.bazel import arguments
+from tfci.bazel.narrowing import CommandLine, narrow
+from tfci.jobs import bazel_flags
 from tfci.plan import Action, ActionStep, BazelCall, Command, Step, Where
 from tfci.profiles.config import Config
 from tfci.profiles.specs import StepSpec
-from tfci.request import Request, RunOptions
+from tfci.request import ANY, Request, RunOptions
 
 BUILDING_VERBS = ("build", "test", "run", "coverage")
 Steps = Iterator[Step]
@@ -36,6 +37,7 @@ class Builder:
         self.scratch = config.checkout.scratch.as_posix()
         self.where: Where = "container" if self.settings.docker.enable else "host"
         self.missing_settings: list[str] = []
+        self.warnings: list[str] = []
         self._narrowed_verb = narrowed_verb
 
     def require(self, key: str) -> None:
@@ -66,74 +68,71 @@ class Builder:
         """Make the step that a `run` table describes."""
         argv = ("sh", "-ec", spec.run) if isinstance(spec.run, str) else spec.run
         text = spec.run if isinstance(spec.run, str) else " ".join(spec.run)
+        name = (spec.name or text.strip()).partition("\n")[0][:_LONGEST_STEP_NAME]
         return Command(
-            (spec.name or text.strip()).partition("\n")[0][:_LONGEST_STEP_NAME],
+            name,
             argv,
             "host" if spec.host else self.where,
             root=spec.root,
             publishes=spec.publishes,
             capture=spec.capture,
+            tap_suite=name if text.split()[:1] == ["bats"] else "",
         )
 
     def build(self, name: str, verb: str, *words: str) -> Command:
         """Make a Bazel step with the common flags, and with the arguments that followed `--`."""
-        common = (*self.settings.bazel.args, *self._remote_flags())
-        return self.bazel(name, verb, (*common, *_merge(words, self.request.arguments)))
+        own = (*bazel_flags.from_settings(self.config), *words)
+        self._warn_of_added_targets(verb, own)
+        return self.bazel(name, verb, _merge(own, self.request.arguments))
 
     def bazel(
         self, name: str, verb: str, words: Sequence[str], env: Mapping[str, str] | None = None
     ) -> Command:
-        """Make a Bazel step with only these words, the startup flags, and the flags for build events."""
-        if self.request.narrowing and verb == self._narrowed_verb:
-            words = (*self.config.rc.without_patterns(verb, words), "--", *self.request.narrowing.targets)
-            if self.request.mode == "build":
-                verb = "build"
-        elif verb != "run":
+        """Make a Bazel step with only these words, the startup flags, and the flags for reporting."""
+        request = self.request
+        if verb == "test" and request.mode == "coverage":
+            verb = "coverage"
+        if verb != "run":
             words = arguments.protect_negatives(words)
-        call = BazelCall(verb)
-        if verb in BUILDING_VERBS:
-            words = arguments.add_flags(words, self.options.extra_bazel_flags)
-            in_force = self.config.rc.flags_in_force(verb, words)
-            events = self._path_flag(in_force, "--build_event_json_file")
-            if events is None:
-                events = self.config.checkout.build_events_file
-                reporting = (
-                    f"--build_event_json_file={events}",
-                    "--build_event_json_file_path_conversion=false",
-                )
-                words = arguments.add_flags(words, reporting)
-            call = BazelCall(verb, events, self._path_flag(in_force, "--disk_cache"))
-        argv = ("bazel", *self.settings.bazel.startup_args, verb, *words)
-        return Command(name, argv, self.where, env or {}, call)
+        line = CommandLine(self.settings.bazel.startup_args, verb, words)
+        if request.narrowing and verb == self._narrowed_verb:
+            new_verb = "build" if request.mode == "build" else verb
+            folder = self.config.checkout.scratch
+            line = narrow(self.config.rc, line, request.narrowing.targets, verb=new_verb, folder=folder)
+        call, words = BazelCall(line.verb), line.words
+        if line.verb in BUILDING_VERBS:
+            call, words = self._with_reporting(line)
+        return Command(name, ("bazel", *line.startup, line.verb, *words), self.where, env or {}, call)
 
-    def _path_flag(self, flags: Sequence[str], name: str) -> Path | None:
-        """Return the host's path for the last value of a flag, if it has one."""
-        values = arguments.values(flags, name)
-        if not values or not values[-1]:
-            return None
-        root = self.config.checkout.root
-        value = values[-1].replace("%workspace%", str(root))
-        if value.startswith("~") and self.where == "container":
-            return None  # That home is the container's own.
-        return Path(os.path.abspath(root / os.path.expanduser(value)))
+    def _with_reporting(self, line: CommandLine) -> tuple[BazelCall, Sequence[str]]:
+        """Return what the runner must know of a build, and its words with tfci's own flags added."""
+        config = self.config
+        words = arguments.add_flags(line.words, self.options.extra_bazel_flags)
+        in_force = config.rc.flags_in_force(line.verb, words)
+        flags = list(bazel_flags.for_outputs(line.verb, in_force))
+        if self.options.terminal:
+            flags += bazel_flags.for_terminal(self.options.terminal, in_force)
+        events = bazel_flags.path_of(config, in_force, "--build_event_json_file")
+        if events is None:
+            events = config.checkout.build_events_file
+            flags += [f"--build_event_json_file={events}", "--build_event_json_file_path_conversion=false"]
+        disk_cache = bazel_flags.path_of(config, in_force, "--disk_cache")
+        return BazelCall(line.verb, events, disk_cache, line.files), arguments.add_flags(words, flags)
 
-    def _remote_flags(self) -> Iterator[str]:
-        remote = self.settings.remote
-        flags = {
-            "--remote_cache": remote.cache,
-            "--remote_executor": remote.executor,
-            "--remote_instance_name": remote.instance,
-            "--credential_helper": remote.credential_helper,
-            "--google_credentials": remote.google_key_file,
-            "--remote_upload_local_results": "false" if remote.read_only else "",
-        }
-        yield from (f"{flag}={value}" for flag, value in flags.items() if value)
-        yield from (f"--remote_header={header}" for header in remote.headers)
+    def _warn_of_added_targets(self, verb: str, own_words: Sequence[str]) -> None:
+        request = self.request
+        if request.narrowing or request.job == ANY or verb == "run":
+            return
+        added = [word for word in arguments.split(request.arguments)[1] if not word.startswith("-")]
+        if added and self.config.rc.names_targets(verb, own_words):
+            self.warnings.append(
+                f"The targets after -- are added to the job's own. To run only those, pass --only {added[0]}"
+            )
 
 
 def _merge(words: Sequence[str], extra: Sequence[str]) -> tuple[str, ...]:
     """Append the user's words to a step's. Their flags go before the step's own `--`, if it has one."""
-    if "--" not in words:
+    if arguments.separator_index(words) == len(words):
         return (*words, *extra)
     flags, patterns = arguments.split(extra)
     return (*arguments.add_flags(words, flags), *patterns)

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from tfci.jobs import actions
+from tfci.bazel.arguments import last_value
+from tfci.jobs import actions, bazel_flags
 from tfci.jobs.builder import Builder, Steps
 
 
@@ -24,6 +25,7 @@ def container_steps(builder: Builder, disk_cache: Path | None, *, push: bool) ->
                 "push the image", actions.PushImage(image=image, backoff=docker.pull_backoff)
             )
     folders = (builder.config.output, disk_cache, *builder.options.mounts)
+    bazel_output = bazel_flags.own_output_folder(builder.config)
     start = actions.StartContainer(
         image=image,
         arguments=docker.args,
@@ -31,5 +33,7 @@ def container_steps(builder: Builder, disk_cache: Path | None, *, push: bool) ->
         as_root=docker.root,
         folders=tuple(str(folder) for folder in folders if folder),
         disk_cache=str(disk_cache) if disk_cache else None,
+        bazel_output=str(bazel_output) if bazel_output else None,
+        has_output_user_root=bool(last_value(builder.config.rc.startup_flags(), "--output_user_root")),
     )
     yield builder.action("start the container", start)

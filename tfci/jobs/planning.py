@@ -38,7 +38,8 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
 
     validate(builder, steps)
     variables = exported_variables(config, may_publish=may_publish)
-    return Plan(request, options, tuple(steps), may_publish, variables, masker)
+    warnings = (*config.warnings, *dict.fromkeys(builder.warnings))
+    return Plan(request, options, tuple(steps), may_publish, variables, masker, warnings)
 
 
 def _narrow(

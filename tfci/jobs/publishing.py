@@ -13,8 +13,9 @@ def may_publish(config: Config, request: Request, options: RunOptions) -> bool:
     """Decide whether a run may publish. If not, its plan has no such step, and those switches are off."""
     if config.no_publish_profile:
         return False
-    # These runs try out a commit or some targets, so what they build is no release.
-    return not (options.is_probe or request.narrowing or request.job == ANY or request.via_any)
+    # These runs try out a commit, some targets or coverage, so what they build is no release.
+    is_trial = options.is_probe or request.narrowing or request.mode == "coverage"
+    return not (is_trial or request.job == ANY or request.via_any)
 
 
 def is_unattended(environ: Mapping[str, str]) -> bool:

@@ -1,12 +1,13 @@
 """Turning what the user typed into a request, with the shell's ways to name a job: scripts and TF_ANY_*."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfci.bazel import arguments as bazel_arguments
 from tfci.errors import UsageError
+from tfci.jobs.bazel_command import with_profile_flags
 from tfci.jobs.registry import job_of_script
 from tfci.profiles.config import Config, Selection
 from tfci.profiles.ordering import split_list
@@ -14,6 +15,7 @@ from tfci.request import ANY, MODES, Job, Mode, NamedJob, Narrowing, Program, Re
 from tfci.workspace.checkout import Checkout
 
 _BEST_SHELL = "if command -v bash >/dev/null; then exec bash; else exec sh; fi"
+_IN_FOLDER = 'cd "$0" && exec "$@"'
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def resolve(
 ) -> tuple[Request, Selection]:
     """Return the request for a job's name, and the selection to compose for it."""
     package = "/".join(Path.cwd().resolve().relative_to(checkout.root).parts)
-    given = replace(given, only=bazel_arguments.from_package(given.only, package))
+    given = replace(given, only=tuple(bazel_arguments.from_package(one, package) for one in given.only))
     job = _job_named(checkout, name)
     if job != ANY:
         return _job_request(job, given), selection
@@ -44,14 +46,14 @@ def resolve(
     environ = selection.environ
     added = (*selection.added, *split_list(environ.get("TF_ANY_EXTRA_ENV", "")))
     selection = replace(selection, added=added, use_replacements=True)
-    has_targets = bool(bazel_arguments.split(given.rest)[1] or given.only)
+    has_targets = bool(given.only) or bazel_arguments.names_targets(given.rest)
     if not has_targets and environ.get("TF_ANY_SCRIPT"):
         job = _job_named(checkout, environ["TF_ANY_SCRIPT"])
     if job != ANY:
         return replace(_job_request(job, given), via_any=True), selection
 
     mode = given.mode or _mode_from(environ)
-    words = _with_absolute_patterns(given.rest, mode, package)
+    words = _from_package(given.rest, mode, package)
     if not has_targets:
         words += tuple(environ.get("TF_ANY_TARGETS", "").split())
     return replace(given, rest=words, mode=mode).request(ANY), selection
@@ -70,11 +72,18 @@ def program_request(*argv: str) -> Request:
     return Request(Program(argv[0]), argv[1:])
 
 
-def shell_request(config: Config) -> Request:
+def bazel_request(config: Config, words: Sequence[str]) -> Request:
+    """Return the request to run Bazel with the profiles' flags, in the current folder."""
+    argv = with_profile_flags(config, words)
+    if Path.cwd() == config.checkout.root:
+        return program_request(*argv)
+    return program_request("sh", "-c", _IN_FOLDER, str(Path.cwd()), *argv)
+
+
+def shell_request(config: Config, first_on_path: Path) -> Request:
     """Return the request for an interactive shell: the user's own on the host, or the image's best."""
-    if config.settings.docker.enable:
-        return program_request("sh", "-c", _BEST_SHELL)
-    return program_request(config.environ.get("SHELL", "sh"))
+    start = _BEST_SHELL if config.settings.docker.enable else 'exec "${SHELL:-sh}"'
+    return program_request("sh", "-c", f'PATH="$0:$PATH"; {start}', str(first_on_path))
 
 
 def _job_named(checkout: Checkout, name: str) -> Job:
@@ -99,8 +108,28 @@ def _mode_from(environ: Mapping[str, str]) -> Mode:
     raise UsageError(f"TF_ANY_MODE is '{name}'; choose from {', '.join(MODES)}.")
 
 
-def _with_absolute_patterns(words: tuple[str, ...], mode: Mode, package: str) -> tuple[str, ...]:
-    end = len(words)
-    if mode == "run" and "--" in words:
-        end = words.index("--")  # The words after it are the program's own.
-    return (*bazel_arguments.from_package(words[:end], package), *words[end:])
+def _from_package(words: Sequence[str], mode: Mode, package: str) -> tuple[str, ...]:
+    """Make the targets in some words, which were typed in a package's folder, mean the same at the root."""
+    converted: list[str] = []
+    targets_seen = 0
+    for argument in bazel_arguments.parse(words):
+        is_for_the_program = mode == "run" and targets_seen > 0
+        if not package or not argument.names_targets or is_for_the_program:
+            converted += argument.words
+        elif argument.kind == "flag":
+            converted.append(_pattern_file_from_root(Path(argument.value)))
+        else:
+            converted.append(bazel_arguments.from_package(argument.words[0], package))
+            targets_seen += 1
+    return tuple(converted)
+
+
+def _pattern_file_from_root(file: Path) -> str:
+    for line in file.read_text(errors="replace").splitlines() if file.is_file() else ():
+        pattern = line.partition("#")[0].strip()
+        if pattern and not pattern.lstrip("-").startswith(("//", "@")):
+            raise UsageError(
+                f"{file} has the relative pattern '{pattern}', but tfci runs Bazel at the checkout's root.",
+                "Start it with //.",
+            )
+    return f"{bazel_arguments.PATTERN_FILE}={file.absolute()}"

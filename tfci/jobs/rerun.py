@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,8 +16,18 @@ from tfci.output_folder import read_result
 from tfci.plan import Plan, bazel_calls
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, Selection
-from tfci.request import ANY, DEFAULT_OPTIONS, NamedJob, Narrowing, Program, Request, Script, ShellCommand
-from tfci.result import FAILING, Result
+from tfci.request import (
+    ANY,
+    DEFAULT_OPTIONS,
+    Mode,
+    NamedJob,
+    Narrowing,
+    Program,
+    Request,
+    Script,
+    ShellCommand,
+)
+from tfci.result import FAILING, Result, Target
 from tfci.workspace.checkout import Checkout
 
 
@@ -72,8 +82,8 @@ def record_failures(config: Config, plan: Plan, build: Build, result: Result) ->
     # `bazel test` fails when it has no test, so other targets are built. That needs a job with one build.
     verbs = [call.verb for call in bazel_calls(plan.steps) if call.events]
     others = []
-    if verbs in (["build"], ["test"]):
-        others = [label for label in build.unbuilt if label not in tests]
+    if verbs in (["build"], ["test"], ["coverage"]):
+        others = sorted(build.unbuilt.keys() - set(tests))
     if tests or others:
         verbs_so_far = [one.bazel_verb for one in result.steps if one.bazel_verb and one.status != "skipped"]
         result.rerun_targets = [*tests, *others]
@@ -81,20 +91,23 @@ def record_failures(config: Config, plan: Plan, build: Build, result: Result) ->
         result.rerun_step = step or verbs_so_far.count(verbs_so_far[-1]) - 1
 
     # With several test steps, a filter may keep the target out of one, and Bazel would fail that step.
-    can_narrow = verbs.count("test") <= 1 and not step
-    for target in (*build.failures.values(), *failed_tests):
-        label = _requested_target(build, target.label, [*tests, *others])
-        again = replace(request, narrowing=None, mode="build" if label in others else request.mode)
-        if can_narrow and (label in others or label in tests):
-            again = replace(again, narrowing=Narrowing((label,)))
-        target.repeat = repeat_command(config, again, allow_publishing=plan.may_publish)
+    if verbs.count("test") + verbs.count("coverage") <= 1 and not step:
+        modes: dict[str, Mode] = {**dict.fromkeys(others, "build"), **dict.fromkeys(tests, request.mode)}
+        _add_repeat_commands(config, plan, build, [*build.failures.values(), *failed_tests], modes)
 
 
-def _requested_target(build: Build, label: str, requested: Sequence[str]) -> str:
-    """Return the label if it was asked for, else a requested target that needs it, else an empty string."""
-    if label in build.tests or label in build.unbuilt:
-        return label
-    return next((target for target in requested if label in build.unbuilt.get(target, ())), "")
+def _add_repeat_commands(
+    config: Config, plan: Plan, build: Build, failed: Sequence[Target], modes: Mapping[str, Mode]
+) -> None:
+    """Give each target the command that runs only it, or else a requested target that needs it."""
+    needed_by = {cause: label for label in reversed(list(modes)) for cause in build.unbuilt.get(label, ())}
+    # Narrowing drops the patterns anyway, and there may be thousands.
+    request = replace(plan.request, arguments=tuple(arguments.without_targets(plan.request.arguments)))
+    for target in (target for target in failed if not target.needs):
+        label = target.label if target.label in modes else needed_by.get(target.label)
+        if label:
+            again = replace(request, narrowing=Narrowing((label,)), mode=modes[label])
+            target.repeat = repeat_command(config, again, allow_publishing=plan.may_publish)
 
 
 def repeat_command(config: Config, request: Request, *, allow_publishing: bool) -> str:

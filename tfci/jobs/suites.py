@@ -9,21 +9,22 @@ from tfci.jobs.builder import Builder, Steps
 
 
 def any_targets(builder: Builder) -> Steps:
-    """Test, build or run the targets that follow --."""
+    """Test, build or run the targets that you name."""
     # `bazel build` passes when it has no target.
     if not _may_have_targets(builder):
-        raise UsageError("`any` has no targets.", "Name them after --, or in TF_ANY_TARGETS.")
+        raise UsageError("`any` has no targets.", "Name them, as in `tfci run any //app:test`.")
     mode = builder.request.mode
     yield builder.build(f"bazel {mode}", mode)
 
 
 def _may_have_targets(builder: Builder) -> bool:
     request, rc = builder.request, builder.config.rc
-    if request.narrowing or rc.patterns(request.mode, (*builder.settings.bazel.args, *request.arguments)):
+    if request.narrowing or rc.names_targets(
+        request.mode, (*builder.settings.bazel.args, *request.arguments)
+    ):
         return True
-    # A config that the workspace does not define may come from the home folder's rc file, and hold some.
-    unknown_configs = set(arguments.values(request.arguments, "--config")) - rc.configs
-    return bool(unknown_configs) or any("--target_pattern_file" in word for word in request.arguments)
+    # A config that the workspace does not define may come from the image's own rc file, and hold some.
+    return bool(set(arguments.values(request.arguments, "--config")) - rc.configs)
 
 
 def pycpp(builder: Builder) -> Steps:
@@ -56,7 +57,7 @@ def code_check_changed_files(builder: Builder) -> Steps:
 def _bats(builder: Builder, file: str) -> Steps:
     argv = ("bats", file, "--timing", "--output", builder.output, *builder.request.arguments)
     # TensorFlow's checks write git's system configuration.
-    yield builder.command("bats", *argv, root=True)
+    yield replace(builder.command("bats", *argv, root=True), tap_suite=file)
 
 
 def debug_tfci(builder: Builder) -> Steps:

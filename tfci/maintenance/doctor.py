@@ -5,13 +5,14 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tfci.bazel import arguments
+from tfci.bazel import arguments, version
 from tfci.errors import CannotRun, TfciError, did_you_mean
 from tfci.execution import programs
 from tfci.execution.containers.endpoint import docker_program
 from tfci.execution.containers.engine import Engine
 from tfci.execution.containers.info import EngineInfo, ImageInfo
 from tfci.findings import Finding, Status
+from tfci.jobs.builder import BUILDING_VERBS
 from tfci.jobs.requests import program_request
 from tfci.profiles.config import Config
 from tfci.profiles.settings import Docker
@@ -93,12 +94,8 @@ def _check_bazel(config: Config) -> Finding:
         last_line = output.strip().rpartition("\n")[2]
         message = f"Bazel does not run in {place}: {last_line}"
         return Finding("bazel", Status.FAILED, message, fix=f"Install Bazelisk in {place}.")
-    wanted = next(iter((config.checkout.text(".bazelversion") or "").split()), "")
-    if re.fullmatch(r"\d+\.\d+\.\d+", wanted) and wanted != found[1]:
-        message = f"Bazel is {found[1]}, but .bazelversion asks for {wanted}."
-        return Finding(
-            "bazel", Status.WARNING, message, fix=f"Install Bazelisk in {place}, or Bazel {wanted}."
-        )
+    if message := version.mismatch(config.checkout.root, found[1]):
+        return Finding("bazel", Status.WARNING, message, fix=f"Install Bazelisk in {place}, or that Bazel.")
     return Finding("bazel", Status.PASSED, f"Bazel {found[1]} in {place}")
 
 
@@ -121,24 +118,31 @@ def _nearest_existing(folder: Path) -> Path:
 
 def _check_configs(config: Config) -> Iterator[Finding]:
     settings = config.settings
-    in_jobs = [word for job in config.jobs.values() for step in job.steps for word in step.bazel]
-    named = arguments.values([*settings.bazel.args, *in_jobs], "--config")
-    yield from _check_defined(config, named, Status.FAILED)
+    commands = [step.bazel for job in config.jobs.values() for step in job.steps if step.bazel]
+    common = arguments.values(settings.bazel.args, "--config")
+    verbs_by_config = {name: {"test"} for name in common}
+    for verb, *words in commands:
+        for name in (*(common if verb in BUILDING_VERBS else ()), *arguments.values(words, "--config")):
+            verbs_by_config.setdefault(name, set()).add(verb)
+    for name, verbs in verbs_by_config.items():
+        yield _check_defined(config, name, sorted(verbs), Status.FAILED)
     if settings.bazel.config_prefix:
         suites = [settings.pycpp.config]
         if settings.wheel.test:
             suites.append(settings.wheel.test_config)
         # A suite's config matters only to its own job.
-        yield from _check_defined(config, [name for name in suites if name], Status.WARNING)
+        yield from (_check_defined(config, name, ["test"], Status.WARNING) for name in suites if name)
 
 
-def _check_defined(config: Config, names: Sequence[str], status_if_missing: Status) -> Iterator[Finding]:
-    defined = config.rc.configs
-    for name in dict.fromkeys(names):
-        flags = config.rc.flags_in_force("test", [f"--config={name}"])
-        if missing := [inner for inner in arguments.values(flags, "--config") if inner not in defined]:
-            message = f"No rc file defines '{missing[0]}'.{did_you_mean(missing[0], defined)}"
-            fix = "Define it in .bazelrc, or drop the profile that uses it (see `tfci env --explain`)."
-            yield Finding("config", status_if_missing, message, fix=fix)
-        else:
-            yield Finding("config", Status.PASSED, f"--config={name}")
+def _check_defined(config: Config, name: str, verbs: Sequence[str], status_if_missing: Status) -> Finding:
+    rc = config.rc
+    for verb in verbs:
+        for missing in arguments.values(rc.expansion(verb, name), "--config"):
+            if missing in rc.configs:
+                message = f"No rc file defines '{missing}' for `bazel {verb}`, only for other commands."
+                fix = f"Define {verb}:{missing} in .bazelrc, or give the flag only to the steps that take it."
+            else:
+                message = f"No rc file defines '{missing}'.{did_you_mean(missing, rc.configs)}"
+                fix = "Define it in .bazelrc, or drop the profile that uses it (see `tfci env --explain`)."
+            return Finding("config", status_if_missing, message, fix=fix)
+    return Finding("config", Status.PASSED, f"--config={name}")

@@ -1,13 +1,16 @@
 """Writing a first tfci.toml, for `tfci init`."""
 
 import json
+import os
 import re
 from pathlib import Path
 
+from tfci.bazel import arguments
 from tfci.bazel.rc import BazelRc
 from tfci.errors import CannotRun, UsageError
 from tfci.execution.containers.engine import Engine
 from tfci.files import write_atomically
+from tfci.profiles.settings import SETTINGS
 from tfci.workspace.checkout import PROJECT_FILE, SHELL_CI, WORKSPACE_FILES, Checkout
 
 _OFFICIAL_IMAGE = "gcr.io/bazel-public/bazel"
@@ -31,7 +34,7 @@ steps = [{{ bazel = ["build", "//..."] }}]
 
 [jobs.test]
 description = "Run every test"
-steps = [{{ bazel = ["test", "--test_output=errors", "//..."] }}]
+steps = [{{ bazel = {test} }}]
 """
 
 
@@ -48,15 +51,33 @@ def create(checkout: Checkout, image: str | None) -> Path:
         raise UsageError(
             f"{checkout.root} is no Bazel workspace.", "Run this beside MODULE.bazel or WORKSPACE."
         )
+    rc = BazelRc(checkout.root)
+    common = ["--config=ci"] if rc.defines("build", "ci") else []
+    for_tests = ["--config=ci"] if rc.defines("test", "ci") and not common else []
+    if not arguments.values(rc.flags_in_force("test", [*common, *for_tests]), "--test_output"):
+        for_tests.append("--test_output=errors")
     values = {
         "image": image or _official_image(checkout),
         "pull": not (image and _was_built_here(image)),
-        "flags": ["--config=ci"] if "ci" in BazelRc(checkout.root).configs else [],
+        "flags": common,
+        "test": ["test", *for_tests, "//..."],
     }
     # For these types, JSON is valid TOML.
     text = _TEMPLATE.format(**{key: json.dumps(value) for key, value in values.items()})
+    _ignore_output_folder(checkout)
     write_atomically(path, text.encode())
     return path
+
+
+def _ignore_output_folder(checkout: Checkout) -> None:
+    """Add the output folder to .bazelignore, or a `glob(["**"])` at the root would take in every log."""
+    path, name = checkout.root / ".bazelignore", os.fsencode(SETTINGS["output.dir"].default)
+    text = path.read_bytes() if path.exists() else b""
+    if name not in (line.strip().rstrip(b"/") for line in text.splitlines()):
+        newline = b"\r\n" if b"\r\n" in text else b"\n"
+        if text and not text.endswith(b"\n"):
+            text += newline
+        write_atomically(path, text + name + newline)
 
 
 def _official_image(checkout: Checkout) -> str:

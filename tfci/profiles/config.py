@@ -49,7 +49,8 @@ class Config:
 
     @cached_property
     def rc(self) -> BazelRc:
-        return BazelRc(self.checkout.root, self.settings.bazel.startup_args)
+        home = None if self.settings.docker.enable else Path(self.environ.get("HOME") or Path.home())
+        return BazelRc(self.checkout.root, self.settings.bazel.startup_args, home=home, system=self.system)
 
     @property
     def output(self) -> Path:
@@ -70,7 +71,7 @@ class Config:
     def secrets(self) -> Iterator[str]:
         """Yield the secrets in the environment, the rc files, the jobs' steps and the settings."""
         yield from masking.in_variables({**self.environ, **self.settings.variables()})
-        yield from masking.in_lines(self.rc.lines)
+        yield from masking.in_lines(self.rc.files.lines)
         job_steps = (step for job in self.jobs.values() for step in job.steps)
         for step in (*job_steps, *self.settings.host.setup, *self.settings.wheel.setup):
             yield from masking.in_arguments(step.bazel)

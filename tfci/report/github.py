@@ -6,15 +6,17 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from tfci.report import summary
+from tfci.report import failures, summary
+from tfci.report.failures import FailureGroup
 from tfci.report.screen import Screen
 from tfci.report.terminal import Terminal
-from tfci.report.text import last_lines, plain
+from tfci.report.text import plain
 from tfci.result import Result, StepResult, Target
 
 ANNOTATIONS_KEPT = 10
 _SUMMARY_ROOM = 900 * 1024  # GitHub drops a summary over 1 MiB whole.
 _FILE_AND_LINE = re.compile(r'File "([^"\n]+)", line (\d+)|([^\s:"\'(]+\.\w+|[^\s:]*BUILD):(\d+)')
+_NAMES_SHOWN = 50
 _MARKS = {"passed": "✅", "interrupted": "⏹️"}
 
 
@@ -77,8 +79,9 @@ class GitHub(Terminal):
         self.screen.lines([*summary.details(result, self.folder), *summary.verdict(result)])
         self._workflow.resume()
         for level, targets in (("error", result.failures), ("warning", result.flaky_tests)):
-            for target in targets[:ANNOTATIONS_KEPT]:
-                message = "\n".join(last_lines(target.log_tail, 15)) or target.status
+            for group in failures.grouped(targets)[:ANNOTATIONS_KEPT]:
+                target = group.first
+                message = "\n".join(_account(group, tail_lines=15)) or target.status
                 location = _location(target, self._root)
                 self._workflow.command(level, message, title=f"{target.label}: {target.status}", **location)
         if result.verdict != "passed" and not result.failures:
@@ -121,11 +124,25 @@ def _markdown(result: Result) -> Iterator[str]:
         yield f"<p>{inert(result.message)}</p>"
     rows = (f"<tr><th>{name}</th><td>{inert(text)}</td></tr>" for name, text in summary.facts(result))
     yield f"<table>{''.join(rows)}</table>"
-    for target in (*result.failures, *result.flaky_tests):
-        log = inert("\n".join(last_lines(target.log_tail, 40)))
+    for group in failures.grouped([*result.failures, *result.flaky_tests]):
+        target, log = group.first, inert("\n".join(_account(group, tail_lines=40)))
         repeat = f"<p><code>{inert(target.repeat)}</code></p>" if target.repeat else ""
         title = f"<b>{target.status}</b> <code>{inert(target.label)}</code>"
         yield f"<details><summary>{title}</summary><pre>{log}</pre>{repeat}</details>"
+
+
+def _account(group: FailureGroup, tail_lines: int) -> Iterator[str]:
+    """Yield a group's error, its failed cases, and the other targets that it concerns."""
+    target = group.first
+    yield from failures.error_lines(target, tail_lines)
+    if target.spread:
+        yield f"It failed in {target.spread}."
+    if target.failed_cases:
+        yield f"Failed cases: {failures.case_names(target, _NAMES_SHOWN)}"
+    if others := group.targets[1:]:
+        yield f"The same error: {failures.labels(others, _NAMES_SHOWN)}"
+    if group.blocked:
+        yield f"Not built because of it: {failures.labels(group.blocked, _NAMES_SHOWN)}"
 
 
 def _escaped(text: str) -> str:
@@ -135,18 +152,16 @@ def _escaped(text: str) -> str:
 def _location(target: Target, root: Path) -> dict[str, str]:
     """Return the source line that the log names, or else the target's line in its BUILD file."""
     top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
-    lines = last_lines(target.log_tail, 200)
-    found = [(line, match) for line in lines for match in _FILE_AND_LINE.finditer(line)]
-    # A compiler's first error is the cause, and so is a traceback's last frame.
-    errors = [match for line, match in found if "error" in line and match[3]]
-    for match in (*errors, *(match for _, match in reversed(found))):
-        parts = Path(match[1] or match[3]).parts
+    in_log = _FILE_AND_LINE.finditer("\n".join(failures.error_lines(target, 200)))
+    # A traceback's last frame is the cause.
+    places = [(match[1] or match[3], match[2] or match[4]) for match in in_log][::-1]
+    if target.file:
+        places.insert(0, (target.file, str(target.line or 1)))
+    for file, number in places:
+        parts = Path(file).parts
         for tail in (parts[start:] for start in range(len(parts))):
             if ".." not in tail and tail[0] != "/" and os.path.isfile(root.joinpath(*tail)):
-                return {
-                    "file": root.joinpath(*tail).relative_to(top).as_posix(),
-                    "line": match[2] or match[4],
-                }
+                return {"file": root.joinpath(*tail).relative_to(top).as_posix(), "line": number}
     package, _, name = target.label.lstrip("/").partition(":")
     for build in (root / package / "BUILD.bazel", root / package / "BUILD"):
         if os.path.isfile(build):

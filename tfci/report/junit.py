@@ -1,120 +1,177 @@
-"""JUnit XML: one file of test cases, and the shell's file of Bazel invocations."""
+"""JUnit XML: one file of test cases, and the shell's file of Bazel invocations.
 
+Cases are written as they are read, since a test may have hundreds of thousands.
+"""
+
+import re
 import shlex
-from collections.abc import Iterator
-from pathlib import Path
-from xml.etree import ElementTree
-from xml.etree.ElementTree import Element, SubElement
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from tempfile import SpooledTemporaryFile
+from typing import IO, NamedTuple
 
-from tfci.masking import Masker
+from tfci.bazel.test_cases import final_cases
+from tfci.masking import Masker, without_escapes
 from tfci.report.text import last_lines, plain
-from tfci.result import Result, StepResult, Target
+from tfci.result import Case, Failure, Result, StepResult, Target
 
 _OUTCOMES = {"failed": "failure", "timeout": "error", "unbuilt": "error", "skipped": "skipped"}
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-_LARGEST_FILE = 64 << 20
-_LONGEST_TEXT = 16 << 10
+_IN_MEMORY = 4 << 20
+_LONGEST_MESSAGE = 1000
+_ENTITIES = str.maketrans(
+    {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\n": "&#10;", "\t": "&#9;"}
+)
+_NEEDS_ESCAPING = re.compile(r"[^ !#-%'-;=?-~]")
+_STARTS_WITH_PLACE = re.compile(r"\s*([^\s:][^:\n]*\.\w+):(\d{1,9})\b")
 
 
-def tests(result: Result, masker: Masker) -> bytes:
-    """Return junit.xml, with a suite for each target. The masker is for the tests' own XML."""
-    suites = [
-        _suite(t.label, list(_cases(t, masker)), t.seconds) for t in (*result.build_failures, *result.tests)
-    ]
+class _Entry(NamedTuple):
+    """The XML of a case, and the tag of its outcome, which is empty for a pass."""
+
+    xml: str
+    outcome: str
+
+
+class _Suite(NamedTuple):
+    name: str
+    seconds: float
+    entries: Iterable[_Entry]
+
+
+def write_tests(file: IO[bytes], result: Result, masker: Masker) -> None:
+    """Write junit.xml, with a suite for each target. The masker is for the tests' own XML."""
+    targets = (*result.build_failures, *result.tests)
+    suites = [_Suite(target.label, target.seconds, _entries(target, masker)) for target in targets]
+    job = Case(result.job, "tfci", result.seconds)
     # A run can fail with no test to blame, and a reader of this file must still see red.
-    job = _case(result.job, "tfci", result.seconds)
     if result.verdict != "passed" and not result.failures:
-        _add_outcome(job, "error", result.message, result.failed_step.log_tail if result.failed_step else "")
-    if len(job) or not suites:
-        suites.append(_suite("tfci", [job], result.seconds))
-    return _document(suites)
+        output = result.failed_step.log_tail if result.failed_step else ""
+        suites.append(_Suite("tfci", result.seconds, [_entry_with(job, "error", result.message, output)]))
+    elif not suites:
+        suites.append(_Suite("tfci", result.seconds, [_entry(job, "", "")]))
+    _write(file, suites)
 
 
-def invocations(result: Result) -> bytes:
-    """Return sponge_log.xml, with a case for each Bazel command."""
-    cases = [_invocation(step) for step in result.steps if step.bazel_verb and step.status != "skipped"]
-    return _document([_suite("Bazel Invocations", cases, result.seconds)])
+def write_invocations(file: IO[bytes], result: Result) -> None:
+    """Write sponge_log.xml, with a case for each Bazel command."""
+    steps = (step for step in result.steps if step.bazel_verb and step.status != "skipped")
+    _write(file, [_Suite("Bazel Invocations", result.seconds, map(_invocation, steps))])
 
 
-def _invocation(step: StepResult) -> Element:
+def _invocation(step: StepResult) -> _Entry:
     name = step.links[-1].rpartition("/")[2] if step.links else f"'{step.name}'"
-    case = _case(f"{step.bazel_verb.title()} invocation {name}", "bazel", step.seconds)
+    case = Case(f"{step.bazel_verb.title()} invocation {name}", "bazel", step.seconds)
     facts = {"bazel_command": shlex.join(step.argv), "description": " ".join(step.links)}
-    properties = SubElement(case, "properties")
-    for key, value in facts.items():
-        if value:
-            SubElement(properties, "property", name=key, value=plain(value))
+    rows = (f'<property name="{key}" value="{_escaped(value)}"/>' for key, value in facts.items() if value)
+    body, tag = f"<properties>{''.join(rows)}</properties>", ""
     if step.status != "passed":
         tag = "failure" if step.exit_code == 3 else "error"
-        _add_outcome(case, tag, f"Bazel invocation {name} failed.", "\n".join([step.log_tail, *step.links]))
-    return case
+        output = _tail("\n".join([step.log_tail, *step.links]))
+        body += _outcome(tag, Failure(f"Bazel invocation {name} failed.", output))
+    return _entry(case, tag, body)
 
 
-def _cases(target: Target, masker: Masker) -> Iterator[Element]:
+def _entries(target: Target, masker: Masker) -> Iterator[_Entry]:
     """Yield a test's own cases. Bazel's verdict wins over them, since a test can die after writing them."""
-    outcome = _OUTCOMES.get(target.status)
-    explained = any_case = False
-    for own in _own_cases(target) if target.status in ("passed", "flaky", "failed") else ():
-        name, classname = (masker.text(own.get(key, "")) for key in ("name", "classname"))
-        case = _case(name, classname or target.label, _seconds(own.get("time", "")))
-        detail = next((child for child in own if child.tag in _COUNTED.values()), None)
-        if detail is not None and (detail.tag == "skipped" or outcome):
-            message, text = masker.text(detail.get("message", "")), masker.text(detail.text or "")
-            _add_outcome(
-                case, "skipped" if detail.tag == "skipped" else "failure", message, text or target.log_tail
-            )
-            explained |= detail.tag != "skipped"
-        elif own.get("status") == "notrun":
-            _add_outcome(case, "skipped", "", "")
-        if target.status == "flaky" and not any_case:
-            _add_outcome(case, "flakyFailure", "The target failed, then passed.", target.log_tail)
+    verdict = _OUTCOMES.get(target.status)
+    flaky = {case.name: case.message for case in target.failed_cases} if target.status == "flaky" else {}
+    any_case = explained = False
+    for case in _cases(target):
+        tag = body = ""
+        name = masker.text(case.full_name) if flaky else ""
+        if case.failures and verdict:
+            tag, explained = "failure", True
+            body = "".join(_outcome(tag, _masked(one, masker, target)) for one in case.failures)
+        elif case.skipped is not None:
+            tag, body = "skipped", _outcome("skipped", Failure(masker.text(case.skipped), ""))
+        elif name in flaky:
+            explained, body = True, _outcome("flakyFailure", Failure("It failed, then passed.", flaky[name]))
+        case.name, case.file = masker.text(case.name), masker.text(case.file)
+        case.classname = masker.text(case.classname) or target.label
         any_case = True
-        yield case
-    if not any_case or (outcome and not explained):
-        case = _case(target.label, target.label, target.seconds)
-        if outcome:
-            _add_outcome(case, outcome, target.status, target.log_tail)
-        elif target.status == "flaky":
-            _add_outcome(case, "flakyFailure", target.status, target.log_tail)
-        yield case
+        yield _entry(case, tag, body)
+
+    whole = Case(target.label, target.label, target.seconds, target.file, target.line)
+    if not explained and (verdict or target.status == "flaky"):
+        yield _entry_with(whole, verdict or "flakyFailure", target.status, target.error or target.log_tail)
+    elif not any_case:
+        yield _entry(whole, "", "")
 
 
-def _own_cases(target: Target) -> Iterator[Element]:
-    for path in map(Path, dict.fromkeys(target.xml)):
-        try:
-            if path.stat().st_size <= _LARGEST_FILE:
-                yield from ElementTree.parse(path).iter("testcase")
-        except (OSError, ElementTree.ParseError, LookupError, ValueError):
-            continue
+def _cases(target: Target) -> Iterator[Case]:
+    if target.status in ("passed", "flaky", "failed"):
+        # What the log says of a failure is better than a placeholder.
+        yield from (case for case in final_cases(target) if not (case.is_placeholder and target.cases))
+    yield from target.cases
 
 
-def _seconds(text: str) -> float:
-    try:
-        return float(text) if 0 <= float(text) < 1e9 else 0.0
-    except ValueError:
-        return 0.0
-
-
-def _case(name: str, classname: str, seconds: float) -> Element:
-    return Element("testcase", name=plain(name), classname=plain(classname), time=f"{seconds:.3f}")
-
-
-def _add_outcome(case: Element, tag: str, message: str, text: str) -> None:
-    element = SubElement(case, tag, message=plain(message)[:1000])
-    element.text = "\n".join(last_lines(text[-_LONGEST_TEXT:], 200))
-
-
-def _suite(name: str, cases: list[Element], seconds: float) -> Element:
-    counts = {key: str(sum(case.find(tag) is not None for case in cases)) for key, tag in _COUNTED.items()}
-    suite = Element("testsuite", counts, name=plain(name), tests=str(len(cases)), time=f"{seconds:.3f}")
-    suite.extend(cases)
-    return suite
-
-
-def _document(suites: list[Element]) -> bytes:
-    root = Element(
-        "testsuites", {key: str(sum(int(s.attrib[key]) for s in suites)) for key in ("tests", *_COUNTED)}
+def _masked(failure: Failure, masker: Masker, target: Target) -> Failure:
+    message, text = (masker.text(without_escapes(text)) for text in (failure.message, failure.text))
+    place = _STARTS_WITH_PLACE.match(text)
+    if place and not failure.file:
+        return Failure(message, text, place[1], int(place[2]))
+    return Failure(
+        message, text or target.error or _tail(target.log_tail), masker.text(failure.file), failure.line
     )
-    root.extend(suites)
-    ElementTree.indent(root)
-    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
+
+
+def _tail(log: str) -> str:
+    return "\n".join(last_lines(log, 200))
+
+
+def _entry_with(case: Case, tag: str, message: str, log: str) -> _Entry:
+    return _entry(case, tag, _outcome(tag, Failure(message, _tail(log))))
+
+
+def _entry(case: Case, outcome: str, body: str) -> _Entry:
+    names = f'name="{_escaped(case.name)}" classname="{_escaped(case.classname)}"'
+    start = f'    <testcase {names} time="{case.seconds:.3f}"{_place(case)}'
+    return _Entry(f"{start}>{body}</testcase>\n" if body else f"{start}/>\n", outcome)
+
+
+def _outcome(tag: str, failure: Failure) -> str:
+    message, text = (
+        _escaped(failure.message[:_LONGEST_MESSAGE]),
+        _escaped(failure.text).replace("&#10;", "\n"),
+    )
+    return f'<{tag} message="{message}"{_place(failure)}>{text}</{tag}>'
+
+
+def _place(holder: Case | Failure) -> str:
+    file = f' file="{_escaped(holder.file)}"' if holder.file else ""
+    return file if holder.line is None else f'{file} line="{holder.line}"'
+
+
+def _escaped(text: str) -> str:
+    return plain(text).translate(_ENTITIES) if _NEEDS_ESCAPING.search(text) else text
+
+
+def _write(file: IO[bytes], suites: Iterable[_Suite]) -> None:
+    """Write a document. The counts come before what they count, so the cases wait in temporary files."""
+    totals: Counter[str] = Counter()
+    with SpooledTemporaryFile(_IN_MEMORY) as body:
+        for suite in suites:
+            with SpooledTemporaryFile(_IN_MEMORY) as cases:
+                counts: Counter[str] = Counter()
+                for entry in suite.entries:
+                    counts[entry.outcome] += 1
+                    cases.write(entry.xml.encode())
+                totals.update(counts)
+                attributes = f'name="{_escaped(suite.name)}" {_counts(counts)} time="{suite.seconds:.3f}"'
+                _wrap(body, f"  <testsuite {attributes}>\n", cases, "  </testsuite>\n")
+        head = f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {_counts(totals)}>\n'
+        _wrap(file, head, body, "</testsuites>\n")
+
+
+def _counts(outcomes: Counter[str]) -> str:
+    by_outcome = "".join(f' {name}="{outcomes[tag]}"' for name, tag in _COUNTED.items())
+    return f'tests="{outcomes.total()}"{by_outcome}'
+
+
+def _wrap(file: IO[bytes], start: str, content: IO[bytes], end: str) -> None:
+    file.write(start.encode())
+    content.seek(0)
+    shutil.copyfileobj(content, file)
+    file.write(end.encode())

@@ -8,7 +8,7 @@ from typing import IO
 from tfci import output_folder
 from tfci.errors import UsageError
 from tfci.events import Listener
-from tfci.files import make_git_ignored_folder, read_tail, write_atomically
+from tfci.files import atomic_writer, make_git_ignored_folder, read_tail, write_atomically
 from tfci.masking import Masker
 from tfci.plan import Plan
 from tfci.profiles.config import Config
@@ -115,8 +115,10 @@ class ReportFiles(Listener):
             return
         from tfci.report import junit, pages
 
-        write_atomically(self._folder / output_folder.JUNIT, junit.tests(result, self._masker))
-        write_atomically(self._folder / output_folder.SPONGE, junit.invocations(result))
+        with atomic_writer(self._folder / output_folder.JUNIT) as file:
+            junit.write_tests(file, result, self._masker)
+        with atomic_writer(self._folder / output_folder.SPONGE) as file:
+            junit.write_invocations(file, result)
         if self._with_page:
             write_atomically(self._folder / output_folder.PAGE, pages.run_page(result, self._folder))
 
@@ -129,7 +131,7 @@ def _load_writers() -> None:
 
 def remove_last_run(folder: Path) -> None:
     """Delete the last run's files and nothing else, since the folder may hold the user's own."""
-    _remove_target_logs(folder)
+    _remove_kept_files(folder)
     for name in (output_folder.RESULT, output_folder.JUNIT, output_folder.SPONGE):
         (folder / name).unlink(missing_ok=True)
     page = folder / output_folder.PAGE
@@ -137,12 +139,16 @@ def remove_last_run(folder: Path) -> None:
         page.unlink()
 
 
-def _remove_target_logs(folder: Path) -> None:
-    logs = folder / output_folder.TARGET_LOGS
+def _remove_kept_files(folder: Path) -> None:
+    """Delete the logs, test outputs and coverage report that the last run's result lists."""
+    logs, coverage = folder / output_folder.TARGET_LOGS, folder / output_folder.COVERAGE
     with contextlib.suppress(UsageError, OSError):
-        if not logs.is_dir():
+        if not (logs.is_dir() or coverage.exists()):
             return  # This saves reading the result.
         last = output_folder.read_result(folder)
-        for log in (Path(target.log) for target in (*last.tests, *last.build_failures) if target.log):
-            if log.is_relative_to(logs) and ".." not in log.parts:
-                log.unlink(missing_ok=True)
+        if any(artifact.path == str(coverage) for artifact in last.artifacts):
+            coverage.unlink(missing_ok=True)
+        for target in (*last.tests, *last.build_failures):
+            for path in map(Path, filter(None, (target.log, *target.outputs))):
+                if path.is_relative_to(logs) and ".." not in path.parts:
+                    path.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import jinja2
 
 from tfci.output_folder import relative_path
-from tfci.report import summary
+from tfci.report import failures, summary
 from tfci.report.text import counted, last_lines, plain
 from tfci.result import TARGET_STATUSES, Result
 from tfci.units import format_duration, format_size
@@ -31,6 +31,7 @@ def template(name: str) -> jinja2.Template:
         "counted": counted,
         "command": shlex.join,
         "tail": lambda log: "\n".join(last_lines(log, 60)),
+        "error": lambda target: "\n".join(failures.error_lines(target, 60)),
     }
     environment.get_template("base.html")
     return environment.get_template(name)
@@ -53,6 +54,6 @@ def run_page(result: Result, folder: Path) -> bytes:
         result=result,
         headline=summary.headline(result),
         facts=list(summary.facts(result)),
-        flaky=result.flaky_tests,
+        groups=failures.grouped([*result.failures, *result.flaky_tests]),
         tests=sorted(result.tests, key=lambda test: (TARGET_STATUSES.index(test.status), -test.seconds)),
     )

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from tfci.report.text import Line, plain
+from tfci.request import TerminalSpec
 
 STDOUT, STDERR = 1, 2
 _ERASE_LINE = b"\r\x1b[2K"
@@ -28,6 +29,10 @@ class Screen:
         self._status: Callable[[], str] | None = None
         self._refresher: threading.Thread | None = None
         self._mid_line = False
+
+    def terminal(self) -> TerminalSpec | None:
+        """Describe the terminal that this screen is, if it is one."""
+        return TerminalSpec(self._width(), _has_colour(self.fd)) if _is_terminal(self.fd) else None
 
     def output(self, data: bytes, fd: int | None = None) -> None:
         """Write bytes as they are."""

@@ -3,35 +3,65 @@
 import shlex
 from collections.abc import Iterator, Mapping
 
+from tfci.errors import UsageError, did_you_mean
 from tfci.profiles.config import Config
-from tfci.profiles.settings import KEY_OF_VARIABLE, setting
+from tfci.profiles.settings import KEY_OF_VARIABLE, SETTINGS, setting
 from tfci.profiles.values import UNSET_MARKER
 from tfci.report.text import Line, short_path
 
+_TENSORFLOW_KEYS = ("wheel.", "host.find")
 
-def assignment_lines(variables: Mapping[str, str]) -> Iterator[Line]:
-    """Yield each variable that is not empty."""
-    return (_assignment(name, value) for name, value in variables.items() if value)
+
+def assignment_lines(config: Config) -> Iterator[Line]:
+    """Yield each variable that is worth showing, and is not empty."""
+    return (_assignment(name, value) for name, value in _worth_showing(config).items() if value)
 
 
 def explanation_lines(config: Config) -> Iterator[Line]:
     """Yield each variable that has a value or was assigned, with every assignment's origin."""
-    for name, value in config.settings.variables().items():
-        key = KEY_OF_VARIABLE.get(name, f"export.{name}")
-        changes = config.changes.get(key, ())
-        if not (value or changes):
-            continue
-        yield [*_assignment(name, value), (f"  ({key})", "dim")]
-        for change in changes:
-            text = UNSET_MARKER.sub(r"<\1 is not set>", setting(key).form.render(change.value))
-            verb = "added" if change.append else "set"
-            yield [
-                (f"    {short_path(str(change.origin))}", "cyan"),
-                (f" {verb} ", "dim"),
-                (text or '""', ""),
-            ]
-        if not changes:
-            yield [("    tfci's default", "dim")]
+    for name, value in _worth_showing(config).items():
+        if value or config.changes.get(_key_of(name)):
+            yield from _explanation(config, name, value)
+
+
+def setting_lines(config: Config, wanted: str) -> Iterator[Line]:
+    """Explain one setting, which is named by its key or by its variable."""
+    variables = config.settings.variables()
+    names = {name: name for name in variables} | {_key_of(name): name for name in variables}
+    if wanted not in names:
+        raise UsageError(f"There is no setting '{wanted}'.{did_you_mean(wanted, names)}")
+    name = names[wanted]
+    yield from _explanation(config, name, variables[name])
+    if known := SETTINGS.get(_key_of(name)):
+        yield [(known.description, "")]
+
+
+def _worth_showing(config: Config) -> Mapping[str, str]:
+    """Return the variables. Outside TensorFlow, leave out the defaults that are for its jobs."""
+    variables = config.settings.variables()
+    if config.catalog.base():
+        return variables
+    return {
+        name: value
+        for name, value in variables.items()
+        if config.changes.get(_key_of(name)) or not _key_of(name).startswith(_TENSORFLOW_KEYS)
+    }
+
+
+def _key_of(variable: str) -> str:
+    return KEY_OF_VARIABLE.get(variable, f"export.{variable}")
+
+
+def _explanation(config: Config, name: str, value: str) -> Iterator[Line]:
+    key = _key_of(name)
+    changes = config.changes.get(key, ())
+    yield [*_assignment(name, value), (f"  ({key})", "dim")]
+    for change in changes:
+        text = UNSET_MARKER.sub(r"<\1 is not set>", setting(key).form.render(change.value))
+        verb = "added" if change.append else "set"
+        yield [(f"    {short_path(str(change.origin))}", "cyan"), (f" {verb} ", "dim"), (text or '""', "")]
+    if not changes:
+        yield [("    tfci's default", "dim")]
 
 
 def changed_variables(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:

@@ -1,11 +1,15 @@
 """The summary at the end of a run: what failed, why, and how to run just that again."""
 
+import os
 import shlex
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfci import output_folder
-from tfci.report.text import Line, counted, last_lines, short_path
+from tfci.report import failures
+from tfci.report.failures import FailureGroup
+from tfci.report.text import Line, counted, short_path, unstyled
 from tfci.result import Result, StepResult, Target
 from tfci.units import format_duration, format_size
 
@@ -17,6 +21,12 @@ _STYLES = {
     "stopped": "yellow",
 }
 _SLOW_SECONDS = 1
+_COLUMNS = 120
+_ROWS_IN_FULL = 55
+_GROUPS_IN_BRIEF = 10
+_TAIL_LINES = 8
+_CASES_NAMED = 20
+_LONGEST_COMMAND = 600
 
 
 def style_of(status: str) -> str:
@@ -30,12 +40,8 @@ def step_heading(step: StepResult) -> list[Line]:
 
 
 def details(result: Result, output: Path) -> list[Line]:
-    """Return each failed or flaky target with the end of its log, then the run's figures and files."""
-    notable = [*result.failures, *result.flaky_tests]
-    log_lines = 8 if len(notable) <= 5 else 3
-    lines: list[Line] = [[]]
-    for target in notable:
-        lines += _target(target, log_lines)
+    """Return as many failures as fit a screen or two, then the run's figures and files."""
+    lines: list[Line] = [[], *_failures(failures.grouped([*result.failures, *result.flaky_tests]))]
     rows = [*facts(result), *_files(result, output)]
     return [*lines, *([(f"{name:<9}", "dim"), (text, "")] for name, text in rows)]
 
@@ -57,10 +63,12 @@ def headline(result: Result) -> str:
 
 def facts(result: Result) -> Iterator[tuple[str, str]]:
     """Yield the labelled figures and links that every report shows."""
-    if result.tests:
+    if result.tests or result.unanalyzed:
         cached = sum(test.cached for test in result.tests)
-        counts = ", ".join(f"{count:,} {status}" for status, count in result.counts.items())
-        yield "Tests", counts + (f" ({cached:,} cached)" if cached else "")
+        counts = [f"{count:,} {status}" for status, count in result.counts.items()]
+        if result.unanalyzed:
+            counts.insert(0, f"{counted(result.unanalyzed, 'target')} failed analysis")
+        yield "Tests", ", ".join(counts) + (f" ({cached:,} cached)" if cached else "")
     ran = [test for test in result.tests if not test.cached and test.seconds >= _SLOW_SECONDS]
     if slowest := sorted(ran, key=lambda test: -test.seconds)[:3]:
         yield "Slowest", ", ".join(f"{test.label} {format_duration(test.seconds)}" for test in slowest)
@@ -74,16 +82,67 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         yield "Results", link
 
 
-def _target(target: Target, log_lines: int) -> Iterator[Line]:
-    yield [(f"{target.status.upper():<8} ", f"bold {style_of(target.status)}"), (target.label, "bold")]
+def _failures(groups: Sequence[FailureGroup]) -> Iterator[Line]:
+    """Yield the first groups in full, then the gist of the next few, then the number that is left."""
+    rows = shown = 0
+    for group in groups:
+        lines = list(_group(group))
+        rows += sum(1 + len(unstyled([line])) // _COLUMNS for line in lines)
+        if shown and rows > _ROWS_IN_FULL:
+            break
+        yield from lines
+        shown += 1
+    brief = groups[shown : shown + _GROUPS_IN_BRIEF]
+    for group in brief:
+        others = len(group.targets) + len(group.blocked) - 1
+        yield [*_title(group.first), (f" and {others:,} more" if others else "", "")]
+        if gist := failures.gist(group.first):
+            yield [("  | ", "dim"), (gist[:_COLUMNS], "")]
+    if brief:
+        left = sum(len(group.targets) + len(group.blocked) for group in groups[shown + len(brief) :])
+        more = f"{counted(left, 'more target')} failed. " if left else ""
+        yield [(f"{more}The report has every error.", "dim")]
+        yield []
+
+
+def _group(group: FailureGroup) -> Iterator[Line]:
+    target = group.first
+    yield _title(target)
     if target.status != "flaky":
-        for line in last_lines(target.log_tail, log_lines):
+        for line in failures.error_lines(target, _TAIL_LINES):
             yield [("  | ", "dim"), (line, "")]
+    if count := target.failed_case_count:
+        names = f"{count:,} failed: {failures.case_names(target, _CASES_NAMED)}"
+        for index, line in enumerate(textwrap.wrap(names, _COLUMNS - 10, break_on_hyphens=False)):
+            yield _row("" if index else "cases", line)
+    if others := group.targets[1:]:
+        yield _row(
+            "same", f"{len(group.targets):,} targets have this error; also {failures.labels(others, 3)}"
+        )
+    if group.blocked:
+        yield _row("blocks", f"{counted(len(group.blocked), 'target')}: {failures.labels(group.blocked, 3)}")
     if target.log:
-        yield [("  log    ", "dim"), (short_path(target.log), "")]
+        yield _row("log", short_path(target.log))
+    if target.outputs:
+        yield _row("files", short_path(os.path.commonpath(target.outputs)))
     if target.repeat:
-        yield [("  repeat ", "dim"), (target.repeat, "")]
+        yield _row("repeat", _abridged(target.repeat))
     yield []
+
+
+def _title(target: Target) -> Line:
+    status = (f"{target.status.upper():<8} ", f"bold {style_of(target.status)}")
+    return [status, (target.label, "bold"), (f"  in {target.spread}" if target.spread else "", "")]
+
+
+def _row(name: str, text: str) -> Line:
+    return [(f"  {name:<7}", "dim"), (text, "")]
+
+
+def _abridged(command: str) -> str:
+    return (
+        command if len(command) <= _LONGEST_COMMAND else "The command is long, so it is only in the report."
+    )
 
 
 def _files(result: Result, output: Path) -> Iterator[tuple[str, str]]:
@@ -100,4 +159,4 @@ def _files(result: Result, output: Path) -> Iterator[tuple[str, str]]:
             words += ["--set", moved[-1]]
         yield "Again", shlex.join(words)
     elif result.verdict != "passed":
-        yield "Again", result.repeat
+        yield "Again", _abridged(result.repeat)

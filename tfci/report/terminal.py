@@ -13,6 +13,8 @@ from tfci.units import format_duration
 class Messages(Listener):
     """Shows only messages and output, for the commands that are not jobs."""
 
+    wants_styles = True
+
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
 

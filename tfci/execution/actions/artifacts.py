@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfci.errors import CheckFailed
+from tfci.errors import CannotRun, CheckFailed
 from tfci.execution.context import RunContext
 from tfci.jobs import actions
 
@@ -33,6 +33,11 @@ def collect_wheels(context: RunContext, action: actions.CollectWheels) -> None:
         wheels = [path for path in found if context.is_new(path) and path.name not in names]
     if not wheels:
         raise CheckFailed("The build produced no wheel.", "The target must have a .whl among its outputs.")
+    if missing := [wheel for wheel in wheels if not wheel.is_file()]:
+        raise CannotRun(
+            f"Bazel built {missing[0]}, but that file is not on this machine.",
+            "Bazel did not download it, or keeps its output in a folder that only the container sees.",
+        )
     add_wheels(context, wheels, output)
 
 

@@ -1,5 +1,6 @@
 """The actions that get the image, and a container of it."""
 
+import re
 from pathlib import Path
 
 from tfci.errors import CannotRun
@@ -44,8 +45,29 @@ def start_container(context: RunContext, action: actions.StartContainer) -> None
     if action.disk_cache:
         disk_cache.record_use(Path(action.disk_cache), image.id[:19], context.events)
     folders = [Path(folder) for folder in action.folders]
-    spec = ContainerSpec(context.checkout, image.id, action.arguments, action.as_root, folders)
+    if action.bazel_output:
+        folders += _bazel_output_mounts(context, action, Path(action.bazel_output), image)
+    spec = ContainerSpec(
+        context.checkout, image.id, action.arguments, action.as_root, folders, action.has_output_user_root
+    )
     context.executors["container"] = provisioning.ensure_container(context.engine, spec, context.events)
+
+
+def _bazel_output_mounts(
+    context: RunContext, action: actions.StartContainer, folder: Path, image: ImageInfo
+) -> list[Path]:
+    """Return the folder that the project chose for Bazel's output, unless docker.args mounts it."""
+    if any(re.search(rf"[:=]{re.escape(str(folder))}/?([:,]|$)", word) for word in action.arguments):
+        return []
+    try:
+        disk_cache.record_use(folder, image.id[:19], context.events, subject="Bazel's output folder")
+    except OSError as error:
+        raise CannotRun(
+            f"Bazel's startup flags put its output in {folder}. tfci must mount that folder to read "
+            f"logs and artifacts, but cannot write to it: {error.strerror}.",
+            "Make it writable, or leave out --output_base and --output_user_root.",
+        ) from None
+    return [folder]
 
 
 def _local_image(context: RunContext, name: str) -> ImageInfo:

@@ -6,10 +6,10 @@ import io
 import json
 import os
 import re
-import shlex
 import time
 from pathlib import Path
 
+from tfci.bazel import rc_files
 from tfci.errors import CannotRun
 from tfci.events import Notifier
 from tfci.execution.containers.engine import Engine
@@ -112,7 +112,7 @@ def _create(engine: Engine, spec: ContainerSpec) -> ContainerExecutor:
     options += [f"--env={key}={value}" for key, value in env.items()]
     options += [f"--mount={_bind_mount(path)}" for path in mounts]
 
-    _write_home_files(spec.home)
+    _write_home_files(spec)
     for stale in (checkout.step_pid_file, *checkout.run_dir.glob("ready-*")):
         stale.unlink(missing_ok=True)
     container = _docker_run(engine, container_name(checkout), spec.image_id, [*options, *spec.arguments])
@@ -154,10 +154,13 @@ def _executor(engine: Engine, container: ContainerInfo, spec: ContainerSpec) -> 
     )
 
 
-def _write_home_files(home: Path) -> None:
-    """Configure Bazel and git in files, not flags, so that `bazel` in `tfci shell` finds the same server."""
-    rc = f"startup --output_user_root={_rc_quoted(home / 'bazel')}\n"
-    rc += f"common --repository_cache={_rc_quoted(downloads_dir() / 'repositories')}\n"
+def _write_home_files(spec: ContainerSpec) -> None:
+    """Configure Bazel and git in files, not flags, so that any call of `bazel` finds the same server."""
+    home = spec.home
+    # Bazel reads this file after the project's, but applies `always` before every other command's lines.
+    rc = f"always --repository_cache={rc_files.quote(str(downloads_dir() / 'repositories'))}\n"
+    if not spec.has_output_user_root:
+        rc += f"startup --output_user_root={rc_files.quote(str(home / 'bazel'))}\n"
     (home / ".bazelrc").write_bytes(os.fsencode(rc))
     # The host's other worktrees look gone from here, and a gc would prune them.
     (home / ".gitconfig").write_text("[safe]\ndirectory = *\n[gc]\nauto = 0\nworktreePruneExpire = never\n")
@@ -175,10 +178,6 @@ def _link_root_mounts_into_home(container: ContainerInfo, home: Path, own_mounts
 
 def _ready_file(checkout: Checkout, container: ContainerInfo) -> Path:
     return checkout.run_dir / f"ready-{container.id[:12]}"
-
-
-def _rc_quoted(path: Path) -> str:
-    return shlex.quote(str(path).replace("\\", "\\\\"))
 
 
 def _bind_mount(path: Path) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfci.workspace.checkout import Checkout, cache_home
 
-_REVISION = 1  # Raise this when containers are made differently, so that old ones are replaced.
+_REVISION = 2  # Raise this when containers are made differently, so that old ones are replaced.
 
 
 def container_name(checkout: Checkout) -> str:
@@ -34,6 +34,7 @@ class ContainerSpec:
     arguments: Sequence[str]
     as_root: bool
     folders: Sequence[Path]  # To mount besides the checkout.
+    has_output_user_root: bool  # The project gives Bazel that startup flag, so tfci does not.
 
     @property
     def home(self) -> Path:
@@ -52,6 +53,7 @@ class ContainerSpec:
         # `-e NAME` takes the value that the variable has at that moment.
         inherited = [os.environ.get(word.removeprefix("--env=")) for word in self.arguments]
         parts = [_REVISION, self.image_id, self.arguments, inherited, self.as_root, os.getuid(), os.getgid()]
+        parts.append(self.has_output_user_root)
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     def mounts(self) -> list[Path]:

@@ -1,0 +1,3 @@
+#include "build/shared.h"
+
+int main() {}

@@ -1,0 +1,3 @@
+int Missing(int);
+
+int main() { return Missing(1); }

@@ -1,0 +1,1 @@
+filegroup(name = undefined_name)

@@ -1,0 +1,67 @@
+"""Giving a Bazel command other targets, while every flag stays as it was."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+
+from tfci.bazel import arguments
+from tfci.bazel.rc import BazelRc
+
+# Well below the shortest limit on a command line, which is 8,191 characters for Windows' cmd.
+_LONGEST_LIST = 4000
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    """The words of a call of Bazel, and the files that must be written before it."""
+
+    startup: Sequence[str]
+    verb: str
+    words: Sequence[str]
+    files: Mapping[Path, str] = field(default_factory=dict)
+
+
+def narrow(
+    rc: BazelRc, whole: CommandLine, targets: Sequence[str], *, verb: str, folder: Path
+) -> CommandLine:
+    """Return the command for only these targets, with a verb that may differ. Its files go in `folder`."""
+    startup, files = whole.startup, {}
+    words = flags_without_targets(rc, whole.verb, whole.words, new_verb=verb)
+    if rc.names_targets(verb, words):
+        # These patterns apply to every command, and no flag takes a pattern back.
+        copy = folder / "narrowed.bazelrc"
+        startup, files[copy] = rc.files.startup_for_copy(copy), rc.copy_without_targets()
+    # In a pattern file, # starts a comment.
+    if sum(map(len, targets)) > _LONGEST_LIST and not any("#" in target for target in targets):
+        listing = folder / "targets.txt"
+        files[listing] = "".join(f"{target}\n" for target in targets)
+        return CommandLine(startup, verb, [*words, f"{arguments.PATTERN_FILE}={listing}"], files)
+    return CommandLine(startup, verb, [*words, "--", *targets], files)
+
+
+def flags_without_targets(rc: BazelRc, verb: str, words: Sequence[str], *, new_verb: str) -> list[str]:
+    """Return flags that mean to `new_verb` what `words` mean to `verb`, without the targets that they name.
+
+    A config is replaced by its own flags if it holds patterns, or if the new verb would read it differently.
+    """
+    own, inherited = (arguments.without_targets(rc.flags_in_force(one, ())) for one in (verb, new_verb))
+    flags = arguments.words_of(_after_common_start(own, inherited))
+    for argument in arguments.parse(arguments.without_targets(words)):
+        if argument.name != "--config":
+            flags += argument.words
+            continue
+        expansion = rc.expansion(verb, argument.value)
+        if arguments.names_targets(expansion) or expansion != rc.expansion(new_verb, argument.value):
+            flags += arguments.without_targets(expansion)
+        else:
+            flags.append(f"--config={argument.value}")
+    return flags
+
+
+def _after_common_start(words: Sequence[str], others: Sequence[str]) -> list[arguments.Argument]:
+    parsed = list(arguments.parse(words))
+    for index, (one, other) in enumerate(zip_longest(parsed, arguments.parse(others))):
+        if one != other:
+            return parsed[index:]
+    return []

@@ -1,0 +1,92 @@
+"""Giving each target that failed its real error, and each failed test its failed cases."""
+
+from collections.abc import Iterator
+
+from tfci.bazel import test_cases
+from tfci.bazel.build_events import Build
+from tfci.bazel.test_xml import read_cases
+from tfci.diagnostics.excerpt import Excerpt
+from tfci.diagnostics.scanner import Scanner
+from tfci.result import MOST_FAILED_CASES, Attempt, Case, FailedCase, Failure, Target
+
+
+def explain_test(test: Target, scanner: Scanner) -> None:
+    """Find a test's failed cases in its XML. Where a shard wrote none, as after a crash, its log tells."""
+    test.spread = test_cases.spread(test)
+    names: set[str] = set()
+    for attempt in test_cases.failed_attempts(test):
+        failed_in_xml = False
+        for case in _failed_in_xml(attempt):
+            failed_in_xml = True
+            _add_case(test, case, scanner, names)
+        if not failed_in_xml:
+            _explain_from_log(test, attempt, scanner, names)
+    if test.status == "timeout":
+        test.error = ""  # The end of the log tells where it hung.
+
+
+def explain_cases(test: Target, scanner: Scanner) -> None:
+    """Find the failed cases of a test that holds its cases itself."""
+    names: set[str] = set()
+    for case in test.cases:
+        if case.failures:
+            _add_case(test, case, scanner, names)
+
+
+def _failed_in_xml(attempt: Attempt) -> Iterator[Case]:
+    return (case for case in read_cases(attempt.xml) if case.failures and not case.is_placeholder)
+
+
+def _add_case(test: Target, case: Case, scanner: Scanner, names: set[str]) -> None:
+    if case.full_name in names:
+        return  # It failed in another run too.
+    names.add(case.full_name)
+    test.failed_case_count += 1
+    if len(test.failed_cases) < MOST_FAILED_CASES:
+        excerpt = scanner.failure(case.failures[0])
+        file, line = (excerpt.file, excerpt.line) if excerpt.file else (scanner.clean(case.file), case.line)
+        test.failed_cases.append(FailedCase(case.full_name, excerpt.text, file or None, line))
+        _set_error(test, Excerpt(excerpt.text, file, line))
+
+
+def _explain_from_log(test: Target, attempt: Attempt, scanner: Scanner, names: set[str]) -> None:
+    for excerpt in scanner.test_log(attempt.log):
+        _set_error(test, excerpt)
+        if excerpt.case and excerpt.case not in names:
+            names.add(excerpt.case)
+            test.failed_case_count += 1
+            if len(test.failed_cases) < MOST_FAILED_CASES:
+                test.failed_cases.append(
+                    FailedCase(excerpt.case, excerpt.text, excerpt.file or None, excerpt.line)
+                )
+                failure = Failure(excerpt.text.partition("\n")[0], excerpt.text, excerpt.file, excerpt.line)
+                test.cases.append(Case(excerpt.case, "", 0.0, excerpt.file, excerpt.line, failures=[failure]))
+
+
+def explain_unbuilt(build: Build, scanner: Scanner) -> None:
+    """Give each target that did not build its own error, or else the failed targets that it needs."""
+    for failure in build.failures.values():
+        described, failure.error = failure.error, ""
+        if failure.log and failure.log_tail.strip():
+            excerpt = scanner.build_log(failure.log)
+        else:
+            # What Bazel printed can say more than its event: an action's output, or that it is incompatible.
+            printed = build.messages.get(failure.label, "")
+            excerpt = scanner.bazel_message(
+                max(described, printed, key=lambda text: (text.count("\n"), bool(text)))
+            )
+        if excerpt:
+            _set_error(failure, excerpt)
+
+    for label, causes in build.unbuilt.items():
+        if label in build.tests and label in build.failures:
+            build.tests[label] = build.failures.pop(label)
+        target = build.tests.get(label) or build.failures.get(label)
+        if target and causes and label not in causes:
+            target.needs, target.error = causes, f"It needs {', '.join(causes[:3])}."
+
+
+def _set_error(target: Target, excerpt: Excerpt) -> None:
+    """Keep the first error."""
+    if not target.error:
+        target.error, target.file, target.line = excerpt.text, excerpt.file, excerpt.line

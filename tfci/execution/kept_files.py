@@ -1,0 +1,70 @@
+"""Copying the logs and outputs of what failed to the output folder, before Bazel overwrites them."""
+
+import contextlib
+import itertools
+import os
+import re
+import shutil
+from pathlib import Path
+
+from tfci.files import read_tail
+from tfci.masking import MaskedStream, Masker, without_escapes
+from tfci.output_folder import TARGET_LOGS
+from tfci.result import Target
+
+_TAIL_BYTES = 16 * 1024
+_LONGEST_NAME = 60  # In characters, each of which may take four of a name's 255 bytes.
+
+
+class KeptFiles:
+    """The copies of one run. No two targets get the same name."""
+
+    def __init__(self, output: Path, masker: Masker) -> None:
+        self._folder = output / TARGET_LOGS
+        self._masker = masker
+        self._taken: set[str] = set()
+
+    def keep(self, target: Target) -> bool:
+        """Copy a target's logs, masked, and its undeclared outputs. Return False if a log is missing."""
+        if target.log is None:
+            return True
+        failed = [attempt for attempt in target.attempts if not attempt.passed]
+        logs = dict.fromkeys([attempt.log for attempt in failed] or [target.log])
+        sources = [log for log in logs if os.path.isfile(log)]
+        target.log = next(iter(sources), None)
+        if not sources:
+            return False
+        stem = self._new_stem(target.label)
+        with contextlib.suppress(OSError):  # Bazel's own copy is still a log.
+            copy = Path(f"{stem}.log")
+            self._copy_masked(sources, copy)
+            target.log = str(copy)
+            target.log_tail = without_escapes(read_tail(copy, _TAIL_BYTES).decode(errors="replace"))
+            for attempt in failed:
+                folder = Path(f"{stem}.outputs")
+                if len(failed) > 1:
+                    folder /= f"shard_{attempt.shard}_run_{attempt.run}"
+                for name, source in attempt.outputs.items():
+                    if os.path.isfile(source) and ".." not in Path(name).parts:
+                        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                        target.outputs.append(str(shutil.copyfile(source, folder / name)))
+        return True
+
+    def _new_stem(self, label: str) -> str:
+        parts = [part[:_LONGEST_NAME] for part in re.split(r"[^\w.+-]+", label) if part.strip(".")]
+        plain = str(self._folder.joinpath(*parts or ["target"]))
+        numbered = (f"{plain}~{number}" for number in itertools.count(2))
+        # Some file systems ignore case.
+        stem = next(one for one in itertools.chain([plain], numbered) if one.casefold() not in self._taken)
+        self._taken.add(stem.casefold())
+        return stem
+
+    def _copy_masked(self, sources: list[str], copy: Path) -> None:
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        stream = MaskedStream(self._masker)
+        with copy.open("wb") as file:
+            for source in sources:
+                with open(source, "rb") as original:
+                    while chunk := original.read(1 << 20):
+                        file.write(stream.feed(chunk))
+            file.write(stream.finish())

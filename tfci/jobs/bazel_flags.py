@@ -1,0 +1,113 @@
+"""The flags that tfci gives Bazel: those of the settings, and those that it needs in order to report."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tfci.bazel import arguments, flag_table
+from tfci.profiles.config import Config
+from tfci.request import TerminalSpec
+
+# What a run reads after the build. A test's outputs are in a folder, and so need a pattern of their own.
+_NEEDED_FILES = r".*(\.whl|/test\.xml|/test\.log|/test\.outputs(/.*)?|/_coverage_report\.dat)$"
+# Bazel takes these from the current folder, and the settings give them from the checkout's root.
+_PATH_FLAGS = ("--bazelrc", "--output_base", "--output_user_root", "--disk_cache", "--google_credentials")
+
+
+def from_settings(config: Config) -> list[str]:
+    """Return the flags for every build and test."""
+    remote = config.settings.remote
+    values = {
+        "--remote_cache": remote.cache,
+        "--remote_executor": remote.executor,
+        "--remote_instance_name": remote.instance,
+        "--credential_helper": remote.credential_helper,
+        "--google_credentials": remote.google_key_file,
+        "--remote_upload_local_results": "false" if remote.read_only else "",
+    }
+    return [
+        *config.settings.bazel.args,
+        *(f"{flag}={value}" for flag, value in values.items() if value),
+        *(f"--remote_header={header}" for header in remote.headers),
+    ]
+
+
+def for_any_command(config: Config, verb: str) -> list[str]:
+    """Return those flags of the settings that a command accepts, in a form that works from any folder."""
+    rc = config.rc
+    flags: list[arguments.Argument] = []
+    for argument in arguments.parse(arguments.without_targets(from_settings(config))):
+        candidates = list(argument.words)
+        if argument.name == "--config":
+            # `query` refuses a config that is defined for builds, but needs a part of it, such as --repo_env.
+            usable = verb if rc.defines(verb, argument.value) else "build"
+            expansion = rc.expansion(usable, argument.value)
+            if argument.value in rc.configs and not rc.defines(usable, argument.value):
+                continue
+            if usable != verb or arguments.names_targets(expansion):
+                candidates = arguments.without_targets(expansion)
+        flags += (one for one in arguments.parse(candidates) if _is_accepted(verb, one))
+    return anchored(config, arguments.words_of(flags))
+
+
+def _is_accepted(verb: str, flag: arguments.Argument) -> bool:
+    # A config that is left here may be one that no file on this machine defines. It is then for builds.
+    return flag_table.accepts(verb, "--copt" if flag.name == "--config" else flag.name)
+
+
+def anchored(config: Config, flags: Sequence[str]) -> list[str]:
+    """Make the paths in some flags absolute."""
+    words: list[str] = []
+    for flag in arguments.parse(flags):
+        if flag.name in _PATH_FLAGS and flag.value[:1] not in ("", "~", "%"):
+            words.append(f"{flag.name}={config.checkout.root / flag.value}")
+        else:
+            words += flag.words
+    return words
+
+
+def for_outputs(verb: str, in_force: Sequence[str]) -> Iterator[str]:
+    """Yield the flags without which Bazel would not leave the files that a run collects."""
+    if _downloads_nothing(in_force):
+        yield f"--remote_download_regex={_NEEDED_FILES}"
+    if verb == "coverage" and not arguments.values(in_force, "--combined_report"):
+        yield "--combined_report=lcov"
+
+
+def _downloads_nothing(in_force: Sequence[str]) -> bool:
+    mode = ""
+    for flag in arguments.parse(in_force):
+        if flag.name == "--remote_download_outputs":
+            mode = flag.value
+        elif flag.name in (
+            "--remote_download_minimal",
+            "--remote_download_toplevel",
+            "--remote_download_all",
+        ):
+            mode = flag.name.rpartition("_")[2]
+    return mode == "minimal"
+
+
+def for_terminal(terminal: TerminalSpec, in_force: Sequence[str]) -> Iterator[str]:
+    """Yield what Bazel would find out for itself, if its output did not pass through tfci."""
+    if terminal.has_colour and arguments.last_value(in_force, "--color") in ("", "auto"):
+        yield "--color=yes"
+    if arguments.last_value(in_force, "--curses") in ("", "auto"):
+        yield "--curses=yes"
+    if not arguments.values(in_force, "--terminal_columns"):
+        yield f"--terminal_columns={terminal.columns}"
+
+
+def path_of(config: Config, flags: Sequence[str], name: str) -> Path | None:
+    """Return the host's path for the last value of a flag, if it has one."""
+    root = config.checkout.root
+    value = arguments.last_value(flags, name).replace("%workspace%", str(root))
+    if not value or (value.startswith("~") and config.settings.docker.enable):
+        return None  # That home is the container's own.
+    return Path(os.path.abspath(root / os.path.expanduser(value)))
+
+
+def own_output_folder(config: Config) -> Path | None:
+    """Return the folder that the project chose for Bazel's output, if it chose one."""
+    startup = config.rc.startup_flags()
+    return path_of(config, startup, "--output_base") or path_of(config, startup, "--output_user_root")
