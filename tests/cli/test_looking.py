@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -149,3 +150,21 @@ def test_completion_has_jobs_and_profiles(tensorflow, shell, line, expected):
         [need(shell), "-c", script], cwd=tensorflow.root, env=env, capture_output=True, text=True
     )
     assert done.stdout.split() == expected, done.stderr
+
+
+def test_explain_takes_one_key_or_variable(tensorflow):
+    by_key, by_variable = (
+        tensorflow.tfci("env", "-p", "linux_x86", "--explain", name).out
+        for name in ("wheel.size_limit", "TFCI_WHL_SIZE_LIMIT")
+    )
+    assert by_key == by_variable
+    assert by_key.startswith("TFCI_WHL_SIZE_LIMIT=260M")
+    assert by_key.count("TFCI_") == 1
+    assert "Did you mean 'docker.image'" in tensorflow.tfci("env", "--explain", "docker.imgae", code=2).err
+    assert "goes with --explain" in tensorflow.tfci("env", "docker.image", code=2).err
+
+
+def test_no_help_speaks_of_tensorflow():
+    reference = (REPOSITORY / "docs/commands.md").read_text()  # A check keeps it the same as --help.
+    assert "tfci run [OPTIONS]" in reference
+    assert re.findall(r"(?i)tensorflow|\bTF_|pycpp|linux_x86", reference) == []

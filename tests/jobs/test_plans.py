@@ -6,7 +6,7 @@ import pytest
 from tfci.jobs.planning import make_plan
 from tfci.report import plans
 from tfci.report.text import unstyled
-from tfci.request import NamedJob, Request
+from tfci.request import ANY, NamedJob, Request, RunOptions, TerminalSpec
 from tfci.workspace.checkout import Checkout
 
 GOLDEN = Path(__file__).with_name("plans.txt")
@@ -267,3 +267,46 @@ def test_the_mode_of_any_never_turns_another_jobs_tests_into_a_build(tensorflow)
 def test_with_no_job_the_jobs_are_listed(project):
     project.write("tfci.toml", 'jobs.lint = { description = "Check the style", steps = [{ run = "true" }] }')
     assert "lint                      Check the style" in project.tfci("run", code=2).err
+
+
+def test_only_keeps_a_flags_separate_value(tensorflow):
+    flags = ["--host_crosstool_top", "//tc:tc"]
+    argv = bazel(tensorflow.plan("pycpp", "-p", "py311,linux_x86", "--only", "//a:b", "--", *flags))
+    assert argv[-4:] == [*flags, "--", "//a:b"]
+
+
+def test_only_any_takes_targets_without_a_separator(project):
+    project.job("job", '{ bazel = ["test", "//..."] }')
+    assert bazel(project.plan("any", "//x", "//y", "--", "-k")) == ["bazel", "test", "//x", "//y", "-k"]
+    assert "pass --only TARGET" in project.tfci("run", "job", "//x", code=2).err
+
+
+def test_an_events_file_in_a_platform_config_or_the_home_rc_file_is_kept(project):
+    def uses_our_own():
+        argv = project.plan("any", "//x", env={"HOME": str(project.home)})[-1]["argv"]
+        return any(word.startswith("--build_event_json_file") for word in argv)
+
+    project.write(".bazelrc", "build:linux --build_event_json_file=e\nbuild:macos --build_event_json_file=e")
+    assert uses_our_own()
+    project.write(project.home / ".bazelrc", "common --enable_platform_specific_config")
+    assert not uses_our_own()
+
+
+def test_a_pattern_file_is_found_from_a_package_unless_its_patterns_are_relative(project):
+    listing = project.write("pkg/list", "//a  # fine\n")
+    words = ["-C", "pkg", "run", "any", "--dry-run", "--", "--target_pattern_file", "list"]
+    assert f"--target_pattern_file={listing}" in project.tfci(*words).out
+    project.append("pkg/list", ":all")
+    assert "the relative pattern ':all'" in project.tfci(*words, code=2).err
+
+
+def test_a_terminal_changes_no_choice_of_the_projects(project):
+    def terminal_flags():
+        plan = make_plan(
+            project.compose(), Request(ANY, ("//x",)), RunOptions(terminal=TerminalSpec(90, True))
+        )
+        return [word for word in plan.steps[-1].argv if word.startswith(("--color", "--curses"))]
+
+    assert terminal_flags() == ["--color=yes", "--curses=yes"]
+    project.write(".bazelrc", "common --curses=no")
+    assert terminal_flags() == ["--color=yes"]

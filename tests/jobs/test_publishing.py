@@ -52,7 +52,12 @@ def test_a_whole_run_publishes_and_sees_the_switches_on(publisher):
 
 @pytest.mark.parametrize(
     ("args", "env"),
-    [(["job", "--only=//x"], {}), (["job", "-p", "no_upload"], {}), (["any"], {"TF_ANY_SCRIPT": "job"})],
+    [
+        (["job", "--only=//x"], {}),
+        (["job", "--mode=coverage"], {}),
+        (["job", "-p", "no_upload"], {}),
+        (["any"], {"TF_ANY_SCRIPT": "job"}),
+    ],
 )
 def test_a_narrowed_or_trial_run_does_not(publisher, args, env):
     publisher.tfci("run", *args, "--yes", env=env)

@@ -1,77 +1,37 @@
-"""Adding what a Bazel command, or a command that prints TAP, did to the run's result."""
+"""Adding what a Bazel command did to the run's result."""
 
 import os
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
-from tfci.bazel import messages, test_xml, version
+from tfci.bazel import test_xml, version
 from tfci.bazel.build_events import Build
-from tfci.diagnostics.scanner import Scanner
-from tfci.execution import explanations
 from tfci.execution.context import RunContext
 from tfci.jobs import rerun
 from tfci.output_folder import COVERAGE
 from tfci.plan import Plan
 from tfci.profiles.config import Config
-from tfci.result import Case, Target
 from tfci.units import format_size
 
 
 def record(config: Config, plan: Plan, context: RunContext, build: Build) -> None:
     """Add a build's tests, failures and cache counts to the result, and keep the logs of what failed."""
     context.last_build = build
-    result, scanner = context.result, Scanner(context.root, plan.masker)
+    result = context.result
     result.cache.add(build.cache)
     result.unanalyzed += len(build.possible_tests)
     _warn_of_surprises(plan, context, build)
 
-    notable = [test for test in build.tests.values() if test.status not in ("passed", "skipped")]
-    wanted = {target.label: target.log for target in notable}
-    for test in notable:
-        explanations.explain_test(test, scanner)
-    missing = [test for test in notable if not context.kept_files.keep(test)]
-    if missing:
-        context.events.warn(
-            f"The logs of {len(missing):,} of the failed tests are not on this machine, such as "
-            f"{wanted[missing[0].label]}. Bazel did not download them, or keeps its output in a folder "
-            "that only the container sees."
-        )
-    for failure in build.failures.values():
-        context.kept_files.keep(failure)
-    explanations.explain_unbuilt(build, scanner)
+    if build.failures or build.unbuilt or any(test.status != "passed" for test in build.tests.values()):
+        from tfci.execution import explanations  # A run that passes need not load the recognizers.
+
+        explanations.explain(context, build)
     if build.coverage_report:
         _keep_coverage(context, Path(build.coverage_report), config.output)
 
     rerun.record_failures(config, plan, build, result)
     result.tests += sorted(build.tests.values(), key=lambda test: test.label)
     result.build_failures += build.failures.values()
-
-
-def unexplained_error(context: RunContext) -> str:
-    """Return Bazel's first error that belongs to no target, such as one in a BUILD or MODULE.bazel file."""
-    build = context.last_build
-    scanner = Scanner(context.root, context.events.masker)
-    errors = build.other_errors if build else []
-    if not (build and build.complete):
-        errors = [error for error in messages.errors(context.events.tail) if not messages.subject(error)]
-    explained = [target.error for target in context.result.failures[:100] if target.error]
-    for error in errors:
-        text = scanner.bazel_message(error).text
-        if not any(known in text or text in known for known in explained):
-            return text
-    return ""
-
-
-def record_cases(context: RunContext, suite: str, cases: Sequence[Case]) -> None:
-    """Add a test that is no Bazel target, such as a bats file."""
-    if not cases:
-        return
-    failed = any(case.failures for case in cases)
-    test = Target(suite, "failed" if failed else "passed", seconds=sum(case.seconds for case in cases))
-    test.cases = list(cases)
-    explanations.explain_cases(test, Scanner(context.root, context.events.masker))
-    context.result.tests.append(test)
 
 
 def _warn_of_surprises(plan: Plan, context: RunContext, build: Build) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from tfci.bazel import build_events, exit_codes
 from tfci.bazel.build_events import Build
-from tfci.diagnostics.tap import TapReader
 from tfci.errors import CommandFailed, UsageError
 from tfci.execution import build_results
 from tfci.execution.context import RunContext
@@ -36,8 +35,10 @@ def run_command(
         code = _run(context, command)
     record.exit_code = code
     if code and not command.optional:
+        from tfci.execution.explanations import unexplained_error
+
         cause = _describe_failure(context, command, record, code)
-        quoted = build_results.unexplained_error(context) if record.code_is_bazels else ""
+        quoted = unexplained_error(context) if record.code_is_bazels else ""
         raise CommandFailed(f"The step '{command.name}' failed: {cause}.", code, quoted)
 
 
@@ -63,6 +64,9 @@ def _run_and_capture(context: RunContext, command: Command) -> int:
 
 
 def _run_and_read_tap(context: RunContext, command: Command) -> int:
+    from tfci.diagnostics.tap import TapReader
+    from tfci.execution.explanations import record_cases
+
     reader = TapReader()
 
     def sink(chunk: bytes) -> None:
@@ -72,7 +76,7 @@ def _run_and_read_tap(context: RunContext, command: Command) -> int:
     try:
         return _run(context, command, sink)
     finally:
-        build_results.record_cases(context, command.tap_suite, reader.cases)
+        record_cases(context, command.tap_suite, reader.cases)
 
 
 def _run_optional(context: RunContext, command: Command) -> int:

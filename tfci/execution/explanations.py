@@ -1,16 +1,62 @@
 """Giving each target that failed its real error, and each failed test its failed cases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from tfci.bazel import test_cases
+from tfci.bazel import messages, test_cases
 from tfci.bazel.build_events import Build
 from tfci.bazel.test_xml import read_cases
 from tfci.diagnostics.excerpt import Excerpt
 from tfci.diagnostics.scanner import Scanner
+from tfci.execution.context import RunContext
 from tfci.result import MOST_FAILED_CASES, Attempt, Case, FailedCase, Failure, Target
 
 
-def explain_test(test: Target, scanner: Scanner) -> None:
+def explain(context: RunContext, build: Build) -> None:
+    """Find the errors of all that failed in a build, and keep their logs."""
+    scanner = Scanner(context.root, context.events.masker)
+    notable = [test for test in build.tests.values() if test.status not in ("passed", "skipped")]
+    wanted = {target.label: target.log for target in notable}
+    for test in notable:
+        _explain_test(test, scanner)
+    missing = [test for test in notable if not context.kept_files.keep(test)]
+    if missing:
+        context.events.warn(
+            f"The logs of {len(missing):,} of the failed tests are not on this machine, such as "
+            f"{wanted[missing[0].label]}. Bazel did not download them, or keeps its output in a folder "
+            "that only the container sees."
+        )
+    for failure in build.failures.values():
+        context.kept_files.keep(failure)
+    _explain_unbuilt(build, scanner)
+
+
+def unexplained_error(context: RunContext) -> str:
+    """Return Bazel's first error that belongs to no target, such as one in a BUILD or MODULE.bazel file."""
+    build = context.last_build
+    scanner = Scanner(context.root, context.events.masker)
+    errors = build.other_errors if build else []
+    if not (build and build.complete):
+        errors = [error for error in messages.errors(context.events.tail) if not messages.subject(error)]
+    explained = [target.error for target in context.result.failures[:100] if target.error]
+    for error in errors:
+        text = scanner.bazel_message(error).text
+        if not any(known in text or text in known for known in explained):
+            return text
+    return ""
+
+
+def record_cases(context: RunContext, suite: str, cases: Sequence[Case]) -> None:
+    """Add a test that is no Bazel target, such as a bats file."""
+    if not cases:
+        return
+    failed = any(case.failures for case in cases)
+    test = Target(suite, "failed" if failed else "passed", seconds=sum(case.seconds for case in cases))
+    test.cases = list(cases)
+    _explain_cases(test, Scanner(context.root, context.events.masker))
+    context.result.tests.append(test)
+
+
+def _explain_test(test: Target, scanner: Scanner) -> None:
     """Find a test's failed cases in its XML. Where a shard wrote none, as after a crash, its log tells."""
     test.spread = test_cases.spread(test)
     names: set[str] = set()
@@ -25,7 +71,7 @@ def explain_test(test: Target, scanner: Scanner) -> None:
         test.error = ""  # The end of the log tells where it hung.
 
 
-def explain_cases(test: Target, scanner: Scanner) -> None:
+def _explain_cases(test: Target, scanner: Scanner) -> None:
     """Find the failed cases of a test that holds its cases itself."""
     names: set[str] = set()
     for case in test.cases:
@@ -63,7 +109,7 @@ def _explain_from_log(test: Target, attempt: Attempt, scanner: Scanner, names: s
                 test.cases.append(Case(excerpt.case, "", 0.0, excerpt.file, excerpt.line, failures=[failure]))
 
 
-def explain_unbuilt(build: Build, scanner: Scanner) -> None:
+def _explain_unbuilt(build: Build, scanner: Scanner) -> None:
     """Give each target that did not build its own error, or else the failed targets that it needs."""
     for failure in build.failures.values():
         described, failure.error = failure.error, ""

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfci import log, masking
-from tfci.findings import printable
 from tfci.report.screen import STDERR, Screen
 
 _LIBRARIES = ("tfci", "click", "docker", "pydantic", "rich")
@@ -74,6 +73,8 @@ def write_crash_log(text: str) -> Path:
 
 def _one_line(message: str) -> str:
     """Mask a message, and escape its line breaks, so that no CI host reads a part of it as a command."""
+    from tfci.findings import printable
+
     return printable(log.masker.text(message))
 
 

@@ -5,14 +5,17 @@ from pathlib import Path
 from tfci.errors import CannotRun
 from tfci.execution.context import RunContext
 from tfci.jobs import actions
-from tfci.release import index, storage
 
 
 def check_staging_access(root: Path, action: actions.Stage) -> None:
+    from tfci.release import storage
+
     storage.check_credentials(action.uri)
 
 
 def stage(context: RunContext, action: actions.Stage) -> None:
+    from tfci.release import storage
+
     files = [] if action.files else list(context.release.wheels)
     for pattern in action.files:
         matches = sorted(path for path in Path(action.source).glob(pattern) if context.is_new(path))
@@ -25,6 +28,7 @@ def stage(context: RunContext, action: actions.Stage) -> None:
 
 
 def download_staged(context: RunContext, action: actions.DownloadStaged) -> None:
+    from tfci.release import storage
     from tfci.release.staged import release_version
 
     files = storage.download(storage.open_store(action.uri), Path(action.folder), context.events)
@@ -35,11 +39,15 @@ def download_staged(context: RunContext, action: actions.DownloadStaged) -> None
 
 
 def check_mirror_access(root: Path, action: actions.Mirror) -> None:
+    from tfci.release import storage
+
     for uri in action.uris:
         storage.check_credentials(uri, _key_file(root, action))
 
 
 def mirror(context: RunContext, action: actions.Mirror) -> None:
+    from tfci.release import storage
+
     for template in action.uris:
         uri = template.replace("{version}", context.release.staged_version)
         store = storage.open_store(uri, _key_file(context.root, action))
@@ -47,10 +55,14 @@ def mirror(context: RunContext, action: actions.Mirror) -> None:
 
 
 def check_index_access(root: Path, action: actions.TwineUpload) -> None:
+    from tfci.release import index
+
     index.check_credentials(action.arguments, cwd=root)
 
 
 def twine_upload(context: RunContext, action: actions.TwineUpload) -> None:
+    from tfci.release import index
+
     if wheels := sorted(Path(action.source).rglob("*.whl")):
         index.upload(wheels, action.arguments, context.events, cwd=context.root)
 

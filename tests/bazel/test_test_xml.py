@@ -1,0 +1,70 @@
+"""Reading a test's XML as runners really write it."""
+
+import pytest
+
+from tfci.bazel import test_xml
+
+
+def read(tmp_path, data):
+    (path := tmp_path / "test.xml").write_bytes(data if isinstance(data, bytes) else data.encode())
+    return list(test_xml.read_cases(str(path)))
+
+
+def suite(*cases):
+    body = f"<testsuites><testsuite>{''.join(cases)}</testsuite></testsuites>"
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}'
+
+
+def failing(name, text):
+    return f'<testcase name="{name}" classname="C"><failure message="m">{text}</failure></testcase>'
+
+
+@pytest.mark.parametrize("escape", ["\x1b", "&#27;", "&#x1B;", "&#x001b;"])
+def test_a_control_character_loses_no_case(tmp_path, escape):
+    first, second = read(tmp_path, suite(failing("a", f"{escape}[31mred \x00&#10;&#65;"), failing("b", "")))
+    assert (first.failures[0].text, second.name) == ("\x1b[31mred \x00\nA", "b")
+
+
+def test_a_reference_may_straddle_two_chunks(tmp_path, monkeypatch):
+    for size in range(5, 30):
+        monkeypatch.setattr(test_xml, "_CHUNK", size)
+        assert read(tmp_path, suite(failing("a", "&#x1b;&amp;" * 9)))[0].failures[0].text == "\x1b&" * 9
+
+
+def test_a_bom_crlf_and_bytes_that_are_not_utf_8(tmp_path):
+    data = b"\xef\xbb\xbf" + suite(failing("a", "one\ncaf@")).replace("\n", "\r\n").encode().replace(
+        b"@", b"\xe9"
+    )
+    assert read(tmp_path, data)[0].failures[0].text == "one\ncaf\ufffd"
+
+
+def test_a_file_that_is_cut_short_gives_the_cases_before_the_cut(tmp_path):
+    assert [case.name for case in read(tmp_path, suite(failing("a", ""), failing("b", "xx"))[:-50])] == ["a"]
+
+
+def test_skips_errors_and_odd_attributes(tmp_path):
+    cases = read(
+        tmp_path,
+        suite(
+            '<testcase name="a" time="nan" line="x"><skipped message="later"/></testcase>',
+            '<testcase name="b" status="notrun" time="1.5"/>',
+            '<testcase name="c"><error message="boom"/><system-out>noise</system-out></testcase>',
+        ),
+    )
+    assert [(case.seconds, case.line, case.skipped) for case in cases] == [
+        (0, None, "later"),
+        (1.5, None, ""),
+        (0, None, None),
+    ]
+    assert [(failure.message, failure.text) for failure in cases[2].failures] == [("boom", "")]
+
+
+def test_a_huge_failure_keeps_its_start_and_its_end(tmp_path):
+    [case] = read(tmp_path, suite(failing("a", "first\n" + "a line of a diff\n" * 500_000 + "last")))
+    text = case.failures[0].text
+    assert (text[:6], text[-5:], len(text) < 100_000) == ("first\n", "\nlast", True)
+
+
+def test_entities_that_expand_without_end_give_nothing(tmp_path):
+    entities = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(10))
+    assert read(tmp_path, f'<!DOCTYPE a [<!ENTITY e0 "xxxxxxxx">{entities}]><testcase name="&e10;"/>') == []
