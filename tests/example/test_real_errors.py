@@ -102,6 +102,14 @@ def test_an_error_that_six_targets_share_is_shown_once(broken):
     assert list(broken.statuses) == ["//build:includes_0"]
 
 
+def test_a_toolchain_that_does_not_load_is_shown_once_for_all_its_targets(broken):
+    tests = [f"//build:includes_{number}" for number in range(6)]
+    text = summary_of(broken, *tests, "--extra_toolchains=@absent_repository//:toolchain", code=1)
+    assert "absent_repository" in text.partition("repeat")[0]
+    assert "6 targets failed analysis" in text
+    assert text.count("UNBUILT") <= 2
+
+
 def test_a_coloured_compiler_is_understood_too(broken):
     text = summary_of(broken, "//build:includes_0", "--copt=-fdiagnostics-color=always", code=1)
     assert "  | build/shared.h:1:10: fatal error: missing.h" in text

@@ -133,9 +133,8 @@ class _Reader:
         for message in messages.errors(output):
             if label := messages.subject(message):
                 label = _label({"label": label})
-                # "Analysis of target failed" may come before or after the message that says why.
-                if len(build.messages) < _MOST_MESSAGES and "\n" not in build.messages.get(label, ""):
-                    build.messages[label] = message
+                if len(build.messages) < _MOST_MESSAGES:
+                    build.messages.setdefault(label, message)
             elif len(build.other_errors) < _MOST_OTHER_ERRORS:
                 build.other_errors.append(message)
 

@@ -12,11 +12,17 @@ _NEXT_MESSAGE = re.compile(
     r"|Target \S+ (?:failed|up-to-date))"
 )
 _ADVICE = re.compile(r"(?m)^Use --sandbox_debug .*\n?")
-_SUBJECT = re.compile(r"\(from target (\S+)\)|(?:analyzing|Analysis of) target '([^']+)'")
+_SUBJECT = re.compile(
+    r"\(from target (\S+)\)|(?:analyzing|Analysis of) target '([^']+)'|toolchains for target (\S+)"
+)
 # These only say that something else went wrong.
 _SAYS_NOTHING = re.compile(
     r"ERROR: (Build did NOT complete|command succeeded, but|Couldn't start the build|Build failed\."
     r"|build interrupted|Interrupted|.* failed: not all targets|.*(errors|ERRORS) during .* phase)"
+)
+_ONLY_NAMES_A_TARGET = re.compile(
+    r".*(?:it will not be built\.|Analysis of target '[^']+' failed[;:]?(?: build aborted:?)?)"
+    r"\s*(?:Analysis failed)?"
 )
 _LONGEST = 32 * 1024
 
@@ -29,10 +35,12 @@ def errors(output: str) -> Iterator[str]:
         if message.startswith(_STARTS) and not _SAYS_NOTHING.match(message):
             if len(message) > _LONGEST:
                 message = message[:_LONGEST].rpartition("\n")[0]  # Half a secret could not be masked.
-            yield _ADVICE.sub("", message).strip()
+            message = _ADVICE.sub("", message).strip()
+            if not _ONLY_NAMES_A_TARGET.fullmatch(message):
+                yield message
 
 
 def subject(message: str) -> str:
     """Return the target whose action or analysis failed, or an empty string for another kind of error."""
     match = _SUBJECT.search(message.partition("\n")[0])
-    return (match[1] or match[2]) if match else ""
+    return (match[1] or match[2] or match[3]) if match else ""

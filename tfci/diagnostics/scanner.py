@@ -30,6 +30,7 @@ _TEST_ERRORS = (
 )
 _BUILD_ERRORS = (toolchain.compiler_error, toolchain.linker_error, native.fatal_checks, python.last_traceback)
 _BLOCK = 8 << 20
+_TOOLCHAIN_OF_TARGET = re.compile(r"^.*While resolving toolchains for target \S+(?: \(\w+\))?: ")
 _LONG_LINE = re.compile(r"(?m)^(.{1000}).+")
 # Bazel's folders, in front of a path that is otherwise the checkout's own.
 _BAZEL_PREFIX = re.compile(
@@ -74,7 +75,8 @@ class Scanner:
         """Return the essence of one of Bazel's own messages, which may quote an action's output."""
         text = self.clean(message).removeprefix("ERROR: ")
         place = re.match(r"([^\s:]+):(\d+):\d+: ", text)
-        whole = shortened(text.splitlines())
+        # Without the target's name, the message is the same for all that need the toolchain.
+        whole = shortened(_TOOLCHAIN_OF_TARGET.sub("", text).splitlines())
         return _first(_BUILD_ERRORS, text) or (
             Excerpt(whole, place[1], int(place[2])) if place else Excerpt(whole)
         )

@@ -38,7 +38,8 @@ def run_command(
         from tfci.execution.explanations import unexplained_error
 
         cause = _describe_failure(context, command, record, code)
-        quoted = unexplained_error(context) if record.code_is_bazels else ""
+        is_bazels_error = record.code_is_bazels and code != exit_codes.TESTS_FAILED
+        quoted = unexplained_error(context) if is_bazels_error else ""
         raise CommandFailed(f"The step '{command.name}' failed: {cause}.", code, quoted)
 
 

@@ -131,6 +131,14 @@ def _explain_unbuilt(build: Build, scanner: Scanner) -> None:
         if target and causes and label not in causes:
             target.needs, target.error = causes, f"It needs {', '.join(causes[:3])}."
 
+    # When a toolchain or a repository fails, Bazel's events name no cause for the targets that need it.
+    fallback = "Bazel names no cause for this target."
+    if build.other_errors:
+        fallback += f" Its first error was:\n{scanner.bazel_message(build.other_errors[0]).text}"
+    for target in (*build.failures.values(), *build.tests.values()):
+        if target.status == "unbuilt" and not (target.error or target.log_tail.strip()):
+            target.error = fallback
+
 
 def _set_error(target: Target, excerpt: Excerpt) -> None:
     """Keep the first error."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import select
 import sys
 import threading
@@ -13,6 +14,7 @@ from tfci.request import TerminalSpec
 
 STDOUT, STDERR = 1, 2
 _ERASE_LINE = b"\r\x1b[2K"
+_FINAL_STYLES = re.compile(rb"(?:\x1b\[[\d;]*m)+\Z")
 _REFRESH_SECONDS = 0.2
 
 
@@ -39,7 +41,8 @@ class Screen:
         with self._lock:
             self._erase_status()
             self._write(fd or self.fd, data)
-            self._mid_line = not data.endswith(b"\n")
+            if ending := _FINAL_STYLES.sub(b"", data[-32:]):
+                self._mid_line = not ending.endswith(b"\n")
 
     def lines(self, lines: Iterable[Line], *, to_stderr: bool = False) -> None:
         """Write styled lines, starting on a line of their own."""
