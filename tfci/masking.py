@@ -111,9 +111,10 @@ class Masker:
 
     def text(self, text: str) -> str:
         """Return the text with its secrets masked."""
-        if not any(secret in text for secret in self._texts):
-            return text
-        return os.fsdecode(self.pattern.sub(MASK.encode(), os.fsencode(text)))
+        for secret in self._texts:  # A plain loop, since this runs for every name of every test case.
+            if secret in text:
+                return os.fsdecode(self.pattern.sub(MASK.encode(), os.fsencode(text)))
+        return text
 
     def data(self, value: T) -> T:
         """Return a deep copy with every string masked. Mask before escaping, which disguises a secret."""
@@ -124,13 +125,15 @@ class Masker:
             if _HASH.fullmatch(value) and value not in self._texts:
                 return value
             return self.text(value)
+        if value is None or isinstance(value, int | float):
+            return value
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             masked = {name: self._copy(getattr(value, name)) for name in _masked_fields(type(value))}
             return dataclasses.replace(value, **masked)
-        if isinstance(value, Mapping):
-            return {key: self._copy(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(map(self._copy, value))
+        if isinstance(value, Mapping):
+            return {key: self._copy(item) for key, item in value.items()}
         if hasattr(value, "model_copy"):  # A pydantic model.
             return value.model_copy(update=self._copy(dict(value)))
         return value

@@ -1,7 +1,9 @@
 """The names of the files in a run's output folder, and the format of its `result.json`."""
 
 import json
+import os
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,7 @@ COVERAGE = "coverage.lcov"
 
 def relative_path(path: str, folder: Path) -> str:
     """Make a path relative if it is inside the folder, which is often moved as a pipeline's artifact."""
-    if Path(path).is_relative_to(folder):
+    if path.startswith(f"{folder}{os.sep}"):
         return Path(path).relative_to(folder).as_posix()
     return path
 
@@ -31,7 +33,7 @@ def result_json(result: Result, folder: Path) -> str:
     """Return the text of result.json."""
 
     def public_fields(record: Any) -> dict[str, Any]:
-        data = {f.name: getattr(record, f.name) for f in fields(record) if not f.metadata.get("private")}
+        data = {name: getattr(record, name) for name in _public_names(record.__class__)}
         for name in ("log", "path"):
             if data.get(name):
                 data[name] = relative_path(data[name], folder)
@@ -39,7 +41,20 @@ def result_json(result: Result, folder: Path) -> str:
             data["outputs"] = [relative_path(path, folder) for path in data["outputs"]]
         return data
 
-    return json.dumps({"format": FORMAT, **public_fields(result)}, default=public_fields, indent=1) + "\n"
+    def text_of(value: Any) -> str:
+        # One line for each item of a list. With `indent`, json takes several times as long.
+        if isinstance(value, list) and value:
+            return "[\n  " + ",\n  ".join(map(encode, value)) + "\n ]"
+        return encode(value)
+
+    encode = json.JSONEncoder(default=public_fields).encode
+    document = {"format": FORMAT, **public_fields(result)}
+    return "{\n" + ",\n".join(f' "{key}": {text_of(value)}' for key, value in document.items()) + "\n}\n"
+
+
+@cache
+def _public_names(record_type: type) -> list[str]:
+    return [field.name for field in fields(record_type) if not field.metadata.get("private")]
 
 
 def read_result(folder: Path) -> Result:

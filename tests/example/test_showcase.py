@@ -46,7 +46,7 @@ def test_the_result(run):
 def test_the_summary(run):
     for label, status in EXPECTED.items():
         assert bool(re.search(rf"(?m)^{status.upper()} +{label}$", run.out)) == (status != "passed")
-    assert "  | showcase/failing_test.c:7: mean_of_odd_numbers: expected 4, got 3" in run.out
+    assert "  | expected 4, got 3\n  | showcase/failing_test.c:7\n" in run.out
     logs = re.findall(r"(?m)^  log +(.*)", run.out)
     assert len(logs) == 4
     assert all(run.project.read(log) for log in logs)

@@ -15,7 +15,6 @@ _LONGEST_TEXT = 64 << 10
 _CONTROL = [number for number in range(32) if chr(number) not in "\t\n\r"]
 _HIDE = {number: 0xE000 + number for number in _CONTROL} | {0xFFFE: 0xFFFD, 0xFFFF: 0xFFFD}
 _REVEAL = {0xE000 + number: number for number in _CONTROL}
-_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _REFERENCE = re.compile(r"&#(?:x0*([0-9a-fA-F]{1,2})|0*([0-9]{1,2}));")
 _UNFINISHED_REFERENCE = re.compile(r"&#?\w*\Z")
 
@@ -43,6 +42,7 @@ def read_cases(path: str) -> Iterator[Case]:
         reader.parser.Parse(rest, True)
     except (OSError, ValueError, expat.ExpatError):
         pass
+    del reader.parser  # Its handlers refer to the reader, and a cycle would keep its buffers for long.
     yield from reader.take_cases()
 
 
@@ -51,7 +51,11 @@ def _hide_controls(text: str) -> str:
         number = int(reference[1], 16) if reference[1] else int(reference[2])
         return chr(_HIDE[number]) if number in _HIDE else reference[0]
 
-    return _FORBIDDEN.sub(lambda found: found[0].translate(_HIDE), _REFERENCE.sub(hide, text))
+    text = _REFERENCE.sub(hide, text)
+    # Searching for each character is many times quicker than one pattern for all.
+    for number, stand_in in _HIDE.items():
+        text = text.replace(chr(number), chr(stand_in))
+    return text
 
 
 def _revealed(text: str) -> str:
@@ -77,16 +81,19 @@ class _Reader:
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         get, case = attributes.get, self._case
         if tag == "testcase":
-            self._case = Case(
-                _revealed(get("name", "")),
-                _revealed(get("classname", "")),
-                _seconds(get("time", "0")),
-                get("file", ""),
-                _line(get("line", "")),
-                skipped="" if get("status") == "notrun" else None,
+            time, line = get("time"), get("line")
+            self._case = case = Case(get("name", ""), get("classname", ""), 0.0, get("file", ""))
+            if time:
+                case.seconds = _seconds(time)
+            if line:
+                case.line = _line(line)
+            if get("status") == "notrun":
+                case.skipped = ""
+            if not case.classname:
                 # Bazel writes one such case for a test that wrote no XML of its own.
-                is_placeholder="duration" in attributes and "classname" not in attributes,
-            )
+                case.is_placeholder = "duration" in attributes
+            if not (case.name.isascii() and case.classname.isascii()):
+                case.name, case.classname = _revealed(case.name), _revealed(case.classname)
         elif case and tag == "skipped":
             case.skipped = _revealed(_shortened(get("message", "")))
         elif case and tag in ("failure", "error"):

@@ -87,12 +87,12 @@ class Scanner:
         if excerpt := _first((python.pytest_explanation, python.last_traceback), text):
             return excerpt
         # googletest starts with the place.
-        if place := re.match(r"\s*([^\s:][^:\n]*\.\w+):(\d{1,9})\b", text):
-            return Excerpt(shortened(text.splitlines()), place[1], int(place[2]))
+        place = re.match(r"\s*([^\s:][^:\n]*\.\w+):(\d{1,9})\b", text)
+        file, line = (place[1], int(place[2])) if place else (self.clean(failure.file), failure.line)
         message = self.clean(failure.message)
         if message.strip() not in text:
             text = f"{message}\n{text}"
-        return Excerpt(shortened(text.splitlines()), self.clean(failure.file), failure.line)
+        return Excerpt(shortened(text.splitlines()), file, line)
 
     def _blocks(self, path: str) -> Iterator[str]:
         try:

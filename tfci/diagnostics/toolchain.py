@@ -30,7 +30,7 @@ def compiler_error(text: str) -> Iterator[Excerpt]:
 
     # gcc tells where a template was used before the error, and clang in a note after it.
     origin = _origin(before, is_in_project=is_project_file(error[1]))
-    notes = [index for index, line in enumerate(after) if ": note: " in line and _is_in_project(line)]
+    notes = [index for index, line in enumerate(after) if _is_useful_note(line)]
     for index in notes[:_MOST_NOTES]:
         lines += [after[index], *_quoted_source(after[index + 1 :])]
     lines = [*origin, *lines]
@@ -47,6 +47,10 @@ def _origin(before: list[str], *, is_in_project: bool) -> list[str]:
         if _is_in_project(line) and ("required from" in line or not is_in_project):
             return [line.strip()]
     return []
+
+
+def _is_useful_note(line: str) -> bool:
+    return ": note: " in line and _is_in_project(line) and "is reported only once" not in line
 
 
 def _is_in_project(line: str) -> bool:

@@ -7,7 +7,9 @@ import re
 import shlex
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import chain, islice
 from tempfile import SpooledTemporaryFile
 from typing import IO, NamedTuple
 
@@ -19,6 +21,8 @@ from tfci.result import Case, Failure, Result, StepResult, Target
 _OUTCOMES = {"failed": "failure", "timeout": "error", "unbuilt": "error", "skipped": "skipped"}
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 _IN_MEMORY = 4 << 20
+_CASES_PER_WRITE = 100
+_NAMES_CACHED = 16
 _LONGEST_MESSAGE = 1000
 _ENTITIES = str.maketrans(
     {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\n": "&#10;", "\t": "&#9;"}
@@ -27,11 +31,8 @@ _NEEDS_ESCAPING = re.compile(r"[^ !#-%'-;=?-~]")
 _STARTS_WITH_PLACE = re.compile(r"\s*([^\s:][^:\n]*\.\w+):(\d{1,9})\b")
 
 
-class _Entry(NamedTuple):
-    """The XML of a case, and the tag of its outcome, which is empty for a pass."""
-
-    xml: str
-    outcome: str
+# The XML of a case, and the tag of its outcome, which is empty for a pass.
+_Entry = tuple[str, str]
 
 
 class _Suite(NamedTuple):
@@ -42,8 +43,13 @@ class _Suite(NamedTuple):
 
 def write_tests(file: IO[bytes], result: Result, masker: Masker) -> None:
     """Write junit.xml, with a suite for each target. The masker is for the tests' own XML."""
+
+    @lru_cache(_NAMES_CACHED)  # Neighbouring cases have the same class and file.
+    def escape(name: str) -> str:
+        return _escaped(masker.text(without_escapes(name) if "\x1b" in name else name))
+
     targets = (*result.build_failures, *result.tests)
-    suites = [_Suite(target.label, target.seconds, _entries(target, masker)) for target in targets]
+    suites = [_Suite(target.label, target.seconds, _entries(target, masker, escape)) for target in targets]
     job = Case(result.job, "tfci", result.seconds)
     # A run can fail with no test to blame, and a reader of this file must still see red.
     if result.verdict != "passed" and not result.failures:
@@ -73,7 +79,7 @@ def _invocation(step: StepResult) -> _Entry:
     return _entry(case, tag, body)
 
 
-def _entries(target: Target, masker: Masker) -> Iterator[_Entry]:
+def _entries(target: Target, masker: Masker, escape: Callable[[str], str]) -> Iterator[_Entry]:
     """Yield a test's own cases. Bazel's verdict wins over them, since a test can die after writing them."""
     verdict = _OUTCOMES.get(target.status)
     flaky = {case.name: case.message for case in target.failed_cases} if target.status == "flaky" else {}
@@ -88,10 +94,9 @@ def _entries(target: Target, masker: Masker) -> Iterator[_Entry]:
             tag, body = "skipped", _outcome("skipped", Failure(masker.text(case.skipped), ""))
         elif name in flaky:
             explained, body = True, _outcome("flakyFailure", Failure("It failed, then passed.", flaky[name]))
-        case.name, case.file = masker.text(case.name), masker.text(case.file)
-        case.classname = masker.text(case.classname) or target.label
+        case.classname = case.classname or target.label
         any_case = True
-        yield _entry(case, tag, body)
+        yield _entry(case, tag, body, escape)
 
     whole = Case(target.label, target.label, target.seconds, target.file, target.line)
     if not explained and (verdict or target.status == "flaky"):
@@ -101,10 +106,11 @@ def _entries(target: Target, masker: Masker) -> Iterator[_Entry]:
 
 
 def _cases(target: Target) -> Iterator[Case]:
-    if target.status in ("passed", "flaky", "failed"):
-        # What the log says of a failure is better than a placeholder.
-        yield from (case for case in final_cases(target) if not (case.is_placeholder and target.cases))
-    yield from target.cases
+    in_xml = final_cases(target) if target.status in ("passed", "flaky", "failed") else iter(())
+    if not target.cases:
+        return in_xml
+    # What the log says of a failure is better than a placeholder.
+    return chain((case for case in in_xml if not case.is_placeholder), target.cases)
 
 
 def _masked(failure: Failure, masker: Masker, target: Target) -> Failure:
@@ -125,10 +131,13 @@ def _entry_with(case: Case, tag: str, message: str, log: str) -> _Entry:
     return _entry(case, tag, _outcome(tag, Failure(message, _tail(log))))
 
 
-def _entry(case: Case, outcome: str, body: str) -> _Entry:
-    names = f'name="{_escaped(case.name)}" classname="{_escaped(case.classname)}"'
-    start = f'    <testcase {names} time="{case.seconds:.3f}"{_place(case)}'
-    return _Entry(f"{start}>{body}</testcase>\n" if body else f"{start}/>\n", outcome)
+def _entry(case: Case, outcome: str, body: str, escape: Callable[[str], str] | None = None) -> _Entry:
+    escape = escape or _escaped
+    file = f' file="{escape(case.file)}"' if case.file else ""
+    line = "" if case.line is None else f' line="{case.line}"'
+    end = f">{body}</testcase>" if body else "/>"
+    names = f'name="{escape(case.name)}" classname="{escape(case.classname)}"'
+    return f'    <testcase {names} time="{case.seconds:.3f}"{file}{line}{end}\n', outcome
 
 
 def _outcome(tag: str, failure: Failure) -> str:
@@ -139,9 +148,9 @@ def _outcome(tag: str, failure: Failure) -> str:
     return f'<{tag} message="{message}"{_place(failure)}>{text}</{tag}>'
 
 
-def _place(holder: Case | Failure) -> str:
-    file = f' file="{_escaped(holder.file)}"' if holder.file else ""
-    return file if holder.line is None else f'{file} line="{holder.line}"'
+def _place(failure: Failure) -> str:
+    file = f' file="{_escaped(failure.file)}"' if failure.file else ""
+    return file if failure.line is None else f'{file} line="{failure.line}"'
 
 
 def _escaped(text: str) -> str:
@@ -155,9 +164,10 @@ def _write(file: IO[bytes], suites: Iterable[_Suite]) -> None:
         for suite in suites:
             with SpooledTemporaryFile(_IN_MEMORY) as cases:
                 counts: Counter[str] = Counter()
-                for entry in suite.entries:
-                    counts[entry.outcome] += 1
-                    cases.write(entry.xml.encode())
+                entries = iter(suite.entries)
+                while batch := list(islice(entries, _CASES_PER_WRITE)):
+                    counts.update([outcome for _, outcome in batch])
+                    cases.write("".join([xml for xml, _ in batch]).encode())
                 totals.update(counts)
                 attributes = f'name="{_escaped(suite.name)}" {_counts(counts)} time="{suite.seconds:.3f}"'
                 _wrap(body, f"  <testsuite {attributes}>\n", cases, "  </testsuite>\n")
