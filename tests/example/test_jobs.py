@@ -100,7 +100,8 @@ def test_the_code_checks_run_real_bats(example):
     )
     [test] = example.result["tests"]
     assert [case["name"] for case in test["failed_cases"]] == ["changed Python files parse"]
-    assert test["failed_cases"][0]["file"] == "ci/official/utilities/code_check_changed_files.bats"
+    # The traceback in the failure names the broken file, which helps more than the line in the bats file.
+    assert test["failed_cases"][0]["file"] == "tensorflow/tools/environment_test.py"
     assert 'tests="2" failures="1"' in example.read("build_output/junit.xml")
 
 
