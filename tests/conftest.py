@@ -42,6 +42,7 @@ def clean_environment(tmp_path_factory):
             if name.startswith(("TFCI", "TF_", "GITHUB_", "KOKORO_", "TWINE_", "GOOGLE_")) or name in (
                 "CI",
                 "NO_COLOR",
+                "PYTEST_ADDOPTS",  # A pytest that a test starts lacks this suite's options.
             ):
                 patch.delenv(name)
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))

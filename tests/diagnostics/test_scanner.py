@@ -108,8 +108,7 @@ def test_unittest_gives_each_case_with_the_last_of_a_chain_of_errors(log_of, sca
 
 
 @pytest.mark.parametrize("options", ["", "--tb=short", "--color=yes"])
-def test_pytest_gives_each_case_with_its_explanation(log_of, scanner, options, monkeypatch):
-    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # The inner pytest lacks this suite's options.
+def test_pytest_gives_each_case_with_its_explanation(log_of, scanner, options):
     source = """
         import pytest
         def helper(n):
