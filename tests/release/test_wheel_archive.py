@@ -9,10 +9,9 @@ import pytest
 from tfci.errors import UsageError
 from tfci.release.wheels import archive
 from tfci.release.wheels.check import check_wheel
-from tfci.release.wheels.diff import diff_wheels
 from tfci.release.wheels.rules import Rules
 
-from support.wheels import build_wheel, noise
+from support.wheels import build_wheel, diff_wheels, noise
 
 ENTRY = b"PK\x01\x02"
 

@@ -119,7 +119,9 @@ def test_metadata_of_a_renamed_wheel(tmp_path, name, status, text):
         ("\n`open\n", "failed", "does not render as text/x-rst: line 1"),
         ("Description-Content-Type: text/markdown; variant=GFM\n\n`open\n", "passed", "renders"),
         ("Description-Content-Type: text/html\n\nhello\n", "failed", "the type 'text/html'"),
-        ("Requires-Dist: numpy >>> 1\n", "warning", "requires-dist"),
+        ("Requires-Dist: numpy >>> 1\n", "failed", "requires-dist"),
+        ("Requires-Dist: numpy>=1.0.*.bad\n", "failed", "requires-dist"),
+        ("Summary: one\nSummary: two\n", "failed", "'summary' is unknown, repeated"),
         ("License-File: LICENSE\n", "passed", "no long description"),
     ],
 )
@@ -137,6 +139,8 @@ def test_metadata_fields(tmp_path, metadata, status, text):
         ("cp314-cp314", "3.14t", False),
         ("cp314-cp314t", "3.14", False),
         ("cp314-cp314t", "3.14t", True),
+        ("cp314-cp314t", "3.14-freethreaded", True),
+        ("cp314-cp314", "3.14-ft", False),
         ("cp39-abi3", "3.12", True),
         ("cp39-abi3", "3.14t", False),
         ("py3-none", "3.14t", True),
@@ -208,4 +212,52 @@ def test_bad_options_are_refused(project, tmp_path, option, cause):
 )
 def test_strange_headers_are_findings(tmp_path, text):
     for files in ({f"{INFO}/WHEEL": text}, {f"{INFO}/METADATA": f"Name: demo\nVersion: 1.0\n{text}"}):
-        assert only("metadata", build_wheel(tmp_path, files=files))[0] in ("failed", "warning")
+        assert only("metadata", build_wheel(tmp_path, files=files))[0] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("wheel", "text"),
+    [
+        ({"version": "1.0+cpu"}, "the local version +cpu"),
+        ({"name": "Demo"}, "does not start with demo-"),
+        ({"tag": "cp311-cp311-linux_x86_64"}, "the platform linux_x86_64"),
+        ({"metadata": "Requires-Dist: a @ https://example.com/a.zip\n"}, "the direct dependency"),
+        ({"metadata": f"Summary: {'x' * 513}\n"}, "more than 512"),
+    ],
+)
+def test_the_rules_of_pypi_alone(tmp_path, wheel, text):
+    path = build_wheel(tmp_path, **wheel)
+    assert check_wheel(path, Rules(["metadata"])).ok
+    [failure] = check_wheel(path, Rules(["metadata"], for_pypi=True)).failures
+    assert text in failure.message
+    assert check_wheel(build_wheel(tmp_path), Rules([], for_pypi=True)).ok
+
+
+def test_the_limit_comes_from_the_profiles_or_the_older_table(project):
+    wheel = build_wheel(project.root, name="demo_cpu", tag="cp311-cp311-manylinux_2_27_x86_64")
+
+    def limit(*options, **env):
+        done = project.tfci("wheel", "check", wheel, "--only=size", "--format=json", *options, env=env)
+        return done.json["wheels"][0]["limit"] >> 20
+
+    assert (limit(), limit(TFCI="linux_x86_cuda"), limit("-p", "linux_x86")) == (240, 630, 260)
+
+
+@pytest.mark.parametrize(
+    ("options", "origin"),
+    [
+        (["--size-limit=10"], "--size-limit"),
+        (["--set=wheel.size_limit=10"], "wheel.size_limit (--set wheel.size_limit)"),
+        (["-p", "small"], ".tfci/small.toml:2)"),
+    ],
+)
+def test_a_wheel_over_its_limit_says_where_that_came_from(project, options, origin):
+    project.write(".tfci/small.toml", "[wheel]\nsize_limit = 10")
+    out = project.tfci("wheel", "check", build_wheel(project.root), *options, code=1).out
+    assert out.splitlines()[1].endswith(origin)
+
+
+def test_a_given_limit_needs_no_sound_profile_list(project):
+    command = ("wheel", "check", build_wheel(project.root), "--size-limit=1M")
+    assert "No wheel.audit_excludes apply" in project.tfci(*command, env={"TFCI": "absent"}).err
+    assert "absent" in project.tfci(*command, "-p", "absent", code=2).err

@@ -1,10 +1,9 @@
 import pytest
 
 from tfci.release.wheels.check import check_wheel
-from tfci.release.wheels.diff import diff_wheels
 from tfci.release.wheels.rules import Growth, Rules
 
-from support.wheels import build_wheel, noise
+from support.wheels import build_wheel, diff_wheels, noise
 
 
 @pytest.fixture

@@ -109,3 +109,10 @@ def test_without_auditwheel_the_check_is_skipped_unless_it_was_asked_for(judge, 
     for rules in ({"must_run": True}, {"platform": NEW}):
         with pytest.raises(CannotRun, match="auditwheel is not installed"):
             judge("alone", NEW, **rules)
+
+
+def test_a_size_limit_on_the_command_line_keeps_the_excludes(project, extensions):
+    wheel = build_wheel(project.root, tag=f"cp311-cp311-{NEW}", files={"demo/ext.so": extensions["needy"]})
+    assert "libhelper.so" in project.tfci("wheel", "check", wheel, "--size-limit=1M", code=1).out
+    project.write("tfci.toml", 'wheel.audit_excludes = ["libhelper.so"]')
+    project.tfci("wheel", "check", wheel, "--size-limit=1M")

@@ -10,6 +10,9 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from tfci.release.wheels.archive import open_wheel
+from tfci.release.wheels.diff import WheelDiff, compare
+
 Files = Mapping[str, bytes | str]
 
 
@@ -47,13 +50,18 @@ def tamper(wheel: Path, changes: Mapping[str, bytes | str | None]) -> Path:
     return _write(wheel, {name: content for name, content in members.items() if content is not None})
 
 
+def diff_wheels(old: Path, new: Path) -> WheelDiff:
+    with open_wheel(old) as before, open_wheel(new) as after:
+        return compare(before, after)
+
+
 def noise(size: int, seed: int = 0) -> bytes:
     """Bytes that do not compress."""
     return random.Random(seed).randbytes(size)
 
 
-def compile_library(output: Path, source: str, *flags: str) -> bytes:
-    command = ["gcc", "-shared", "-fPIC", "-o", output, "-x", "c", "-", *flags]
+def compile_library(output: Path, source: str, *flags: str, language: str = "c") -> bytes:
+    command = ["gcc", "-shared", "-fPIC", "-o", output, "-x", language, "-", *flags]
     subprocess.run(command, input=source, text=True, check=True)
     return output.read_bytes()
 

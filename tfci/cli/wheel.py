@@ -1,20 +1,27 @@
 """tfci wheel: check and compare any wheels, with no checkout or container."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from tfci.cli import formats
-from tfci.errors import CheckFailed
-from tfci.findings import printable
+from tfci.errors import CheckFailed, UsageError
+from tfci.findings import Row, printable
+from tfci.release.wheels.archive import open_wheel
 from tfci.release.wheels.check import check_wheel
-from tfci.release.wheels.diff import WheelDiff, diff_wheels
+from tfci.release.wheels.diff import Progress, WheelDiff, compare
 from tfci.release.wheels.report import WheelReport
 from tfci.release.wheels.rules import CHECKS, Growth, Rules
-from tfci.report.findings import diff_lines, wheel_lines
+from tfci.report.findings import deep_lines, diff_lines, progress_bar, wheel_lines
 from tfci.report.screen import STDERR, Screen
 from tfci.units import parse_size
+
+if TYPE_CHECKING:
+    from tfci.release.wheels.deep_diff import DeepDiff
 
 _PATH = click.Path(path_type=Path)
 
@@ -45,6 +52,20 @@ def command() -> None:
     type=Growth.parse,
     help="The most growth since OLD that passes: 2% or 5M.",
 )
+@click.option(
+    "-p",
+    "--profiles",
+    metavar="LIST",
+    multiple=True,
+    help="The profiles, with commas between. Default: $TFCI.",
+)
+@click.option(
+    "--set",
+    "sets",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Override a setting; KEY+=VALUE appends to a list.",
+)
 @formats.option()
 def check(
     wheels: tuple[Path, ...],
@@ -52,20 +73,25 @@ def check(
     only: tuple[str, ...],
     baseline: Path | None,
     max_growth: Growth | None,
+    profiles: tuple[str, ...],
+    sets: tuple[str, ...],
     output_format: str,
 ) -> None:
     """Check size, integrity, metadata and platform.
 
-    With no --size-limit, the profiles in $TFCI give it. Exits with 1 if a check fails,
+    With no --size-limit, the profiles give it. Exits with 1 if a check fails,
     and with 2 if a file is no readable wheel.
     """
-    rules = _configured_rules() if size_limit is None else Rules(size_limit=size_limit)
-    rules = replace(rules, baseline=baseline, max_growth=max_growth)
+    rules = Rules(
+        size_limit=size_limit, limit_origin="--size-limit", baseline=baseline, max_growth=max_growth
+    )
     if only:
         rules = replace(rules, checks=[name.strip() for name in ",".join(only).split(",")], must_run=True)
+    if size_limit is None or "platform" in rules.checks:
+        rules = _with_settings(rules, profiles, sets)
 
     if output_format == "json":
-        reports = [check_wheel(wheel, rules) for wheel in wheels]
+        reports = [_check(wheel, rules) for wheel in wheels]
         formats.print_json(_check_document(reports), one_line=True)
     else:
         reports = [_check_and_print(wheel, rules) for wheel in wheels]
@@ -76,34 +102,70 @@ def check(
 @command.command()
 @click.argument("old", type=_PATH)
 @click.argument("new", type=_PATH)
+@click.option("--deep", is_flag=True, help="Also open the ELF libraries that changed, and the large folders.")
 @formats.option()
-def diff(old: Path, new: Path, output_format: str) -> None:
+def diff(old: Path, new: Path, deep: bool, output_format: str) -> None:
     """Show what was added, removed and changed, by compressed size."""
-    result = diff_wheels(old, new)
+    inside = None
+    with open_wheel(old) as before, open_wheel(new) as after:
+        result = compare(before, after)
+        if deep:
+            from tfci.release.wheels.deep_diff import look_inside
+
+            with _status("Reading the libraries") as progress:
+                inside = look_inside(before, after, result, progress)
     if output_format == "json":
-        formats.print_json(_diff_document(result), one_line=True)
-    else:
-        Screen().lines(diff_lines(result))
+        formats.print_json(_diff_document(result) | (_deep_document(inside) if inside else {}), one_line=True)
+        return
+    Screen().lines(diff_lines(result))
+    if inside:
+        Screen().lines(deep_lines(inside.charts(), inside.notes()))
 
 
-def _configured_rules() -> Rules:
-    """Return the profile list's limits. With none, TensorFlow's older table serves, in any folder."""
+def _with_settings(rules: Rules, profiles: tuple[str, ...], sets: tuple[str, ...]) -> Rules:
+    """Add the profile list's excludes and limit. With none, TensorFlow's older table serves."""
     from tfci.cli import options
     from tfci.profiles.compose import tensorflow_settings
 
-    config = options.load_config(options.make_selection())
+    try:
+        config = options.load_config(options.make_selection(profiles, sets))
+    except UsageError as error:
+        if rules.size_limit is None or profiles or sets:
+            raise
+        options.messages().warn(f"No wheel.audit_excludes apply. {error.message}")
+        return rules
     wheel = config.settings.wheel
+    rules = replace(rules, excludes=wheel.audit_excludes)
+    if rules.size_limit is not None:
+        return rules
+    origin = config.size_limit_origin() or "tfci's limits for TensorFlow; --size-limit sets another"
     table = wheel.limit_table or tensorflow_settings(config.checkout).wheel.limit_table
-    return Rules(size_limit=wheel.size_limit, limits_by_name=table, excludes=wheel.audit_excludes)
+    return replace(rules, size_limit=wheel.size_limit, limits_by_name=table, limit_origin=origin)
+
+
+@contextmanager
+def _status(text: str) -> Iterator[Progress]:
+    """Show a text on the terminal during the block, with a bar once there is progress."""
+    screen, shown = Screen(STDERR), text
+
+    def progress(share: float) -> None:
+        nonlocal shown
+        shown = f"{progress_bar(share)}  {text}"
+
+    screen.status(lambda: shown)
+    try:
+        yield progress
+    finally:
+        screen.status(None)
+
+
+def _check(wheel: Path, rules: Rules) -> WheelReport:
+    with _status(f"Checking {printable(wheel.name)}") as progress:  # auditwheel takes minutes on a large one.
+        return check_wheel(wheel, rules, progress)
 
 
 def _check_and_print(wheel: Path, rules: Rules) -> WheelReport:
-    progress = Screen(STDERR)
-    progress.status(lambda: f"Checking {printable(wheel.name)}")  # auditwheel takes minutes on a large one.
-    try:
-        report = check_wheel(wheel, rules)
-    finally:
-        progress.status(None)
+    report = _check(wheel, rules)
     Screen().lines(wheel_lines(report))
     return report
 
@@ -140,3 +202,20 @@ def _diff_document(result: WheelDiff) -> dict[str, object]:
             for c in result.changes
         ],
     }
+
+
+def _deep_document(inside: "DeepDiff") -> dict[str, object]:
+    def entries(rows: Sequence[Row]) -> list[dict[str, object]]:
+        return [{"name": name, "growth": growth} for name, growth in rows]
+
+    libraries = [
+        {
+            "name": library.change.name,
+            "growth": library.growth,
+            "sections": entries(library.sections),
+            "namespaces": entries(library.namespaces),
+            "note": library.note,
+        }
+        for library in inside.libraries
+    ]
+    return {"libraries": libraries, "folders": entries(inside.folders)}

@@ -106,6 +106,13 @@ class Config:
                 elif isinstance(value, str):
                     yield from masking.in_variables({setting(key).variable: value})
 
+    def size_limit_origin(self) -> str:
+        """Say which setting limits a wheel's size and where it was set, or return an empty string."""
+        for key in ("wheel.size_limit", "wheel.limits_by_name"):
+            if self.settings.get(key) not in (None, ()):
+                return f"{key} ({self.changes[key][-1].origin})"
+        return ""
+
     def profiles_that_set(self, key: str) -> list[str]:
         """Return the available profiles that would give a setting a value."""
         chains = {name: self.catalog.chain(name, name) for name in self.catalog.names()}

@@ -1,7 +1,7 @@
 """Showing the findings of `doctor` and of wheel checks, and the differences between two wheels."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tfci.findings import Chart, Finding, Status, printable
 from tfci.release.wheels.diff import WheelDiff
@@ -9,6 +9,7 @@ from tfci.release.wheels.report import WheelReport
 from tfci.report.text import Line, counted
 from tfci.units import format_size, format_size_change
 
+_PROGRESS_WIDTH = 30
 _STYLES = {Status.PASSED: "green", Status.WARNING: "yellow", Status.FAILED: "bold red", Status.SKIPPED: "dim"}
 
 
@@ -54,11 +55,29 @@ def diff_lines(diff: WheelDiff) -> Iterator[Line]:
         yield from _chart_lines(chart, indent="")
 
 
+def deep_lines(charts: Sequence[Chart], notes: Sequence[str]) -> Iterator[Line]:
+    """Yield what `wheel diff --deep` adds."""
+    for chart in charts:
+        yield from _chart_lines(chart, indent="")
+    if notes:
+        yield []
+    for note in notes:
+        yield [("Note: ", "bold yellow"), (printable(note), "")]
+
+
+def progress_bar(share: float) -> str:
+    filled = round(share * _PROGRESS_WIDTH)
+    return f"[{(_block() * filled).ljust(_PROGRESS_WIDTH)}] {share:.0%}"
+
+
+def _block() -> str:
+    return "█" if sys.getfilesystemencoding() == "utf-8" else "#"
+
+
 def _chart_lines(chart: Chart, indent: str) -> Iterator[Line]:
     yield []
-    yield [(indent + chart.title, "bold")]
-    block = "█" if sys.getfilesystemencoding() == "utf-8" else "#"
-    for (_, size), (amount, bar, label) in zip(chart.rows, chart.cells(block), strict=True):
+    yield [(indent + printable(chart.title), "bold")]
+    for (_, size), (amount, bar, label) in zip(chart.rows, chart.cells(_block()), strict=True):
         colour = "cyan"
         if chart.signed:
             colour = "red" if size > 0 else "green"

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -10,8 +10,11 @@ from typing import NamedTuple
 from zipfile import ZipInfo
 
 from tfci.findings import Chart
-from tfci.release.wheels.archive import Archive, open_wheel
+from tfci.release.wheels.archive import Archive
 from tfci.release.wheels.folders import by_folder
+
+# Takes the share of some long work that is done.
+Progress = Callable[[float], None]
 
 # Parts of a name that differ from build to build. Lone numbers stay: conv2d and conv3d are two files.
 _STAMP = re.compile(
@@ -82,12 +85,6 @@ class WheelDiff:
             for title, rows in (("Change in compressed size by folder", folders), ("By file", files))
             if rows
         ]
-
-
-def diff_wheels(old: Path, new: Path) -> WheelDiff:
-    """Compare two wheel files."""
-    with open_wheel(old) as before, open_wheel(new) as after:
-        return compare(before, after)
 
 
 def compare(old: Archive, new: Archive) -> WheelDiff:

@@ -5,15 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from tfci.findings import Row, total_size
 
-_FOLDER_DEPTH = 4
 
-
-def by_folder(files: Sequence[Row]) -> list[Row]:
+def by_folder(files: Sequence[Row], *, share: float = 1 / 3, most_depth: int = 4) -> list[Row]:
     """Return totals that do not overlap: `a/b/` is all below that folder, and `a/*` the files directly in it.
 
-    A folder with over a third of the bytes is split, since most wheels have one top folder.
+    A folder with over `share` of the bytes is split, since most wheels have one top folder.
     """
-    heavy = sum(abs(size) for _, size in files) / 3
+    heavy = share * sum(abs(size) for _, size in files)
 
     def split(prefix: str, rows: Sequence[Row], depth: int) -> Iterator[Row]:
         groups: dict[str, list[Row]] = defaultdict(list)
@@ -21,7 +19,7 @@ def by_folder(files: Sequence[Row]) -> list[Row]:
             end = row[0].find("/", len(prefix))
             groups[row[0][: end + 1] if end >= 0 else prefix + "*"].append(row)
         for label, group in groups.items():
-            if label.endswith("/") and depth < _FOLDER_DEPTH and sum(abs(size) for _, size in group) > heavy:
+            if label.endswith("/") and depth < most_depth and sum(abs(size) for _, size in group) > heavy:
                 yield from split(label, group, depth + 1)
             else:
                 yield label, total_size(group)

@@ -1,7 +1,6 @@
-"""The metadata check: the file name, METADATA and WHEEL agree, and the long description renders."""
+"""The metadata check: the file name, METADATA and WHEEL agree, and an index would take the fields."""
 
 import io
-import re
 from collections.abc import Callable, Iterator
 from email.message import Message
 from email.parser import HeaderParser
@@ -13,12 +12,13 @@ from packaging.tags import Tag, compatible_tags, cpython_tags, parse_tag
 from packaging.utils import BuildTag, canonicalize_name, canonicalize_version, parse_wheel_filename
 from packaging.version import Version
 
-from tfci.errors import UsageError
 from tfci.findings import Finding, Status
+from tfci.release.cpython import CPython
 from tfci.release.wheels.archive import Archive, Malformed
 
 MAX_METADATA = 4 * 1024**2
 
+_BEFORE_LICENSE_FILES = ("1.0", "1.1", "1.2", "2.1", "2.2", "2.3")
 _T = TypeVar("_T")
 
 
@@ -38,31 +38,31 @@ class FileName(NamedTuple):
             raise Malformed("the file name is not NAME-VERSION-PYTHON-ABI-PLATFORM.whl") from error
 
 
+def read_metadata(archive: Archive) -> tuple[RawMetadata, dict[str, list[str]]]:
+    """Return METADATA's fields, and those that could not be parsed."""
+    return _parse(archive, f"{archive.dist_info()}/METADATA", parse_email)
+
+
 def check_metadata(archive: Archive) -> Finding:
     name, folder = FileName.of(archive.path), archive.dist_info()
-    fields, unparsed = _parse(archive, f"{folder}/METADATA", parse_email)
+    fields, unparsed = read_metadata(archive)
     problems = [
         *_identity_problems(name, folder, fields),
         *_wheel_file_problems(name, _parse(archive, f"{folder}/WHEEL", HeaderParser().parsestr)),
         *_description_problems(fields),
+        *(f"METADATA: '{field}' is unknown, repeated or unreadable" for field in unparsed),
     ]
+    problems = problems or _invalid_fields(fields)  # It would repeat some of those.
     if problems:
         return Finding.of_problems("metadata", problems)
-    warnings = [f"METADATA: '{field}' is unknown, repeated or unreadable" for field in unparsed]
-    warnings += _invalid_fields(fields)
-    if warnings:
-        return Finding.of_problems("metadata", warnings, Status.WARNING)
     description = "the description renders" if _description(fields) else "there is no long description"
     return Finding("metadata", Status.PASSED, f"name, version and tags match the file name; {description}")
 
 
 def check_python(archive: Archive, python: str) -> Finding:
     """Check that a version of CPython would install the wheel, on whichever platform it is for."""
-    match = re.fullmatch(r"(\d)\.(\d{1,2})(?:\.\d+)?(t|-ft)?", python)
-    if not match:
-        raise UsageError(f"'{python}' is not a Python version.", "Write 3.11, or 3.14t if free-threaded.")
-    version, interpreter = (int(match[1]), int(match[2])), f"cp{match[1]}{match[2]}"
-    abi = interpreter + ("t" if match[3] else "")
+    wanted = CPython.parse(python)
+    version, interpreter, abi = (wanted.major, wanted.minor), wanted.tag, wanted.abi
     accepted = [*cpython_tags(version, [abi], ["any"]), *compatible_tags(version, interpreter, ["any"])]
     found = {f"{tag.interpreter}-{tag.abi}" for tag in FileName.of(archive.path).tags}
     shown = ", ".join(sorted(found))
@@ -154,8 +154,9 @@ def _description_problems(fields: RawMetadata) -> Iterator[str]:
 
 def _invalid_fields(fields: RawMetadata) -> list[str]:
     # setuptools wrote License-File long before the standard had it, and twine forgives that.
-    fields = fields.copy()
-    fields.pop("license_files", None)
+    if fields.get("metadata_version") in _BEFORE_LICENSE_FILES:
+        fields = fields.copy()
+        fields.pop("license_files", None)
     try:
         Metadata.from_raw(fields)
     except ExceptionGroup as group:

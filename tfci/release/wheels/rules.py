@@ -45,11 +45,14 @@ class Rules:
     size_limit: int | None = None
     # Globs on the file name, for when there is no size_limit. The first match wins.
     limits_by_name: Sequence[tuple[str, int]] = ()
+    # Where the limit was set, for the message of a wheel that is over it.
+    limit_origin: str = ""
     # A policy that a Linux wheel must meet besides its own tags.
     platform: str | None = None
     # Libraries for auditwheel to ignore.
     excludes: Sequence[str] = ()
-    # The Python tag and the growth are judged whenever these are set, whatever `checks` holds.
+    # PyPI's rules, the Python tag and the growth are judged whenever these are set, whatever `checks` holds.
+    for_pypi: bool = False
     python: str | None = None
     baseline: Path | None = None
     max_growth: Growth | None = None

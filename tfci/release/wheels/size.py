@@ -10,7 +10,7 @@ from tfci.units import format_size, format_size_change
 WARN_FROM_PERCENT = 95
 
 
-def check_size(archive: Archive, limit: int | None) -> Finding:
+def check_size(archive: Archive, limit: int | None, origin: str) -> Finding:
     size = _exactly(archive.size)
     if limit is None:
         return Finding("size", Status.SKIPPED, f"{size}, not judged: no size limit applies to this wheel")
@@ -21,6 +21,8 @@ def check_size(archive: Archive, limit: int | None) -> Finding:
             Chart.of_largest("Largest files", files),
         ]
         message = f"{size} is {_exactly(archive.size - limit)} over the limit of {format_size(limit)}"
+        if origin:
+            message += f", which comes from {origin}"
         return Finding("size", Status.FAILED, message, charts=charts)
     percent, left = archive.size * 100 // limit, format_size(limit - archive.size)
     return Finding(
