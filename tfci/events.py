@@ -37,6 +37,9 @@ class Listener:
     def progress(self, text: str) -> None:
         """The step has a new status to show, such as the bytes pulled so far."""
 
+    def about_to_publish(self, listing: Sequence[str]) -> None:
+        """The next steps publish what these lines list. Raising an error stops them."""
+
     def step_finished(self, step: StepResult) -> None: ...
 
     def run_finished(self, result: Result) -> None: ...
@@ -105,6 +108,10 @@ class Events:
     def progress(self, text: str) -> None:
         for listener in self.listeners:
             listener.progress(self.masker.text(text))
+
+    def about_to_publish(self, listing: Sequence[str]) -> None:
+        for listener in self.listeners:
+            listener.about_to_publish(self.masker.data(listing))
 
     def step_finished(self, step: StepResult) -> None:
         masked = self.masker.data(step)

@@ -36,6 +36,9 @@ class Executor(Protocol):
     def read_environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """Return every variable that a command would see if it were given `env`."""
 
+    def tool_variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables to add to `env`, so that `python` finds the programs that came with it."""
+
     def stop_background_work(self) -> None:
         """Stop what earlier commands left running."""
 

@@ -1,5 +1,6 @@
 """What a run will do, as plain data. A dry run prints the same plan that a real run follows."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -47,6 +48,7 @@ class Action:
 
     kind: ClassVar[str]
     publishes: ClassVar[bool] = False
+    confirms_publishing: ClassVar[bool] = False  # It asks on behalf of the steps after it.
 
     def inputs(self, *, details: bool = True) -> dict[str, Any]:
         """Return the fields that are not destinations, by name."""
@@ -104,6 +106,14 @@ def narrowable_steps(steps: Sequence[Step]) -> list[int]:
 def steps_with(steps: Sequence[Step], verb: str) -> list[int]:
     """Return the positions of the Bazel steps with a verb."""
     return [index for index, step in enumerate(steps) if verb_of(step) == verb]
+
+
+def steps_to_confirm_first(steps: Sequence[Step]) -> list[Step]:
+    """Return the steps that publish, and that no earlier step asks about."""
+    earlier = itertools.takewhile(
+        lambda step: not (isinstance(step, ActionStep) and step.action.confirms_publishing), steps
+    )
+    return [step for step in earlier if step.publishes]
 
 
 def is_optional(step: Step) -> bool:

@@ -72,6 +72,7 @@ class Request:
     version: str = ""
     via_any: bool = False  # `any` chose this job, through TF_ANY_SCRIPT.
     rerun: Rerun | None = None
+    preview: bool = False  # An upload only shows what it would change.
 
     @property
     def narrowed_mode(self) -> Mode:

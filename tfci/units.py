@@ -1,6 +1,8 @@
-"""Parsing and formatting sizes and durations."""
+"""Parsing and formatting sizes, durations and dates."""
 
+import contextlib
 import re
+from datetime import date
 from decimal import Decimal
 
 # Bare letters are binary, as for `find -size`.
@@ -58,3 +60,11 @@ def format_duration(seconds: float) -> str:
     if minutes < 60:
         return f"{minutes}m {rest:02}s"
     return f"{minutes // 60}h {minutes % 60:02}m"
+
+
+def parse_date(text: str) -> str:
+    """Return a date as YYYYMMDD. It may be written with hyphens."""
+    if re.fullmatch(r"[0-9]{8}|[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
+        with contextlib.suppress(ValueError):
+            return date.fromisoformat(text).isoformat().replace("-", "")
+    raise ValueError(f"'{text}' is not a date; write YYYYMMDD")

@@ -1,5 +1,5 @@
-# Builds and stages a wheel for each Python, then publishes them together.
-# `release` is a profile of your own that extends nightly_upload with your bucket and index.
+# Fixes the night's date, builds and stages a wheel for each Python, and then publishes them together.
+# It needs release.toml as .tfci/release.toml, and `gha-creds-*.json` in .gitignore.
 name: nightly
 
 on:
@@ -13,12 +13,29 @@ permissions:
 
 concurrency: nightly
 
+env:
+  RELEASE_BUCKET: ${{ vars.RELEASE_BUCKET }}
+
 jobs:
+  plan:
+    runs-on: ubuntu-24.04
+    outputs:
+      matrix: ${{ steps.list.outputs.matrix }}
+      date: ${{ steps.list.outputs.date }}
+    steps:
+      - uses: actions/checkout@v4
+      - id: list
+        uses: ./.github/actions/tfci
+        with:
+          args: matrix wheel --axis py311,py312,py313 --list
+          profiles: linux_x86,release
+
   wheel:
+    needs: plan
     runs-on: ubuntu-24.04
     strategy:
-      matrix:
-        python: [py311, py312]
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
     steps:
       - uses: actions/checkout@v4
       - uses: google-github-actions/auth@v2
@@ -26,11 +43,11 @@ jobs:
           workload_identity_provider: ${{ vars.WORKLOAD_IDENTITY_PROVIDER }}
       - uses: ./.github/actions/tfci
         with:
-          args: run wheel
-          profiles: ${{ matrix.python }},linux_x86,release
+          args: run wheel --set version.date=${{ matrix.date }}
+          profiles: ${{ matrix.tfci }}
 
   upload:
-    needs: wheel
+    needs: [plan, wheel]
     runs-on: ubuntu-24.04
     environment: release
     steps:
@@ -43,5 +60,5 @@ jobs:
           TWINE_USERNAME: __token__
           TWINE_PASSWORD: ${{ secrets.PYPI_TOKEN }}
         with:
-          args: run upload
+          args: run upload --set version.date=${{ needs.plan.outputs.date }}
           profiles: release

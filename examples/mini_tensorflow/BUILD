@@ -9,12 +9,3 @@ filegroup(
         allow_empty = True,
     ),
 )
-
-# As in TensorFlow, the highest file name wins, not the newest file.
-filegroup(
-    name = "prebuilt_wheel",
-    srcs = sorted(glob(
-        ["dist/*.whl"],
-        allow_empty = True,
-    ))[-1:],
-)

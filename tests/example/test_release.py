@@ -1,12 +1,17 @@
 """From a commit to an installed wheel, with real Bazel, auditwheel and servers on loopback."""
 
 import hashlib
+import json
 import re
 import subprocess
 import sys
 
 import pytest
 
+from tfci.files import remove_tree
+
+from support.project import REPOSITORY
+from support.releases import names
 from support.servers import BUCKET, gcs_emulator, gcs_environment, pypi_server
 from support.wheels import build_wheel
 
@@ -18,30 +23,22 @@ def staging(example, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(example.env, "TFCI_ARTIFACT_STAGING_GCS_ENABLE", "1")
         patch.setitem(example.env, "TFCI_ARTIFACT_STAGING_GCS_URI", tmp_path.as_uri())
-        yield lambda: sorted(path.name for path in tmp_path.iterdir())
+        yield lambda: names(tmp_path)
 
 
 def test_a_nightly_is_bumped_staged_and_uploaded_and_then_installs_from_the_index(example, tmp_path):
     with gcs_emulator() as storage, pypi_server(tmp_path / "packages", password="hunter2hunter2") as index:
-        example.write(
-            ".tfci/loopback.toml",
-            f"""
-            extends = "nightly_upload"
-            staging.uri = "gs://{BUCKET}/staging/${{commit}}"
-
-            [upload]
-            key_file = ""
-            uri = "gs://{BUCKET}/nightly"
-            latest_uri = "{(tmp_path / "latest").as_uri()}"
-            index_args = ["--repository-url", "{index}"]
-            """,
-        )
-        env = gcs_environment(storage) | {"TFCI": "py311,linux_x86,loopback", "CI": "true"}
-        env |= {"TWINE_USERNAME": "me", "TWINE_PASSWORD": "hunter2hunter2"}
+        example.write(".tfci/release.toml", (REPOSITORY / "docs/workflows/release.toml").read_text())
+        env = gcs_environment(storage) | {"TFCI": "py311,linux_x86,release", "CI": "true"}
+        env |= {"RELEASE_BUCKET": BUCKET, "TFCI_ARTIFACT_LATEST_GCS_URI": (tmp_path / "latest").as_uri()}
+        env |= {"TWINE_REPOSITORY_URL": index, "TWINE_USERNAME": "me", "TWINE_PASSWORD": "hunter2hunter2"}
         example.tfci("run", "wheel", env=env)
         [artifact] = example.result["artifacts"]
         assert [step["name"] for step in example.result["steps"]][-2:] == ["test the wheel", "stage"]
-        example.tfci("run", "upload", env=env)
+        image = example.result["image"]
+        example.tfci("run", "upload", "--set=upload.expect=*cp311*", env=env)
+        [entry] = json.loads((tmp_path / "latest/tfci-manifest.json").read_text())["files"]
+        assert (entry["image"], entry["profiles"]) == (image, ["py311", "linux_x86", "release"])
 
         assert re.match(r"tf_nightly_cpu-2\.21\.0\.dev\d{8}-cp311-cp311-.*manylinux_2_27", artifact["path"])
         assert (
@@ -94,6 +91,7 @@ def test_a_wheel_over_a_decimal_limit_fails_and_the_bump_is_undone(example, stag
         "run", "wheel", "-y", "--set=version.nightly=1", env={"TFCI_WHL_SIZE_LIMIT": "0.01MB"}, code=1
     )
     assert "over the limit of 9.8 KiB" in done.err
+    assert "comes from wheel.size_limit ($TFCI_WHL_SIZE_LIMIT)" in done.err
     assert example.result["artifacts"][0]["limit"] == 10_000
     assert (staging(), example.git("status", "--porcelain")) == ([], "")
 
@@ -129,3 +127,40 @@ def test_dist_may_be_the_output_folder_and_a_wheel_set_aside_before_is_kept(exam
     example.tfci("run", "wheel", "--set", "output.dir=dist")
     assert len(list(example.root.glob("dist/tensorflow_cpu-*.whl"))) == 1
     assert (kept.read_text(), example.read("dist/mine.whl")) == ("precious", "newer")
+
+
+def break_what_only_the_wheel_test_sees(project):
+    project.replace("tensorflow/python/core.c", "(BZ2_bzlibVersion())", "(BZ2_bzlibVersion() + 1)")
+
+
+def test_a_plain_copy_in_dist_gets_a_stale_pass_and_the_wheel_job_does_not(example):
+    """The first half is what TensorFlow's wheel.sh does, and shows that the example has its fault."""
+    folder = "tensorflow/tools/pip_package"
+    remove_tree(example.root / "dist")
+    script = f"""
+        mkdir -p dist && bazel build //{folder}:wheel && rm -f dist/*.whl
+        cp bazel-bin/{folder}/wheel_house/tensorflow-*selfbuilt*.whl dist
+        bazel test --repo_env=TF_PYTHON_VERSION=3.11 --config=linux_cpu_wheel_test; code=$?
+        rm -r dist; exit $code
+    """
+    example.tfci("exec", "--", "sh", "-c", script)
+    break_what_only_the_wheel_test_sees(example)
+    assert "(cached) PASSED" in example.tfci("exec", "--", "sh", "-c", script).text
+
+    example.git("checkout", "-q", ".")
+    # Later branches give the build and the tests the same variables, so only dist/ tells Bazel to look again.
+    command = ("run", "wheel", "--set=wheel.test_args=")
+    example.tfci(*command)
+    break_what_only_the_wheel_test_sees(example)
+    example.tfci(*command, code=3)
+    assert not (example.root / "dist").exists()
+
+
+def test_a_bisection_tests_each_commits_own_wheel(project):
+    project.copy_example("mini_tensorflow")
+    good = project.git("rev-parse", "HEAD")
+    break_what_only_the_wheel_test_sees(project)
+    culprit = project.commit()
+    sets = ("--set=wheel.audit=0", "--set=wheel.import_test=0")
+    done = project.tfci("bisect", "--good", good, "--bad", project.commit(), "wheel", *sets, "--format=json")
+    assert done.json["culprit"] == culprit

@@ -8,6 +8,8 @@ import pytest
 
 from tfci.profiles.settings import SETTINGS
 
+from support.releases import make_releasable
+
 SAMPLES = Path(__file__).with_name("1")
 
 
@@ -142,3 +144,15 @@ def test_a_later_or_damaged_file_is_named_and_left_alone(project, text):
         err = project.tfci(*command, code=code).err
         assert f"{path} {'has format 2' if '2' in text else 'is damaged'}" in err
         assert path.read_text() == text
+
+
+def test_a_staging_folder_with_its_records(project):
+    """Two nights on one commit, each with a wheel and an archive."""
+    shutil.copytree(SAMPLES / "staging", make_releasable(project).store / "staging", dirs_exist_ok=True)
+    project.tfci("run", "upload", "--yes", "--set=version.date=20260106")
+    manifest = json.loads((project.store / "latest/tfci-manifest.json").read_text())
+    assert [(file["job"], file["dirty"]) for file in manifest["files"]] == [
+        ("wheel", False),
+        ("archive", False),
+    ]
+    assert (project.store / "latest/lib.tar.gz").read_text() == "1.2.0.dev20260106\n"

@@ -161,7 +161,7 @@ def test_jobs_follow_a_2026_branch(branch):
 
     env = {"KOKORO_KEYSTORE_DIR": "/keys", "TFCI_ARTIFACT_FINAL_GAR_ARGS": "--repository second"}
     steps = branch.plan("upload", "-p", "versions_upload", env=env)
-    assert [step["inputs"]["arguments"][-1] for step in steps[-2:]] == ["pypi-warehouse", "second"]
+    assert [step["inputs"]["arguments"][-1] for step in steps[2:4]] == ["pypi-warehouse", "second"]
 
 
 def test_a_step_that_tfci_lacks_stops_the_job(branch):

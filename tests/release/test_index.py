@@ -1,12 +1,16 @@
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
-from tfci.errors import CannotRun, UsageError
-from tfci.release import index
+from tfci.errors import CannotRun, CheckFailed, UsageError
+from tfci.release.index import index_change, simple_api, twine_client
+from tfci.release.index.repository import find_repository
 
 from support.notices import Heard
+from support.package_index import NAME_TAKEN, PackageIndex
+from support.releases import release_files
 from support.servers import free_port, pypi_server, serve, silent_server
 from support.wheels import build_wheel
 
@@ -15,15 +19,20 @@ PASSWORD = "hunter2-s3cret"
 
 @pytest.fixture(autouse=True)
 def no_real_credentials(tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("TWINE_", "ACTIONS_ID_"))]:
+    for name in [
+        name
+        for name in os.environ
+        if name.startswith(("TWINE_", "ACTIONS_ID_", "GITLAB", "BUILDKITE", "CIRCLE"))
+    ]:
         monkeypatch.delenv(name)
+    monkeypatch.setattr(simple_api, "RETRIES", 0)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
 
 
 @pytest.fixture
 def wheels(tmp_path):
-    return [build_wheel(tmp_path / "the [dist]", name) for name in ("one", "two")]
+    return [build_wheel(tmp_path / "the [dist]", name) for name in ("the_larger", "small")]
 
 
 def login(url):
@@ -35,16 +44,16 @@ def config(url, password=PASSWORD):
     return f"[distutils]\nindex-servers = ours\n{section}"
 
 
-def answering(*answers):
-    queue = list(answers)
+def change(wheels, args, heard=None, cwd=Path()):
+    return index_change(find_repository(args, cwd), release_files(wheels), heard or Heard())
 
-    def app(environ, start_response):
-        environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"]))
-        status, body = queue.pop(0)
-        start_response(status, [("Content-Type", "text/html")])
-        return [body.encode()]
 
-    return serve(app)
+def upload(wheels, args, heard, cwd=Path()):
+    change(wheels, args, heard, cwd).apply(heard)
+
+
+def check_credentials(args, cwd=Path()):
+    find_repository(args, cwd).check_credentials()
 
 
 def test_a_rerun_after_an_interruption_sends_the_rest(tmp_path, wheels):
@@ -56,19 +65,17 @@ def test_a_rerun_after_an_interruption_sends_the_rest(tmp_path, wheels):
     with pypi_server(tmp_path / "index", PASSWORD) as url:
         (tmp_path / "pypirc").write_text(config(url))
         with pytest.raises(KeyboardInterrupt):
-            index.upload(wheels, args, Interrupting(), cwd=tmp_path)
+            upload(wheels, args, Interrupting(), cwd=tmp_path)
         assert os.listdir(tmp_path / "index") == [wheels[0].name]
-        index.upload(wheels, args, heard, cwd=tmp_path)
+        upload(wheels, args, heard, cwd=tmp_path)
     assert (tmp_path / "index" / wheels[1].name).read_bytes() == wheels[1].read_bytes()
-    assert heard == Heard(
-        [f"Uploaded {wheels[1].name} to {url}"], [f"{url} already has {wheels[0].name}; that copy stays."]
-    )
+    assert heard == Heard([f"{url} already has {wheels[0].name}", f"Uploaded {wheels[1].name} to {url}"])
 
 
 def test_an_open_index_takes_a_login_in_its_url_which_is_not_shown(tmp_path, wheels):
     heard = Heard()
     with pypi_server(tmp_path / "index") as url:
-        index.upload(wheels[:1], ["--repository-url", url.replace("//", f"//me:{PASSWORD}@")], heard)
+        upload(wheels[:1], ["--repository-url", url.replace("//", f"//me:{PASSWORD}@")], heard)
     assert heard.infos == [f"Uploaded {wheels[0].name} to {url}"]
 
 
@@ -77,35 +84,120 @@ def test_a_wrong_password_is_an_error(tmp_path, wheels):
         pypi_server(tmp_path / "index", "another") as url,
         pytest.raises(CannotRun, match=r"403(?s:.*)0 of 2"),
     ):
-        index.upload(wheels, login(url), Heard())
+        upload(wheels, login(url), Heard())
     assert not os.listdir(tmp_path / "index")
 
 
-def test_only_a_duplicate_counts_as_done_and_an_echoed_password_is_masked(wheels):
-    heard = Heard()
-    answers = [
-        ("409 Conflict", ""),
-        ("400 Bad Request", f"<html>\n<p>File too large, {PASSWORD}</p>\n</html>"),
-    ]
-    with answering(*answers) as url, pytest.raises(CannotRun) as raised:
-        index.upload(wheels, login(url), heard)
+@pytest.mark.parametrize("listing", ["json", "html", "md5", "bare"])
+def test_the_simple_api_tells_the_same_bytes_from_others(tmp_path, listing):
+    same, other, new = (build_wheel(tmp_path, "My_Demo", version) for version in ("1+a", "2", "3"))
+    server = PackageIndex(listing)
+    server.files = {same.name: same.read_bytes(), other.name: b"other"}
+    with serve(server) as url:
+        verbs = change([same, other, new, build_wheel(tmp_path)], login(f"{url}/legacy/")).verbs
+    assert list(verbs.values()) == ["keep", "replace", "add", "add"]
+
+
+@pytest.mark.parametrize("kind", NAME_TAKEN)
+@pytest.mark.parametrize("listing", ["404 Not Found", "403 Forbidden"])
+def test_a_rerun_finishes_on_an_index_that_lists_nothing(wheels, kind, listing):
+    server, heard = PackageIndex(listing, kind), Heard()
+    server.files = {wheels[0].name: wheels[0].read_bytes()}
+    with serve(server) as url:
+        upload(wheels, login(url), heard)
+    assert list(server.files) == [wheel.name for wheel in wheels]
+    assert "does not say what it has" in heard.warnings[0]
+    assert "does not say with which bytes" in heard.warnings[1]
+
+
+@pytest.mark.parametrize(("kind", "listing"), [("pypi", "404 Not Found"), ("nexus", "json")])
+def test_other_bytes_that_arrive_after_the_check_are_an_error(wheels, kind, listing):
+    server = PackageIndex(listing, kind)
+    with serve(server) as url:
+        planned = change(wheels, login(url))
+        server.files = {wheels[0].name: b"other"}
+        with pytest.raises(CheckFailed, match="with other bytes"):
+            planned.apply(Heard())
+    assert server.files == {wheels[0].name: b"other"}
+
+
+def test_a_redirect_to_another_index_means_that_this_one_lacks_the_project(wheels):
+    def forwarding(environ, start_response):
+        start_response("303 See Other", [("Location", f"http://localhost:{free_port()}/simple/")])
+        return []
+
+    with serve(forwarding) as url:
+        assert set(change(wheels, login(url)).verbs.values()) == {"add"}
+
+
+def test_a_private_list_is_read_with_the_login(tmp_path, wheels):
+    import pypiserver
+
+    app = pypiserver.app(
+        roots=[wheels[0].parent],
+        authenticate=["list"],
+        password_file=".",
+        auther=lambda _, given: given == PASSWORD,
+        disable_fallback=True,
+    )
+    with serve(app) as url:
+        assert set(change(wheels, login(url)).verbs.values()) == {"keep"}
+
+
+@pytest.mark.parametrize(
+    ("upload_url", "simple_url"),
+    [
+        ("https://upload.pypi.org/legacy/", "https://pypi.org/simple/"),
+        ("https://test.pypi.org/legacy/", "https://test.pypi.org/simple/"),
+        (
+            "https://example.com/_packaging/feed/pypi/upload",
+            "https://example.com/_packaging/feed/pypi/simple/",
+        ),
+        ("https://example.com/repository/ours/", "https://example.com/repository/ours/simple/"),
+    ],
+)
+def test_the_simple_api_is_found_from_the_upload_address(upload_url, simple_url):
+    assert simple_api.simple_url(upload_url) == simple_url
+
+
+def test_another_refusal_is_an_error_and_an_echoed_password_is_masked(wheels):
+    server = PackageIndex()
+    server.before = lambda _: ("400 Bad Request", f"<html>\n<p>File too large, {PASSWORD}</p>\n</html>")
+    with serve(server) as url, pytest.raises(CannotRun) as raised:
+        upload(wheels[::-1], login(url), Heard())
     assert (
         raised.value.message
-        == f"Cannot upload {wheels[1].name} to {url}: 400 Bad Request File too large, ***"
+        == f"Cannot upload {wheels[0].name} to {url}: 400 Bad Request File too large, ***"
     )
-    assert len(heard.warnings) == 1
 
 
-def test_an_index_that_is_down_is_an_error(wheels):
-    with pytest.raises(CannotRun, match="refused"):
-        index.upload(wheels, login(f"http://127.0.0.1:{free_port()}"), Heard())
+def test_an_index_in_trouble_is_an_error_before_any_upload(wheels, monkeypatch):
+    monkeypatch.setattr(simple_api, "SILENCE_SECONDS", 0.5)
+    with silent_server() as silent, serve(PackageIndex("503 Service Unavailable")) as busy:
+        for url, cause in (
+            (f"http://127.0.0.1:{free_port()}", "refused"),
+            (silent, "timed out"),
+            (busy, "503"),
+        ):
+            with pytest.raises(CannotRun, match=f"which files it has: .*{cause}"):
+                change(wheels, login(url))
 
 
-def test_an_index_that_hangs_is_an_error(wheels, monkeypatch):
-    monkeypatch.setattr(index, "SECONDS_PER_FILE", 0.5)
+def test_an_upload_that_hangs_is_an_error(wheels, monkeypatch):
+    monkeypatch.setattr(twine_client, "SECONDS_PER_FILE", 0.5)
     with silent_server() as url, pytest.raises(CannotRun, match="did not take") as raised:
-        index.upload(wheels, login(url), Heard())
+        twine_client.upload(find_repository(login(url), Path()), wheels[0])
     assert PASSWORD not in str(raised.value)
+
+
+@pytest.mark.parametrize("service", ["ACTIONS_ID_TOKEN_REQUEST_URL", "GITLAB_CI", "BUILDKITE", "CIRCLECI"])
+def test_trusted_publishing_is_left_to_twine(monkeypatch, service):
+    with pytest.raises(CannotRun, match="no password or token"):
+        check_credentials([])
+    monkeypatch.setenv(service, "true")
+    check_credentials([])
+    with pytest.raises(CannotRun, match="no user name"):
+        check_credentials(["--repository-url", "http://127.0.0.1:1"])
 
 
 @pytest.mark.parametrize(
@@ -122,7 +214,7 @@ def test_credentials_that_cannot_work_are_found(tmp_path, text, cause):
     if text is not None:
         (tmp_path / "pypirc").write_text(text)
     with pytest.raises(CannotRun, match=cause) as raised:
-        index.check_credentials(["--config-file", "pypirc", "-r", "ours"], cwd=tmp_path)
+        check_credentials(["--config-file", "pypirc", "-r", "ours"], cwd=tmp_path)
     assert PASSWORD not in str(raised.value)
 
 
@@ -130,18 +222,18 @@ def test_credentials_can_come_from_the_environment(monkeypatch):
     args = ["--repository-url", "http://127.0.0.1:1"]
     for name, missing in (("TWINE_USERNAME", "no user name"), ("TWINE_PASSWORD", "no password")):
         with pytest.raises(CannotRun, match=missing):
-            index.check_credentials(args)
+            check_credentials(args)
         monkeypatch.setenv(name, "x")
-    index.check_credentials(args)
+    check_credentials(args)
 
 
 def test_a_misspelt_option_is_named_without_its_value():
     with pytest.raises(UsageError, match="--pasword") as raised:
-        index.check_credentials([f"--pasword={PASSWORD}"])
+        check_credentials([f"--pasword={PASSWORD}"])
     assert PASSWORD not in str(raised.value)
 
 
 def test_a_missing_twine_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "twine.settings", None)
     with pytest.raises(CannotRun, match=r"tfci\[upload\]"):
-        index.check_credentials([])
+        check_credentials([])

@@ -9,10 +9,11 @@ from contextlib import nullcontext
 
 import pytest
 
-from tfci.errors import CannotRun, UsageError
-from tfci.release.storage import check_credentials, download, mirror, open_store, stage
+from tfci.errors import CannotRun, CheckFailed, UsageError
+from tfci.release.storage import check_credentials, open_store
 
 from support.notices import Heard
+from support.releases import download, mirror, stage
 from support.servers import BUCKET, gcs_emulator, gcs_environment, strict_gcs
 from support.wheels import noise
 
@@ -42,36 +43,42 @@ def fill(tmp_path_factory):
 def contents(tmp_path_factory):
     def contents(store):
         into = tmp_path_factory.mktemp("download")
-        return {
-            file.relative_to(into).as_posix(): file.read_bytes() for file in download(store, into, Heard())
-        }
+        return {file.name: file.path.read_bytes() for file in download(store, into).files}
 
     return contents
 
 
 def test_staged_files_come_back_the_same(root, fill, contents):
     files = {
-        "demo-1.0+local-py3-none-any.whl": b"a",
+        "demo-1.0+local.zip": b"a",
         "empty": b"",
         "ü, 'b'.zip": b"b",
         "big": noise(17 * 1024**2),
     }
     store = open_store(f"{root}/staging")
-    stage(fill(files).iterdir(), store, Heard())
+    stage(fill(files).iterdir(), store)
     assert contents(store) == files
 
 
 def test_staging_never_overwrites_and_warns_only_of_other_bytes(root, fill, contents):
     store, heard = open_store(f"{root}/staging/"), Heard()
-    stage(fill({"same": b"one", "other": b"one"}).iterdir(), store, Heard())
+    stage(fill({"same": b"one", "other": b"one"}).iterdir(), store)
     stage(fill({"same": b"one", "other": b"two", "new": b"3"}).iterdir(), store, heard)
     assert contents(store) == {"same": b"one", "other": b"one", "new": b"3"}
     assert [("other" in warning, "differ" in warning) for warning in heard.warnings] == [(True, True)]
 
 
+def test_other_bytes_from_another_commit_are_an_error(root, fill):
+    store = open_store(f"{root}/staging/")
+    stage(fill({"a": b"one"}).iterdir(), store, commit="a" * 40)
+    stage(fill({"a": b"one"}).iterdir(), store, commit="b" * 40)
+    with pytest.raises(CheckFailed, match=r"other bytes, from commit (a{12}|b{12})"):
+        stage(fill({"a": b"two"}).iterdir(), store, commit="c" * 40)
+
+
 def test_a_mirror_copies_what_differs_and_deletes_last(root, fill, contents):
     store, heard = open_store(f"{root}/latest"), Heard()
-    mirror(fill({"same": b"1", "changed": b"1", "old/gone": b"1"}), store, Heard())
+    mirror(fill({"same": b"1", "changed": b"1", "old/gone": b"1"}), store)
     wanted = {"same": b"1", "changed": b"2", "sub/new": b"3"}
     mirror(fill(wanted), store, heard)
     assert contents(store) == wanted
@@ -79,26 +86,24 @@ def test_a_mirror_copies_what_differs_and_deletes_last(root, fill, contents):
 
 
 def test_a_prefix_is_a_whole_folder_name(root, fill, contents):
-    mirror(fill({"ten": b"10"}), open_store(f"{root}/nightly/2.10"), Heard())
-    mirror(fill({"one": b"1"}), open_store(f"{root}/nightly//2.1"), Heard())
+    mirror(fill({"ten": b"10"}), open_store(f"{root}/nightly/2.10"))
+    mirror(fill({"one": b"1"}), open_store(f"{root}/nightly//2.1"))
     assert contents(open_store(f"{root}/nightly")) == {"2.1/one": b"1", "2.10/ten": b"10"}
 
 
 def test_nothing_is_an_error_and_empties_nothing(root, fill, contents):
     latest = open_store(f"{root}/latest")
-    mirror(fill({"a": b"1"}), latest, Heard())
+    mirror(fill({"a": b"1"}), latest)
     with pytest.raises(CannotRun, match="is empty"):
         contents(open_store(f"{root}/staging"))
-    with pytest.raises(CannotRun, match="is empty"):
-        mirror(fill({}), latest, Heard())
     with pytest.raises(CannotRun, match="nothing to stage"):
-        stage([], latest, Heard())
+        stage([], latest)
     assert contents(latest) == {"a": b"1"}
 
 
 def test_two_files_of_one_name_are_refused(tmp_path, fill):
     with pytest.raises(UsageError, match="one name"):
-        stage([fill({"a": b"1"}) / "a", fill({"a": b"2"}) / "a"], open_store(tmp_path.as_uri()), Heard())
+        stage([fill({"a": b"1"}) / "a", fill({"a": b"2"}) / "a"], open_store(tmp_path.as_uri()))
 
 
 @pytest.mark.parametrize(
@@ -131,11 +136,11 @@ def test_a_folder_keeps_a_file_that_appears_during_the_copy(tmp_path, fill, monk
 
 
 def test_a_copy_that_is_killed_leaves_no_artifact(tmp_path, fill, contents):
-    folder, pipe = tmp_path / "store", tmp_path / "a.whl"
+    folder, pipe = tmp_path / "store", tmp_path / "a.zip"
     os.mkfifo(pipe)  # Holds the copy half done for as long as the test needs.
     script = (
-        "import sys, pathlib; from tfci.release.storage import open_store, stage;"
-        "stage([pathlib.Path(sys.argv[1])], open_store(sys.argv[2]), None)"
+        "import sys, pathlib; from tfci.release.storage import open_store;"
+        "open_store(sys.argv[2]).put('a.zip', pathlib.Path(sys.argv[1]), overwrite=False)"
     )
     with (
         subprocess.Popen([sys.executable, "-c", script, pipe, folder.as_uri()]) as copier,
@@ -151,9 +156,9 @@ def test_a_copy_that_is_killed_leaves_no_artifact(tmp_path, fill, contents):
     store = open_store(folder.as_uri())
     with pytest.raises(CannotRun, match="is empty"):
         contents(store)
-    stage(fill({"a.whl": b"whole"}).iterdir(), store, Heard())
-    assert contents(store) == {"a.whl": b"whole"}
+    stage(fill({"a.zip": b"whole"}).iterdir(), store)
+    assert contents(store) == {"a.zip": b"whole"}
 
     os.utime(leftover, (0, time.time() - 7200))
-    stage(fill({"b.whl": b""}).iterdir(), store, Heard())
+    stage(fill({"b.zip": b""}).iterdir(), store)
     assert not leftover.exists()

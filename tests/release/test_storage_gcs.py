@@ -6,10 +6,13 @@ import time
 
 import pytest
 
-from tfci.errors import CannotRun, UsageError
-from tfci.release.storage import check_credentials, download, mirror, open_store, stage
+from tfci.errors import CannotRun, CheckFailed, UsageError
+from tfci.release.mirrors import version_change
+from tfci.release.staged import Release
+from tfci.release.storage import check_credentials, open_store
 
 from support.notices import Heard
+from support.releases import download, mirror, release_files, stage
 from support.servers import BUCKET, Bucket, free_port, gcs_environment, silent_server, strict_gcs
 from support.wheels import noise
 
@@ -27,63 +30,76 @@ def bucket(monkeypatch):
 
 @pytest.fixture
 def file(tmp_path):
-    (tmp_path / "a.whl").write_bytes(b"ours")
-    return tmp_path / "a.whl"
+    (tmp_path / "a.zip").write_bytes(b"ours")
+    return tmp_path / "a.zip"
 
 
 @pytest.mark.parametrize("size", [10, 9 * 1024**2], ids=["one-request", "resumable"])
 def test_the_loser_of_a_race_overwrites_nothing(bucket, file, size):
     file.write_bytes(noise(size))
     theirs, heard = noise(size, seed=1), Heard()
-    bucket.before = lambda action, name: bucket.objects.update({name: theirs}) if action == "put" else None
+
+    def rival(*request):
+        if request == ("put", "x/a.zip"):
+            bucket.objects["x/a.zip"] = theirs
+
+    bucket.before = rival
     stage([file], open_store(URI), heard)
-    assert bucket.objects == {"x/a.whl": theirs}
+    assert bucket.objects["x/a.zip"] == theirs
     assert "differ" in heard.warnings[0]
     assert bool(bucket.sessions) == (size > 8 * 1024**2)
 
 
 def test_a_retry_that_meets_its_own_first_attempt_is_no_warning(bucket, file):
     def lose_the_first_answer(action, name):
-        if action == "put" and name not in bucket.objects:
+        if (action, name) == ("put", "x/a.zip") and name not in bucket.objects:
             bucket.objects[name] = b"ours"
             return 503
         return None
 
     bucket.before, heard = lose_the_first_answer, Heard()
     stage([file], open_store(URI), heard)
-    assert heard == Heard(infos=[f"Already staged: {URI}/a.whl"])
+    assert heard == Heard(infos=[f"Staged {URI}/a.zip (4 B)"])
 
 
 def test_a_failed_mirror_deletes_nothing_and_a_rerun_finishes(bucket, file):
-    file.with_name("b.whl").write_bytes(b"b")
+    file.with_name("b.zip").write_bytes(b"b")
     bucket.objects["x/old.whl"] = b"old"
-    bucket.before = lambda *request: 403 if request == ("put", "x/b.whl") else None
-    with pytest.raises(CannotRun, match=r"upload gs://.*b\.whl: 403(?s:.*)rights"):
-        mirror(file.parent, open_store(URI), Heard())
-    assert sorted(bucket.objects) == ["x/a.whl", "x/old.whl"]
+    bucket.before = lambda *request: 403 if request == ("put", "x/b.zip") else None
+    with pytest.raises(CannotRun, match=r"upload gs://.*b\.zip: 403(?s:.*)rights"):
+        mirror(file.parent, open_store(URI))
+    assert sorted(bucket.objects) == ["x/a.zip", "x/old.whl"]
 
-    bucket.before = lambda *request: 403 if request == ("put", "x/a.whl") else None
-    mirror(file.parent, open_store(URI), Heard())
-    assert sorted(bucket.objects) == ["x/a.whl", "x/b.whl"]
+    bucket.before = lambda *request: 403 if request == ("put", "x/a.zip") else None
+    mirror(file.parent, open_store(URI))
+    assert sorted(bucket.objects) == ["x/a.zip", "x/b.zip"]
+
+
+def test_an_upload_that_loses_a_race_overwrites_nothing(bucket, file):
+    change = version_change(open_store(URI), Release("1.0", None, release_files([file])), [])
+    bucket.objects["x/a.zip"] = b"theirs"
+    with pytest.raises(CheckFailed, match="since it was checked"):
+        change.apply(Heard())
+    assert bucket.objects == {"x/a.zip": b"theirs"}
 
 
 def test_bytes_damaged_on_the_way_are_kept_at_neither_end(bucket, file, tmp_path):
     bucket.in_transit = bytes.upper
     with pytest.raises(CannotRun, match="Cannot upload"):
-        stage([file], open_store(URI), Heard())
+        stage([file], open_store(URI))
     assert not bucket.objects
 
-    bucket.objects["x/a.whl"] = b"ours"
+    bucket.objects["x/a.zip"] = b"ours"
     with pytest.raises(CannotRun, match="Checksum mismatch"):
-        download(open_store(URI), tmp_path / "into", Heard())
+        download(open_store(URI), tmp_path / "into")
     assert not list((tmp_path / "into").iterdir())
 
 
-@pytest.mark.parametrize("name", ["../out", "a/../../out", "/out", "..\\out", "C:out"])
+@pytest.mark.parametrize("name", ["../out", "a/../../out", "/out", "..\\out", "C:out", "a\nb"])
 def test_a_remote_name_never_escapes_the_folder(bucket, tmp_path, name):
     bucket.objects = {"x/fine": b"", f"x/{name}": b""}
     with pytest.raises(CannotRun, match="no safe file name"):
-        download(open_store(URI), tmp_path / "into", Heard())
+        download(open_store(URI), tmp_path / "into")
     assert not list(tmp_path.iterdir())
 
 
@@ -93,8 +109,8 @@ def test_the_consoles_folder_markers_are_no_files(bucket):
 
 
 def test_a_missing_bucket_is_named(file):
-    with pytest.raises(CannotRun, match=r"gs://tfci-absent/x/a\.whl: 404(?s:.*)bucket's name"):
-        stage([file], open_store("gs://tfci-absent/x"), Heard())
+    with pytest.raises(CannotRun, match=r"gs://tfci-absent/x/\S+: 404(?s:.*)bucket's name"):
+        stage([file], open_store("gs://tfci-absent/x"))
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("down", "refused"), ("silent", "timed out"), ("busy", "503")])
@@ -107,7 +123,7 @@ def test_a_server_in_trouble_is_an_error_in_bounded_time(bucket, file, monkeypat
         if url := {"down": f"http://127.0.0.1:{free_port()}", "silent": silent}.get(fault):
             monkeypatch.setenv("STORAGE_EMULATOR_HOST", url)
         with pytest.raises(CannotRun, match=cause):
-            stage([file], open_store(URI), Heard())
+            stage([file], open_store(URI))
     assert time.monotonic() - started < 15
 
 
@@ -129,8 +145,8 @@ def test_a_sound_key_is_accepted_and_not_sent_to_an_emulator(bucket, file, tmp_p
     key = {"private_key": pem.decode(), "client_email": "a@b.invalid", "token_uri": "http://127.0.0.1:1"}
     (tmp_path / "key").write_text(json.dumps(key))
     check_credentials(URI, tmp_path / "key")
-    stage([file], open_store(URI, tmp_path / "key"), Heard())
-    assert bucket.objects == {"x/a.whl": b"ours"}
+    stage([file], open_store(URI, tmp_path / "key"))
+    assert bucket.objects["x/a.zip"] == b"ours"
 
 
 def test_missing_default_credentials_are_found(monkeypatch):

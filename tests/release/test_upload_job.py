@@ -1,38 +1,25 @@
+import json
+import subprocess
 import threading
 
 import pytest
 
+from support.package_index import PackageIndex
+from support.releases import LISTINGS, make_releasable, names, snapshot
 from support.servers import pypi_server, serve
-from support.wheels import build_wheel
+from support.terminal import on_a_terminal
+from support.wheels import build_wheel, tamper
 
 
 @pytest.fixture
 def release(project):
-    """A project that stages in a folder and mirrors to two more."""
-    store = project.store = project.home / "store"
-    (store / "staging").mkdir(parents=True)
-    project.write(
-        "tfci.toml",
-        f"""
-        staging = {{ enable = true, uri = "{(store / "staging").as_uri()}" }}
-
-        [upload]
-        storage = true
-        uri = "{(store / "final").as_uri()}"
-        latest_uri = "{(store / "latest").as_uri()}"
-        """,
-    )
-    (store / "latest").mkdir()
-    (store / "latest/previous").write_text("the last release")
+    make_releasable(project)
+    project.write(project.store / "latest/previous", "the last release")
     return project
 
 
 def staged(project, **wheel):
     return build_wheel(project.store / "staging", **wheel).name
-
-
-def names(folder):
-    return sorted(path.name for path in folder.iterdir())
 
 
 def to_index(url):
@@ -83,7 +70,7 @@ def test_a_job_stages_only_files_that_it_wrote(release):
 def test_an_upload_that_is_killed_can_be_run_again(release):
     import pypiserver
 
-    wheels = [staged(release, name=name) for name in ("first", "second")]
+    wheels = [staged(release, name=name) for name in ("first_and_larger", "second")]
     (packages := release.home / "packages").mkdir()
     index = pypiserver.app(roots=[packages], authenticate=[], password_file=".")
     reached, go_on = threading.Event(), threading.Event()
@@ -105,7 +92,7 @@ def test_an_upload_that_is_killed_can_be_run_again(release):
         go_on.set()
     assert names(packages) == wheels
     assert "left work running" in done.err
-    assert f"already has {wheels[0]}" in done.err
+    assert f"already has {wheels[0]}" in done.out
 
 
 def test_the_index_password_is_in_no_output_or_file(release):
@@ -117,19 +104,181 @@ def test_the_index_password_is_in_no_output_or_file(release):
     assert "hunter2" not in "".join([done.text, *files])
 
 
-def test_wheel_check_takes_its_limit_from_the_profiles_or_the_older_table(project):
-    wheel = build_wheel(project.root, name="demo_cpu", tag="cp311-cp311-manylinux_2_27_x86_64")
-
-    def limit(**env):
-        return project.tfci("wheel", "check", wheel, "--only=size", "--format=json", env=env).json["wheels"][
-            0
-        ]["limit"]
-
-    assert (limit(), limit(TFCI="linux_x86_cuda")) == (240 << 20, 630 << 20)
-
-
-@pytest.mark.parametrize("latest", ["final/", ".", "staging"])
+@pytest.mark.parametrize("latest", ["final/", ".", "staging", "final/1.1.0", "final/../final/0.9/x"])
 def test_a_mirror_that_would_delete_other_releases_is_refused(release, latest):
     staged(release)
     flag = f"--set=upload.latest_uri={release.store.as_uri()}/{latest}"
     assert "would delete" in release.tfci("run", "upload", "--yes", flag, code=2).err
+
+
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [
+        ("latest", "final/1.1.0"),
+        ("latest", "final/beta"),
+        ("latest", "old/1.1.0"),
+        ("final/1.0", "final/1.1.0"),
+    ],
+)
+def test_a_link_to_another_release_is_refused(project, link, target):
+    staged(make_releasable(project))
+    kept = project.write(project.store / target / "old.zip", "published")
+    (project.store / link).symlink_to(project.store / target)
+    assert "is a link to" in project.tfci("run", "upload", "-y", "--set=upload.replace=1", code=2).err
+    assert list(kept.parent.iterdir()) == [kept]
+
+
+def test_latest_may_be_a_link_to_a_folder_of_its_own(project):
+    wheel = staged(make_releasable(project))
+    (project.home / "disk").mkdir()
+    (project.store / "latest").symlink_to(project.home / "disk")
+    project.tfci("run", "upload", "-y")
+    assert names(project.home / "disk") == [wheel]
+
+
+def test_the_folder_has_the_wheels_spelling_of_the_version(release):
+    staged(release, version="1.2.3+0123456")
+    release.tfci("run", "upload", "-y")
+    assert names(release.store / "final") == ["1.2.3+0123456"]
+
+
+def test_other_bytes_and_deletions_stop_before_any_write_unless_they_are_meant(release):
+    first, second = staged(release, name="first"), staged(release, name="second")
+    release.tfci("run", "upload", "-y")
+    (release.store / "staging" / second).unlink()
+    staged(release, name="first", files={"a.py": "changed"})
+    third = staged(release, name="third")
+    before = snapshot(release.store)
+    with serve(index := PackageIndex()) as url:
+        err = release.tfci("run", "upload", "-y", *to_index(url), code=1).err
+    assert f"has {first} with other bytes" in err
+    assert f"has {second}, which is not staged and would be deleted" in err
+    assert (snapshot(release.store), index.uploads) == (before, [])
+
+    assert "upload.replace allows" in release.tfci("run", "upload", "-y", "--set=upload.replace=1").err
+    assert names(release.store / "final/1.0") == [first, third]
+    subprocess.run(["sha256sum", "--check", "SHA256SUMS"], cwd=release.store / "final/1.0", check=True)
+
+
+def test_other_bytes_in_the_index_alone_stop_it_too_and_pypi_replaces_nothing(release):
+    wheel, _ = staged(release, name="a"), staged(release, name="a_larger_one")
+    index = PackageIndex()
+    index.files[wheel] = b"other"
+    before = snapshot(release.store)
+    with serve(index) as url:
+        assert (
+            f"{url} has {wheel} with other" in release.tfci("run", "upload", "-y", *to_index(url), code=1).err
+        )
+        assert index.uploads == []
+        done = release.tfci("run", "upload", "-y", *to_index(url), "--set=upload.replace=1", code=1)
+    assert "does not let them be replaced" in done.err
+    assert (snapshot(release.store), index.files) == (before, {wheel: b"other"})
+
+
+def test_a_second_upload_writes_nothing_and_a_late_file_joins_the_others(release):
+    first = staged(release, name="first")
+    with serve(index := PackageIndex()) as url:
+        release.tfci("run", "upload", "-y", *to_index(url))
+        before = snapshot(release.store)
+        release.tfci("run", "upload", "-y", *to_index(url))
+        assert (snapshot(release.store), index.uploads) == (before, [first])
+        late = staged(release, name="late")
+        release.tfci("run", "upload", "-y", *to_index(url))
+    assert index.uploads == [first, late]
+    for folder in (release.store / "final/1.0", release.store / "latest"):
+        assert [line[66:] for line in (folder / "SHA256SUMS").read_text().splitlines()] == [first, late]
+        assert len(json.loads((folder / "tfci-manifest.json").read_text())["files"]) == 2
+
+
+def test_checksums_that_a_project_made_itself_are_an_ordinary_file(release):
+    staged(release)
+    own = release.write(release.store / "staging/SHA256SUMS", "signed by hand\n")
+    release.tfci("run", "upload", "-y")
+    assert (release.store / "final/1.0/SHA256SUMS").read_text() == "signed by hand\n"
+    own.unlink()
+    assert "has SHA256SUMS with other bytes" in release.tfci("run", "upload", "-y", code=1).err
+
+
+def test_an_index_that_refuses_leaves_storage_alone(release):
+    staged(release)
+    index, before = PackageIndex(), snapshot(release.store)
+    index.before = lambda _: ("400 File too large", "")
+    with serve(index) as url:
+        assert "too large" in release.tfci("run", "upload", "-y", *to_index(url), code=125).err
+    assert snapshot(release.store) == before
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (
+            lambda wheel: build_wheel(wheel.parent, metadata="Requires-Dist: numpy>=1.0.*.bad\n"),
+            "requires-dist",
+        ),
+        (lambda wheel: tamper(wheel, {"demo/__init__.py": "changed"}), "does not match its hash"),
+        (lambda wheel: wheel.write_text("no zip"), "not a zip file"),
+    ],
+)
+def test_a_wheel_that_an_index_would_refuse_is_copied_nowhere(release, spoil, cause):
+    spoil(release.store / "staging" / staged(release))
+    before = snapshot(release.store)
+    assert cause in release.tfci("run", "upload", "-y", code=1).err
+    assert snapshot(release.store) == before
+
+
+def test_each_expected_file_that_is_missing_is_named(release):
+    staged(release, tag="cp311-cp311-any")
+    err = release.tfci("run", "upload", "-y", "--set=upload.expect=*cp311* *cp312* *.tar.gz", code=1).err
+    assert [pattern in err for pattern in ("*cp311*", "*cp312*", "*.tar.gz")] == [False, True, True]
+    assert not (release.store / "final").exists()
+
+
+def test_latest_warns_when_it_goes_back_or_loses_a_kind_of_file(project):
+    make_releasable(project)
+    for version, pythons in (("2.0", "12"), ("2.1", "12"), ("1.9", "1")):
+        for python in pythons:
+            staged(project, version=version, tag=f"cp31{python}-none-any")
+        project.write(project.store / f"staging/lib-{version}.zip", version)
+        project.tfci("run", "upload", "-y", "--version", version)
+        assert bool(project.result["warnings"]) == (version == "1.9")
+    assert names(project.store / "latest") == ["demo-1.9-cp311-none-any.whl", "lib-1.9.zip"]
+    warnings = "\n".join(project.result["warnings"])
+    assert "moves back from 2.1 to the older 1.9" in warnings
+    assert warnings.count(" loses ") == warnings.count("loses demo-2.1-cp312-none-any.whl") == 1
+
+
+def test_a_preview_and_the_confirmation_list_the_real_files(release):
+    wheel, before = staged(release), snapshot(release.store)
+    listing = [
+        f"{(release.store / 'final/1.0').as_uri()}/",
+        *(f"  add      {name}" for name in (wheel, *LISTINGS[::-1])),
+        f"{(release.store / 'latest').as_uri()}/",
+    ]
+    assert "\n".join(listing) in release.tfci("run", "upload", "--preview", env={"CI": "1"}).out
+    assert release.result["repeat"].endswith(" --preview")
+    err = release.tfci("run", "upload", code=2).err
+    assert "\n".join(listing) in err
+    assert "  drop     previous" in err
+    shown = on_a_terminal(release, "run", "upload", typed=b"n\n", code=2)
+    assert shown.index(f"add      {wheel}") < shown.index("Publish this?")
+    assert "nothing was published" in on_a_terminal(release, "run", "upload", typed=b"\x04", code=2)
+    assert snapshot(release.store) == before
+
+    on_a_terminal(release, "run", "upload", typed=b"y\n")
+    assert names(release.store / "latest") == [wheel]
+    assert "--dry-run" in release.tfci("run", "wheel", "--preview", code=2).err
+
+
+def test_a_matrix_of_uploads_asks_too(release):
+    staged(release)
+    assert "not confirmed" in release.tfci("matrix", "upload", "--axis=py311", code=2).err
+    assert not (release.store / "final").exists()
+
+
+def test_an_override_with_a_reference_gets_a_warning(release):
+    def warnings(*args, **env):
+        return release.tfci("run", "upload", "--dry-run", *args, env=env).err
+
+    assert "literal, so ${commit} is not expanded" in warnings("--set=staging.uri=file:///x/${commit}")
+    assert "${env.B}" in warnings(TFCI_ARTIFACT_FINAL_GCS_URI="file:///x/${env.B:-c}")
+    assert warnings("--set=export.X=${HOME}") == ""

@@ -9,9 +9,10 @@ import click
 from tfci.cli import refusals
 from tfci.errors import UsageError
 from tfci.events import Listener
+from tfci.execution import signals
 from tfci.jobs.publishing import is_unattended
 from tfci.owned_files import OwnedFiles
-from tfci.plan import Plan
+from tfci.plan import Plan, steps_to_confirm_first
 from tfci.profiles.config import Config
 from tfci.report import github, output_files, plans
 from tfci.report.recorder import Recorder
@@ -22,14 +23,40 @@ from tfci.report.terminal import Messages, Terminal
 
 def confirm_publishing(planned: Sequence[Plan], *, yes: bool) -> None:
     """Show the steps that publish, and raise unless the user agrees to them."""
-    steps = [plan.masker.data(step) for plan in planned for step in plan.steps if step.publishes]
-    if not steps or yes or is_unattended(os.environ):
-        return
-    Screen(STDERR).lines([[("This run would publish:", "bold")], *plans.lines(steps)])
-    if not (sys.stdin and sys.stdin.isatty() and click.confirm("Go on?", err=True)):
-        raise UsageError(
-            "Publishing was not confirmed, so nothing ran.", "Pass --yes, or add the profile no_upload."
-        )
+    steps = [plan.masker.data(step) for plan in planned for step in steps_to_confirm_first(plan.steps)]
+    if steps and not (yes or is_unattended(os.environ)):
+        Screen(STDERR).lines([[("This run would publish:", "bold")], *plans.lines(steps)])
+        if not _user_agrees("Go on?"):
+            raise UsageError(
+                "Publishing was not confirmed, so nothing ran.", "Pass --yes, or add the profile no_upload."
+            )
+
+
+class _Confirmation(Listener):
+    """Asks the user about an upload, once its files and destinations are known."""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+
+    def about_to_publish(self, listing: Sequence[str]) -> None:
+        self._screen.status(None)
+        if not self._screen.terminal():  # The step's own output has the list, but the user may not see it.
+            Screen(STDERR).lines([[("This run would publish:", "bold")], *([(text, "")] for text in listing)])
+        if not _user_agrees("Publish this?"):
+            raise UsageError(
+                "Publishing was not confirmed, so nothing was published.",
+                "Pass --yes to publish, or --preview to only look.",
+            )
+
+
+def _user_agrees(question: str) -> bool:
+    if not (sys.stdin and sys.stdin.isatty()):
+        return False
+    try:
+        return click.confirm(question, err=True)
+    except click.Abort:
+        signals.raise_if_stopped()
+        return False
 
 
 def check_output_folder(config: Config) -> None:
@@ -38,11 +65,12 @@ def check_output_folder(config: Config) -> None:
     files.check_is_usable(with_page=config.settings.output.index_html)
 
 
-def listeners(config: Config, plan: Plan, screen: Screen) -> list[Listener]:
+def listeners(config: Config, plan: Plan, screen: Screen, *, yes: bool = False) -> list[Listener]:
     """Return a run's listeners. The screen's is last, so that it can tell of a file that was not written."""
     shown = Terminal(screen, config.output)
     if github.is_active():
         shown = github.GitHub(screen, config.output, config.checkout.root)
     recorder = Recorder(config, lambda text: shown.warn(plan.masker.text(text)))
     files = output_files.listeners(config, plan, Recording(recorder, config.output))
-    return [refusals.RunStart(), *files, shown]
+    asking = [] if yes or is_unattended(os.environ) else [_Confirmation(screen)]
+    return [refusals.RunStart(), *files, *asking, shown]

@@ -128,7 +128,7 @@ def _run(
             options.messages().warn("The commit has changed since the matrix began.")
             launch.confirm_publishing([run.plan], yes=yes)
         screen.lines(report.heading(number, len(runs), run))
-        return launch.listeners(run.config, run.plan, screen)
+        return launch.listeners(run.config, run.plan, screen, yes=yes)
 
     try:
         for run, outcome in matrix.run(runs, start, fail_fast=fail_fast):
@@ -180,10 +180,12 @@ def _report(result: MatrixResult, cells: Sequence[Cell], screen: Screen) -> None
 
 
 def _print_strategy(cells: Sequence[Cell]) -> None:
-    line = json.dumps(report.github_strategy(cells))  # One line, as a step's output takes it.
+    strategy = report.github_strategy(cells)
+    line = json.dumps(strategy)  # One line, as a step's output takes it.
     click.echo(line)
     if github.is_active():
-        github.set_outputs({"matrix": line})
+        date = next((row["date"] for row in strategy["include"] if "date" in row), "")
+        github.set_outputs({"matrix": line, "date": date})
 
 
 def _show_plans(runs: Sequence[CellRun], output_format: str) -> None:

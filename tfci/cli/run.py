@@ -41,8 +41,9 @@ def _folder_name(text: str) -> str:
 @options.from_run
 @click.option("--script", metavar="FILE", help="In place of a job, run this with the settings exported.")
 @click.option(
-    "--version", metavar="VERSION", type=_folder_name, default="", help="For `upload`: the release's folder."
+    "--version", metavar="VERSION", type=_folder_name, default="", help="For `upload`: the release to take."
 )
+@click.option("--preview", is_flag=True, help="For `upload`: check and list the change, and publish nothing.")
 @options.timeout
 @options.yes
 @options.dry_run
@@ -57,6 +58,7 @@ def command(
     from_run: str | None,
     script: str | None,
     version: str,
+    preview: bool,
     timeout: float | None,
     yes: bool,
     dry_run: bool,
@@ -77,12 +79,14 @@ def command(
             "To narrow a job, pass --only TARGET. Its other arguments follow --.",
         )
     rest = (*targets, *rest)
-    given = requests.JobArguments(rest, mode, only, version)
+    given = requests.JobArguments(rest, mode, only, version, preview)
     if from_run and not failed:
         raise UsageError("--from goes with --failed.")
     if failed:
         if script or only:
             raise UsageError("--failed goes with neither --script nor --only.")
+        if preview:
+            raise UsageError("--failed does not go with --preview.")
         if not dry_run:
             locks.wait_until_idle(checkout, options.messages())
         failures = _failures(job, from_run, selection, rest)
@@ -117,7 +121,7 @@ def _run(request: Request, selection: Selection, screen: Screen, *, yes: bool) -
         launch.check_output_folder(config)
         launch.confirm_publishing([plan], yes=yes)
         with contextlib.suppress(runner.CommitMoved):
-            return config, runner.run(config, plan, launch.listeners(config, plan, screen))
+            return config, runner.run(config, plan, launch.listeners(config, plan, screen, yes=yes))
 
 
 def _failures(

@@ -13,6 +13,7 @@ from tfci.profiles.config import Selection
 from tfci.release import versions
 from tfci.report.screen import Screen
 from tfci.report.text import Line
+from tfci.units import parse_date
 from tfci.workspace.undo import Edit
 
 
@@ -38,7 +39,10 @@ def show(selection: Selection, output_format: str) -> None:
 @options.selection
 @click.option("--nightly", is_flag=True, help="Make it a nightly of the same numbers.")
 @click.option(
-    "--date", metavar="YYYYMMDD", type=versions.parse_date, help="The nightly's date. Default: today in UTC."
+    "--date",
+    metavar="YYYYMMDD",
+    type=parse_date,
+    help="The nightly's date. Default: version.date, or today in UTC.",
 )
 @click.option(
     "--to", metavar="VERSION", type=versions.Version.parse, help="Make it this, such as 2.21.0-rc1."
@@ -56,7 +60,9 @@ def bump(
     def edits() -> list[Edit]:
         if to:
             return versions.bump(checkout.root, fields, to)
-        return versions.nightly(checkout.root, fields, date or versions.today())
+        return versions.nightly(
+            checkout.root, fields, date or config.settings.version.date or versions.today()
+        )
 
     if dry_run:
         Screen().lines([line for edit in edits() for line in _diff(edit, checkout.root)])

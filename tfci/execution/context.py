@@ -1,6 +1,7 @@
 """What the steps of one run share."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from tfci.executor import BoundExecutor, Executor
 from tfci.owned_files import OwnedFiles
 from tfci.plan import Where
 from tfci.result import Result
+from tfci.tree import Tree
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.undo import UndoLog
 
@@ -31,6 +33,7 @@ class RunContext:
     engine_timeout: float
     output_files: OwnedFiles
     kept_files: KeptFiles
+    read_tree: Callable[[], Tree]
     started_ns: int = 0  # By the file system's clock.
     last_build: Build | None = None
     artifacts: dict[Path, int | None] = field(default_factory=dict)  # With their size limits.

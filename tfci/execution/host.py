@@ -6,6 +6,7 @@ import select
 import shlex
 import subprocess
 import sys
+import sysconfig
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -63,6 +64,11 @@ class HostExecutor:
 
     def read_environment(self, env: Mapping[str, str]) -> dict[str, str]:
         return {**os.environ, **env}
+
+    def tool_variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        # tfci's environment is on no PATH if it was installed with pipx or uv.
+        path = self.read_environment(env).get("PATH", os.defpath)
+        return {"PATH": f"{sysconfig.get_path('scripts')}{os.pathsep}{path}"}
 
     def stop_background_work(self) -> None:
         if self._sessions:

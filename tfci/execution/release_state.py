@@ -1,18 +1,38 @@
 """What the release actions of one run hand on to each other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tfci.errors import UsageError
+from tfci.plan import Action
+from tfci.profiles.specs import VersionField
+from tfci.release.versions import Version
+
+if TYPE_CHECKING:
+    from tfci.release.changes import Change
+    from tfci.release.staged import Release
+
+
+@dataclass(frozen=True)
+class Bump:
+    """The nightly that a run made of the checkout."""
+
+    version: Version
+    date: str
+    fields: Sequence[VersionField]
 
 
 @dataclass
 class ReleaseState:
-    """The wheels that a run has collected, and the version that it is uploading."""
+    """The wheels that a run has collected, or the release that it is uploading."""
 
+    bump: Bump | None = None
     wheels: list[Path] = field(default_factory=list)
     latest_wheels: list[Path] = field(default_factory=list)  # Those of the latest build.
-    staged_version: str = ""
+    staged: "Release | None" = None
+    changes: "dict[Action, Change]" = field(default_factory=dict)  # By the action that makes each.
 
     def require_latest_wheels(self) -> list[Path]:
         """Return the wheels of the latest build, or raise if there are none."""

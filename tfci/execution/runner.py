@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfci.errors import CannotRun, CheckFailed, CommandFailed, Interrupted, TfciError, UsageError
 from tfci.events import Events, Listener
-from tfci.execution import disk_cache, locks, recovery, signals
+from tfci.execution import disk_cache, locks, provenance, recovery, signals
 from tfci.execution.actions import registry
 from tfci.execution.commands import run_command
 from tfci.execution.context import RunContext
@@ -18,8 +18,10 @@ from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
 from tfci.execution.new_result import new_result, now
 from tfci.files import sha256
+from tfci.jobs.actions import BumpNightly, Stage
+from tfci.jobs.repeat import repeat_on_date
 from tfci.owned_files import OwnedFiles
-from tfci.plan import Command, Plan, Step, disk_cache_of
+from tfci.plan import ActionStep, Command, Plan, Step, disk_cache_of
 from tfci.profiles.config import Config
 from tfci.result import Artifact, Result, StepResult
 from tfci.tree import Tree
@@ -62,6 +64,7 @@ class Runner:
             engine_timeout=config.settings.docker.timeout,
             output_files=output_files,
             kept_files=KeptFiles(output_files, plan.masker),
+            read_tree=self._read_tree,
         )
 
     def run(self) -> Result:
@@ -71,6 +74,7 @@ class Runner:
                 with self._record_errors():
                     self._events.run_started(self._result)
                     self.prepare()
+                    self._note_source_changes()
                     for step, record in zip(self._plan.steps, self._result.steps, strict=True):
                         self._run_step(step, record)
                     self._result.verdict, self._result.exit_code = "passed", 0
@@ -85,8 +89,18 @@ class Runner:
         if tree.commit != result.commit:
             raise CommitMoved
         assert result.internal
-        self._started, result.started, result.dirty = time.monotonic(), now(), tree.is_dirty
-        result.internal.started_ns, result.internal.tree = time.time_ns(), tree
+        self._started, result.started, result.internal.started_ns = time.monotonic(), now(), time.time_ns()
+        self._record_tree(tree)
+
+    def _record_tree(self, tree: Tree) -> None:
+        assert self._result.internal
+        self._result.dirty, self._result.internal.tree = tree.is_dirty, tree
+
+    def _note_source_changes(self) -> None:
+        """Warn if a run that builds a release is not building exactly its commit."""
+        planned = (step.action for step in self._plan.steps if isinstance(step, ActionStep))
+        if not self._plan.options.is_probe and any(isinstance(one, BumpNightly | Stage) for one in planned):
+            provenance.note_source_changes(self.context)
 
     def _read_tree(self) -> Tree:
         try:
@@ -102,7 +116,8 @@ class Runner:
             self._events.warn(warning)
         if checkout.git_refusal:
             self._events.warn(f"The run has no commit, because {checkout.git_refusal}")
-        recovery.finish_undo(checkout, self._events)
+        if recovery.finish_undo(checkout, self._events):
+            self._record_tree(self._read_tree())  # What a killed run left is none of the user's changes.
         recovery.remove_temporary_files(checkout)
         checkout.scratch.mkdir()
         self.context.started_ns = checkout.scratch.stat().st_ctime_ns
@@ -165,7 +180,11 @@ class Runner:
                 with self._record_errors():
                     executor.stop_background_work()
         with self._record_errors():
+            self._note_source_changes()
+        with self._record_errors():
             context.undo_log.undo(self._events)
+        if context.release.bump:
+            result.repeat = repeat_on_date(self._config, self._plan, context.release.bump.date)
         with self._record_errors():
             result.artifacts = [
                 Artifact(str(path), path.stat().st_size, sha256(path), limit)

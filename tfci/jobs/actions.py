@@ -68,6 +68,7 @@ class BumpNightly(Action):
     """Make the version a nightly until the job ends."""
 
     kind = "bump-nightly"
+    date: str  # With none, that of a nightly that the checkout already is, or else today.
     files: tuple[str, ...] = field(metadata=DESTINATION)
     fields: tuple[VersionField, ...] = field(metadata=DETAIL)
 
@@ -119,7 +120,7 @@ class RetagWheel(Action):
 
 @dataclass(frozen=True, kw_only=True)
 class OfferWheel(Action):
-    """Copy the run's first wheel to the folder where the wheel tests look, until the job ends."""
+    """Put the run's first wheel in the folder where the wheel tests look, until the job ends."""
 
     kind = "offer-wheel"
     folder: str = field(metadata=DESTINATION)
@@ -144,6 +145,7 @@ class CheckWheels(Action):
     check_size: bool = False
     size_limit: int | None = None
     limits_by_name: tuple[tuple[str, int], ...] = field(default=(), metadata=DETAIL)
+    limit_origin: str = field(default="", metadata=DETAIL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,31 +176,44 @@ class Stage(Action):
 
 @dataclass(frozen=True, kw_only=True)
 class DownloadStaged(Action):
-    """Download the staging folder, and find the release's version."""
+    """Download one release from the staging folder. `version` and `date` choose among several."""
 
     kind = "download-staged"
     uri: str
     version: str
-    needs_wheels: bool
+    date: str
     folder: str = field(metadata=DESTINATION)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mirror(Action):
-    """Make storage folders hold exactly the files of a local one. `{version}` is the release's."""
+    """Make a storage folder hold exactly the release's files. `{version}` is the release's."""
 
     kind = "mirror"
     publishes = True
-    source: str
     key_file: str
-    uris: tuple[str, ...] = field(metadata=DESTINATION)
+    uri: str = field(metadata=DESTINATION)
+    is_latest: bool = field(default=False, metadata=DETAIL)  # Its files are meant to change.
+    versions: str = field(metadata=DETAIL)  # This and the next are folders that it must leave alone.
+    staging: str = field(metadata=DETAIL)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TwineUpload(Action):
-    """Upload a folder's wheels to a package index."""
+    """Upload the release's wheels to a package index."""
 
     kind = "twine-upload"
     publishes = True
-    source: str
     arguments: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckRelease(Action):
+    """Check the release, work out the change to each target, and have it confirmed."""
+
+    kind = "check-release"
+    confirms_publishing = True
+    expect: tuple[str, ...]
+    replace: bool
+    targets: tuple[Mirror | TwineUpload, ...] = field(metadata=DETAIL)
+    is_preview: bool = field(metadata=DETAIL)

@@ -16,9 +16,8 @@ def bump_nightly(builder: Builder) -> Steps:
     if version.nightly:
         builder.require("version.fields")
         files = tuple(dict.fromkeys(field.file for field in version.fields))
-        yield builder.action(
-            "bump to a nightly version", actions.BumpNightly(files=files, fields=version.fields)
-        )
+        bump = actions.BumpNightly(date=version.date, files=files, fields=version.fields)
+        yield builder.action("bump to a nightly version", bump)
 
 
 def swap_numpy1_locks(builder: Builder) -> Steps:

@@ -44,7 +44,8 @@ def testing_settings(variables: Mapping[str, str], root: str, commit: str | None
     return {
         key: _portable(value, root, commit)
         for key, value in by_key.items()
-        if value and not is_destination(key)
+        # Every night has another date, whether or not the setting gives it.
+        if value and not is_destination(key) and key != "version.date"
     }
 
 

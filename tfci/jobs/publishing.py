@@ -11,7 +11,7 @@ PUBLISHING_SWITCHES = ("staging.enable", "upload.storage", "upload.index", "dock
 
 def may_publish(config: Config, request: Request, options: RunOptions) -> bool:
     """Decide whether a run may publish. If not, its plan has no such step, and those switches are off."""
-    if config.no_publish_profile:
+    if config.no_publish_profile or request.preview:
         return False
     # These runs try out a commit, some targets or coverage, so what they build is no release.
     is_trial = options.is_probe or request.narrowing or request.rerun or request.mode == "coverage"

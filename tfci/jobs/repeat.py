@@ -86,12 +86,21 @@ def repeat_command(config: Config, request: Request, *, allow_publishing: bool) 
         words += ["--mode", request.narrowed_mode]
     if request.version:
         words += ["--version", request.version]
+    if request.preview:
+        words.append("--preview")
     if request.narrowing:
         for label in request.narrowing.targets:
             words += ["--only", label]
     if request.arguments:
         words += ["--", *request.arguments]
     return shlex.join(words)
+
+
+def repeat_on_date(config: Config, plan: Plan, date: str) -> str:
+    """Return the command that repeats a nightly, with the date that it had."""
+    overrides = (one for one in config.overrides if not one.startswith("version.date="))
+    dated = replace(config, overrides=(*overrides, f"version.date={date}"))
+    return repeat_command(dated, plan.request, allow_publishing=plan.may_publish)
 
 
 def _exec_command(config: Config, argv: Sequence[str]) -> str:

@@ -26,11 +26,12 @@ class JobArguments:
     mode: Mode | None = None
     only: tuple[str, ...] = ()
     version: str = ""
+    preview: bool = False
 
     def request(self, job: Job) -> Request:
         """Return the request for a job, taking the arguments as they are."""
         narrowing = Narrowing(self.only) if self.only else None
-        return Request(job, self.rest, self.mode or "test", narrowing, self.version)
+        return Request(job, self.rest, self.mode or "test", narrowing, self.version, preview=self.preview)
 
 
 def resolve(

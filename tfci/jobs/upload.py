@@ -1,59 +1,57 @@
 """The job that publishes what the others staged."""
 
-import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 
-from tfci.errors import UsageError
 from tfci.jobs import actions
 from tfci.jobs.builder import Builder, Steps
-from tfci.plan import ActionStep
 
 
 def upload(builder: Builder) -> Steps:
-    """Publish the staging folder to storage and to the package index."""
-    settings = builder.settings.upload
-    folder = f"{builder.scratch}/staged"
+    """Check the staged release, and publish it to the package index and to storage."""
+    settings = builder.settings
     download = actions.DownloadStaged(
         uri=builder.required_text("staging.uri"),
         version=builder.request.version,
-        needs_wheels=settings.index,
-        folder=folder,
+        date=settings.version.date,
+        folder=f"{builder.scratch}/staged",
     )
     yield builder.action("download what is staged", download)
-    if not builder.may_publish:
+    if not (builder.may_publish or builder.request.preview):
         return
-    if not settings.index:
-        builder.require("upload.storage")  # With neither destination, the job would do nothing.
-    if settings.storage:
-        yield _mirror(builder, folder)
-    if settings.index:
-        yield builder.action(
-            "upload to the index", actions.TwineUpload(source=folder, arguments=settings.index_args)
-        )
-        if settings.second_index_args:
-            second = actions.TwineUpload(source=folder, arguments=settings.second_index_args)
-            yield builder.action("upload to the second index", second)
-
-
-def _mirror(builder: Builder, folder: str) -> ActionStep:
-    settings = builder.settings.upload
-    uri = builder.required_text("upload.uri")
-    mirrors = [f"{uri.rstrip('/')}/{builder.request.version or '{version}'}"]
-    if settings.latest_uri:
-        mirrors.append(settings.latest_uri)
-    _check_no_overlap(mirrors, kept=(uri, builder.settings.staging.uri))
-    key_file = settings.key_file.as_posix() if settings.key_file else ""
-    return builder.action(
-        "mirror to storage", actions.Mirror(source=folder, key_file=key_file, uris=tuple(mirrors))
+    destinations = dict(_destinations(builder))
+    check = actions.CheckRelease(
+        expect=settings.upload.expect,
+        replace=settings.upload.replace,
+        targets=tuple(destinations.values()),
+        is_preview=not builder.may_publish,
     )
+    yield builder.action("check the release", check)
+    for name, action in destinations.items():
+        yield builder.action(name, action)
 
 
-def _check_no_overlap(mirrors: Sequence[str], kept: Sequence[str]) -> None:
-    """Refuse a mirror that contains a folder that must be kept, since a mirror deletes other files."""
-    for mirror in mirrors:
-        for folder in kept:
-            if f"{posixpath.normpath(folder)}/".startswith(f"{posixpath.normpath(mirror)}/"):
-                raise UsageError(
-                    f"A mirror to {mirror} would delete what is in {folder}.",
-                    "Give upload.latest_uri, upload.uri and staging.uri folders of their own.",
-                )
+def _destinations(builder: Builder) -> Iterator[tuple[str, actions.Mirror | actions.TwineUpload]]:
+    """Yield the steps that publish. An index is first, since it may refuse a wheel for reasons of its own."""
+    from tfci.release.overlap import check_overlap
+
+    settings = builder.settings.upload
+    if settings.index:
+        yield "upload to the index", actions.TwineUpload(arguments=settings.index_args)
+        if settings.second_index_args:
+            yield "upload to the second index", actions.TwineUpload(arguments=settings.second_index_args)
+    else:
+        builder.require("upload.storage")  # With neither destination, the job would do nothing.
+    if not settings.storage:
+        return
+    uri = builder.required_text("upload.uri")
+    key_file = settings.key_file.as_posix() if settings.key_file else ""
+    folder = f"{uri.rstrip('/')}/{builder.request.version or '{version}'}"
+    mirror = actions.Mirror(uri=folder, key_file=key_file, versions=uri, staging=builder.settings.staging.uri)
+    mirrors = {"copy to storage": mirror}
+    if settings.latest_uri:
+        mirrors["update latest"] = replace(mirror, uri=settings.latest_uri, is_latest=True)
+    for name, one in mirrors.items():
+        if uri and one.staging:
+            check_overlap(one.uri, versions=uri, staging=one.staging, is_latest=one.is_latest)
+        yield name, one

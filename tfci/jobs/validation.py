@@ -28,6 +28,8 @@ def validate(builder: Builder, steps: Sequence[Step]) -> None:
     ]
     if builder.request.arguments and not _takes_arguments(config, job, steps):
         problems.append(f"{_subject(job)} has no Bazel step to take the arguments after --.")
+    if builder.request.preview and not (job.name == "upload" and built_in_job(config, job)):
+        problems.append("--preview is for the built-in job 'upload'. For another job, pass --dry-run.")
     if problems:
         raise ConfigErrors(problems)
 

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
+from tfci.bazel import arguments
 from tfci.jobs import actions, common
 from tfci.jobs.builder import Builder, Steps
 from tfci.plan import ActionStep
+from tfci.release.cpython import CPython
 
 DIST = "dist"
 
@@ -17,7 +20,8 @@ def wheel(builder: Builder) -> Steps:
     yield from common.show_gpus(builder)
     yield from common.bump_nightly(builder)
     yield from common.swap_numpy1_locks(builder)
-    yield from map(builder.run_step, settings.setup)
+    test_flags = (*settings.base_args, *name_args, *settings.test_args)
+    yield from _setup(builder, test_flags)
     yield builder.action("move other wheels aside", actions.MoveWheelsAside(folder=DIST))
     yield from _one_wheel(builder, "the wheel", (*name_args, *settings.late_build_args, "--verbose_failures"))
     for name in _with_nightly_name(builder, settings.additional_names):
@@ -27,9 +31,7 @@ def wheel(builder: Builder) -> Steps:
     if settings.test:
         yield builder.action("offer the wheel to its tests", actions.OfferWheel(folder=DIST))
         suite = f"--config={builder.required_text('wheel.test_config')}"
-        yield builder.build(
-            "test the wheel", "test", *settings.base_args, *name_args, *settings.test_args, suite
-        )
+        yield builder.build("test the wheel", "test", *test_flags, suite)
     yield from common.stage(builder)
 
 
@@ -55,6 +57,23 @@ def installer_wheel(builder: Builder) -> Steps:
     )
     yield builder.action("check the wheels", actions.CheckWheels())
     yield from common.stage(builder)
+
+
+def _setup(builder: Builder, test_flags: Sequence[str]) -> Steps:
+    """Yield the set-up steps. A word `{{repo_env.NAME}}` becomes the value that the wheel's tests get."""
+    settings = builder.settings
+
+    def fill(word: str) -> str:
+        placeholder = re.fullmatch(r"\{\{repo_env\.(\w+)\}\}", word)
+        if not placeholder:
+            return word
+        words = (*settings.bazel.args, *test_flags, f"--config={settings.wheel.test_config}")
+        in_force = builder.config.rc.flags_in_force("test", (*words, *builder.request.arguments))
+        pairs = (value.partition("=") for value in arguments.values(in_force, "--repo_env"))
+        return {name: value for name, _, value in pairs}.get(placeholder[1], "")
+
+    for step in map(builder.run_step, settings.wheel.setup):
+        yield replace(step, argv=tuple(map(fill, step.argv)))
 
 
 def _with_nightly_name(builder: Builder, words: Sequence[str]) -> list[str]:
@@ -101,7 +120,11 @@ def check(builder: Builder, subject: str) -> ActionStep:
     if not settings.limits_by_name:
         builder.require("wheel.size_limit")
     action = actions.CheckWheels(
-        python=python, check_size=True, size_limit=settings.size_limit, limits_by_name=settings.limit_table
+        python=python,
+        check_size=True,
+        size_limit=settings.size_limit,
+        limits_by_name=settings.limit_table,
+        limit_origin=builder.config.size_limit_origin(),
     )
     return builder.action(f"check {subject}", action)
 
@@ -110,7 +133,7 @@ def install(builder: Builder, subject: str) -> ActionStep:
     settings = builder.settings.wheel
     for_gpu = re.search("gpu|cuda", " ".join(builder.settings.bazel.args))
     action = actions.InstallWheels(
-        interpreter=builder.required_text("wheel.interpreter"),
+        interpreter=_interpreter(builder),
         pip_arguments=settings.pip_args,
         pins=settings.numpy1_pins if settings.numpy == 1 else (),
         peers=settings.numpy1_peers if settings.numpy == 1 else (),
@@ -120,3 +143,12 @@ def install(builder: Builder, subject: str) -> ActionStep:
         system=builder.config.system,
     )
     return builder.action(f"install {subject}", action, builder.where)
+
+
+def _interpreter(builder: Builder) -> str:
+    """Return `wheel.interpreter`. If that is named after `python.version`, use the program's real name."""
+    interpreter, version = builder.required_text("wheel.interpreter"), builder.settings.python.version
+    folder, slash, name = interpreter.rpartition("/")
+    if name != f"python{version}" or not version[:1].isdigit():
+        return interpreter
+    return folder + slash + CPython.parse(version).program

@@ -18,6 +18,7 @@ from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, Selection
 from tfci.profiles.ordering import entries_of, split_list
+from tfci.release import versions
 from tfci.request import MatrixSpec, Request, RunOptions, TerminalSpec
 from tfci.result import Result
 from tfci.workspace.checkout import Checkout
@@ -40,6 +41,13 @@ class Cell:
     def name(self) -> str:
         """A name that is safe for a folder or a CI job."""
         return "-".join(re.sub(r"[^\w.]+", "_", profile) for profile in self.combination)
+
+    def nightly_date(self) -> str:
+        """Return the date that a nightly would get now, or an empty string if this cell builds none."""
+        version = self.config.settings.version
+        if not version.nightly:
+            return version.date
+        return versions.nightly_date(self.config.checkout.root, version.fields, version.date)
 
 
 @dataclass(frozen=True)

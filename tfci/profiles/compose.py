@@ -61,7 +61,7 @@ def compose(checkout: Checkout, selection: Selection, dirs: ProfileDirs | None =
         ),
         jobs=jobs,
         changes=resolver.changes,
-        warnings=(*ordering.warnings, *warnings),
+        warnings=(*ordering.warnings, *warnings, *overrides.literal_warnings(given)),
         shell_sets_path=any(
             a.key == "export.PATH" for layer in layers if layer.script for a in layer.assignments
         ),

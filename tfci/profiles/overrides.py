@@ -1,6 +1,7 @@
 """Overrides from TFCI_* variables and --set, and the search for misspelt names among them."""
 
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tfci.errors import closest_match, did_you_mean
 from tfci.profiles.layers import Assignment, Origin
@@ -40,6 +41,17 @@ def from_flags(flags: Iterable[str], problems: list[str]) -> list[Assignment]:
         else:
             found.append(Assignment(key, value, origin, append=name != left, literal=True))
     return found
+
+
+def literal_warnings(given: Iterable[Assignment]) -> Iterator[str]:
+    """Warn of each override that has what would be a reference in a profile."""
+    for override in given:
+        for name in re.findall(r"\$\{([\w.]+)(?:\}|:-)", override.value):
+            if name == "commit" or name in SETTINGS or name.startswith("env."):
+                yield (
+                    f"{override.origin}: an override is literal, so ${{{name}}} is not expanded. "
+                    "Write the value itself, or set it in a profile."
+                )
 
 
 def as_flag(override: Assignment) -> str:

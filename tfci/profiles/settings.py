@@ -15,6 +15,7 @@ from tfci.profiles.values import (
     LIST,
     UNSET_MARKER,
     Count,
+    Date,
     Duration,
     Endpoint,
     Form,
@@ -178,6 +179,8 @@ class Version(FrozenModel):
 
     nightly: Switch = var(False, "NIGHTLY_UPDATE_VERSION_ENABLE",
         "Make release jobs build a nightly version.")
+    date: Date = var("", "VERSION_DATE",
+        "The date of a nightly's jobs and upload. With none, a job keeps the checkout's, or takes today.")
     fields: VersionFields = var((), "VERSION_FIELDS",
         "The places in the checkout where the version is written.")
 
@@ -186,7 +189,7 @@ class Wheel(FrozenModel):
     """How wheels are built, repaired, checked and tested."""
 
     setup: Steps = var((), "WHL_SETUP_STEPS",
-        "Steps that run before the wheel is built.")
+        "Steps that run before the wheel is built. A word `{{repo_env.NAME}}` is its tests' `--repo_env`.")
     target: Text = var("", "WHL_TARGET",
         "The Bazel target that builds the wheel.")
     build_args: Words = var((), "WHL_BUILD_ARGS",
@@ -317,6 +320,10 @@ class Upload(FrozenModel):
         "Arguments for `twine upload`.")
     second_index_args: Words = var((), "ARTIFACT_FINAL_GAR_ARGS",
         "Arguments for a second `twine upload`, to another package index.")
+    expect: Words = var((), "ARTIFACT_FINAL_EXPECT",
+        "Globs for the files that a release must have. The upload stops if one matches no staged file.")
+    replace: Switch = var(False, "ARTIFACT_FINAL_REPLACE_ENABLE",
+        "Let an upload overwrite or delete the files of a version that is already published.")
 
 
 class Macos(FrozenModel):

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
 
-from tfci.units import format_exact_size, parse_duration, parse_size
+from tfci.units import format_exact_size, parse_date, parse_duration, parse_size
 
 # Stands in a value for a variable or setting that is not set. Only a step that uses the value fails.
 UNSET_MARKER = re.compile(r"⟦([\w.]+)⟧")
@@ -96,6 +96,11 @@ def _count(value: Any) -> int:
     return int(text or 0)
 
 
+def _date(value: Any) -> str:
+    text = str(value).strip()  # TOML reads a bare date as a number or as a date.
+    return text and parse_date(text)
+
+
 def _path(value: Any) -> Path | None:
     if value is None or isinstance(value, Path):
         return value
@@ -144,6 +149,7 @@ Duration = Annotated[
     _json_types("string", "number"),
     Form("duration"),
 ]
+Date = Annotated[str, BeforeValidator(_date), _json_types("string", "integer"), Form("date")]
 OptionalPath = Annotated[Path | None, BeforeValidator(_path), _json_types("string"), Form("path")]
 Words = Annotated[
     tuple[String, ...], BeforeValidator(_words), _json_types("array", "string"), Form("words", "words")

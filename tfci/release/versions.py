@@ -1,5 +1,6 @@
 """Reading a project's version from its files, and working out the edits that change it."""
 
+import contextlib
 import re
 import string
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from tfci.errors import ConfigErrors, UsageError
 from tfci.profiles.specs import VERSION_PARTS, VersionField
+from tfci.units import parse_date
 from tfci.workspace.undo import Edit
 
 _BOM = "\ufeff"
@@ -40,17 +42,15 @@ class Version:
     def numbers(self) -> str:
         return f"{self.major}.{self.minor}.{self.patch}"
 
+    @property
+    def date(self) -> str:
+        """The date of a nightly, and else an empty string."""
+        with contextlib.suppress(ValueError):
+            return parse_date(self.suffix.lstrip("-.").removeprefix("dev"))
+        return ""
+
     def __str__(self) -> str:
         return self.numbers + self.suffix
-
-
-def parse_date(text: str) -> str:
-    try:
-        if datetime.strptime(text, "%Y%m%d").strftime("%Y%m%d") == text:
-            return text
-    except ValueError:
-        pass
-    raise ValueError(f"'{text}' is not a date; write YYYYMMDD")
 
 
 @cache
@@ -92,6 +92,11 @@ def variables(root: Path, fields: Sequence[VersionField]) -> dict[str, str]:
         "TF_VER_FULL": str(version),
         "TF_VER_PYTHON": python or version.numbers + version.pep440_suffix,
     }
+
+
+def nightly_date(root: Path, fields: Sequence[VersionField], setting: str) -> str:
+    """Return a nightly's date: the setting's, else that of a bump that is in the checkout, else today."""
+    return setting or (read(root, fields).date if fields else "") or today()
 
 
 def nightly(root: Path, fields: Sequence[VersionField], date: str) -> list[Edit]:

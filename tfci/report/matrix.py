@@ -152,4 +152,10 @@ def plan_document(runs: Sequence[CellRun]) -> dict[str, Any]:
 
 def github_strategy(cells: Sequence[Cell]) -> dict[str, Any]:
     """Return the cells in the form of GitHub's `strategy.matrix`."""
-    return {"include": [{"tfci": ",".join(cell.selection.profiles), "name": cell.name} for cell in cells]}
+    rows = []
+    for cell in cells:
+        row = {"tfci": ",".join(cell.selection.profiles), "name": cell.name}
+        if date := cell.nightly_date():
+            row["date"] = date
+        rows.append(row)
+    return {"include": rows}

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tfci.plan import Command, Step
+from tfci.plan import Action, Command, Step
 from tfci.report.text import Line
 
 
@@ -44,14 +44,20 @@ def _step_document(step: Step) -> dict[str, Any]:
     head = {"name": step.name, "where": step.where, "publishes": step.publishes}
     if isinstance(step, Command):
         return head | {"argv": list(step.argv), "env": dict(step.env)}
-    return head | {
-        "action": step.action.kind,
-        "inputs": {name: _json_value(value) for name, value in step.action.inputs().items()},
-        "destinations": step.action.destinations(),
+    return head | _action_document(step.action)
+
+
+def _action_document(action: Action) -> dict[str, Any]:
+    return {
+        "action": action.kind,
+        "inputs": {name: _json_value(value) for name, value in action.inputs().items()},
+        "destinations": action.destinations(),
     }
 
 
 def _json_value(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_json_value(item) for item in value]
+    if isinstance(value, Action):
+        return _action_document(value)
     return dict(value) if isinstance(value, BaseModel) else value

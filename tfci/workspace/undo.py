@@ -4,7 +4,9 @@ The field names of the entries are the keys of the stored file.
 """
 
 import contextlib
+import hashlib
 import json
+import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -94,6 +96,25 @@ class UndoLog:
         with source.open("rb") as original, atomic_writer(path) as copy:
             shutil.copyfileobj(original, copy)
 
+    def add_link(self, target: Path, path: Path) -> None:
+        """Make a relative link to a file that was added before."""
+        self._add(_Copy(self._relative(path), sha256(target)))
+        path.symlink_to(os.path.relpath(target, path.parent))
+
+    def add_folder(self, folder: Path) -> None:
+        """Make a folder. It is removed again if nobody else has put a file there."""
+        marker = folder / ".tfci-temporary"
+        self._add(_Copy(self._relative(marker), hashlib.sha256().hexdigest()))
+        write_atomically(marker, b"")
+
+    def changes(self) -> dict[Path, bool]:
+        """Return each file that has been changed, and whether an edit of it is still as tfci made it."""
+        found = {}
+        for entry in self._entries():
+            path = self._root / entry.path
+            found[path] = not isinstance(entry, Edit) or (path.is_file() and path.read_bytes() == entry.after)
+        return found
+
     def transfer_to(self, other: "UndoLog") -> None:
         """Move every entry to another log, without undoing it."""
         other._add(*self._entries())
@@ -111,9 +132,8 @@ class UndoLog:
                 self._undo_edit(path, entry, notifier)
             elif isinstance(entry, _Move):
                 _undo_move(path, self._root / entry.aside, notifier)
-            elif path.is_file() and sha256(path) == entry.sha256:
-                path.unlink()
-                _remove_if_empty(path.parent)
+            else:
+                _undo_copy(path, entry)
             # Undoing an entry twice could take back what an earlier entry restored.
             self._save(entries)
         return names
@@ -183,6 +203,13 @@ def _undo_move(path: Path, aside: Path, notifier: Notifier) -> None:
     elif aside.exists():
         aside.rename(path)
     _remove_if_empty(aside.parent)
+
+
+def _undo_copy(path: Path, copy: _Copy) -> None:
+    is_broken_link = path.is_symlink() and not path.exists()
+    if is_broken_link or (path.is_file() and sha256(path) == copy.sha256):
+        path.unlink()
+        _remove_if_empty(path.parent)
 
 
 def _remove_if_empty(folder: Path) -> None:

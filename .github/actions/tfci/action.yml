@@ -28,6 +28,9 @@ outputs:
   matrix:
     description: What `matrix --list` printed.
     value: ${{ steps.tfci.outputs.matrix }}
+  date:
+    description: The nightly's date that `matrix --list` fixed, for version.date.
+    value: ${{ steps.tfci.outputs.date }}
 
 runs:
   using: composite

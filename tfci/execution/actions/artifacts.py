@@ -7,13 +7,19 @@ from pathlib import Path
 
 from tfci.errors import CannotRun, CheckFailed
 from tfci.execution.context import RunContext
+from tfci.execution.provenance import check_is_bumped
+from tfci.files import sha256
 from tfci.jobs import actions
 
 EXTRA_WHEELS = "extra_wheels"
 
 
 def move_wheels_aside(context: RunContext, action: actions.MoveWheelsAside) -> None:
-    for wheel in sorted((context.root / action.folder).glob("*.whl")):
+    folder = context.root / action.folder
+    if not folder.exists():
+        # Bazel does not watch a folder that was missing during the build, so its tests would find no wheel.
+        context.undo_log.add_folder(folder)
+    for wheel in sorted(folder.glob("*.whl")):
         names = (wheel.parent / ".set-aside" / f"{wheel.name}.{number}" for number in itertools.count(1))
         context.undo_log.move_aside(wheel, next(name for name in names if not name.exists()))
         context.events.info(f"Moved aside until the job ends: {action.folder}/{wheel.name}")
@@ -49,6 +55,7 @@ def add_wheels(context: RunContext, wheels: Sequence[Path], output: Path) -> Non
         context.events.info(f"Moved an earlier wheel to {moved}")
     release.latest_wheels = []
     for wheel in wheels:
+        check_is_bumped(context, wheel)
         if output / wheel.name in release.wheels:
             raise CheckFailed(f"Two builds produced {wheel.name}.", "Each needs a name of its own.")
         copy = _add_artifact(context, wheel, output)
@@ -65,11 +72,18 @@ def collect_files(context: RunContext, action: actions.CollectFiles) -> None:
 
 
 def offer_wheel(context: RunContext, action: actions.OfferWheel) -> None:
-    """Copy the first wheel to the folder. The wheel tests take the highest name there, so one is enough."""
-    wheel = context.release.wheels[0]
-    copy = context.root / action.folder / wheel.name
-    if copy.resolve() != wheel.resolve():
-        context.undo_log.add_copy(wheel, copy)
+    """Link the first wheel into the folder. The wheel tests take the highest name there, so one is enough.
+
+    Bazel unpacks a wheel again only when its real path changes, so that path holds the wheel's checksum.
+    """
+    wheel, undo_log = context.release.wheels[0], context.undo_log
+    link = context.root / action.folder / wheel.name
+    copy = link.parent / f".tfci-{sha256(wheel)[:16]}" / wheel.name
+    if link.resolve() == wheel.resolve():
+        undo_log.move_aside(link, copy)
+    else:
+        undo_log.add_copy(wheel, copy)
+    undo_log.add_link(copy, link)
 
 
 def _add_artifact(context: RunContext, file: Path, output: Path) -> Path:

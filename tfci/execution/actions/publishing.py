@@ -1,8 +1,12 @@
-"""The actions that stage artifacts, and publish what was staged."""
+"""The actions that stage artifacts, and publish what was staged.
+
+Each imports what it needs, since most runs need none of it.
+"""
 
 from pathlib import Path
 
-from tfci.errors import CannotRun
+from tfci.errors import CannotRun, CheckFailed
+from tfci.execution import provenance
 from tfci.execution.context import RunContext
 from tfci.jobs import actions
 
@@ -14,7 +18,8 @@ def check_staging_access(root: Path, action: actions.Stage) -> None:
 
 
 def stage(context: RunContext, action: actions.Stage) -> None:
-    from tfci.release import storage
+    from tfci.release import staging, storage
+    from tfci.release.records import Provenance
 
     files = [] if action.files else list(context.release.wheels)
     for pattern in action.files:
@@ -24,47 +29,95 @@ def stage(context: RunContext, action: actions.Stage) -> None:
         files += matches
     for path in files:
         context.artifacts.setdefault(path, None)
-    storage.stage(files, storage.open_store(action.uri), context.events)
+        provenance.check_is_bumped(context, path)
+    provenance.note_source_changes(context)
+    result, bump = context.result, context.release.bump
+    date = bump.date if bump else None
+    source = Provenance(result.job, result.commit, result.dirty, tuple(result.profiles), result.image, date)
+    staging.stage(files, storage.open_store(action.uri), source, context.events)
 
 
 def download_staged(context: RunContext, action: actions.DownloadStaged) -> None:
-    from tfci.release import storage
-    from tfci.release.staged import release_version
+    from tfci.release import staged, storage
 
-    files = storage.download(storage.open_store(action.uri), Path(action.folder), context.events)
-    wheels = [file for file in files if file.suffix == ".whl"]
-    context.release.staged_version = release_version(wheels, action.version, action.uri)
-    if action.needs_wheels and not wheels:
-        context.events.warn("No wheel is staged, so nothing goes to the package index.")
+    store, choice = storage.open_store(action.uri), staged.Choice(action.version, action.date)
+    context.release.staged = staged.download(store, choice, Path(action.folder), context.events)
+
+
+def check_release(context: RunContext, action: actions.CheckRelease) -> None:
+    from tfci.release import changes
+
+    release, events = context.release.staged, context.events
+    assert release
+    _work_out_changes(context, action)
+    source = f", from commit {release.commit[:12]}" if release.commit else ""
+    listing = [f"Release {release.version}{source}:"]
+    conflicts: list[str] = []
+    for change in context.release.changes.values():
+        listing += changes.lines(change)
+        conflicts += changes.conflicts(change)
+    for line in listing:
+        events.info(line)
+    if conflicts and not action.replace:
+        raise CheckFailed(
+            "\n".join(conflicts),
+            "Nothing was published. Release this build under another version, or set upload.replace.",
+        )
+    for conflict in conflicts:
+        events.warn(f"{conflict} upload.replace allows that.")
+    if action.is_preview:
+        events.info("This is a preview, so nothing is published.")
+    else:
+        events.about_to_publish(listing)
+
+
+def _work_out_changes(context: RunContext, action: actions.CheckRelease) -> None:
+    """Check the release, and ask each target what it has."""
+    from tfci.release import checks, index, manifest, mirrors, storage
+    from tfci.release.index.repository import find_repository
+    from tfci.release.overlap import check_overlap
+
+    release, events, found = context.release.staged, context.events, context.release.changes
+    assert release
+    indexes = {
+        target: find_repository(target.arguments, context.root)
+        for target in action.targets
+        if isinstance(target, actions.TwineUpload)
+    }
+    checks.check_release(
+        release, action.expect, events, for_pypi=any(one.is_pypi for one in indexes.values())
+    )
+    if indexes and not release.wheels:
+        events.warn("No wheel is staged, so nothing goes to the package index.")
+    listings = manifest.write_listings(release, context.new_folder("listings"))
+    for target in action.targets:
+        if isinstance(target, actions.TwineUpload):
+            found[target] = index.index_change(indexes[target], release.wheels, events)
+            continue
+        uri = target.uri.replace("{version}", release.version)
+        check_overlap(uri, versions=target.versions, staging=target.staging, is_latest=target.is_latest)
+        store = storage.open_store(uri, _key_file(context.root, target))
+        if target.is_latest:
+            found[target] = mirrors.latest_change(store, release, listings, events)
+        else:
+            found[target] = mirrors.version_change(store, release, listings)
 
 
 def check_mirror_access(root: Path, action: actions.Mirror) -> None:
     from tfci.release import storage
 
-    for uri in action.uris:
-        storage.check_credentials(uri, _key_file(root, action))
-
-
-def mirror(context: RunContext, action: actions.Mirror) -> None:
-    from tfci.release import storage
-
-    for template in action.uris:
-        uri = template.replace("{version}", context.release.staged_version)
-        store = storage.open_store(uri, _key_file(context.root, action))
-        storage.mirror(Path(action.source), store, context.events)
+    storage.check_credentials(action.uri, _key_file(root, action))
 
 
 def check_index_access(root: Path, action: actions.TwineUpload) -> None:
-    from tfci.release import index
+    from tfci.release.index.repository import find_repository
 
-    index.check_credentials(action.arguments, cwd=root)
+    find_repository(action.arguments, root).check_credentials()
 
 
-def twine_upload(context: RunContext, action: actions.TwineUpload) -> None:
-    from tfci.release import index
-
-    if wheels := sorted(Path(action.source).rglob("*.whl")):
-        index.upload(wheels, action.arguments, context.events, cwd=context.root)
+def publish(context: RunContext, action: actions.Mirror | actions.TwineUpload) -> None:
+    """Make the change that was checked and confirmed."""
+    context.release.changes[action].apply(context.events)
 
 
 def _key_file(root: Path, action: actions.Mirror) -> Path | None:

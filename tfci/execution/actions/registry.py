@@ -44,8 +44,9 @@ _register(actions.CheckWheels, wheels.check_wheels)
 _register(actions.InstallWheels, wheels.install_wheels)
 _register(actions.Stage, publishing.stage, publishing.check_staging_access)
 _register(actions.DownloadStaged, publishing.download_staged)
-_register(actions.Mirror, publishing.mirror, publishing.check_mirror_access)
-_register(actions.TwineUpload, publishing.twine_upload, publishing.check_index_access)
+_register(actions.CheckRelease, publishing.check_release)
+_register(actions.Mirror, publishing.publish, publishing.check_mirror_access)
+_register(actions.TwineUpload, publishing.publish, publishing.check_index_access)
 
 
 def preflight(root: Path, action: Action) -> None:

@@ -5,6 +5,7 @@ import os
 from tfci import masking
 from tfci.errors import UsageError
 from tfci.execution.context import RunContext
+from tfci.execution.release_state import Bump
 from tfci.jobs import actions
 from tfci.plan import Where
 from tfci.release import versions
@@ -12,8 +13,17 @@ from tfci.workspace.undo import Edit
 
 
 def bump_nightly(context: RunContext, action: actions.BumpNightly) -> None:
-    context.undo_log.edit(versions.nightly(context.root, action.fields, versions.today()))
-    context.events.info(f"The version is {versions.read(context.root, action.fields)} until the job ends.")
+    root, fields = context.root, action.fields
+    earlier = versions.read(root, fields)
+    date = versions.nightly_date(root, fields, action.date)
+    context.undo_log.edit(versions.nightly(root, fields, date))
+    context.release.bump = Bump(versions.read(root, fields), date, fields)
+    if earlier.date == date:
+        context.events.info(f"The checkout is already the nightly {earlier}, which is kept.")
+        return
+    if earlier.date:
+        context.events.warn(f"The checkout is the nightly {earlier}, but version.date is {date} and wins.")
+    context.events.info(f"The version is {context.release.bump.version} until the job ends.")
 
 
 def swap_lock_files(context: RunContext, action: actions.SwapLockFiles) -> None:

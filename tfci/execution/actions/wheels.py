@@ -39,7 +39,9 @@ def check_wheels(context: RunContext, action: actions.CheckWheels) -> None:
     from tfci.release.wheels.rules import Rules
 
     checks = ("size", "integrity", "metadata") if action.check_size else ("integrity", "metadata")
-    rules = Rules(checks, action.size_limit, action.limits_by_name, python=action.python or None)
+    rules = Rules(
+        checks, action.size_limit, action.limits_by_name, action.limit_origin, python=action.python or None
+    )
     problems = []
     for wheel in context.release.require_latest_wheels():
         try:

@@ -108,6 +108,9 @@ class ContainerExecutor:
             raise CommandFailed(f"env failed with code {code}.", code)
         return _parse_env(os.fsdecode(b"".join(chunks)))
 
+    def tool_variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        return {}
+
     def stop_background_work(self) -> None:
         for session in self._ended_sessions:
             self._stop_session(session)

@@ -1,11 +1,12 @@
-"""Staging, fetching and mirroring artifacts, in a bucket (gs://) or a folder (file://)."""
+"""Files in a bucket (gs://) or a folder (file://), behind one interface."""
 
-from collections.abc import Iterable
-from pathlib import Path, PureWindowsPath
+import io
+import posixpath
+import tempfile
+from pathlib import Path
 from typing import IO, Protocol
 
 from tfci.errors import CannotRun, UsageError
-from tfci.events import Notifier
 from tfci.files import atomic_writer
 from tfci.release.storage.folder import FolderStore, local_errors
 from tfci.units import format_size
@@ -54,83 +55,46 @@ def check_credentials(uri: str, key_file: Path | None = None) -> None:
     open_store(uri, key_file).check_access()
 
 
-def stage(files: Iterable[Path], store: Store, notifier: Notifier) -> None:
-    """Store each file under its own name. A file already there is never overwritten, and counts as done."""
-    by_name: dict[str, Path] = {}
-    for file in files:
-        if by_name.setdefault(file.name, file) != file:
-            raise UsageError(
-                f"{by_name[file.name]} and {file} would be staged under one name.", "Rename one."
-            )
-    if not by_name:
-        raise CannotRun(
-            f"There is nothing to stage in {store.uri}.", "Check that the build made its artifacts."
-        )
-    for name, file in by_name.items():
-        size = _size(file)
-        same = store.matches(name, file)
-        if same is None:
-            if store.put(name, file, overwrite=False):
-                notifier.info(f"Staged {store.uri}{name} ({size})")
-                continue
-            # Another run was quicker, or a retried request met its own first attempt.
-            same = store.matches(name, file)
-        if same is None:
-            raise CannotRun(
-                f"{store.uri}{name} was refused as taken, but is no file there.", "Look, then retry."
-            )
-        if same:
-            notifier.info(f"Already staged: {store.uri}{name}")
-        else:
-            notifier.warn(
-                f"{store.uri}{name} is already staged, and its bytes differ from this build's; it stays."
-            )
+def real_address(uri: str, *, follow_links: bool = True) -> str:
+    """Return an address in the one form that names its folder, with a last slash."""
+    if uri.startswith("file://"):
+        root = FolderStore.from_uri(uri).root
+        uri = f"file://{(root.resolve() if follow_links else root).as_posix()}"
+    scheme, separator, path = uri.partition("://")
+    return f"{scheme}{separator}{posixpath.normpath(path)}/"
 
 
-def download(store: Store, into: Path, notifier: Notifier) -> list[Path]:
-    """Copy every stored file into a folder, and return the copies."""
-    names = store.names()
-    if not names:
-        raise CannotRun(
-            f"{store.uri} is empty.", "Run the jobs that stage artifacts first, or check the address."
-        )
-    for name in names:
-        if _is_unsafe(name):
-            raise CannotRun(
-                f"{store.uri} holds {name!r}, which is no safe file name.", "Remove it from there."
-            )
-    for name in names:
-        with local_errors(f"write {into / name}"), atomic_writer(into / name) as file:
-            store.get(name, file)
-        notifier.info(f"Downloaded {store.uri}{name} ({_size(into / name)})")
-    return [into / name for name in names]
+def put_new(store: Store, name: str, file: Path) -> bool:
+    """Store a file without overwriting. Return False if the name is taken by other bytes."""
+    if store.put(name, file, overwrite=False):
+        return True
+    # Another run was quicker, or a retried request met its own first attempt.
+    same = store.matches(name, file)
+    if same is None:
+        raise CannotRun(f"{store.uri}{name} was refused as taken, but is no file there.", "Look, then retry.")
+    return same
 
 
-def mirror(folder: Path, store: Store, notifier: Notifier) -> None:
-    """Make the store hold just what the folder does. Nothing is deleted until every copy has succeeded."""
-    names = FolderStore(folder).names()
-    if not names:
-        raise CannotRun(
-            f"{folder} is empty, so a mirror would empty {store.uri}.", "Stage the artifacts first."
-        )
-    stale = sorted(set(store.names()) - set(names))
-    for name in names:
-        if store.matches(name, folder / name):
-            notifier.info(f"Up to date: {store.uri}{name}")
-        else:
-            store.put(name, folder / name, overwrite=True)
-            notifier.info(f"Copied {store.uri}{name} ({_size(folder / name)})")
-    for name in stale:
-        store.delete(name)
-        notifier.info(f"Deleted {store.uri}{name}")
+def put_bytes(store: Store, name: str, data: bytes) -> None:
+    """Store a small file, unless its name is taken."""
+    with tempfile.TemporaryDirectory(prefix="tfci-") as folder:
+        Path(folder, "data").write_bytes(data)
+        store.put(name, Path(folder, "data"), overwrite=False)
 
 
-def _is_unsafe(name: str) -> bool:
-    # Judged for Windows too, so that a staging folder is good on every machine or on none.
-    odd_part = any(part in ("", ".", "..") for part in name.split("/"))
-    return odd_part or "\\" in name or "\0" in name or bool(PureWindowsPath(name).drive)
+def get_bytes(store: Store, name: str) -> bytes:
+    """Read a small file."""
+    data = io.BytesIO()
+    store.get(name, data)
+    return data.getvalue()
 
 
-def _size(file: Path) -> str:
+def download(store: Store, name: str, path: Path) -> None:
+    with local_errors(f"write {path}"), atomic_writer(path) as file:
+        store.get(name, file)
+
+
+def size_of(file: Path) -> str:
+    """Return a local file's size, for a message."""
     with local_errors(f"read {file}"):
         return format_size(file.stat().st_size)

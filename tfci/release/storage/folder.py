@@ -27,8 +27,8 @@ class FolderStore:
     """The Store for a file:// address."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root.absolute()
-        self.uri = self._root.as_uri().rstrip("/") + "/"
+        self.root = root.absolute()
+        self.uri = self.root.as_uri().rstrip("/") + "/"
 
     @classmethod
     def from_uri(cls, uri: str) -> "FolderStore":
@@ -42,8 +42,8 @@ class FolderStore:
         return cls(root)
 
     def check_access(self) -> None:
-        with local_errors(f"look at {self._root}"):
-            nearest = next(path for path in (self._root, *self._root.parents) if path.exists())
+        with local_errors(f"look at {self.root}"):
+            nearest = next(path for path in (self.root, *self.root.parents) if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise CannotRun(
                 f"Cannot write to {self.uri}: {nearest} is not a writable folder.",
@@ -56,16 +56,16 @@ class FolderStore:
             if not isinstance(error, FileNotFoundError):
                 raise error
 
-        with local_errors(f"list {self._root}"):
+        with local_errors(f"list {self.root}"):
             return sorted(
-                Path(folder, name).relative_to(self._root).as_posix()
-                for folder, _, files in os.walk(self._root, onerror=stop)
+                Path(folder, name).relative_to(self.root).as_posix()
+                for folder, _, files in os.walk(self.root, onerror=stop)
                 for name in files
                 if not name.startswith(PARTIAL_PREFIX)
             )
 
     def matches(self, name: str, file: Path) -> bool | None:
-        stored = self._root / name
+        stored = self.root / name
         with local_errors(f"compare {file} with {stored}"):
             if not stored.is_file():
                 return None
@@ -76,7 +76,7 @@ class FolderStore:
                 return all(chunk == right.read(len(chunk)) for chunk in iter(lambda: left.read(1024**2), b""))
 
     def put(self, name: str, file: Path, *, overwrite: bool) -> bool:
-        target = self._root / name
+        target = self.root / name
         try:
             with (
                 local_errors(f"copy {file} to {target}"),
@@ -89,12 +89,12 @@ class FolderStore:
         return True
 
     def get(self, name: str, into: IO[bytes]) -> None:
-        with local_errors(f"download {self.uri}{name}"), (self._root / name).open("rb") as stored:
+        with local_errors(f"download {self.uri}{name}"), (self.root / name).open("rb") as stored:
             shutil.copyfileobj(stored, into, 1024**2)
 
     def delete(self, name: str) -> None:
-        with local_errors(f"delete {self._root / name}"):
-            (self._root / name).unlink(missing_ok=True)
+        with local_errors(f"delete {self.root / name}"):
+            (self.root / name).unlink(missing_ok=True)
         with suppress(OSError):  # Stops at the first folder that still holds something.
             for parent in Path(name).parents[:-1]:
-                (self._root / parent).rmdir()
+                (self.root / parent).rmdir()

@@ -1,9 +1,10 @@
 """Repairing wheels with auditwheel, which copies the shared libraries that they need into them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from tfci.errors import CheckFailed, CommandFailed
+from tfci.errors import CannotRun, CheckFailed, CommandFailed
 from tfci.executor import BoundExecutor
 
 
@@ -15,7 +16,8 @@ def repair(
     The commands must run where the build did, to find its libraries. `into` must be empty, because
     the name of a repaired wheel cannot be predicted.
     """
-    auditwheel = (commands.executor.python, "-m", "auditwheel")
+    commands = replace(commands, env={**commands.env, **commands.executor.tool_variables(commands.env)})
+    auditwheel = _find_auditwheel(commands)
     options = ["--plat", platform]
     for library in excludes:
         options += ["--exclude", library]
@@ -29,3 +31,15 @@ def repair(
     if len(repaired) != len(wheels):
         raise CheckFailed(f"auditwheel made {len(repaired)} wheels of {len(wheels)}.")
     return repaired
+
+
+def _find_auditwheel(commands: BoundExecutor) -> tuple[str, ...]:
+    """Return the words that start auditwheel. The manylinux images have it only as a program."""
+    quietly = replace(commands, sink=lambda _: None)
+    for words in ((commands.executor.python, "-m", "auditwheel"), ("auditwheel",)):
+        if quietly.run(*words, "--version") == 0:
+            return words
+    raise CannotRun(
+        f"There is no auditwheel {commands.executor.location}, as a program or as a module.",
+        "Install auditwheel and patchelf there, or turn wheel.audit off.",
+    )

@@ -24,6 +24,7 @@ python_test(
     name = "prebuilt_wheel_test",
     size = "small",
     src = "prebuilt_wheel_test.py",
-    data = ["//:prebuilt_wheel"],
+    data = ["@prebuilt_wheel//:files"],
+    imports = ["../prebuilt_wheel/site-packages"],
     tags = ["manual"],
 )

@@ -1,0 +1,104 @@
+"""Finding the programs that the wheel steps need: auditwheel, patchelf, Python and NVIDIA's driver."""
+
+import os
+import platform
+import shlex
+from pathlib import Path
+
+import pytest
+
+from support.project import docker
+from support.wheels import build_wheel, compile_library
+
+POLICY = f"manylinux_2_34_{platform.machine()}"
+
+
+def repair_job(project, tmp_path):
+    files = {"demo/ext.so": compile_library(tmp_path / "ext.so", "int PyInit_ext(void) { return 0; }")}
+    build_wheel(project.root, tag=f"cp311-cp311-linux_{platform.machine()}", files=files)
+    project.job(
+        "job", "cp *.whl build_output", '{ action = "collect-wheels" }', '{ action = "repair-wheels" }'
+    )
+    return "run", "job", f"--set=wheel.audit_platform={POLICY}"
+
+
+def test_a_repair_on_the_host_needs_no_patchelf_on_the_path(project, tmp_path):
+    (tools := tmp_path / "bin").mkdir()
+    for program in ("sh", "cp", "git"):
+        (tools / program).symlink_to(next(p for d in os.get_exec_path() if (p := Path(d, program)).exists()))
+    project.tfci(*repair_job(project, tmp_path), env={"PATH": str(tools)})
+    assert POLICY in project.result["artifacts"][0]["path"]
+
+
+@pytest.mark.docker
+def test_an_image_may_have_auditwheel_as_a_program_only(project, tmp_path):
+    command = repair_job(project, tmp_path)
+    project.use_container("tfci-example:latest")
+    # As in the manylinux images, the python3 on the PATH is not the one that has auditwheel.
+    project.write("bin/python3", '#!/bin/sh\nexec /usr/bin/python3 -S "$@"\n', executable=True)
+    path = f"--set=export.PATH={project.root}/bin:/usr/bin:/bin"
+    assert "There is no auditwheel in the image" in project.tfci(*command, path, code=125).err
+    project.tfci(*command, f"{path}:/usr/local/bin")
+    assert POLICY in project.result["artifacts"][0]["path"]
+
+
+@pytest.mark.parametrize(
+    ("version", "program"),
+    [
+        ("3.14-freethreaded", "python3.14t"),
+        ("3.14-ft", "python3.14t"),
+        ("3.14t", "python3.14t"),
+        ("3.11.4", "python3.11"),
+    ],
+)
+def test_the_venv_is_made_by_the_program_that_a_version_has(tensorflow, version, program):
+    steps = {
+        step["name"]: step
+        for step in tensorflow.plan("wheel", "-p", "linux_x86", f"--set=python.version={version}")
+    }
+    assert steps["install the wheel"]["inputs"]["interpreter"] == program
+    assert f"--repo_env=HERMETIC_PYTHON_VERSION={version}" in steps["build the wheel"]["argv"]
+
+
+@pytest.fixture
+def driver_step(tensorflow):
+    tensorflow.write("ci/official/utilities/rename_and_verify_wheels.sh", "cuda-compat")
+    tensorflow.append(
+        ".bazelrc",
+        """
+        test:cuda12_filters --repo_env=HERMETIC_CUDA_UMD_VERSION=12.9.1
+        test:cuda13_filters --repo_env=HERMETIC_CUDA_UMD_VERSION="13.0.2"
+        test:linux_cuda_12_wheel_test --config=cuda12_filters
+        test:linux_cuda_13_wheel_test --config=cuda13_filters
+        """,
+    )
+
+    def driver_step(prefix):
+        sets = ("--set=bazel.hermetic_cuda_umd=1", f"--set=bazel.config_prefix={prefix}")
+        steps = tensorflow.plan("wheel", "-p", "py311,linux_x86_cuda", *sets)
+        return next(step["argv"] for step in steps if "CUDA" in step["name"])
+
+    return driver_step
+
+
+def test_the_cuda_driver_is_that_of_the_jobs_own_config(driver_step):
+    found = [driver_step(prefix)[-1] for prefix in ("linux_cuda_12", "linux_cuda_13", "linux_cpu")]
+    assert found == ["12.9.1", "13.0.2", ""]
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize("has_source", [True, False])
+def test_nvidias_apt_source_is_added_if_no_other_has_the_driver(driver_step, has_source):
+    """The container has no network, and the programs that would use one only say how they were called."""
+    fakes = "".join(
+        f"printf '#!/bin/sh\\necho {name} \"$@\"; exit {code}' >/usr/local/bin/{name}; "
+        for name, code in (("apt-get", 0), ("apt-cache", int(not has_source)), ("curl", 0), ("dpkg", 0))
+    )
+    step = shlex.join(driver_step("linux_cuda_13"))
+    script = f"{fakes} chmod +x /usr/local/bin/*; {step}; cat /etc/ld.so.conf.d/cuda*"
+    lines = docker("run", "--rm", "--network=none", "tfci-example:latest", "sh", "-ec", script).splitlines()
+    assert lines[-2:] == [
+        "apt-get install -y --no-install-recommends cuda-compat-13-0",
+        "/usr/local/cuda-13.0/compat",
+    ]
+    assert any("/repos/debian12/" in line for line in lines) != has_source

@@ -1,0 +1,80 @@
+"""Making sure that a release is built from what its run began with, and noting it where it is not."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from tfci.errors import CheckFailed
+from tfci.execution.context import RunContext
+from tfci.execution.release_state import Bump
+from tfci.release import versions
+
+_FILES_NAMED = 5
+
+
+def note_source_changes(context: RunContext) -> None:
+    """Warn of uncommitted changes, and of a commit or an edit since the run began. These make it dirty."""
+    result, repository = context.result, context.checkout.repository
+    if not (repository and result.internal):
+        return
+    before, now = result.internal.tree, context.read_tree()
+    warnings = []
+    if before.is_dirty:
+        warnings.append(f"The checkout has uncommitted changes: {_some([*before.edited, *before.untracked])}")
+    if now.commit != before.commit:
+        text = (
+            f"The checkout moved from commit {_short(before.commit)} to {_short(now.commit)} during the run."
+        )
+        if context.release.bump:
+            text += " A commit made now may hold tfci's nightly bump."
+        warnings.append(text)
+    else:
+        own = {path.resolve(): is_intact for path, is_intact in context.undo_log.changes().items()}
+        differing = {(repository.top / name).resolve() for name in now.edits_since(before)}
+        edited = [path for path in sorted(differing | own.keys()) if not own.get(path)]
+        if edited:
+            warnings.append(f"The checkout was edited during the run: {_some(path.name for path in edited)}")
+    for text in warnings:
+        result.dirty = True
+        if text not in context.events.warnings:
+            context.events.warn(text)
+
+
+def check_is_bumped(context: RunContext, artifact: Path) -> None:
+    """In a run that bumped the version, raise unless an artifact is of that nightly."""
+    bump = context.release.bump
+    if bump is None:
+        return
+    if artifact.suffix == ".whl":
+        if not _wheel_has(artifact.name, bump):
+            raise CheckFailed(
+                f"{artifact.name} is not the bumped version, {bump.version}, of the night of {bump.date}.",
+                "Either the bump was undone during the run, or the build does not read version.fields.",
+            )
+    elif (now := versions.read(context.root, bump.fields)) != bump.version:
+        raise CheckFailed(
+            f"The job bumped the version to {bump.version}, but it is now {now}. "
+            f"{artifact.name} may be of either.",
+            "Run the job again, and leave the version's files alone until it ends.",
+        )
+
+
+def _wheel_has(name: str, bump: Bump) -> bool:
+    from tfci.release.file_names import parse_version, wheel_version
+
+    built = parse_version(spelling := wheel_version(name) or "")
+    if built is None or parse_version(built.base_version) != parse_version(bump.version.numbers):
+        return False
+    # A project may put the date anywhere in its version, or mark a nightly without one.
+    return bump.date in spelling or (
+        bool(bump.version.suffix) and parse_version(built.public) == parse_version(str(bump.version))
+    )
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = list(names)
+    more = len(listed) - _FILES_NAMED
+    return ", ".join(listed[:_FILES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _short(commit: str | None) -> str:
+    return commit[:12] if commit else "none"

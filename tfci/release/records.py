@@ -1,0 +1,71 @@
+"""Staging records, which say where each staged file came from. The field names are stored keys.
+
+A record is named by its own hash and never changed, so concurrent jobs cannot disturb each other's. It is
+written before its file, and counts only for the bytes whose checksum it has.
+"""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+
+from pydantic import TypeAdapter
+
+from tfci.errors import CannotRun, CheckFailed
+from tfci.release import storage
+from tfci.release.storage import Store
+from tfci.result import Image
+from tfci.tree import digest
+
+FORMAT = 1
+# The part of a staging folder that is tfci's own.
+FOLDER = ".tfci/"
+_RECORDS = f"{FOLDER}records/"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """The run that built a file."""
+
+    job: str
+    commit: str | None
+    dirty: bool
+    profiles: tuple[str, ...]
+    image: Image | None
+    date: str | None  # A nightly's.
+
+
+@dataclass(frozen=True)
+class Record:
+    """One staged file."""
+
+    name: str
+    path: str  # In the staging folder. It is the name, unless another night's file has taken that.
+    sha256: str
+    provenance: Provenance
+
+
+def write(store: Store, record: Record) -> None:
+    data = json.dumps({"format": FORMAT, **asdict(record)}, indent=1).encode()
+    storage.put_bytes(store, f"{_RECORDS}{digest(data)}.json", data)
+
+
+def read_all(store: Store, names: Iterable[str]) -> list[Record]:
+    """Read the records among a staging folder's files."""
+    adapter = TypeAdapter(Record)
+    found = []
+    for name in names:
+        if not (name.startswith(_RECORDS) and name.endswith(".json")):
+            continue
+        try:
+            fields = json.loads(storage.get_bytes(store, name))
+            if fields["format"] != FORMAT:
+                raise CannotRun(
+                    f"{store.uri}{name} has format {fields['format']}, from a later tfci.", "Upgrade tfci."
+                )
+            found.append(adapter.validate_python(fields))
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise CheckFailed(
+                f"{store.uri}{name} is damaged. It records where a staged file came from.",
+                "Remove it, and run that file's job again.",
+            ) from None
+    return found

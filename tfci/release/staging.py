@@ -1,0 +1,59 @@
+"""Copying a job's artifacts to the staging folder, each with its record."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from tfci.errors import CannotRun, CheckFailed, UsageError
+from tfci.events import Notifier
+from tfci.files import sha256
+from tfci.release import records, storage
+from tfci.release.records import Provenance, Record
+from tfci.release.storage import Store
+
+
+def stage(files: Iterable[Path], store: Store, provenance: Provenance, notifier: Notifier) -> None:
+    """Store each file under its own name. A file that is already there is never overwritten."""
+    by_name: dict[str, Path] = {}
+    for file in files:
+        if by_name.setdefault(file.name, file) != file:
+            raise UsageError(
+                f"{by_name[file.name]} and {file} would be staged under one name.", "Rename one."
+            )
+    if not by_name:
+        raise CannotRun(
+            f"There is nothing to stage in {store.uri}.", "Check that the build made its artifacts."
+        )
+    for name, file in by_name.items():
+        _stage_one(file, Record(name, name, sha256(file), provenance), store, notifier)
+
+
+def _stage_one(file: Path, record: Record, store: Store, notifier: Notifier) -> None:
+    address, ours = store.uri + record.path, record.provenance
+    same = store.matches(record.path, file)
+    if same is not False:
+        records.write(store, record)
+    if same is None:
+        if storage.put_new(store, record.path, file):
+            notifier.info(f"Staged {address} ({storage.size_of(file)})")
+            return
+    elif same:
+        notifier.info(f"Already staged: {address}")
+        return
+
+    theirs = [
+        other.provenance
+        for other in records.read_all(store, store.names())
+        if other.path == record.path and other.sha256 != record.sha256
+    ]
+    if theirs and ours.date and record.path == record.name and all(one.date != ours.date for one in theirs):
+        # An archive has the same name every night.
+        _stage_one(file, replace(record, path=f"{records.FOLDER}{ours.date}/{record.name}"), store, notifier)
+    elif theirs and all(one.commit != ours.commit for one in theirs):
+        commit = (theirs[0].commit or "unknown")[:12]
+        raise CheckFailed(
+            f"{address} is already staged with other bytes, from commit {commit}.",
+            "Remove that file, or give each commit a folder: put ${commit} in staging.uri.",
+        )
+    else:
+        notifier.warn(f"{address} is already staged, and its bytes differ from this build's; it stays.")
