@@ -56,6 +56,7 @@ def test_the_bump_of_a_killed_job_is_not_kept_and_is_no_uncommitted_change(relea
         "run", "wheel", NIGHTLY, "--set=version.date=20250101", env={"MEANWHILE": "kill -9 $PPID"}, code=-9
     )
     set_clock(release, "2026-01-05T12:00")
+    assert '"date": "20260105"' in release.tfci("matrix", "wheel", "--axis=py311", "--list", NIGHTLY).out
     release.tfci("run", "wheel", NIGHTLY)
     assert (staged(release), release.result["dirty"]) == ([wheel_name("1.2.0.dev20260105")], False)
 
@@ -87,7 +88,7 @@ def test_a_second_night_on_the_same_commit_is_chosen_with_its_own_archive(releas
 def test_an_archive_of_another_night_is_not_published_or_dropped_in_silence(release):
     release.tfci("run", "wheel", NIGHTLY, "--set=version.date=20260105")
     release.tfci("run", "archive", NIGHTLY, "--set=version.date=20260106")
-    assert "lib.tar.gz, which was built for another night" in release.tfci("run", "upload", code=1).err
+    assert "lib.tar.gz, which was built for another version" in release.tfci("run", "upload", code=1).err
     assert "has no such file" in release.tfci("run", "upload", "--set=version.date=20260105").err
     assert names(release.store / "latest") == [wheel_name("1.2.0.dev20260105")]
 
@@ -204,3 +205,48 @@ def test_concurrent_jobs_leave_a_folder_that_uploads(release):
     assert sum("its bytes differ" in text for text in outputs) == 2
     release.tfci("run", "upload")
     assert [entry["profiles"] for entry in manifest(release)["files"]] == [["py311"], ["py312"], ["py313"]]
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        ["--version=1.2.0"],
+        ["--version=1.2.0.dev20260106"],
+        ["--version=1.2.0.dev20260105", "--set=version.date=20260106"],
+    ],
+)
+def test_a_nightlys_archive_is_published_under_no_other_version(release, choice):
+    release.tfci("run", "archive", NIGHTLY, "--set=version.date=20260105")
+    assert "built for another version" in release.tfci("run", "upload", *choice, code=1).err
+    assert not (release.store / "final").exists()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_release_and_a_nightly_of_one_commit_each_get_their_own_archive(release, order):
+    for flags in ([NIGHTLY, "--set=version.date=20260105"], [])[::order]:
+        release.tfci("run", "archive", *flags)
+    for version in ("1.2.0", "1.2.0.dev20260105"):
+        release.tfci("run", "upload", "--version", version)
+        assert (release.store / "final" / version / "lib.tar.gz").read_text() == f"{version}\n"
+
+
+def test_a_nightly_need_not_have_a_date(release):
+    release.replace("tfci.toml", 'value = "', 'nightly = "{major}.{minor}.{patch}.dev0", value = "')
+    for job in ("wheel", "archive", "upload"):
+        release.tfci("run", job, NIGHTLY)
+    assert names(release.store / "latest") == [wheel_name("1.2.0.dev0"), "lib.tar.gz"]
+
+
+def test_a_clean_build_does_not_pass_while_a_dirty_one_has_its_name(release):
+    release.append("build.py", "# edited")
+    release.tfci("run", "wheel", env={"CONTENT": "# a hack"})
+    release.git("checkout", "-q", ".")
+    assert "with uncommitted changes" in release.tfci("run", "wheel", code=1).err
+    (release.store / "staging" / wheel_name("1.2.0")).unlink()
+    release.tfci("run", "wheel")
+    assert release.tfci("run", "upload").err == ""
+
+
+def test_a_rerun_says_that_it_stages_nothing(release):
+    release.tfci("matrix", "wheel", "--axis=py311", env={"MEANWHILE": "false"}, code=1)
+    assert "A rerun stages nothing" in release.tfci("matrix", "--failed").err

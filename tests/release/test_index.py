@@ -237,3 +237,18 @@ def test_a_missing_twine_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "twine.settings", None)
     with pytest.raises(CannotRun, match=r"tfci\[upload\]"):
         check_credentials([])
+
+
+def test_a_conflict_about_a_file_that_the_index_does_not_list_is_an_error(wheels):
+    server = PackageIndex()
+    server.before = lambda _: ("409 Conflict", "Rejected by the repository's include patterns")
+    with serve(server) as url, pytest.raises(CannotRun, match="include patterns"):
+        upload(wheels, login(url), Heard())
+
+
+def test_unstaged_files_of_the_same_version_get_a_warning(tmp_path):
+    server, heard = PackageIndex(), Heard()
+    server.files = {"demo-1.0-cp311-none-any.whl": b"", "demo-0.9-cp311-none-any.whl": b""}
+    with serve(server) as url:
+        change([build_wheel(tmp_path)], login(url), heard)
+    assert heard.warnings[0].endswith("another commit: demo-1.0-cp311-none-any.whl")

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import threading
 
@@ -104,11 +105,13 @@ def test_the_index_password_is_in_no_output_or_file(release):
     assert "hunter2" not in "".join([done.text, *files])
 
 
-@pytest.mark.parametrize("latest", ["final/", ".", "staging", "final/1.1.0", "final/../final/0.9/x"])
+@pytest.mark.parametrize(
+    "latest", ["final/", ".", "staging", "staging/latest", "final/1.1.0", "final/../final/0.9/x"]
+)
 def test_a_mirror_that_would_delete_other_releases_is_refused(release, latest):
     staged(release)
     flag = f"--set=upload.latest_uri={release.store.as_uri()}/{latest}"
-    assert "would delete" in release.tfci("run", "upload", "--yes", flag, code=2).err
+    assert re.search("would (delete|count as staged)", release.tfci("run", "upload", "-y", flag, code=2).err)
 
 
 @pytest.mark.parametrize(
@@ -118,11 +121,13 @@ def test_a_mirror_that_would_delete_other_releases_is_refused(release, latest):
         ("latest", "final/beta"),
         ("latest", "old/1.1.0"),
         ("final/1.0", "final/1.1.0"),
+        ("final/0.9", "latest"),
     ],
 )
 def test_a_link_to_another_release_is_refused(project, link, target):
     staged(make_releasable(project))
     kept = project.write(project.store / target / "old.zip", "published")
+    (project.store / link).parent.mkdir(exist_ok=True)
     (project.store / link).symlink_to(project.store / target)
     assert "is a link to" in project.tfci("run", "upload", "-y", "--set=upload.replace=1", code=2).err
     assert list(kept.parent.iterdir()) == [kept]
@@ -282,3 +287,33 @@ def test_an_override_with_a_reference_gets_a_warning(release):
     assert "literal, so ${commit} is not expanded" in warnings("--set=staging.uri=file:///x/${commit}")
     assert "${env.B}" in warnings(TFCI_ARTIFACT_FINAL_GCS_URI="file:///x/${env.B:-c}")
     assert warnings("--set=export.X=${HOME}") == ""
+
+
+@pytest.mark.parametrize(("first", "second"), [("1.0-rc1", "1.0rc1"), ("1.0rc1", "1.0-rc1")])
+def test_another_spelling_of_a_published_version_is_that_version(release, first, second):
+    staged(release, version="1.0rc1")
+    release.tfci("run", "upload", "-y", "--version", first)
+    staged(release, version="1.0rc1", files={"other.py": ""})
+    assert "is of the same version" in release.tfci("run", "upload", "-y", "--version", second, code=1).err
+    assert names(release.store / "final") == [first]
+
+
+@pytest.mark.parametrize(("version", "archive"), [("1.0", "lib-1.0.zip"), ("1.0rc1", "lib-1.0-rc1.zip")])
+def test_an_archive_without_a_record_goes_by_the_version_in_its_name(release, version, archive):
+    for one, name in (("1.0", "lib-1.0.zip"), ("1.0rc1", "lib-1.0-rc1.zip"), ("1.0.1", "lib-1.0.1.zip")):
+        staged(release, version=one)
+        release.write(release.store / "staging" / name, one)
+    release.tfci("run", "upload", "-y", "--version", version)
+    assert names(release.store / "latest") == [f"demo-{version}-py3-none-any.whl", archive]
+
+
+def test_one_wheel_with_two_contents_is_refused(release):
+    for folder in "ab":
+        build_wheel(release.store / "staging" / folder, files={folder: ""})
+    assert "one wheel with different bytes" in release.tfci("run", "upload", "-y", code=1).err
+
+
+def test_a_password_that_is_joined_to_its_option_is_masked(release):
+    flag = "--set=upload.index_args=--repository-url http://127.0.0.1:1 -u me -phunter2hunter2"
+    out = release.tfci("run", "upload", "--dry-run", "--set=upload.index=1", flag).out
+    assert "-p***" in out

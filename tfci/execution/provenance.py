@@ -47,8 +47,8 @@ def check_is_bumped(context: RunContext, artifact: Path) -> None:
     if artifact.suffix == ".whl":
         if not _wheel_has(artifact.name, bump):
             raise CheckFailed(
-                f"{artifact.name} is not the bumped version, {bump.version}, of the night of {bump.date}.",
-                "Either the bump was undone during the run, or the build does not read version.fields.",
+                f"{artifact.name} is not the bumped version, {bump.version.numbers} of {bump.date}.",
+                "Either the bump was undone during the run, or version.fields do not reach the wheel.",
             )
     elif (now := versions.read(context.root, bump.fields)) != bump.version:
         raise CheckFailed(
@@ -64,10 +64,9 @@ def _wheel_has(name: str, bump: Bump) -> bool:
     built = parse_version(spelling := wheel_version(name) or "")
     if built is None or parse_version(built.base_version) != parse_version(bump.version.numbers):
         return False
-    # A project may put the date anywhere in its version, or mark a nightly without one.
-    return bump.date in spelling or (
-        bool(bump.version.suffix) and parse_version(built.public) == parse_version(str(bump.version))
-    )
+    if bump.version.date:
+        return bump.date in spelling  # A project may put it anywhere in its version.
+    return str(built) != built.base_version  # This project marks a nightly without a date.
 
 
 def _some(names: Iterable[str]) -> str:

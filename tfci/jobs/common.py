@@ -28,6 +28,8 @@ def swap_numpy1_locks(builder: Builder) -> Steps:
 
 def stage(builder: Builder, patterns: tuple[str, ...] = ()) -> Steps:
     """Stage the output folder's matching files, or with no patterns, the wheels that the run collected."""
+    if builder.settings.staging.enable and builder.request.rerun and not builder.options.is_probe:
+        builder.warnings.append("A rerun stages nothing. Once it passes, run the job whole to stage it.")
     if builder.settings.staging.enable and builder.may_publish:
         uri = builder.required_text("staging.uri")
         yield builder.action("stage", actions.Stage(files=patterns, source=builder.output, uri=uri))

@@ -20,4 +20,5 @@ def libtensorflow(builder: Builder) -> Steps:
     yield builder.command("repack the archives", "bash", repack, folder, library.suffix)
     yield builder.action("collect the archives", actions.CollectFiles(source=folder, output=builder.output))
     if builder.settings.staging.enable and builder.may_publish:
-        yield from common.stage(builder, builder.required_words("library.staged"))
+        builder.require("library.staged")
+    yield from common.stage(builder, library.staged)

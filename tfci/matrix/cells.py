@@ -22,6 +22,7 @@ from tfci.release import versions
 from tfci.request import MatrixSpec, Request, RunOptions, TerminalSpec
 from tfci.result import Result
 from tfci.workspace.checkout import Checkout
+from tfci.workspace.undo import UndoLog
 
 Item = TypeVar("Item")
 T = TypeVar("T")
@@ -47,6 +48,8 @@ class Cell:
         version = self.config.settings.version
         if not version.nightly:
             return version.date
+        if UndoLog.pending(self.config.checkout).changes():  # Any bump in the checkout is another job's.
+            return version.date or versions.today()
         return versions.nightly_date(self.config.checkout.root, version.fields, version.date)
 
 

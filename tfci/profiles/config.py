@@ -99,8 +99,9 @@ class Config:
             # Values that were overridden still show in --explain.
             for value in (change.value for change in changes):
                 if setting(key).form.style == "words":
-                    words = ["--password" if word == "-p" and "index_args" in key else word for word in value]
-                    yield from masking.in_arguments(words)
+                    yield from masking.in_arguments(
+                        map(_long_password, value) if "index_args" in key else value
+                    )
                 elif key == "remote.headers":
                     yield from masking.in_arguments(f"--remote_header={header}" for header in value)
                 elif isinstance(value, str):
@@ -125,3 +126,10 @@ class Config:
             return any(assignment.key == key and assignment.value for assignment in profile.assignments)
         lines = (self.checkout.text(str(profile.script)) or "").splitlines()
         return any(line.strip().startswith(f"{setting(key).variable}=") for line in lines)
+
+
+def _long_password(twine_word: str) -> str:
+    """Spell twine's `-p` and `-pVALUE` as `--password`."""
+    if twine_word == "-p":
+        return "--password"
+    return f"--password={twine_word[2:].removeprefix('=')}" if twine_word.startswith("-p") else twine_word

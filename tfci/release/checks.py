@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tfci.errors import CheckFailed, UsageError
 from tfci.events import Notifier
-from tfci.release.staged import Release
+from tfci.release.staged import Release, ReleaseFile
 from tfci.release.wheels.check import check_wheel
 from tfci.release.wheels.rules import Rules
 
@@ -18,7 +18,10 @@ def check_release(release: Release, expect: Sequence[str], notifier: Notifier, *
         for pattern in expect
         if not any(fnmatchcase(file.name, pattern) for file in release.files)
     ]
+    by_name: dict[str, ReleaseFile] = {}
     for wheel in release.wheels:
+        if (twin := by_name.setdefault(wheel.path.name, wheel)).sha256 != wheel.sha256:
+            problems.append(f"{twin.name} and {wheel.name} are one wheel with different bytes.")
         problems += [f"{wheel.name}: {problem}" for problem in _wheel_problems(wheel.path, for_pypi)]
     if problems:
         raise CheckFailed("\n".join(problems), "Nothing was published.")

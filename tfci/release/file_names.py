@@ -7,6 +7,8 @@ from pathlib import PurePosixPath
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+_PHASE = r"(?:a|b|rc|dev|post)\d"
+
 
 def is_wheel(name: str) -> bool:
     return name.endswith(".whl")
@@ -41,5 +43,12 @@ def without_version(name: str, versions: Iterable[str]) -> str:
     return name
 
 
+def spellings(version: str) -> set[str]:
+    """Return the ways in which a version is written: as it is, normalized, and as in `2.21.0-rc1`."""
+    normalized = str(parse_version(version) or version)
+    return {version, normalized, re.sub(rf"(?<=\d)\.?(?={_PHASE})", "-", normalized, count=1)}
+
+
 def _whole(version: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<!\d)(?<!\d\.){re.escape(version)}(?![\da-z+]|\.(?:\d|dev|post))")
+    any_spelling = "|".join(map(re.escape, sorted(spellings(version))))
+    return re.compile(rf"(?<!\d)(?<!\d\.)(?:{any_spelling})(?![\da-z+]|\.\d|[-.]{_PHASE})")

@@ -64,6 +64,16 @@ def version_change(store: Store, release: Release, listings: Sequence[ReleaseFil
     return FolderChange(store, files, verbs)
 
 
+def check_other_spelling(store: Store, release: Release) -> None:
+    """Raise if a folder that spells the same version in another way has one of its files with other bytes."""
+    for file in release.files:
+        if store.matches(file.name, file.path) is False:
+            raise CheckFailed(
+                f"{store.uri} is of the same version, and has {file.name} with other bytes.",
+                "Nothing was published. Release this build under another version.",
+            )
+
+
 def latest_change(
     store: Store, release: Release, listings: Sequence[ReleaseFile], notifier: Notifier
 ) -> FolderChange:
@@ -76,10 +86,10 @@ def latest_change(
     for version in sorted(versions):
         if ours and (theirs := parse_version(version)) and theirs > ours:
             notifier.warn(f"{store.uri} moves back from {version} to the older {release.version}.")
-    spellings = {*versions, release.version, *filter(None, map(wheel_version, verbs))}
-    kinds = {without_version(file.name, spellings) for file in files}
+    known = {*versions, release.version, *filter(None, map(wheel_version, verbs))}
+    kinds = {without_version(file.name, known) for file in files}
     for name in present:
-        if without_version(name, spellings) not in kinds:
+        if without_version(name, known) not in kinds:
             notifier.warn(f"{store.uri} loses {name}, and {release.version} has no such file.")
     return FolderChange(store, files, verbs)
 

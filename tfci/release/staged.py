@@ -11,7 +11,14 @@ from tfci.errors import CannotRun, CheckFailed, UsageError
 from tfci.events import Notifier
 from tfci.files import sha256
 from tfci.release import records, storage
-from tfci.release.file_names import has_version, is_wheel, parse_version, wheel_version, without_version
+from tfci.release.file_names import (
+    has_version,
+    is_wheel,
+    parse_version,
+    spellings,
+    wheel_version,
+    without_version,
+)
 from tfci.release.records import Provenance, Record
 from tfci.release.storage import Store
 
@@ -35,6 +42,11 @@ class Release:
     version: str
     commit: str | None
     files: Sequence[ReleaseFile]
+
+    @property
+    def spellings(self) -> set[str]:
+        """The names that a folder of this version may have."""
+        return spellings(self.version).union(filter(None, (wheel_version(file.name) for file in self.files)))
 
     @property
     def wheels(self) -> list[ReleaseFile]:
@@ -113,34 +125,43 @@ def _choose(
     versions = sorted({version for file in staged if (version := wheel_version(file.name))}, key=Version)
     version = _choose_version(versions, choice, uri)
     others = [other for other in versions if Version(other) != parse_version(version)]
-    dates = {date for file in staged for record in file.records if (date := record.provenance.date)}
-    if versions or len(dates) > 1 or choice.date:
-        dates = {date for date in dates if date in version or date == choice.date}
-
     chosen: dict[str, _Staged] = {}
     for file in staged:
-        own = [record for record in file.records if record.provenance.date in (None, *dates)]
-        if spelling := wheel_version(file.name):
-            is_ours, own = spelling not in others, list(file.records)
-        elif file.records and not own:
-            is_ours = False
-        else:
-            is_ours = has_version(file.name, version) or not any(has_version(file.name, o) for o in others)
-        # A file that was staged for this night comes before one that only has its name.
-        if is_ours and (file.path != file.name or file.name not in chosen):
+        own = [record for record in file.records if _is_for(record, version, choice.date)]
+        if file.records and not own:
+            continue
+        if _names_another_version(file.name, version, others):
+            continue
+        # An archive that was built for this night comes before one of no night.
+        if file.name not in chosen or any(record.provenance.date for record in own):
             chosen[file.name] = _Staged(file.name, file.path, own)
 
     left_out = [file.name for file in staged if file.name not in chosen]
     if not chosen or (left_out and not (choice.version or choice.date)):
         raise CheckFailed(
-            f"{uri} holds {left_out[0]}, which was built for another night than {version}.",
-            "Run its job again with that version.date, or leave it out by passing --version.",
+            f"{uri} holds {left_out[0]}, which was built for another version than {version}.",
+            "Run its job again for this version. If there are other files, --version leaves it out.",
         )
     kinds = {without_version(name, versions) for name in chosen}
     for name in left_out:
         if without_version(name, versions) not in kinds:
             notifier.warn(f"{name} is of another version, and {version} has no such file.")
     return version, sorted(chosen.values(), key=lambda file: file.name)
+
+
+def _is_for(record: Record, version: str, chosen_date: str) -> bool:
+    """Return whether a file can be of a version. A nightly's is only of a version that has its date."""
+    date = record.provenance.date
+    if date is None:
+        return True
+    is_free_name = parse_version(version) is None  # Such as `--version nightly`.
+    return (date in version or is_free_name) and chosen_date in ("", date)
+
+
+def _names_another_version(name: str, version: str, others: Sequence[str]) -> bool:
+    if spelling := wheel_version(name):
+        return spelling in others
+    return not has_version(name, version) and any(has_version(name, other) for other in others)
 
 
 def _choose_version(versions: Sequence[str], choice: Choice, uri: str) -> str:

@@ -46,14 +46,24 @@ def _stage_one(file: Path, record: Record, store: Store, notifier: Notifier) -> 
         for other in records.read_all(store, store.names())
         if other.path == record.path and other.sha256 != record.sha256
     ]
-    if theirs and ours.date and record.path == record.name and all(one.date != ours.date for one in theirs):
+    if theirs and record.path == record.name and all(one.date != ours.date for one in theirs):
         # An archive has the same name every night.
-        _stage_one(file, replace(record, path=f"{records.FOLDER}{ours.date}/{record.name}"), store, notifier)
+        _stage_one(
+            file,
+            replace(record, path=f"{records.FOLDER}{ours.date or 'undated'}/{record.name}"),
+            store,
+            notifier,
+        )
     elif theirs and all(one.commit != ours.commit for one in theirs):
         commit = (theirs[0].commit or "unknown")[:12]
         raise CheckFailed(
             f"{address} is already staged with other bytes, from commit {commit}.",
             "Remove that file, or give each commit a folder: put ${commit} in staging.uri.",
+        )
+    elif theirs and not ours.dirty and all(one.dirty for one in theirs):
+        raise CheckFailed(
+            f"{address} is already staged with other bytes, from a checkout with uncommitted changes.",
+            "Remove that file, and run this job again.",
         )
     else:
         notifier.warn(f"{address} is already staged, and its bytes differ from this build's; it stays.")

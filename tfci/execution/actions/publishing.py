@@ -32,7 +32,7 @@ def stage(context: RunContext, action: actions.Stage) -> None:
         provenance.check_is_bumped(context, path)
     provenance.note_source_changes(context)
     result, bump = context.result, context.release.bump
-    date = bump.date if bump else None
+    date = bump.date if bump and bump.version.date else None
     source = Provenance(result.job, result.commit, result.dirty, tuple(result.profiles), result.image, date)
     staging.stage(files, storage.open_store(action.uri), source, context.events)
 
@@ -96,11 +96,15 @@ def _work_out_changes(context: RunContext, action: actions.CheckRelease) -> None
             continue
         uri = target.uri.replace("{version}", release.version)
         check_overlap(uri, versions=target.versions, staging=target.staging, is_latest=target.is_latest)
-        store = storage.open_store(uri, _key_file(context.root, target))
+        key_file = _key_file(context.root, target)
+        store = storage.open_store(uri, key_file)
         if target.is_latest:
             found[target] = mirrors.latest_change(store, release, listings, events)
-        else:
-            found[target] = mirrors.version_change(store, release, listings)
+            continue
+        found[target] = mirrors.version_change(store, release, listings)
+        for spelling in () if action.replace else sorted(release.spellings - {release.version}):
+            twin = storage.open_store(f"{target.versions.rstrip('/')}/{spelling}", key_file)
+            mirrors.check_other_spelling(twin, release)
 
 
 def check_mirror_access(root: Path, action: actions.Mirror) -> None:

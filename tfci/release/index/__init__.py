@@ -42,7 +42,9 @@ class IndexChange:
                 raise CannotRun(error.message, hint) from None
 
     def _send(self, wheel: ReleaseFile, notifier: Notifier) -> None:
-        reply = twine_client.upload(self.repository, wheel.path)
+        reply = twine_client.upload(
+            self.repository, wheel.path, may_have_it=self.verbs[wheel.name] is not Verb.ADD
+        )
         if reply is Reply.ACCEPTED:
             notifier.info(f"Uploaded {wheel.name} to {self.destination}")
             return
@@ -64,4 +66,9 @@ def index_change(repository: Repository, wheels: Sequence[ReleaseFile], notifier
     verbs = {wheel.name: api.verb_for(wheel) for wheel in wheels}
     if Verb.SEND in verbs.values():
         notifier.warn(f"{repository.url} does not say what it has: {api.obstacle}. Its replies will decide.")
+    if others := api.other_files_of(wheels):
+        notifier.warn(
+            f"{repository.url} has files of this version that are not staged, and may be of another commit: "
+            + ", ".join(others)
+        )
     return IndexChange(repository, wheels, verbs)

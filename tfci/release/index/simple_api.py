@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html.parser import HTMLParser
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from requests.adapters import HTTPAdapter, Retry
 
 from tfci.errors import CannotRun
 from tfci.release.changes import Verb
+from tfci.release.file_names import wheel_version
 from tfci.release.index.repository import Repository
 from tfci.release.staged import ReleaseFile
 from tfci.units import format_size
@@ -68,6 +69,13 @@ class SimpleApi:
         if link is None:
             return Verb.ADD
         return Verb.KEEP if self._is_same(link, wheel) else Verb.REPLACE
+
+    def other_files_of(self, wheels: Sequence[ReleaseFile]) -> list[str]:
+        """Return the other wheels of the same projects and version, on the pages that have been fetched."""
+        ours = {wheel.path.name.lower() for wheel in wheels}
+        versions = set(map(wheel_version, ours))
+        listed = (name for links in self._pages.values() for name in links or ())
+        return sorted(name for name in listed if name not in ours and wheel_version(name) in versions)
 
     def _links(self, project: str) -> dict[str, _Link] | None:
         """Return a project's files by name in lower case, or None if the index does not say."""

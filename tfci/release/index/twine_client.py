@@ -17,7 +17,7 @@ SECONDS_PER_FILE = 3600.0
 
 # How indexes refuse a name that they have, whatever its bytes.
 _NAME_TAKEN = (
-    ("409", ""),  # pypiserver, devpi, Azure Artifacts
+    ("409", "already"),  # pypiserver, devpi, Azure Artifacts
     ("400", "already exist"),  # Artifact Registry
     ("400", "updating asset"),  # Nexus
     ("400", "already been taken"),  # GitLab
@@ -33,8 +33,11 @@ class Reply(Enum):
     OTHER_BYTES = auto()
 
 
-def upload(repository: Repository, wheel: Path) -> Reply:
-    """Send a wheel. Raise CannotRun if it is refused for any reason but its name."""
+def upload(repository: Repository, wheel: Path, *, may_have_it: bool = False) -> Reply:
+    """Send a wheel. Raise CannotRun if it is refused for any reason but its name.
+
+    With `may_have_it`, a conflict that gives no reason is taken to be about the name.
+    """
     try:
         code, output = _twine(wheel, repository.twine_args, repository.cwd)
     except subprocess.TimeoutExpired:  # Its text holds the command line, and so perhaps a password.
@@ -48,6 +51,8 @@ def upload(repository: Repository, wheel: Path) -> Reply:
     if response.startswith("400") and "File already exists" in response:
         return Reply.OTHER_BYTES
     if any(response.startswith(status) and words in response.lower() for status, words in _NAME_TAKEN):
+        return Reply.NAME_TAKEN
+    if may_have_it and response.startswith("409"):
         return Reply.NAME_TAKEN
     cause = _cause(repository.mask(output)) or f"twine ended with code {code}"
     raise CannotRun(f"Cannot upload {wheel.name} to {repository.url}: {cause}")
