@@ -1,4 +1,4 @@
-"""The events through which a run tells the reports what is happening. All are masked on their way out."""
+"""The events through which a run tells the reports what is happening. They are masked on their way out."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -29,6 +29,9 @@ class Listener:
     def step_started(self, step: StepResult) -> None: ...
 
     def output(self, chunk: bytes) -> None: ...
+
+    def unmasked_output(self, chunk: bytes) -> None:
+        """A command's output with its secrets. It is for searching, and must not be shown or kept."""
 
     def info(self, text: str, /) -> None: ...
 
@@ -76,11 +79,13 @@ class Events:
 
     def output(self, chunk: bytes) -> None:
         """Send a command's output as it is."""
+        self._send_unmasked(chunk)
         masked = self._stream.feed(chunk)
         self._send_output(styled=masked, plain=masked)
 
     def styled_output(self, chunk: bytes) -> None:
         """Send output that may be meant for a terminal. Its plain form is masked on its own."""
+        self._send_unmasked(chunk)
         plain = self._after_styles.feed(self._plain_stream.feed(chunk))
         self._send_output(styled=self._styled_stream.feed(chunk), plain=plain)
 
@@ -89,6 +94,10 @@ class Events:
         rest = self._stream.finish()
         plain = self._after_styles.feed(self._plain_stream.finish()) + self._after_styles.finish()
         self._send_output(styled=rest + self._styled_stream.finish(), plain=rest + plain)
+
+    def _send_unmasked(self, chunk: bytes) -> None:
+        for listener in self.listeners:
+            listener.unmasked_output(chunk)
 
     def _send_output(self, *, styled: bytes, plain: bytes) -> None:
         self._tail = (self._tail + plain[-_TAIL_BYTES:])[-_TAIL_BYTES:]

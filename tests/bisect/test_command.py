@@ -6,28 +6,8 @@ import subprocess
 
 import pytest
 
-from tfci.bisect.commit_range import CommitRange
-from tfci.bisect.result import Probe
-from tfci.bisect.strategy import Strategy
-
+from support.bisecting import CHECK, bisect, history, touch
 from support.project import wait_for
-
-CHECK = 'exit "$(cat code)"'
-
-
-def history(project, codes):
-    """A commit for each exit code that CHECK is to give."""
-    commits = []
-    for number, code in enumerate(codes):
-        project.write("code", str(code))
-        commits.append(project.commit(f"commit {number}"))
-    return commits
-
-
-def bisect(project, commits, *args, code=0, command=CHECK, env=None):
-    what = ["--command", command] if command else []
-    ends = ["--good", commits[0], "--bad", commits[-1]]
-    return project.tfci("bisect", *ends, *what, "--format", "json", *args, code=code, env=env)
 
 
 def test_it_names_the_culprit_and_confirms_both_sides(project):
@@ -36,8 +16,11 @@ def test_it_names_the_culprit_and_confirms_both_sides(project):
     done = bisect(project, commits, command=f'git rev-parse HEAD >>"{seen}"; {CHECK}')
     answer, probed = done.json, seen.read_text().split()
     assert (answer["verdict"], answer["culprit"], answer["confidence"]) == ("culprit", commits[11], None)
-    assert answer["probes"] == len(probed) == 8
-    assert (set(probed[:2]), set(probed[-2:])) == ({commits[0], commits[-1]}, set(commits[10:12]))
+    assert (answer["probes"], answer["runs"], len(probed)) == (8, 18, 18)
+    assert probed[:6] == [commits[-1]] * 4 + [commits[0]] * 2
+    assert probed[-8:] == [commits[11]] * 4 + [commits[10]] * 4
+    assert answer["culprits"] == [{"commit": commits[11], "tests": []}]
+    assert bisect(project, commits, "--no-flaky").json["runs"] == 8
     for expected in (
         "commit 11",
         "test <test@example.com>",
@@ -100,14 +83,11 @@ def test_unbuildable_commits_are_skipped_or_make_it_ambiguous(project):
 
 def test_revisions_that_cannot_be_searched(project):
     first, _, last = history(project, [0, 0, 1])
-    project.git("checkout", "-q", "-b", "side", first)
-    side = project.commit("side")
     project.git("checkout", "-q", "--orphan", "alone")
     alone = project.commit("alone")
     for ends, expected in [
         ((last, first), "swapped"),
         ((alone, last), "unrelated"),
-        ((side, last), f"--good {first[:12]}"),
         (("v9", last), "fetch it"),
         ((last, last), "same commit"),
     ]:
@@ -144,25 +124,6 @@ def test_a_good_end_that_came_in_as_a_second_parent(project):
     project.write("bug", "")
     culprit = project.commit("bug")
     assert bisect(project, [side[0], project.commit()], command="[ ! -e bug ]").json["culprit"] == culprit
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_any_culprit_is_found_in_any_history(project, seed):
-    chance = random.Random(seed)
-    root, tree = project.git("rev-parse", "HEAD", "HEAD^{tree}").split()
-    ancestors = {root: {root}}
-    for number in range(24):
-        recent = list(ancestors)[-5:]
-        parents = chance.sample(recent, min(len(recent), chance.choice([1, 1, 2, 2, 3])))
-        commit = project.git("commit-tree", tree, "-m", str(number), *(f"-p{parent}" for parent in parents))
-        ancestors[commit] = {commit}.union(*(ancestors[parent] for parent in parents))
-    good = chance.choice([one for one in list(ancestors)[:6] if one in ancestors[commit]])
-    graph = CommitRange(project.root, good, commit)
-    for culprit in sorted(ancestors[commit] - ancestors[good]):
-        probes = []
-        while asked := (state := Strategy(graph, probes, (), 0.98, False).state()).next_commit:
-            probes.append(Probe(asked, "bad" if culprit in ancestors[asked] else "good", "", 0, ""))
-        assert (state.verdict, state.candidates) == ("culprit", [culprit])
 
 
 def flaky_command(project, percent_before, percent_after):
@@ -212,7 +173,9 @@ def test_resume_repeats_no_finished_probe(project, number):
     commits = history(project, [0] * 11 + [1] * 6)
     seen = project.home / "seen"
     stalls = f'echo >>"{seen}"; [ $(wc -l <"{seen}") != 4 ] || sleep 600; {CHECK}'
-    process = project.start("bisect", "--good", commits[0], "--bad", "HEAD", "--command", stalls)
+    process = project.start(
+        "bisect", "--good", commits[0], "--bad", "HEAD", "--no-flaky", "--command", stalls
+    )
     wait_for(lambda: seen.exists() and len(seen.read_text()) == 4)
     assert "Another bisection" in project.tfci("bisect", "--resume", code=2).err
     process.send_signal(number)
@@ -280,6 +243,7 @@ def test_submodules_follow(project):
         ([0, 8, 3], [], 125, None),
         ([0, 34, 3], ["--set", "bazel.retries=0"], 125, None),
         ([0, 3, 3, 1, 1], ["--symptom", "build"], 0, 3),
+        ([0, 0, 48, 48], ["--symptom", "build"], 0, 2),
     ],
 )
 def test_bazels_exit_codes(project, codes, flags, code, culprit):
@@ -287,11 +251,6 @@ def test_bazels_exit_codes(project, codes, flags, code, culprit):
     commits = history(project, codes)
     answer = bisect(project, commits, *flags, "--", "//x", command=None, code=code).json
     assert answer["culprit"] == (culprit and commits[culprit])
-
-
-def touch(project, name):
-    project.write(name, "")
-    return project.commit(name)
 
 
 @pytest.mark.parametrize("flags", [[], ["--flaky"]])

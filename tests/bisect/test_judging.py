@@ -104,7 +104,7 @@ def test_a_failure_without_the_match_text_is_another_failure():
 def test_match_sees_through_chunks_and_colours_and_an_unfinished_last_line():
     matcher = Matcher("^out of memory$")
     for chunk in (b"fine\nout of \x1b[3", b"1mmem", b"ory"):
-        matcher.output(chunk)
+        matcher.unmasked_output(chunk)
     assert not matcher.found
     matcher.run_finished(result_of(1))
     assert matcher.found

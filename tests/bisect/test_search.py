@@ -2,15 +2,19 @@ import random
 import subprocess
 import sys
 from collections import Counter
+from itertools import groupby
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfci.bisect import flaky, steady
-from tfci.bisect.search import Outcome, weights_for
+from tfci.bisect.costs import measure_costs
+from tfci.bisect.result import Probe
+from tfci.bisect.search import Costs, Outcome, weights_for
 
 GOOD, BAD, SKIP = Outcome.GOOD, Outcome.BAD, Outcome.SKIP
+COSTLY_BUILDS = Costs(move=100, revisit=100)
 both_searches = pytest.mark.parametrize("search", [steady, flaky], ids=["steady", "flaky"])
 
 
@@ -30,9 +34,12 @@ def run(search, n, culprit, *, rates=(0, 1), broken=(), relevant=(), seed=0, evi
         assert advice.verdict == "undecided"
         assert advice.probes_left >= 1
         assert (advice.probe, SKIP) not in evidence
-        assert len(evidence) < 1000
-        outcome = BAD if rng.random() < rates[advice.probe >= culprit] else GOOD
-        evidence.append((advice.probe, SKIP if advice.probe in broken else outcome))
+        assert len(evidence) < 3000
+        if advice.probe in broken:
+            evidence.append((advice.probe, SKIP))
+            continue
+        for _ in range(advice.runs):
+            evidence.append((advice.probe, BAD if rng.random() < rates[advice.probe >= culprit] else GOOD))
 
 
 def hidden_with(culprit, broken):
@@ -68,10 +75,10 @@ def test_steady_finds_any_culprit_in_any_history(history):
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=60)
-@given(histories())
-def test_flaky_finds_any_culprit_of_a_steady_test(history):
+@given(histories(), st.sampled_from([Costs(), COSTLY_BUILDS]))
+def test_flaky_finds_any_culprit_of_a_steady_test(history, costs):
     n, culprit, broken, relevant = history
-    advice, _ = run(flaky, n, culprit, broken=broken, relevant=relevant)
+    advice, _ = run(flaky, n, culprit, broken=broken, relevant=relevant, costs=costs)
     assert sorted(advice.candidates) == hidden_with(culprit, broken)
     assert advice.verdict == ("culprit" if len(advice.candidates) == 1 else "ambiguous")
     assert advice.confidence >= flaky.DEFAULT_CONFIDENCE
@@ -171,7 +178,7 @@ def test_a_lone_commit_is_not_blamed_for_chance_failures():
 def test_one_rate_everywhere_has_no_culprit(n, rate, at_most):
     advice, evidence = run(flaky, n, 1, rates=(rate, rate))
     assert (advice.verdict, advice.candidates) == ("no-culprit", ())
-    assert advice.confidence == advice.chances[0] >= flaky.DEFAULT_CONFIDENCE
+    assert 0.7 < advice.confidence == advice.chances[0] < 1
     assert len(evidence) <= at_most
 
 
@@ -235,3 +242,38 @@ def test_an_unreachable_confidence_is_refused(confidence):
 def test_the_steady_search_does_not_load_numpy():
     code = "import sys, tfci.bisect.steady; sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def moves(evidence):
+    return [at for at, _ in groupby(at for at, _ in evidence)]
+
+
+@pytest.mark.parametrize("culprit", [1, 341, 1024])
+def test_repeats_cost_a_steady_test_no_further_probe_and_ten_runs(culprit):
+    _, evidence = run(steady, 1024, culprit, repeats=steady.REPEATED_RUNS)
+    assert len(moves(evidence)) <= 14
+    assert len(evidence) <= 24
+
+
+def test_costly_builds_buy_more_runs_and_fewer_moves():
+    cheap, costly = (run(flaky, 1024, 700, rates=(0, 0.5), costs=costs) for costs in (Costs(), COSTLY_BUILDS))
+    assert cheap[0].candidates == costly[0].candidates == (700,)
+    assert len(moves(costly[1])) <= 13 < len(moves(cheap[1])) / 2
+    assert len(costly[1]) > len(cheap[1])
+
+
+def test_a_commit_that_is_built_is_preferred_if_going_back_is_cheap():
+    evidence = [(64, BAD), (64, GOOD), *[(0, GOOD)] * 20, (30, GOOD), (64, BAD), (0, GOOD)]
+    probes = [
+        flaky.advise(weights_for(64, ()), evidence, costs=Costs(move=100, revisit=revisit)).probe
+        for revisit in (100, 5)
+    ]
+    assert probes[0] != probes[1] == 30
+
+
+def test_costs_are_measured_from_the_probes():
+    def probe(commit, first_seconds, outcome="good"):
+        return Probe(commit, outcome, "", 0, "", runs=2, first_seconds=first_seconds, run_seconds=2)
+
+    probes = [probe("a", 9000), probe("b", 602), probe("b", 5), probe("c", 1, "skip"), probe("a", 62)]
+    assert measure_costs(probes) == Costs(move=600, revisit=60, stay=3, run=2)

@@ -5,6 +5,7 @@ BAD_COMMAND_LINE = 2
 TESTS_FAILED = 3
 NO_TESTS = 4
 INTERRUPTED = 8
+EXTERNAL_DEPENDENCY = 48
 # After these, the build events account for every target.
 ENDS_IN_ORDER = (0, BUILD_FAILED, TESTS_FAILED, NO_TESTS)
 TRANSIENT_ERRORS = {32, 34, 38, 39}
@@ -26,7 +27,7 @@ _MEANINGS = {
     38: "the build event service failed",
     39: "the remote cache evicted a file that was needed",
     45: "the build event service refused the results",
-    48: "an external dependency could not be resolved",
+    EXTERNAL_DEPENDENCY: "an external dependency could not be resolved",
 }
 
 

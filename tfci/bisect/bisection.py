@@ -1,31 +1,40 @@
 """A bisection from start to result: choose a commit, probe it, write it in the journal, and repeat."""
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from tfci.bisect import probes, spec
-from tfci.bisect.commit_range import CommitRange
+from tfci.bisect import answer, past, probes, resolving, steady
+from tfci.bisect.commit_range import CommitRange, steps_back
+from tfci.bisect.costs import measure_costs
 from tfci.bisect.journal import Journal
 from tfci.bisect.judging import Undecidable
+from tfci.bisect.line_search import Method
 from tfci.bisect.listener import BisectListener
-from tfci.bisect.result import BisectResult, SearchState
+from tfci.bisect.resolving import BisectArguments
+from tfci.bisect.result import BisectResult, Probe, SearchState
+from tfci.bisect.search import RUNS_ONLY
+from tfci.bisect.searches import Searches, failing_tests, next_search
 from tfci.bisect.snapshot import Snapshot
-from tfci.bisect.spec import BisectArguments, BisectSpec, SearchOptions
-from tfci.bisect.strategy import Strategy
+from tfci.bisect.spec import BisectSpec, SearchOptions, Targets
 from tfci.errors import Interrupted, TfciError, UsageError
 from tfci.execution import locks, signals
 from tfci.execution.new_result import new_id
 from tfci.files import remove_tree
+from tfci.history.lookup import PastRuns
 from tfci.history.store import RUN_ID
 from tfci.jobs.repeat import repeat_command
 from tfci.profiles.config import Config, Selection
 from tfci.profiles.overrides import PREFIX
+from tfci.request import Narrowing, ShellCommand
 from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
 
 _JOURNAL = "journal.jsonl"
+_SHELL_SYNTAX = str.maketrans(dict.fromkeys(";&|()<>'\"=", " "))
 
 
 @contextmanager
@@ -35,7 +44,7 @@ def start(
     """Start a new bisection, and hold its lock. An unfinished one is moved aside."""
     repository = checkout.require_repository()
     with locks.bisect_lock(checkout):
-        resolved = spec.resolve(checkout, given, selection)
+        resolved = resolving.resolve(checkout, given, selection, listener)
         folder = _state_folder(checkout)
         if _is_worth_keeping(folder / _JOURNAL):
             kept = folder.with_name("bisect-previous")
@@ -59,8 +68,10 @@ def resume(
     repository = checkout.require_repository()
     with locks.bisect_lock(checkout):
         journal = Journal.open(_state_folder(checkout) / _JOURNAL)
-        repeated = spec.resolve(checkout, given, selection) if given else None
-        resumed = spec.resume(journal.spec, is_masked=journal.is_masked, repeated=repeated)
+        repeated = resolving.resolve(checkout, given, selection, listener) if given else None
+        if given is None:
+            resolving.check_variables(checkout, journal.spec, selection.environ)
+        resumed = resolving.resume(journal.spec, is_masked=journal.is_masked, repeated=repeated)
         yield Bisection(checkout, repository, resumed, journal, selection.environ, listener)
 
 
@@ -77,7 +88,12 @@ class Bisection:
         listener: BisectListener,
     ) -> None:
         self._root, self._spec, self._journal, self._listener = checkout.root, spec, journal, listener
-        self._commits = CommitRange(checkout.root, spec.good, spec.bad)
+        self._ref = f"refs/tfci/bisect/{checkout.key}"
+        self._range_from = cache(self._commits_between)
+        self._good_ends = [spec.good] if spec.good else []
+        if spec.steps_back:
+            self._good_ends += steps_back(checkout.root, spec.good or spec.bad)
+        self._announced: set[str] = set()
         # The overrides are in the spec, so that a resume in another terminal has the same ones.
         environ = {name: value for name, value in environ.items() if not name.startswith(PREFIX)}
         self._prober = probes.Prober(checkout, repository, spec, Snapshot(journal.path.parent), environ)
@@ -92,16 +108,17 @@ class Bisection:
         self._listener.search_opened(self._user_config(), self._id(), self._spec.request.job.name)
         if options != self._journal.options:
             self._journal.add_options(options)
+        # A rebase and `git gc` during the search would take its commits away.
+        git.set_ref(self._root, self._ref, self._spec.good if self._spec.is_fix else self._spec.bad)
         try:
-            state = self._search()
+            message = self._search()
         except Undecidable as reason:
-            state = replace(self._state(), verdict="undecided", message=str(reason))
+            message = f"{reason} {self._hint_of_missing_file()}".strip()
         except (TfciError, Interrupted):
             with signals.shielded():
-                message = "It was cut short. `tfci bisect --resume` goes on from here."
-                self._finish(replace(self._state(), verdict="undecided", message=message))
+                self._finish("It was cut short. `tfci bisect --resume` goes on from here.")
             raise
-        return self._finish(state)
+        return self._finish(message)
 
     def _user_config(self) -> Config:
         """Return the configuration with the user's own profiles, not the snapshot's copies."""
@@ -114,30 +131,71 @@ class Bisection:
             file.write_text(new_id())
         return file.read_text()
 
-    def _search(self) -> SearchState:
-        journal, listener = self._journal, self._listener
+    def _commits_between(self, good: str) -> CommitRange:
+        ends = (self._spec.bad, good) if self._spec.is_fix else (good, self._spec.bad)
+        return CommitRange(self._root, *ends)
+
+    def _search(self) -> str:
+        """Probe until every search has a verdict. If it stops before that, return the reason."""
+        journal, listener, spec = self._journal, self._listener, self._spec
+        listener.preparing("Preparing a worktree")
         self._prober.prepare(listener)
+        commits = self._range_from(self._good_ends[0])
         if journal.relevant is None:
-            journal.add_relevant(self._prober.relevant_commits(self._commits))
-        listener.search_started(self._commits.line, journal.relevant or (), journal.probes)
+            journal.add_relevant(self._prober.relevant_commits(commits, listener) if spec.good else [])
+        listener.search_started(commits.line if spec.good else (), journal.relevant or (), journal.probes)
+        if spec.branch:
+            listener.info(f"{spec.branch[:12]} is on another branch, so the merge base stands in for it.")
         while True:
-            state = self._state()
-            if state.next_commit is None:
-                journal.add_verdict(state.verdict)
-                return state
+            self._look_up_flakes()
+            states = self._states()
+            state = next_search(states.values())
+            if state is None:
+                journal.add_verdict(self._result(states).state.verdict)
+                git.set_ref(self._root, self._ref, None)
+                return ""
             if len(journal.probes) >= self.options.max_probes:
                 more = "`tfci bisect --resume --max-probes N` goes on."
-                return replace(state, message=f"It stopped at {self.options.max_probes} probes. {more}")
-            if state.flaky and not self.options.flaky:
-                listener.warn(
-                    "A result contradicts an earlier one, so the test is flaky. The flaky search takes over."
-                )
-            self._probe(state, state.next_commit)
+                return f"It stopped at {self.options.max_probes} probes. {more}"
+            if spec.branch and not journal.probes:
+                state = replace(state, next_commit=commits.line[0], next_runs=self._repeats().good_end)
+            self._announce_flakes(states)
+            self._probe(state, [test for test, one in states.items() if one.next_commit])
 
-    def _probe(self, state: SearchState, commit: str) -> None:
-        earlier = self._journal.probes
+    def _targets(self) -> Targets | None:
+        """Return the targets that each have a search, once they are known."""
+        if self._spec.targets:
+            return self._spec.targets
+        probe = failing_tests(self._evidence(), self._spec.bad)
+        if probe is None:
+            return None
+        return Targets(
+            tuple(label for label, one in probe.tests.items() if one.outcome != "other"), probe.step
+        )
+
+    def _look_up_flakes(self) -> None:
+        targets = self._targets()
+        if targets and self._journal.flaky_tests is None:
+            config = self._prober.main_config
+            runs = PastRuns(config.checkout, self._prober.selection, self._listener)
+            self._journal.add_flaky_tests(past.flaky_among(runs, targets.labels))
+
+    def _announce_flakes(self, states: Mapping[str, SearchState]) -> None:
+        for test, state in states.items():
+            if state.flaky and not self.options.flaky and test not in self._announced:
+                self._announced.add(test)
+                self._listener.warn(
+                    f"{test or 'The test'} has both passed and failed where a steady test would not. "
+                    "The flaky search takes over."
+                )
+
+    def _probe(self, state: SearchState, open_tests: Sequence[str]) -> None:
+        earlier, commit, targets = self._journal.probes, state.next_commit, self._targets()
+        assert commit
         self._listener.probe_started(state, git.describe_commits(self._root, [commit])[commit], earlier)
-        probe = self._prober.probe(commit, len(earlier) + 1, self._listener)
+        narrowed = targets and replace(targets, labels=tuple(open_tests))
+        order = probes.Order(commit, state.next_runs, narrowed, self.options.probe_timeout)
+        probe = self._prober.probe(order, len(earlier) + 1, self._listener)
         with signals.shielded():
             self._journal.add_probe(replace(probe, flaky=state.flaky))
         self._listener.probe_finished(probe)
@@ -148,31 +206,94 @@ class Bisection:
         Whatever kept an end, or every commit, from giving a result may have been fixed since.
         """
         earlier = self._journal.probes
-        skips = {index for index, probe in enumerate(earlier) if probe.outcome == "skip"}
+        skips = {
+            index
+            for index, probe in enumerate(earlier)
+            if probe.outcome == "skip" and all(one.outcome == "skip" for one in probe.tests.values())
+        }
         if len(skips) == len(earlier):
             return skips
-        return {index for index in skips if earlier[index].commit in (self._spec.good, self._spec.bad)}
+        return {index for index in skips if self._spec.is_given_end(earlier[index].commit)}
 
-    def _state(self) -> SearchState:
-        journal = self._journal
-        evidence = [probe for index, probe in enumerate(journal.probes) if index not in self._outdated]
-        relevant = set(journal.relevant or ())
-        return Strategy(
-            self._commits, evidence, relevant, self.options.confidence, self.options.flaky
-        ).state()
+    def _evidence(self) -> list[Probe]:
+        return [probe for index, probe in enumerate(self._journal.probes) if index not in self._outdated]
 
-    def _finish(self, state: SearchState) -> BisectResult:
-        probed = [probe.commit for probe in self._journal.probes]
-        result = BisectResult(
-            state, self._journal.probes, git.describe_commits(self._root, [*state.candidates, *probed])
+    def _repeats(self) -> steady.Repeats:
+        # Bazel does not build again what it has built.
+        is_single = self.options.single_runs or self._spec.symptom == "build"
+        return steady.SINGLE_RUNS if is_single else steady.REPEATED_RUNS
+
+    def _states(self) -> dict[str, SearchState]:
+        options, evidence, targets = self.options, self._evidence(), self._targets()
+        method = Method(
+            flaky=options.flaky,
+            repeats=self._repeats(),
+            confidence=options.confidence,
+            costs=RUNS_ONLY if options.single_runs else measure_costs(evidence),
+            is_fix=self._spec.is_fix,
+            relevant=set(self._journal.relevant or ()),
         )
-        if culprit := result.culprit:
-            command = repeat_command(self._user_config(), self._spec.request, allow_publishing=False)
-            files = git.files_changed_by(self._root, culprit.sha)
-            result = replace(result, files=files, reproduce=f"git checkout {culprit.sha[:12]} && {command}")
-        result = self._prober.masker.data(result)
+        searches = Searches(self._range_from, self._good_ends, self._spec.bad, method)
+        known_flaky = () if options.single_runs else self._journal.flaky_tests or ()
+        return searches.states(targets.labels if targets else (), evidence, known_flaky)
+
+    def _result(self, states: Mapping[str, SearchState]) -> BisectResult:
+        def reproduce(tests: Sequence[str]) -> str:
+            request = self._spec.request
+            targets = self._targets()
+            # With --only, a job's other test steps would get these targets too.
+            if tests and targets and not targets.step:
+                request = replace(request, narrowing=Narrowing(tuple(tests)))
+            return repeat_command(self._user_config(), request, allow_publishing=False)
+
+        return answer.combine(self._root, states, self._journal.probes, reproduce, is_fix=self._spec.is_fix)
+
+    def _finish(self, stopped_because: str) -> BisectResult:
+        result = self._result(self._states())
+        state = result.state
+        if stopped_because:
+            state = replace(state, verdict="undecided", message=stopped_because)
+        elif state.problem == "good-end-fails":
+            state = replace(
+                state, message="\n".join(filter(None, [state.message, *self._hints_for_good_end()]))
+            )
+        result = self._prober.masker.data(replace(result, state=state, notes=list(self._notes())))
         self._listener.search_finished(result, self._prober.output)
+        self._prober.finish()
         return result
+
+    def _hints_for_good_end(self) -> Iterator[str]:
+        spec = self._spec
+        yield self._hint_of_missing_file()
+        if spec.steps_back:
+            yield "Stepping back 1, 2, 4 and so on commits found none that passes. Name one with --good."
+        if spec.branch and not spec.is_fix:
+            yield (
+                "That is the merge base, so the other branch has a fix. To find it: "
+                f"tfci bisect --fixed --bad {spec.good[:12]} --good {spec.branch[:12]}"
+            )
+
+    def _hint_of_missing_file(self) -> str:
+        """Name a file that the command uses, and that the checkout has but the good end lacks."""
+        spec, job = self._spec, self._spec.request.job
+        words = job.text.translate(_SHELL_SYNTAX).split() if isinstance(job, ShellCommand) else []
+        for path in (Path(word) for word in words if not word.startswith("/")):
+            is_given = any(path.is_relative_to(name) for name in spec.overlay)
+            is_here = os.path.isfile(self._root / path) and ".." not in path.parts
+            if is_here and not (is_given or git.is_in_commit(self._root, self._good_ends[0], path)):
+                return f"That commit has no {path}. To give it to every probe, pass --with {path}"
+        return ""
+
+    def _notes(self) -> Iterator[str]:
+        """Yield what the bad end showed, or hid, besides the failures that were searched for."""
+        yield from self._spec.notes
+        probe = failing_tests(self._evidence(), self._spec.bad)
+        if probe is None:
+            return
+        if others := [label for label, one in probe.tests.items() if one.outcome == "other"]:
+            yield f"These fail without the --match text, and were left out: {', '.join(others)}"
+        if probe.later_steps:
+            yield f"At the bad end these steps never ran, and may fail too: {', '.join(probe.later_steps)}"
 
 
 def _state_folder(checkout: Checkout) -> Path:

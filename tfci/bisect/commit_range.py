@@ -1,87 +1,75 @@
-"""The commits between the good end and the bad one."""
+"""The commits between the two ends of a search."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from tfci.errors import UsageError
 from tfci.workspace import git
 
 
-def resolve_ends(root: Path, good: str, bad: str) -> tuple[str, str]:
-    """Return the hashes of both ends, after checking that there is a range between them."""
-    if git.is_shallow(root):
-        raise UsageError(
-            "This is a shallow clone, whose missing history could put the blame on the wrong commit.",
-            "Run `git fetch --unshallow`, and fetch each end's branch. On GitHub, set fetch-depth: 0.",
-        )
-    first, last = _resolve(root, "--good", good), _resolve(root, "--bad", bad)
-    base = git.merge_base(root, first, last)
-    if first == last:
-        raise UsageError(
-            f"--good and --bad are the same commit, {first[:12]}.", "Name an earlier one as --good."
-        )
-    if base == last:
-        raise UsageError(f"--good {good} is newer than --bad {bad}.", "Are they swapped? Swap them back.")
-    if not base:
-        raise UsageError(
-            f"{good} and {bad} are unrelated: they share no history.", "Name an ancestor as --good."
-        )
-    if base != first:
-        raise UsageError(
-            f"--good {good} is not an ancestor of --bad {bad}.",
-            f"Their branches part at --good {base[:12]}; try that.",
-        )
-    return first, last
-
-
-def _resolve(root: Path, option: str, revision: str) -> str:
-    if commit := git.resolve_commit(root, revision):
-        return commit
-    raise UsageError(f"{option} {revision} is no commit that git knows.", "Check its spelling, or fetch it.")
-
-
 class CommitRange:
-    """The commit graph of `good..bad`. `line` is its main line, from the good end to the bad one."""
+    """The commit graph of `old..new`. `line` is its main line, from the older end to the newer one."""
 
-    def __init__(self, root: Path, good: str, bad: str) -> None:
-        self._root, self._range = root, f"{good}..{bad}"
+    def __init__(self, root: Path, old: str, new: str) -> None:
+        self._root, self._range = root, f"{old}..{new}"
         self._parents = git.list_parents(root, self._range)
-        descendants = {good, *git.list_commits(root, "--ancestry-path", self._range)}
-        # The first-parent line, except where the good end came in through another parent.
-        line = [bad]
-        while line[-1] != good:
+        descendants = {old, *git.list_commits(root, "--ancestry-path", self._range)}
+        # The first-parent line, except where the older end came in through another parent.
+        line = [new]
+        while line[-1] != old:
             line.append(next(parent for parent in self._parents[line[-1]] if parent in descendants))
         self.line = line[::-1]
-        self.branches = cache(self._branches)
+        self.lines_to = cache(self._lines_to)
+        self.between = cache(self._between)
 
-    def _branches(self, merge: str, good: tuple[str, ...]) -> list[list[list[str]]]:
-        """Return the lines to try for each branch that a merge brought in. Each ends at the merge.
+    def parents(self, commit: str) -> list[str]:
+        return self._parents.get(commit, [])
+
+    def _lines_to(self, tip: str, cleared: tuple[str, ...], *, longest: bool) -> list[list[str]]:
+        """Return the lines to try for the branch that ends at `tip`, or none if the cleared commits have it.
 
         A line starts where the branch forked. That may be too old to test, so the next starts where the
-        branch last took in good history, and the last at its first commit.
+        branch last took in cleared history, and the last at its first commit. With `longest`, a line goes
+        through the branch's own merges, so that deep nesting takes few probes.
         """
-        branches = []
-        exclusions = [f"^{commit}" for commit in good]
-        for tip in self._parents.get(merge, ()):
-            own = git.list_parents(self._root, "--first-parent", "--reverse", tip, *exclusions)
-            if not own:
-                continue
-            suspects = set(git.list_commits(self._root, tip, *exclusions))
-            line = [*(next(iter(own.values()))[:1] or good[-1:]), *own, merge]
-            synced = [
-                at for at, parents in enumerate(own.values(), 1) if not suspects.issuperset(parents[1:])
-            ]
-            branches.append([line[start:] for start in dict.fromkeys([0, *synced[-1:], 1])])
-        return branches
+        suspects = git.list_parents(self._root, "--topo-order", "--reverse", tip, *_without(cleared))
+        if not suspects:
+            return []
+        own = _path_to(tip, suspects, longest=longest)
+        line = [*(suspects[own[0]][:1] or cleared[-1:]), *own]
+        synced = [at for at, commit in enumerate(own, 1) if not suspects.keys() >= set(suspects[commit][1:])]
+        return [line[start:] for start in dict.fromkeys([0, *synced[-1:], 1])]
 
-    def between(self, bad: str, good: Iterable[str]) -> list[str]:
-        """Return the commits that `bad` has and no good one does, oldest first, with those inside merges."""
-        return git.list_commits(
-            self._root, "--topo-order", "--reverse", bad, *(f"^{commit}" for commit in good)
-        )
+    def _between(self, commit: str, cleared: tuple[str, ...]) -> list[str]:
+        """Return what a commit has and no cleared one does, oldest first, with the commits inside merges."""
+        return git.list_commits(self._root, "--topo-order", "--reverse", commit, *_without(cleared))
 
     def touching(self, matters: Callable[[str], bool]) -> list[str]:
         """Return the commits that change a file that matters. Paths start at the checkout's root."""
         changes = git.files_changed_in(self._root, self._range)
         return [commit for commit, files in changes if any(map(matters, files))]
+
+
+def steps_back(root: Path, commit: str) -> list[str]:
+    """Return the first-parent ancestors 1, 2, 4 and so on commits back, and then the oldest."""
+    ancestors = git.list_commits(root, "--first-parent", commit)[1:]
+    distances = (1 << power for power in range(len(ancestors).bit_length()))
+    return list(dict.fromkeys([*(ancestors[distance - 1] for distance in distances), *ancestors[-1:]]))
+
+
+def _without(commits: Iterable[str]) -> list[str]:
+    return [f"^{commit}" for commit in commits]
+
+
+def _path_to(tip: str, parents: Mapping[str, Sequence[str]], *, longest: bool) -> list[str]:
+    """Return a path of suspects that ends at the tip. `parents` has them all, oldest first."""
+    depth: dict[str, int] = {}
+    previous: dict[str, str | None] = {}
+    for commit, listed in parents.items():
+        allowed = [parent for parent in (listed if longest else listed[:1]) if parent in depth]
+        previous[commit] = best = max(allowed, key=depth.__getitem__, default=None)
+        depth[commit] = depth[best] + 1 if best else 0
+    path = [tip]
+    while parent := previous[path[-1]]:
+        path.append(parent)
+    return path[::-1]

@@ -1,82 +1,61 @@
-"""The Bayesian search, for a test that may fail on good commits or pass on bad ones.
-
-The test fails at one unknown rate before the culprit and at a higher one from the culprit on, or at
-a single rate everywhere if there is no culprit. An *answer* is a position, or 0 for "no culprit".
-"""
+"""The Bayesian search, for a test that may fail on good commits or pass on bad ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tfci.bisect.posterior import Posterior
+from tfci.bisect.rates import BATCHES, LARGE_RISES, SMALL_RISES, Floats, Ints, RatePrior
 from tfci.bisect.result import Verdict
-from tfci.bisect.search import DEFAULT_CONFIDENCE, Advice, Evidence, Outcome, build_chances, last_position
+from tfci.bisect.search import (
+    DEFAULT_CONFIDENCE,
+    RUNS_ONLY,
+    Advice,
+    Costs,
+    Evidence,
+    Outcome,
+    build_chances,
+    last_position,
+)
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.intp]
-
-# Low on purpose: calling off the search for a real culprit is worse than a few more probes.
-_NO_CULPRIT = 0.1
-_NEVER_FAILED_BEFORE = 0.35
-_ALWAYS_FAILS_AFTER = 0.25
-
-# Rates are evenly spaced in arcsin(sqrt(rate)), where equal steps take equally many runs to tell apart.
-# None is exactly 0 or 1, so one freak result cannot rule out the truth.
-_ANGLES = np.linspace(0, np.pi / 2, 17)
-_RATES = np.clip(np.sin(_ANGLES) ** 2, 0.001, 0.999)
-
-
-def _rate_prior() -> tuple[Floats, Floats, Floats]:
-    """Return the pairs of failure rates that a culprit can have: before, after, and the pair's chance."""
-    # A test that people rely on was steady, or failed now and then.
-    before = (1 - _RATES) ** 5
-    before *= (1 - _NEVER_FAILED_BEFORE) / before[1:].sum()
-    before[0] = _NEVER_FAILED_BEFORE
-    # A break is total, or of any size with middling ones the likeliest.
-    after = _RATES * (1 - _RATES)
-    after *= (1 - _ALWAYS_FAILS_AFTER) / after[:-1].sum()
-    after[-1] = _ALWAYS_FAILS_AFTER
-    # Small rises fade out, from 0 -> 23% down to 0 -> 4%, or 30% -> 78% down to 30% -> 49%.
-    # If any rise counted, no number of probes could show that there is no culprit.
-    rise = _ANGLES[None, :] - _ANGLES[:, None]
-    chance = np.outer(before, after) * np.interp(rise, (0.2, 0.5), (0, 1))
-    rows, columns = np.nonzero(chance)
-    return _RATES[rows], _RATES[columns], chance[rows, columns] / chance.sum()
+# From this many runs for the price of a move, it is worth ruling out a small rise too.
+_CHEAP_RUNS = 10
+# Another probe in place is reckoned at no less than this share of a move, so that batches are not tiny.
+_LEAST_STAY = 0.05
+_QUANTILES = (0.3, 0.5, 0.7)
 
 
-def _entropy(rate: Floats) -> Floats:
-    """Return the bits in one run of a test that fails at this rate."""
-    return -rate * np.log2(rate) - (1 - rate) * np.log2(1 - rate)
-
-
-_BEFORE, _AFTER, _PAIR_PRIOR = _rate_prior()
-_LOG_PAIRS = np.log([_BEFORE, 1 - _BEFORE, _AFTER, 1 - _AFTER])
-_LOG_RATES = np.log([_RATES, 1 - _RATES])
-_BITS_PER_PROBE = _entropy((_BEFORE + _AFTER) / 2) - (_entropy(_BEFORE) + _entropy(_AFTER)) / 2
-_PAIR_TRAITS = np.array([np.ones_like(_BEFORE), _BEFORE, _entropy(_BEFORE), _AFTER, _entropy(_AFTER)])
-_RATE_TRAITS = np.array([np.ones_like(_RATES), _RATES, _entropy(_RATES)])
-
-
-@dataclass(frozen=True)
-class _Posterior:
-    chances: Floats
-    """Of each answer."""
-    information: Floats
-    """The bits that a probe of each position is expected to give."""
-    probes_per_bit: float
-    """At the rates that now look likely."""
-
-
-def advise(weights: Sequence[float], evidence: Evidence, *, confidence: float = DEFAULT_CONFIDENCE) -> Advice:
-    """Probe where the most can be learnt, until one answer holds `confidence` of the chance."""
+def advise(
+    weights: Sequence[float],
+    evidence: Evidence,
+    *,
+    confidence: float = DEFAULT_CONFIDENCE,
+    costs: Costs = RUNS_ONLY,
+) -> Advice:
+    """Probe where the most can be learnt for the cost, until one answer holds `confidence` of the chance."""
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must lie between 0 and 1, not {confidence}")
+    if costs.move >= _CHEAP_RUNS * costs.run:
+        return _advise(weights, evidence, confidence, costs, SMALL_RISES)
+    # Ruling out a small rise would double the runs. The stated confidence still allows for one.
+    advice = _advise(weights, evidence, confidence, costs, LARGE_RISES)
+    if advice.probe is not None:
+        return advice
+    careful = _advise(weights, evidence, confidence, costs, SMALL_RISES)
+    if advice.verdict == "no-culprit":
+        return replace(advice, confidence=careful.chances[0], chances=careful.chances)
+    return careful
+
+
+def _advise(
+    weights: Sequence[float], evidence: Evidence, confidence: float, costs: Costs, rates: RatePrior
+) -> Advice:
     n = last_position(weights, evidence)
     failed = [at for at, outcome in evidence if outcome == Outcome.BAD]
     passed = [at for at, outcome in evidence if outcome == Outcome.GOOD]
     skipped = {at for at, outcome in evidence if outcome == Outcome.SKIP}
-    posterior = _posterior(weights, failed, passed)
+    posterior = Posterior(weights, failed, passed, rates)
     chances = posterior.chances
 
     groups = _groups(n, skipped)
@@ -94,61 +73,54 @@ def advise(weights: Sequence[float], evidence: Evidence, *, confidence: float = 
                 return _advice(at, "undecided", answers, chances, 1.0)
         return _advice(None, "culprit" if len(answers) == 1 else "ambiguous", answers, chances, 0.0)
 
-    worth = posterior.information
-    if skipped:
-        # Without the cap, refining the rates would long outbid trying the inside of a broken stretch.
-        worth = np.minimum(worth, _bits_at_stake(chances)) * build_chances(n, {*failed, *passed}, skipped)
-        worth[list(skipped)] = -np.inf
+    last = evidence[-1][0] if evidence else None
+    at, runs = _next_probe(posterior, {*failed, *passed}, skipped, last, costs)
     ranked = np.argsort(-chances, kind="stable")
     answers = ranked[: np.searchsorted(chances[ranked].cumsum(), confidence) + 1]
-    probes_left = max(1.0, _bits_left(group_chances, confidence) * posterior.probes_per_bit)
-    return _advice(int(worth.argmax()), "undecided", answers, chances, probes_left)
+    bits_left = _bits_left(group_chances, confidence)
+    probes_left = max(1.0, bits_left * max(1.0, posterior.runs_per_bit() / runs))
+    return replace(_advice(at, "undecided", answers, chances, probes_left), runs=runs)
+
+
+def _next_probe(
+    posterior: Posterior, built: set[int], skipped: set[int], last: int | None, costs: Costs
+) -> tuple[int, int]:
+    """Return the position and the number of runs that give the most bits for their cost."""
+    n = len(posterior.chances) - 1
+    worth, at_stake = posterior.bits_of_one_run(), posterior.bits_at_stake()
+    builds = np.array(build_chances(n, built, skipped)) if skipped else np.ones(n + 1)
+    if skipped:
+        # Without the cap, refining the rates would long outbid trying the inside of a broken stretch.
+        worth = np.minimum(worth, at_stake) * builds
+        worth[list(skipped)] = -np.inf
+    if costs.move <= costs.run:
+        return int(worth.argmax()), 1
+
+    # Weighing batches is costly, so only these positions are tried.
+    so_far = posterior.chances[1:].cumsum()
+    quantiles = np.searchsorted(so_far, np.multiply(_QUANTILES, so_far[-1])).tolist()
+    shortlist = {int(worth.argmax()), int((at_stake * builds).argmax()), 0, n}
+    shortlist |= {at + offset for at in quantiles for offset in (0, 1)}
+    shortlist |= {*sorted(built, key=lambda at: -at_stake[at])[:2], *([] if last is None else [last])}
+    options = []
+    for at in sorted(shortlist - skipped):
+        if at == last:
+            travel = max(costs.stay, _LEAST_STAY * costs.move)
+        else:
+            travel = costs.revisit if at in built else costs.move
+        bits = posterior.bits_by_batch(at)
+        if skipped:
+            bits = np.minimum(bits, at_stake[at]) * builds[at]
+        ratios = bits / (travel + BATCHES * costs.run)
+        options.append((float(ratios.max()), at, int(BATCHES[ratios.argmax()])))
+    _, at, runs = max(options)
+    return at, runs
 
 
 def _advice(probe: int | None, verdict: Verdict, answers: Ints, chances: Floats, left: float) -> Advice:
     commits = answers[answers > 0]
     held = min(1.0, float(chances[commits].sum()))
     return Advice(probe, verdict, tuple(commits.tolist()), held, chances.tolist(), left)
-
-
-def _posterior(weights: Sequence[float], failed: list[int], passed: list[int]) -> _Posterior:
-    size = len(weights)
-    runs = np.array([np.bincount(np.array(ats, dtype=np.intp), minlength=size) for ats in (failed, passed)])
-
-    # Culprits between the same two probed positions explain the evidence equally well, so the costly
-    # work is done once for each such segment, however long the history.
-    probed = runs.any(axis=0)
-    segment = probed.cumsum() - probed
-    earlier = np.vstack([[0, 0], runs.T[probed].cumsum(axis=0)])
-    totals = earlier[-1]
-    log_pairs = np.hstack([earlier, totals - earlier]) @ _LOG_PAIRS
-    log_rates = totals @ _LOG_RATES
-
-    prior = np.array(weights, dtype=np.float64)
-    prior[0] = 0
-    prior /= prior.sum()
-    # No commit starts out likelier than "no culprit", or a short history would convict on chance failures.
-    no_culprit = max(_NO_CULPRIT, prior.max() / (1 + prior.max()))
-    prior *= 1 - no_culprit
-    segment_prior = np.bincount(segment, prior, minlength=len(earlier))
-    # A segment beyond either end holds no commit, yet could fit so well that all others underflow.
-    log_pairs[segment_prior == 0] = -np.inf
-    peak = max(log_pairs.max(), log_rates.max())
-    pairs = np.exp(log_pairs - peak) * _PAIR_PRIOR
-    rates = np.exp(log_rates - peak) * no_culprit / len(_RATES)
-    pair_chances = segment_prior @ pairs
-    total = pair_chances.sum() + rates.sum()
-
-    # For each answer: its chance, and that times the failure rate and the noise on each side of it.
-    traits = (_PAIR_TRAITS @ pairs.T / total).take(segment, axis=1) * prior
-    chances, before, after = traits[0], traits[1:3], traits[3:5]
-    none = _RATE_TRAITS @ rates / total
-    chances[0], before[:, 0], after[:, 0] = none[0], none[1:], none[1:]
-
-    # A probe sees the later rate of every culprit up to itself, and the earlier rate of the rest.
-    failure, noise = before.sum(axis=1, keepdims=True) + (after - before).cumsum(axis=1)
-    bits_per_probe = np.average(_BITS_PER_PROBE, weights=pair_chances + np.finfo(float).tiny)
-    return _Posterior(chances, _entropy(failure) - noise, float(1 / bits_per_probe))
 
 
 def _groups(n: int, skipped: set[int]) -> Ints:
@@ -161,15 +133,6 @@ def _groups(n: int, skipped: set[int]) -> Ints:
     parts[list(skipped)] = 0
     labels: Ints = parts.cumsum() - parts
     return labels % max(1, int(parts.sum()))
-
-
-def _bits_at_stake(chances: Floats) -> Floats:
-    """Return the most that a probe of each position could reveal: culprit up to there, later, or none."""
-    so_far = chances.cumsum()
-    sides = np.array([so_far - chances[0], 1 - so_far, np.full_like(so_far, chances[0])])
-    sides = sides.clip(np.finfo(float).tiny, 1)
-    bits: Floats = -(sides * np.log2(sides)).sum(axis=0)
-    return bits
 
 
 def _bits_left(chances: Floats, confidence: float) -> float:

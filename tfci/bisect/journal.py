@@ -26,6 +26,7 @@ class Journal:
     is_masked: bool  # A secret was left out of the spec.
     options: SearchOptions = field(default_factory=SearchOptions)
     relevant: list[str] | None = None  # The commits that touch the targets' dependencies, once known.
+    flaky_tests: list[str] | None = None  # Those that the history has seen flake, once known.
     probes: list[Probe] = field(default_factory=list)
     finished: bool = False
 
@@ -56,6 +57,9 @@ class Journal:
     def add_relevant(self, commits: list[str]) -> None:
         self._append({"relevant": commits})
 
+    def add_flaky_tests(self, labels: list[str]) -> None:
+        self._append({"flaky_tests": labels})
+
     def add_probe(self, probe: Probe) -> None:
         self._append({"probe": probe})
 
@@ -79,12 +83,14 @@ class Journal:
         if "probe" in record:
             probe = _PROBE.validate_python(record["probe"])
             self.probes.append(probe)
-            if probe.flaky:
+            if probe.flaky and not probe.is_narrowed:
                 self.options = replace(self.options, flaky=True)
         elif "search" in record:
             self.options = TypeAdapter(SearchOptions).validate_python(record["search"])
         elif "relevant" in record:
             self.relevant = [str(commit) for commit in record["relevant"]]
+        elif "flaky_tests" in record:
+            self.flaky_tests = [str(label) for label in record["flaky_tests"]]
 
 
 def _line(record: dict[str, Any]) -> bytes:

@@ -1,21 +1,24 @@
 """Deciding from a run's result whether its commit is good, bad or untestable."""
 
+import contextlib
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 from tfci.bazel import exit_codes
-from tfci.bisect.result import ProbeOutcome
+from tfci.bisect.result import ProbeOutcome, Sample
 from tfci.bisect.spec import BisectSpec
 from tfci.errors import CannotRun
 from tfci.events import Listener
 from tfci.masking import without_escapes
-from tfci.result import Result, StepResult
+from tfci.result import Result, StepResult, Target
 
 # As for `git bisect run`.
 _SKIP = 125
 _CANNOT_START = (126, 127)
 _LONGEST_LINE = 1 << 20
+_DOWNLOAD_ERROR = re.compile(r"Error (downloading|accessing registry)|Failed to fetch registry")
+_LINES_QUOTED = 5
+_LONGEST_ERROR = 1500
 
 
 class Judgement(NamedTuple):
@@ -30,26 +33,103 @@ class Undecidable(Exception):
 
 
 class Matcher(Listener):
-    """Looks for --match in what commands print, a line at a time, and never in tfci's own lines."""
+    """Looks for --match in what commands print, before it is masked, and never in tfci's own lines."""
+
+    def __init__(self, pattern: str) -> None:
+        self._pattern = pattern
+        self._output = _Finder(pattern)
+        self._logs: dict[str, bool] = {}
+        self._in_any_log = False
+
+    @property
+    def found(self) -> bool:
+        return self._output.found or self._in_any_log
+
+    def unmasked_output(self, chunk: bytes) -> None:
+        self._output.feed(chunk)
+
+    def run_finished(self, result: Result) -> None:
+        self._output.feed(b"\n")
+        if self._pattern:
+            logs = (log for target in result.failures for log in _logs_of(target))
+            self._logs = {log: self._is_in_file(log) for log in logs}
+            self._in_any_log = any(self._logs.values())
+
+    def matching_runs(self, test: Target) -> int:
+        """Return how many of a test's failed runs have the text. If no log has it, Bazel's output decides."""
+        if not self._in_any_log:
+            return test.failed_runs if self.found else 0
+        runs = {
+            attempt.run for attempt in test.attempts if not attempt.passed and self._logs.get(attempt.log)
+        }
+        return len(runs) or int(self._logs.get(test.log or "", False))
+
+    def _is_in_file(self, log: str) -> bool:
+        finder = _Finder(self._pattern)
+        with contextlib.suppress(OSError), open(log, "rb") as file:
+            while not finder.found and (chunk := file.read(_LONGEST_LINE)):
+                finder.feed(chunk)
+        finder.feed(b"\n")
+        return finder.found
+
+
+class _Finder:
+    """Searches a stream, a line at a time."""
 
     def __init__(self, pattern: str) -> None:
         self._pattern = re.compile(pattern, re.MULTILINE)
         self._rest = b""
         self.found = not pattern
 
-    def output(self, chunk: bytes) -> None:
+    def feed(self, chunk: bytes) -> None:
         if not self.found:
             lines, _, rest = (self._rest + chunk).rpartition(b"\n")
             self._rest = rest[-_LONGEST_LINE:]
             self.found = bool(lines and self._pattern.search(without_escapes(lines.decode(errors="replace"))))
 
-    def run_finished(self, result: Result) -> None:
-        self.output(b"\n")
-        for log in (Path(target.log) for target in result.failures if target.log):
-            with log.open("rb") as file:
-                while not self.found and (chunk := file.read(_LONGEST_LINE)):
-                    self.output(chunk)
-            self.output(b"\n")
+
+def _logs_of(target: Target) -> list[str]:
+    """Return Bazel's own logs of the failed runs, and tfci's masked copy."""
+    return list(
+        filter(None, [*(attempt.log for attempt in target.attempts if not attempt.passed), target.log])
+    )
+
+
+def judge_test(test: Target, matcher: Matcher, spec: BisectSpec) -> Sample:
+    """Judge one target of a probe."""
+    error = _error_of(test)
+    if test.status == "unbuilt":
+        outcome: ProbeOutcome = "bad" if matcher.found else "other"
+        reason = exit_codes.meaning(exit_codes.BUILD_FAILED)
+        return Sample(outcome if spec.symptom == "build" else "skip", reason, error=error)
+    if spec.symptom == "build":
+        return Sample("good", "it builds")
+    if not test.runs:
+        return Sample("skip", "it did not run")
+    passes, failures = test.runs - test.failed_runs, matcher.matching_runs(test)
+    if failures:
+        reason = "it timed out" if test.status == "timeout" else "the test failed"
+        return Sample("bad", reason, failures + passes, passes, error)
+    if passes:
+        return Sample("good", runs=passes)
+    return Sample("other", "it failed, but not with the --match text", test.runs, error=error)
+
+
+def first_error(result: Result) -> str:
+    """Return the first real error of a run that failed."""
+    if error := next(filter(None, map(_error_of, result.failures)), ""):
+        return error
+    step = result.failed_step
+    if step is None:
+        return ""
+    if step.code_is_bazels:
+        return _error_line(step.log_tail)
+    return "\n".join(line[:300] for line in step.log_tail.strip().split("\n")[-_LINES_QUOTED:])
+
+
+def _error_of(target: Target) -> str:
+    text = target.error or next((case.message for case in target.failed_cases), "")
+    return (text or "\n".join(target.log_tail.strip().split("\n")[-_LINES_QUOTED:]))[:_LONGEST_ERROR]
 
 
 def judge(result: Result, spec: BisectSpec, commit: str, *, matched: bool) -> Judgement:
@@ -79,12 +159,14 @@ def _judge_bazel(code: int, output: str, spec: BisectSpec, commit: str) -> Judge
         raise CannotRun(
             f"The probe of {commit[:12]} says nothing of the commit: {_error_line(output) or reason}"
         )
-    if code == exit_codes.BAD_COMMAND_LINE and commit in (spec.good, spec.bad):
+    if code == exit_codes.BAD_COMMAND_LINE and spec.is_given_end(commit):
         raise Undecidable(f"Bazel refuses the command line at {commit[:12]}: {_error_line(output)}")
     if spec.symptom == "build" and code in (exit_codes.TESTS_FAILED, exit_codes.NO_TESTS):
         return Judgement("good", "it builds")
-    bad_code = exit_codes.BUILD_FAILED if spec.symptom == "build" else exit_codes.TESTS_FAILED
-    return Judgement("bad" if code == bad_code else "skip", reason)
+    if spec.symptom == "build":
+        is_broken_module = code == exit_codes.EXTERNAL_DEPENDENCY and not _DOWNLOAD_ERROR.search(output)
+        return Judgement("bad" if code == exit_codes.BUILD_FAILED or is_broken_module else "skip", reason)
+    return Judgement("bad" if code == exit_codes.TESTS_FAILED else "skip", reason)
 
 
 def _judge_step_beside_builds(result: Result, failed: StepResult) -> Judgement:
@@ -99,7 +181,7 @@ def _judge_step_beside_builds(result: Result, failed: StepResult) -> Judgement:
 
 
 def _judge_command(code: int, output: str, spec: BisectSpec, commit: str) -> Judgement:
-    if code in _CANNOT_START and commit == spec.good:
+    if code in _CANNOT_START and commit == spec.good and spec.is_given_end(commit):
         raise Undecidable(
             f"The command cannot start at the good end (exit code {code}): {_error_line(output)}"
         )

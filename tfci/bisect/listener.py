@@ -17,6 +17,9 @@ class BisectListener(Notifier, Protocol):
     def search_opened(self, config: Config, search_id: str, job: str) -> None:
         """A search is about to start or resume. Its ID stays the same over resumes."""
 
+    def preparing(self, activity: str) -> None:
+        """Something that may take minutes comes before the first probe."""
+
     def search_started(self, line: Sequence[str], relevant: Collection[str], probes: Sequence[Probe]) -> None:
         """The search starts on this line of commits, with the probes that the journal has."""
 
@@ -24,6 +27,9 @@ class BisectListener(Notifier, Protocol):
 
     def probe_listeners(self, config: Config, plan: Plan) -> Sequence[Listener]:
         """Return the listeners for a probe's run. They write its log to the config's output folder."""
+
+    def repeat_listeners(self, config: Config) -> Sequence[Listener]:
+        """Return the listeners for a probe's further runs, of which only the log is kept."""
 
     def probe_finished(self, probe: Probe) -> None: ...
 

@@ -8,9 +8,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import groupby, pairwise
-from typing import Literal
 
-from tfci.bisect.result import Verdict
+from tfci.bisect.result import Problem, Verdict
 
 DEFAULT_CONFIDENCE = 0.98
 # The prior chance that the culprit touches the build graph.
@@ -18,15 +17,15 @@ RELEVANT_SHARE = 0.9
 
 
 class Outcome(StrEnum):
-    """What one probe says of its commit."""
+    """What one run says of its commit."""
 
     GOOD = "good"
     BAD = "bad"
     SKIP = "skip"
 
 
+# One entry for each run of the test, in the order in which they were made.
 Evidence = Sequence[tuple[int, Outcome]]
-Problem = Literal["good-end-fails", "bad-end-passes", "end-skipped", "contradiction"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,22 @@ class Advice:
     probes_left: float
     """A rough estimate."""
     problem: Problem | None = None
-    """Why the steady search gave up."""
+    """Why the search gave up, or found no culprit."""
+    runs: int = 1
+    """How often to run the test at `probe`."""
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What a probe costs, in any one unit: getting to its commit, and then each run."""
+
+    move: float = 0.0  # To a commit that has not been built.
+    revisit: float = 0.0  # To one that has.
+    stay: float = 0.0  # For another probe of the last one's commit.
+    run: float = 1.0
+
+
+RUNS_ONLY = Costs()
 
 
 def weights_for(n: int, relevant: Collection[int]) -> list[float]:

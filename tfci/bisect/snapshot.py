@@ -27,8 +27,13 @@ class Snapshot:
         """The folder of files that a probe needs, and that a new worktree lacks."""
         return self.folder / "untracked"
 
+    @property
+    def overlay(self) -> Path:
+        """The folder of the files of `--with`, which replace each commit's own."""
+        return self.folder / "overlay"
+
     def take(self, config: Config, spec: BisectSpec) -> None:
-        """Copy the TOML profiles, and the rc files, package lists and script that are not committed."""
+        """Copy the TOML profiles, the uncommitted rc files, package lists and script, and the overlay."""
         config.catalog.dirs.copy_to(self.profile_dirs)
         for index, name in enumerate(spec.profiles):
             if is_toml(name):
@@ -39,6 +44,10 @@ class Snapshot:
             needed.append(root / spec.request.job.name)
         for path in git.uncommitted(root, needed):
             _copy(path, self.untracked / path.relative_to(root))
+        for name in spec.overlay:
+            for path in (root / name, *(root / name).rglob("*")):
+                if path.is_file() and ".git" not in path.relative_to(root).parts:
+                    _copy(path, self.overlay / path.relative_to(root))
 
     def profile_list(self, names: Sequence[str]) -> tuple[str, ...]:
         """Return a profile list with each path replaced by that of its copy."""

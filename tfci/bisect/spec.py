@@ -1,38 +1,27 @@
-"""What a bisection looks for: from the command line, or from the journal on a resume."""
+"""What a bisection looks for, and its form in the journal."""
 
-import os
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-from tfci.bisect.commit_range import resolve_ends
+from tfci.bazel import arguments
+from tfci.bisect.result import Sample
 from tfci.bisect.search import DEFAULT_CONFIDENCE
-from tfci.errors import UsageError
-from tfci.jobs import requests
-from tfci.jobs.planning import make_plan
+from tfci.execution.uncached_runs import EVERY_RUN_COUNTS, KEEP_GOING
 from tfci.masking import UNMASKED
-from tfci.profiles.catalog import is_path
-from tfci.profiles.compose import compose
-from tfci.profiles.config import Config, Selection
-from tfci.request import ANY, Mode, NamedJob, Request, RunOptions, Script, ShellCommand
-from tfci.workspace.checkout import Checkout
+from tfci.request import Mode, NamedJob, Narrowing, Request, Rerun, RunOptions, Script, ShellCommand
 
 Symptom = Literal["test", "build"]
 # What a journal has in place of a job's name.
 _STORED_SCRIPT, _STORED_COMMAND = "--script", "--command"
+_REQUEST_KEYS = ("job", "script", "arguments", "mode")
 
 
 @dataclass(frozen=True)
-class BisectArguments:
-    """What the command line of `tfci bisect` says to look for."""
+class Targets:
+    """Some targets of one of a job's test steps. The field names are keys of the journal."""
 
-    good: str | None
-    bad: str | None
-    job: str | None = None
-    command: str | None = None
-    rest: tuple[str, ...] = ()
-    mode: Mode | None = None
-    symptom: Symptom | None = None
-    match: str = ""
+    labels: tuple[str, ...] = field(metadata=UNMASKED)
+    step: int
 
 
 @dataclass(frozen=True)
@@ -46,6 +35,35 @@ class BisectSpec:
     match: str
     profiles: tuple[str, ...]
     overrides: tuple[str, ...]
+    targets: Targets | None = None  # Those of --failed. Otherwise the bad end shows which tests fail.
+    is_fix: bool = False
+    overlay: tuple[str, ...] = ()  # The paths of --with.
+    steps_back: bool = False  # `good` is empty, or only the first commit to try.
+    branch: str = ""  # As in Ends.
+    notes: tuple[str, ...] = ()
+
+    def is_given_end(self, commit: str) -> bool:
+        """Return whether a commit is an end that the search cannot do without."""
+        return commit == self.bad or (commit == self.good and not self.steps_back)
+
+    def request_for(self, targets: Targets | None) -> Request:
+        """Return the request for the whole job, or for the step that has some targets."""
+        if targets is None:
+            return self.request
+        how = Rerun(targets.step, build_only=self.symptom == "build", stops_after_step=True)
+        return replace(self.request, narrowing=Narrowing(targets.labels), rerun=how)
+
+    def run_options(self) -> RunOptions:
+        goes_on = self.symptom == "test" or self.targets is not None
+        return RunOptions(
+            is_probe=True, extra_bazel_flags=(*EVERY_RUN_COUNTS, *(KEEP_GOING if goes_on else ()))
+        )
+
+    def sample_of_absent(self, label: str, *, is_missing: bool, runs: int) -> Sample:
+        """Judge a target that a run did not report. A job passes without it, unless it was named."""
+        if is_missing and label in arguments.split(self.request.arguments)[1]:
+            return Sample("skip", f"it has no {label}; --with adds files to every probe")
+        return Sample("good", "it is not there" if is_missing else "", runs)
 
 
 @dataclass(frozen=True)
@@ -62,6 +80,12 @@ class StoredSpec:
     match: str
     profiles: tuple[str, ...] = field(metadata=UNMASKED)
     overrides: tuple[str, ...]
+    targets: Targets | None = None
+    is_fix: bool = False
+    overlay: tuple[str, ...] = field(default=(), metadata=UNMASKED)
+    steps_back: bool = False
+    branch: str = ""
+    notes: tuple[str, ...] = field(default=(), metadata=UNMASKED)
 
     @classmethod
     def of(cls, spec: BisectSpec) -> Self:
@@ -71,18 +95,8 @@ class StoredSpec:
             job, script = _STORED_SCRIPT, request.job.name
         elif isinstance(request.job, ShellCommand):
             job = _STORED_COMMAND
-        return cls(
-            good=spec.good,
-            bad=spec.bad,
-            job=job,
-            script=script,
-            arguments=request.words,
-            mode=request.mode,
-            symptom=spec.symptom,
-            match=spec.match,
-            profiles=spec.profiles,
-            overrides=spec.overrides,
-        )
+        shared = {name: value for name, value in vars(spec).items() if name != "request"}
+        return cls(job=job, script=script, arguments=request.words, mode=request.mode, **shared)
 
     def load(self) -> BisectSpec:
         if self.job == _STORED_SCRIPT:
@@ -91,9 +105,8 @@ class StoredSpec:
             request = Request(ShellCommand(" ".join(self.arguments)))
         else:
             request = Request(NamedJob(self.job), self.arguments, self.mode)
-        return BisectSpec(
-            self.good, self.bad, request, self.symptom, self.match, self.profiles, self.overrides
-        )
+        shared = {name: value for name, value in vars(self).items() if name not in _REQUEST_KEYS}
+        return BisectSpec(request=request, **shared)
 
 
 @dataclass(frozen=True)
@@ -103,82 +116,22 @@ class SearchOptions:
     flaky: bool = False
     confidence: float = DEFAULT_CONFIDENCE
     max_probes: int = 400
+    single_runs: bool = False
+    probe_timeout: float | None = None
 
-    def updated(self, *, flaky: bool, confidence: float | None, max_probes: int | None) -> "SearchOptions":
-        """Return these options with those that the user gave. A search that was flaky stays so."""
+    def updated(
+        self,
+        *,
+        flaky: bool | None,
+        confidence: float | None,
+        max_probes: int | None,
+        probe_timeout: float | None,
+    ) -> "SearchOptions":
+        """Return these options with those that the user gave."""
         return SearchOptions(
-            flaky or self.flaky, confidence or self.confidence, max_probes or self.max_probes
+            flaky=self.flaky if flaky is None else flaky,
+            confidence=confidence or self.confidence,
+            max_probes=max_probes or self.max_probes,
+            single_runs=self.single_runs if flaky is None else not flaky,
+            probe_timeout=probe_timeout or self.probe_timeout,
         )
-
-
-@dataclass(frozen=True)
-class ResolvedSpec:
-    """A spec that was made from a command line, with its configuration and its form for the journal."""
-
-    spec: BisectSpec
-    config: Config
-    masked: StoredSpec
-
-    @property
-    def holds_secrets(self) -> bool:
-        return self.masked != StoredSpec.of(self.spec)
-
-
-def resolve(checkout: Checkout, given: BisectArguments, selection: Selection) -> ResolvedSpec:
-    """Turn a command line into a spec, and check that its job can be planned."""
-    if not (given.good and given.bad):
-        raise UsageError("Name both ends, with --good REV and --bad REV.")
-    request, selection = _request(checkout, given, replace(selection, use_replacements=True))
-    good, bad = resolve_ends(checkout.root, given.good, given.bad)
-    config = compose(checkout, selection)
-    spec = BisectSpec(
-        good,
-        bad,
-        request,
-        symptom="build" if (given.symptom or request.mode) == "build" else "test",
-        match=given.match,
-        profiles=tuple(_absolute_if_path(checkout, name) for name in config.profiles),
-        overrides=config.overrides,
-    )
-    plan = make_plan(config, request, RunOptions(is_probe=True))
-    return ResolvedSpec(spec, config, plan.masker.data(StoredSpec.of(spec)))
-
-
-def resume(stored: StoredSpec, *, is_masked: bool, repeated: ResolvedSpec | None) -> BisectSpec:
-    """Return the spec to go on with. A command line that is `repeated` must mean what the journal has."""
-    if repeated is None:
-        if is_masked:
-            raise UsageError("The journal left out a secret.", "Give the whole command again, with --resume.")
-        return stored.load()
-    if different := [name for name, value in vars(repeated.masked).items() if value != getattr(stored, name)]:
-        raise UsageError(
-            f"This is not the bisection in the journal; it differs in: {', '.join(different)}.",
-            "Pass --resume alone to go on with that one, or leave it out to start this one.",
-        )
-    return repeated.spec
-
-
-def _request(checkout: Checkout, given: BisectArguments, selection: Selection) -> tuple[Request, Selection]:
-    if given.command is not None:
-        if given.job or given.rest or given.symptom or not given.command.strip():
-            raise UsageError("--command takes a shell command, and goes with no job, targets or --symptom.")
-        return Request(ShellCommand(given.command)), selection
-
-    name = given.job
-    if not name and not given.rest:
-        name = selection.environ.get("TF_BISECT_SCRIPT")
-    arguments = requests.JobArguments(given.rest, given.mode)
-    request, selection = requests.resolve(checkout, name or ANY.name, arguments, selection)
-    if request.job == ANY:
-        if not request.arguments:
-            raise UsageError("Say what to run: a job, --command CMD, or Bazel targets after --.")
-        if given.symptom == "build" and not given.mode:
-            request = replace(request, mode="build")
-    return request, selection
-
-
-def _absolute_if_path(checkout: Checkout, profile: str) -> str:
-    """Make a profile's path absolute, so that a resume from another folder finds it."""
-    if not is_path(profile):
-        return profile
-    return os.path.abspath(profile) if os.path.exists(profile) else str(checkout.root / profile)

@@ -3,13 +3,30 @@
 from collections import Counter
 from collections.abc import Sequence
 from math import log2
+from typing import NamedTuple
 
-from tfci.bisect.result import Verdict
-from tfci.bisect.search import Advice, Evidence, Outcome, Problem, build_chances, last_position
+from tfci.bisect.result import Problem, Verdict
+from tfci.bisect.search import Advice, Evidence, Outcome, build_chances, last_position
 
 
-def advise(weights: Sequence[float], evidence: Evidence, *, confirm: bool = True) -> Advice:
-    """Test both ends, narrow the range, then see the commit on each side of the change a second time."""
+class Repeats(NamedTuple):
+    """How many runs the commits that an answer rests on get in all. Every other commit gets one."""
+
+    bad_end: int
+    good_end: int
+    beside_change: int
+    passing_bad_end: int  # Before it is believed to pass.
+
+
+SINGLE_RUNS = Repeats(bad_end=1, good_end=1, beside_change=2, passing_bad_end=1)
+# Enough to show nearly every flaky test as one, before a commit is named.
+REPEATED_RUNS = Repeats(bad_end=4, good_end=2, beside_change=5, passing_bad_end=12)
+
+
+def advise(
+    weights: Sequence[float], evidence: Evidence, *, confirm: bool = True, repeats: Repeats = SINGLE_RUNS
+) -> Advice:
+    """Test both ends, narrow the range, then see the commit on each side of the change again."""
     n = last_position(weights, evidence)
     results = [(at, outcome) for at, outcome in evidence if outcome != Outcome.SKIP]
     seen = Counter(at for at, _ in results)
@@ -17,7 +34,12 @@ def advise(weights: Sequence[float], evidence: Evidence, *, confirm: bool = True
     # A commit that once built gets a second try. After that its lone result can never be confirmed.
     skipped = {at for at in skips if seen[at] < min(skips[at], 2)}
 
-    if problem := _problem(n, results, skipped):
+    problem = _problem(n, results, skipped)
+    if problem == "bad-end-passes" and seen[n] < repeats.passing_bad_end and not skips[n]:
+        everything = range(1, n + 1)
+        chances, runs = _chances(weights, everything), repeats.passing_bad_end - seen[n]
+        return Advice(n, "undecided", tuple(everything), None, chances, 1.0, runs=runs)
+    if problem:
         return _give_up(weights, problem)
 
     usable = [(at, outcome) for at, outcome in results if at not in skipped]
@@ -26,32 +48,37 @@ def advise(weights: Sequence[float], evidence: Evidence, *, confirm: bool = True
     candidates = range(good + 1, bad + 1)
     untested = [at for at in candidates[:-1] if at not in skipped]
 
-    probes = [end for end in (n, 0) if not seen[end]]
+    probes = [(end, runs) for end, runs in ((n, repeats.bad_end), (0, repeats.good_end)) if not seen[end]]
     probes_left = float(len(probes))
     if untested:
         blocks = _blocks(weights, candidates)
         worth = _worth_of_cuts(blocks)
         builds = build_chances(n, seen, skipped)
-        probes.append(max(untested, key=lambda at: worth[at] * builds[at]))
+        probes.append((max(untested, key=lambda at: worth[at] * builds[at]), 1))
         probes_left += log2(len(blocks))
     if confirm:
-        unconfirmed = [at for at in (bad, good) if seen[at] < 2]
+        missing = ((at, repeats.beside_change - seen[at]) for at in (bad, good) if skips[at] < 2)
+        unconfirmed = [(at, runs) for at, runs in missing if runs > 0]
         probes += unconfirmed
         probes_left += 2 if untested else len(unconfirmed)
 
     verdict: Verdict = "culprit" if len(candidates) == 1 else "ambiguous"
     if probes:
         verdict = "undecided"
-    probe = probes[0] if probes else None
-    return Advice(probe, verdict, tuple(candidates), None, _chances(weights, candidates), probes_left)
+    probe, runs = probes[0] if probes else (None, 1)
+    return Advice(
+        probe, verdict, tuple(candidates), None, _chances(weights, candidates), probes_left, runs=runs
+    )
 
 
 def _problem(n: int, results: Evidence, skipped: set[int]) -> Problem | None:
     passed = {at for at, outcome in results if outcome == Outcome.GOOD}
     failed = {at for at, outcome in results if outcome == Outcome.BAD}
-    if n in passed - failed:
+    if passed & failed:
+        return "contradiction"
+    if n in passed:
         return "bad-end-passes"
-    if 0 in failed - passed:
+    if 0 in failed:
         return "good-end-fails"
     if passed and failed and min(failed) <= max(passed):
         return "contradiction"

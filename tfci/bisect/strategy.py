@@ -1,104 +1,112 @@
-"""Choosing the next probe, or the verdict: first along a line of commits, then inside a merge."""
+"""Choosing one test's next probe, or its verdict: first along a line of commits, then inside a merge."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from tfci.bisect import steady
+from tfci.bisect import line_search
 from tfci.bisect.commit_range import CommitRange
-from tfci.bisect.result import Probe, SearchState
-from tfci.bisect.search import Advice, Outcome, weights_for
+from tfci.bisect.line_search import Contradiction, Method
+from tfci.bisect.result import Sample, SearchState
+from tfci.bisect.search import Advice, Outcome
 
 _IF_FLAKY = "If the test is flaky, go on with `tfci bisect --resume --flaky`."
-_NO_START = "The merge that broke it brought in a branch that does not pass where it starts."
-_HOPELESS_SKIPS = 3
-
-
-class _Contradiction(Exception):
-    """The probes cannot come from a steady test."""
+_NO_START = "The merge that changed it brought in a branch that is no different where it starts."
+# From this depth of merges on, a line goes through all further ones.
+_DEEP = 2
 
 
 @dataclass(frozen=True)
 class Strategy:
-    """Applies the steady or the flaky search to a commit graph. It keeps no state besides the probes."""
+    """Applies the steady or the flaky search to a commit graph. It keeps no state besides the samples."""
 
     commits: CommitRange
-    probes: Sequence[Probe]
-    relevant: Collection[str]
-    confidence: float
-    flaky: bool
+    samples: Sequence[tuple[str, Sample]]  # With their commits, in the order in which they were taken.
+    method: Method
 
     def state(self) -> SearchState:
-        """Return what the probes show. A contradiction hands the search to the flaky one."""
+        """Return what the samples show. After a mixed one, or a contradiction, the search is flaky."""
         try:
-            return self._search(self.commits.line, ())
-        except _Contradiction:
-            return replace(self, flaky=True).state()
+            if not self.method.flaky and any(sample.passes for _, sample in self.samples):
+                raise Contradiction
+            return self._search(self.commits.line, (), depth=0)
+        except Contradiction:
+            return replace(self, method=replace(self.method, flaky=True)).state()
 
-    def _search(self, line: Sequence[str], good: tuple[str, ...], inside: str = "") -> SearchState:
-        """Search one line, and then the branches of the merge that it blames.
+    def _search(self, line: Sequence[str], cleared: tuple[str, ...], depth: int) -> SearchState:
+        """Search one line. A commit is named only when each of its parents differs from it.
 
-        `inside` is the merge that ends this line. `good` are the commits before the merges around it.
+        `cleared` are the commits before the merges around this line.
         """
         advice = self._advise(line, confirm=False)
-        found = self._to_state(line, advice, good)
+        found = self._to_state(line, advice, cleared)
         if advice.verdict != "culprit":
             return found
-        at = advice.candidates[0]
-        commit, good = line[at], (*good, line[at - 1])
-        for lines in self.commits.branches(commit, good) if commit != inside else ():
-            tries = (self._search(branch, good, commit) for branch in lines)
-            within = next(
-                (one for one in tries if one.next_commit or one.verdict in ("culprit", "ambiguous")), None
-            )
-            if within is None:
-                return replace(
-                    found,
-                    verdict="ambiguous",
-                    candidates=self.commits.between(commit, good),
-                    message=_NO_START,
-                )
-            if within.confidence and found.confidence:
-                within = replace(within, confidence=within.confidence * found.confidence)
-                found = replace(found, confidence=within.confidence)
-            if within.next_commit or within.candidates != [commit]:
-                return within
-        return found if self.flaky else self._to_state(line, self._advise(line, confirm=True), good[:-1])
+        parent, commit = line[advice.candidates[0] - 1], line[advice.candidates[0]]
+        cleared = (*cleared, parent)
+        # On each of these short lines, the change comes either with the merged branch's tip or after it.
+        forks = [[parent, tip, commit] for tip in self.commits.parents(commit) if tip != parent]
+        for fork in forks:
+            advice = self._advise(fork, confirm=False)
+            side = _combined(self._to_state(fork, advice, cleared), found)
+            if side.next_commit:
+                return side
+            if (side.verdict, side.candidates) != ("culprit", [commit]):
+                return self._search_branch(line, fork, side, cleared, depth + 1)
+            found = replace(found, confidence=side.confidence)
+        for one in () if self.method.flaky else (line, *forks):
+            state = self._to_state(one, self._advise(one, confirm=True), cleared[:-1])
+            if (state.verdict, state.candidates) != ("culprit", [commit]):
+                return state
+        return found
+
+    def _search_branch(
+        self,
+        outer: Sequence[str],
+        fork: Sequence[str],
+        side: SearchState,
+        cleared: tuple[str, ...],
+        depth: int,
+    ) -> SearchState:
+        """Search the branch that a merge brought in, whose tip is like the merge, or gives no result."""
+        _, tip, merge = fork
+        lines = self.commits.lines_to(tip, cleared, longest=depth >= _DEEP)
+        for line in lines if side.verdict in ("culprit", "ambiguous") else ():
+            if side.verdict == "ambiguous":
+                line = [*line, merge]
+            if len(line) > 1:
+                within = self._search(line, cleared, depth)
+                is_answer = within.verdict in ("culprit", "ambiguous") and within.message != _NO_START
+                if within.next_commit or is_answer:
+                    return _combined(within, side)
+        # With no lines, the merge took in an older change that was taken back, which may hide a later one.
+        candidates = self.commits.between(merge if lines else outer[-1], cleared)
+        return replace(side, verdict="ambiguous", candidates=candidates, message=_NO_START, problem=None)
 
     def _advise(self, line: Sequence[str], *, confirm: bool) -> Advice:
-        positions = {commit: at for at, commit in enumerate(line)}
-        weights = weights_for(
-            len(line) - 1, [at for commit, at in positions.items() if commit in self.relevant]
-        )
+        return line_search.advise(line, self._runs, self.method, confirm=confirm)
+
+    @cached_property
+    def _runs(self) -> list[tuple[str, Outcome]]:
+        good, bad = self._ends(self.commits.line)
+        outcomes = {(commit, sample.outcome) for commit, sample in self.samples}
         # Another failure may hide the one that is looked for, unless it was there all along.
-        all_along = any(p.outcome == "other" and p.commit == self.commits.line[0] for p in self.probes)
-        outcomes = {
-            **{one.value: one for one in Outcome},
-            "other": Outcome.GOOD if all_along else Outcome.SKIP,
-        }
-        evidence = [(positions[p.commit], outcomes[p.outcome]) for p in self.probes if p.commit in positions]
-        if self.flaky:
-            from tfci.bisect import flaky
+        other_is_good, hang_is_bad = (good, "other") in outcomes, (bad, "hang") in outcomes
+        return [
+            (commit, outcome)
+            for commit, sample in self.samples
+            for outcome in line_search.runs_in(sample, other_is_good=other_is_good, hang_is_bad=hang_is_bad)
+        ]
 
-            advice = flaky.advise(weights, evidence, confidence=self.confidence)
-            seen = [outcome for _, outcome in evidence]
-            unjudged = len(seen) >= _HOPELESS_SKIPS and set(seen) == {Outcome.SKIP}
-            if not (unjudged or (advice.verdict == "ambiguous" and Outcome.BAD not in seen)):
-                return advice
-            # With no failure to weigh, see first whether the ends can be tested at all.
-            ends = steady.advise(weights, [probe for probe in evidence if probe[0] in (0, len(line) - 1)])
-            return ends if ends.problem == "end-skipped" or ends.probe in (0, len(line) - 1) else advice
-        advice = steady.advise(weights, evidence, confirm=confirm)
-        if advice.verdict == "ambiguous" and not confirm:
-            advice = steady.advise(weights, evidence)
-        if advice.problem == "contradiction":
-            raise _Contradiction
-        return advice
+    def _ends(self, line: Sequence[str]) -> tuple[str, str]:
+        """Return a line's good end and its bad one."""
+        return (line[-1], line[0]) if self.method.is_fix else (line[0], line[-1])
 
-    def _to_state(self, line: Sequence[str], advice: Advice, good: tuple[str, ...]) -> SearchState:
+    def _to_state(self, line: Sequence[str], advice: Advice, cleared: tuple[str, ...]) -> SearchState:
         candidates = [line[at] for at in advice.candidates]
         if advice.verdict == "ambiguous":
             last, before = line[max(advice.candidates)], line[min(advice.candidates) - 1]
-            candidates = self.commits.between(last, (*good, before))
+            candidates = self.commits.between(last, (*cleared, before))
         return SearchState(
             line=line,
             chances=advice.chances,
@@ -107,24 +115,41 @@ class Strategy:
             probes_left=advice.probes_left,
             verdict=advice.verdict,
             confidence=advice.confidence,
-            flaky=self.flaky,
+            flaky=self.method.flaky,
             message=self._describe_problem(line, advice),
+            next_runs=advice.runs,
+            problem=advice.problem,
         )
 
     def _describe_problem(self, line: Sequence[str], advice: Advice) -> str:
+        good, bad = self._ends(line)
         if advice.problem == "bad-end-passes":
-            return f"The bad end, {line[-1][:12]}, passes. Check --bad and what is run. {_IF_FLAKY}"
+            if self.method.flaky:
+                return f"Every run passed, at the bad end, {bad[:12]}, too. Check --bad and what is run."
+            return f"The bad end, {bad[:12]}, passes. Check --bad and what is run. {_IF_FLAKY}"
         if advice.problem == "good-end-fails":
-            return f"The good end, {line[0][:12]}, fails. Check --good and what is run. {_IF_FLAKY}"
-        if advice.problem == "end-skipped":
-            probe = next(
-                p
-                for p in self.probes[::-1]
-                if p.commit in (line[0], line[-1]) and p.outcome in ("skip", "other")
+            failed = [sample for commit, sample in self.samples if commit == good] or [self.samples[-1][1]]
+            subject = "Every run failed, and the good end" if self.method.flaky else "The good end"
+            quoted = f"\n{failed[-1].error}" if failed[-1].error else ""
+            return (
+                f"{subject}, {good[:12]}, fails: {failed[-1].reason}. Check --good and what is run.{quoted}"
             )
-            end = "good" if probe.commit == line[0] else "bad"
-            message = f"The {end} end, {probe.commit[:12]}, gives no result: {probe.reason}."
-            if end == "bad" and "build failed" in probe.reason:
+        if advice.problem == "end-skipped":
+            commit, sample = next(
+                (commit, sample)
+                for commit, sample in self.samples[::-1]
+                if commit in (good, bad) and sample.outcome not in ("good", "bad")
+            )
+            end = "good" if commit == good else "bad"
+            message = f"The {end} end, {commit[:12]}, gives no result: {sample.reason}."
+            if end == "bad" and "build failed" in sample.reason:
                 message += " To look for a build break, pass --symptom build."
             return message
         return ""
+
+
+def _combined(inner: SearchState, outer: SearchState) -> SearchState:
+    """Return a state that holds only if an earlier search was right too."""
+    if inner.confidence and outer.confidence:
+        return replace(inner, confidence=inner.confidence * outer.confidence)
+    return inner

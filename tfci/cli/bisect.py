@@ -1,55 +1,92 @@
 """tfci bisect"""
 
+import math
 import re
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from tfci.bisect import bisection
-from tfci.bisect.spec import BisectArguments, SearchOptions
+from tfci.bisect import bisection, resolving
+from tfci.bisect.resolving import BisectArguments
+from tfci.bisect.spec import SearchOptions
 from tfci.cli import formats, options
+from tfci.errors import UsageError
 from tfci.execution import signals
 from tfci.profiles.config import Selection
-from tfci.report.bisection import BisectReport, document
+from tfci.report import bisection_plan
+from tfci.report.bisection import BisectReport
+from tfci.report.bisection_answer import document
+from tfci.report.screen import Screen
+from tfci.units import parse_duration
 
 
 def _pattern(text: str) -> str:
     try:
         return re.compile(text).pattern
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"this is not a regular expression: {error}") from None
+
+
+def _not_nan(_ctx: click.Context, _param: click.Parameter, value: float | None) -> float | None:
+    if value is not None and math.isnan(value):
+        raise click.BadParameter("nan is not in the range 0.5<=x<1.")
+    return value
 
 
 @click.command("bisect", cls=options.CommandWithRest)
 @click.argument("job", required=False, shell_complete=options.complete_jobs)
-@click.option("--good", metavar="REV", envvar="TF_BISECT_GOOD", help="A commit that works.")
-@click.option("--bad", metavar="REV", envvar="TF_BISECT_BAD", help="A commit that fails.")
+@click.option(
+    "--good",
+    metavar="REV",
+    envvar="TF_BISECT_GOOD",
+    help="A commit that works. Default: the last pass in the history, or else it steps back.",
+)
+@click.option("--bad", metavar="REV", envvar="TF_BISECT_BAD", help="A commit that fails. Default: HEAD.")
+@click.option("--failed", is_flag=True, help="Search for the failing tests of the latest red run.")
+@click.option("--fixed", is_flag=True, help="Find the commit that fixed it. --bad is then the older end.")
+@click.option(
+    "--with", "overlay", metavar="PATH", multiple=True, help="Lay this file or folder over every probe."
+)
 @click.option("--command", metavar="CMD", help="A shell command: 0 is good, 125 skips, up to 127 is bad.")
 @click.option("--symptom", type=click.Choice(["test", "build"]), help="What is broken. Default: test.")
 @click.option(
     "--match", metavar="REGEX", type=_pattern, default="", help="Count only failures with this text."
 )
-@click.option("--flaky", is_flag=True, help="The test may pass on bad commits, or fail on good ones.")
+@click.option(
+    "--flaky/--no-flaky",
+    default=None,
+    help="Assume that the test is flaky, or that it is not. By default, repeats find out.",
+)
 @click.option(
     "--confidence",
     metavar="CHANCE",
     type=click.FloatRange(0.5, 1, max_open=True),
+    callback=_not_nan,
     help=f"Where the flaky search stops. Default: {SearchOptions.confidence}.",
 )
 @click.option(
     "--max-probes", metavar="N", type=click.IntRange(1), help=f"Default: {SearchOptions.max_probes}."
 )
+@click.option(
+    "--probe-timeout",
+    metavar="TIME",
+    type=parse_duration,
+    help="Skip a commit whose build and run take longer. It is bad if the bad end does too.",
+)
 @click.option("--resume", is_flag=True, help="Go on with this checkout's last bisection.")
 @options.selection
 @options.mode
 @options.timeout
+@options.dry_run
 @formats.option()
 def command(
-    flaky: bool,
+    flaky: bool | None,
     confidence: float | None,
     max_probes: int | None,
+    probe_timeout: float | None,
     resume: bool,
+    dry_run: bool,
     selection: Selection,
     timeout: float | None,
     output_format: str,
@@ -58,12 +95,23 @@ def command(
     """Find the commit that broke a job, Bazel targets or a command.
 
     \b
-      tfci bisect --good v2.20.0 --bad HEAD -- //app:test
-      tfci bisect --good v2.20.0 --bad HEAD --flaky --command './check.sh'
+      tfci bisect --failed
+      tfci bisect --good v2.20.0 -- //app:test
+      tfci bisect --with check.sh --command ./check.sh
     """
     signals.set_deadline(timeout)
     checkout, report = options.current_checkout(), BisectReport(formats.screen_for(output_format))
-    given = BisectArguments(**arguments)
+    given = BisectArguments(**arguments, has_profiles=options.has_profiles_option())
+    if dry_run:
+        if resume:
+            raise UsageError("--dry-run does not go with --resume.")
+        checkout.require_repository()
+        resolved = resolving.resolve(checkout, given, selection, options.messages())
+        if output_format == "json":
+            formats.print_json(bisection_plan.document(resolved))
+        else:
+            Screen().lines(bisection_plan.lines(resolved))
+        return
     if resume:
         opened = bisection.resume(checkout, given if _was_typed(given) else None, selection, report)
     else:
@@ -71,7 +119,9 @@ def command(
     try:
         with opened as search:
             result = search.run(
-                search.options.updated(flaky=flaky, confidence=confidence, max_probes=max_probes)
+                search.options.updated(
+                    flaky=flaky, confidence=confidence, max_probes=max_probes, probe_timeout=probe_timeout
+                )
             )
     finally:
         # A search that was cut short has a result too.
@@ -83,6 +133,8 @@ def command(
 def _was_typed(given: BisectArguments) -> bool:
     """Return whether the command line says what to look for, as opposed to defaults and TF_BISECT_*."""
     context = click.get_current_context()
-    names = [name for name in (*vars(given), "profiles", "sets") if name not in ("job", "rest")]
+    names = [
+        name for name in (*vars(given), "profiles", "sets") if name not in ("job", "rest", "has_profiles")
+    ]
     has_option = any(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in names)
     return has_option or bool(given.job or given.rest)

@@ -69,8 +69,13 @@ def containers_to_remove(checkout: Checkout, names: Sequence[str], *, everything
         if names:
             containers = [container for container in containers if container.name in names]
         else:
-            containers = [container for container in containers if container.checkout == checkout.root]
+            containers = [container for container in containers if _serves(container, checkout)]
     return [_removable_container(engine, container) for container in containers]
+
+
+def _serves(container: OwnContainer, checkout: Checkout) -> bool:
+    """Return whether a container is the checkout's, or that of one of its worktrees."""
+    return container.checkout == checkout.root or container.checkout.is_relative_to(checkout.cache_dir)
 
 
 def things_to_clean(checkout: Checkout, notifier: Notifier, *, everything: bool) -> list[Removable]:

@@ -5,15 +5,15 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from tfci import output_folder
-from tfci.bisect.result import BisectResult, Probe, SearchState
+from tfci.bisect.result import WHOLE, BisectResult, Probe, SearchState
 from tfci.events import Listener
+from tfci.files import make_git_ignored_folder
 from tfci.owned_files import OwnedFiles
 from tfci.plan import Plan
 from tfci.profiles.config import Config
-from tfci.report import github, output_files, pages
+from tfci.report import bisection_answer, github, output_files, pages
 from tfci.report.recorder import Recorder
 from tfci.report.recording import BisectionRecording
 from tfci.report.screen import Screen
@@ -24,13 +24,6 @@ from tfci.workspace.git import Commit
 
 _STYLES = {"good": "green", "bad": "red"}
 _BARS = "▁▂▃▄▅▆▇█"
-_FILES_SHOWN = 15
-_TITLES = {
-    "culprit": "Found the culprit",
-    "ambiguous": "Ambiguous: commits that cannot be tested hide the culprit",
-    "no-culprit": "No culprit",
-    "undecided": "Undecided",
-}
 
 
 class BisectReport(Messages):
@@ -46,10 +39,15 @@ class BisectReport(Messages):
     def search_opened(self, config: Config, search_id: str, job: str) -> None:
         self._recording = BisectionRecording(Recorder(config, self._probe_warnings.warn), search_id, job)
 
+    def preparing(self, activity: str) -> None:
+        self.info(f"{activity}.")
+        started = time.monotonic()
+        self.screen.status(lambda: f"{activity}  {format_duration(time.monotonic() - started)}")
+
     def search_started(self, line: Sequence[str], relevant: Collection[str], probes: Sequence[Probe]) -> None:
         if github.is_active():
             self._workflow.stop()  # Subjects of commits are anyone's text.
-        text = f"Searching {counted(len(line) - 1, 'commit')}."
+        text = f"Searching {counted(len(line) - 1, 'commit')}." if line else "Stepping back to a good commit."
         if first := len(set(line).intersection(relevant)):
             text += f" {first:,} of them touch what the targets depend on, and go first."
         if probes:
@@ -68,24 +66,29 @@ class BisectReport(Messages):
             f"{len(probes) + 1:>3}  {commit.sha[:12]} ",
             commit.subject[:60],
         )
-        started = time.monotonic()
+        started, runs = time.monotonic(), counted(state.next_runs, "run")
         self.screen.status(
-            lambda: f"Probing {commit.sha[:12]}  {format_duration(time.monotonic() - started)}"
+            lambda: f"Probing {commit.sha[:12]}, {runs}  {format_duration(time.monotonic() - started)}"
         )
 
     def probe_listeners(self, config: Config, plan: Plan) -> Sequence[Listener]:
         recording = self._recording.of_probe(config.output)
         return [*output_files.listeners(config, plan, recording), self._probe_warnings]
 
+    def repeat_listeners(self, config: Config) -> Sequence[Listener]:
+        make_git_ignored_folder(config.output)
+        return [output_files.LogFile(OwnedFiles(config.output, self.warn)), self._probe_warnings]
+
     def probe_finished(self, probe: Probe) -> None:
         self.screen.status(None)
         outcome = (f"{probe.outcome:<5} ", f"bold {_STYLES.get(probe.outcome, 'yellow')}")
         duration = (f"{format_duration(probe.seconds):>7}  ", "")
-        self.screen.lines([[(self._probe_heading, ""), outcome, duration, (self._probe_subject, "dim")]])
+        details = [(self._probe_subject, "dim"), (f"  {_tally([probe])}" if probe.runs > 1 else "", "")]
+        self.screen.lines([[(self._probe_heading, ""), outcome, duration, *details]])
 
     def search_finished(self, result: BisectResult, folder: Path) -> None:
         self.result = result
-        page, verdict = folder / output_folder.PAGE, list(_verdict_lines(result))
+        page, verdict = folder / output_folder.PAGE, list(bisection_answer.lines(result))
         self.screen.status(None)
         self.screen.lines(
             [[], *_evidence_lines(result), [], *verdict, [("Report     ", "dim"), (short_path(page), "")]]
@@ -102,26 +105,13 @@ class BisectReport(Messages):
             )
 
 
-def document(result: BisectResult) -> dict[str, Any]:
-    """Return the JSON of `tfci bisect`."""
-    return {
-        "schema": 1,
-        "verdict": result.state.verdict,
-        "culprit": result.culprit.sha if result.culprit else None,
-        "candidates": list(result.state.candidates),
-        "confidence": result.state.confidence,
-        "probes": len(result.probes),
-        "message": result.state.message,
-    }
-
-
 def _page(result: BisectResult, folder: Path) -> bytes:
     return pages.render(
         "bisect.html",
         folder,
         result=result,
-        title=_TITLES[result.state.verdict],
-        confidence=_describe_confidence(result.state),
+        title=bisection_answer.title(result),
+        describe_confidence=bisection_answer.describe_confidence,
         evidence=_probes_by_commit(result),
         bars=_bars(result.state.chances, 128),
     )
@@ -155,15 +145,24 @@ def _probes_by_commit(result: BisectResult) -> list[tuple[Commit, list[Probe]]]:
 
 def _evidence_lines(result: BisectResult) -> Iterator[Line]:
     for commit, probes in _probes_by_commit(result):
-        counts = Counter(probe.outcome for probe in probes)
-        tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
-        style = _STYLES.get(probes[0].outcome, "yellow") if len(counts) == 1 else "yellow"
-        mark = ">" if commit == result.culprit else " "
+        tally = _tally(probes)
+        style = "yellow" if "," in tally else _STYLES.get(probes[0].outcome, "yellow")
+        mark = ">" if any(commit == culprit.commit for culprit in result.culprits) else " "
         yield [
             (f"{mark} {commit.sha[:12]}  ", ""),
             (f"{tally:<16}", style),
             (f" {_logs_or_reason(probes)}", "dim"),
         ]
+
+
+def _tally(probes: Sequence[Probe]) -> str:
+    """Count the runs by outcome. Of several tests, it counts the runs of each."""
+    counts: Counter[str] = Counter()
+    for probe in probes:
+        for sample in probe.tests.values() or filter(None, [probe.sample(WHOLE)]):
+            counts[sample.outcome] += sample.runs - sample.passes
+            counts["good"] += sample.passes
+    return ", ".join(f"{count} {outcome}" for outcome, count in counts.items() if count)
 
 
 def _logs_or_reason(probes: Sequence[Probe]) -> str:
@@ -173,36 +172,6 @@ def _logs_or_reason(probes: Sequence[Probe]) -> str:
         return probes[-1].reason
     if len(logs) == 1:
         return logs[0]
-    return f"{Path(logs[0]).parent.parent}/*-{probes[0].commit[:12]}/{output_folder.LOG}"
-
-
-def _describe_confidence(state: SearchState) -> str:
-    if state.confidence is not None:
-        return f"{min(state.confidence, 0.999):.1%}, by the flaky search"
-    return "not measured: this assumed a steady test" if state.verdict in ("culprit", "ambiguous") else ""
-
-
-def _verdict_lines(result: BisectResult) -> Iterator[Line]:
-    state, culprit = result.state, result.culprit
-    title = f"{_TITLES[state.verdict]}, after {counted(len(result.probes), 'probe')}."
-    yield [(title, "bold green" if culprit else "bold yellow")]
-    if state.message:
-        yield [(state.message, "")]
-    elif state.verdict == "no-culprit":
-        yield [("It fails about as often at the good end as at the bad one.", "")]
-    rows = []
-    if culprit:
-        rows += [
-            ("Commit", culprit.sha),
-            ("Author", f"{culprit.author}, {culprit.date}"),
-            ("Subject", culprit.subject),
-        ]
-        rows += [("" if index else "Files", name) for index, name in enumerate(result.files[:_FILES_SHOWN])]
-        if len(result.files) > _FILES_SHOWN:
-            rows.append(("", f"and {len(result.files) - _FILES_SHOWN:,} more"))
-    elif state.verdict == "ambiguous":
-        rows += [("Candidate", f"{sha[:12]} {result.commits[sha].subject}") for sha in state.candidates]
-    elif state.verdict == "undecided":
-        rows.append(("Suspects", counted(len(state.candidates), "commit")))
-    rows += [("Confidence", _describe_confidence(state)), ("Reproduce", result.reproduce)]
-    yield from ([(f"{name:<11}", "dim"), (text, "")] for name, text in rows if text)
+    ending = f"-{probes[0].commit[:12]}"
+    folder = next(parent for parent in Path(logs[0]).parents if parent.name.endswith(ending)).parent
+    return f"{folder}/*{ending}/{output_folder.LOG}"

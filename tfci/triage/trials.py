@@ -1,7 +1,6 @@
 """Trials: running a red run's failures again, uncached and several times, here or at the base."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,11 +8,12 @@ from functools import cached_property
 from pathlib import Path
 
 from tfci import output_folder
-from tfci.bazel import arguments, exit_codes
+from tfci.bazel import arguments
 from tfci.errors import UsageError
 from tfci.events import Listener
 from tfci.execution import locks, recovery, runner, signals
 from tfci.execution.preflight import check_runnable
+from tfci.execution.uncached_runs import EVERY_RUN_COUNTS, KEEP_GOING, missing_labels, reached_targets
 from tfci.jobs.planning import make_plan, share_disk_cache
 from tfci.plan import Command, Plan, verb_of
 from tfci.profiles.catalog import is_path
@@ -26,17 +26,6 @@ from tfci.triage.verdicts import FEW_RUNS, NO_RESULT, Evidence
 from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.worktree import Worktree
-
-# Every run counts, and one target's failure does not stop the others.
-_FLAGS = (
-    "--nocache_test_results",
-    "--flaky_test_attempts=1",
-    "--noruns_per_test_detects_flakes",
-    "--keep_going",
-    "--test_keep_going",
-)
-# A package of another repository may only have failed to download.
-_NO_SUCH_TARGET = re.compile(r"Skipping '([^']+)': no such (?:target|package '(?!@+[^@/]))")
 
 
 @dataclass(frozen=True)
@@ -53,12 +42,7 @@ class Trial:
     @property
     def is_usable(self) -> bool:
         """Whether Bazel got as far as the targets."""
-        result = self.result
-        if result.verdict == "passed":
-            return True
-        is_in_order = result.verdict == "failed" and result.exit_code in exit_codes.ENDS_IN_ORDER
-        has_results = bool(self.targets) or result.exit_code == exit_codes.NO_TESTS
-        return is_in_order and has_results and result.failed_step is result.steps[-1]
+        return reached_targets(self.result)
 
     def evidence(self, label: str, *, is_test: bool) -> Evidence:
         """Return what the trial shows of a target."""
@@ -87,13 +71,7 @@ class Trial:
     @cached_property
     def missing(self) -> set[str]:
         """The labels that name no target here."""
-        try:
-            with (self.folder / output_folder.LOG).open(errors="replace") as log:
-                return {
-                    label for line in log if "Skipping '" in line for label in _NO_SUCH_TARGET.findall(line)
-                }
-        except OSError:
-            return set()
+        return missing_labels(self.folder / output_folder.LOG)
 
 
 class Site:
@@ -141,7 +119,11 @@ class Site:
         counts = [f"{_only(label)}@{count}" for label, count in runs.items() if count != FEW_RUNS]
         options = RunOptions(
             is_probe=True,
-            extra_bazel_flags=(*_FLAGS, *(f"--runs_per_test={one}" for one in (FEW_RUNS, *counts))),
+            extra_bazel_flags=(
+                *EVERY_RUN_COUNTS,
+                *KEEP_GOING,
+                *(f"--runs_per_test={one}" for one in (FEW_RUNS, *counts)),
+            ),
             stop_background_work=self._side == "base",
             keep_image=True,
             mounts=(self._main.output, *self._cache_mounts),

@@ -96,7 +96,7 @@ def uncommitted(root: Path, paths: Iterable[Path]) -> Iterator[Path]:
     """Yield those of some paths that are files inside a folder, and that HEAD does not have."""
     for path in paths:
         is_inside = path.is_file() and path.is_relative_to(root) and ".." not in path.parts
-        if is_inside and not is_committed(root, path.relative_to(root)):
+        if is_inside and not is_in_commit(root, "HEAD", path.relative_to(root)):
             yield path
 
 
@@ -109,11 +109,6 @@ def is_ignored(folder: Path, path: Path) -> bool:
     return run(folder, "check-ignore", "-q", "--", str(path)).returncode == 0
 
 
-def is_committed(folder: Path, path: Path) -> bool:
-    """Return whether HEAD has a file, given relative to the folder."""
-    return run(folder, "cat-file", "-e", f"HEAD:./{path.as_posix()}").returncode == 0
-
-
 def resolve_commit(folder: Path, revision: str) -> str | None:
     """Return the hash of the commit that a revision names, if it names one."""
     done = run(folder, "rev-parse", "--verify", "-q", "--end-of-options", f"{revision}^{{commit}}")
@@ -123,6 +118,20 @@ def resolve_commit(folder: Path, revision: str) -> str | None:
 def merge_base(folder: Path, first: str, second: str) -> str | None:
     """Return the best common ancestor of two commits, if they have one."""
     return run(folder, "merge-base", first, second).stdout.strip() or None
+
+
+def count_ancestors(folder: Path, commit: str) -> int:
+    return int(check_output(folder, "rev-list", "--count", commit, "--"))
+
+
+def set_ref(folder: Path, name: str, commit: str | None) -> None:
+    """Point a ref at a commit, which keeps `git gc` from deleting it. None deletes the ref."""
+    check_output(folder, "update-ref", *([name, commit] if commit else ["-d", name]))
+
+
+def is_in_commit(folder: Path, commit: str, path: Path) -> bool:
+    """Return whether a commit has a file, given relative to the folder."""
+    return run(folder, "cat-file", "-e", f"{commit}:./{path.as_posix()}").returncode == 0
 
 
 def list_commits(folder: Path, *rev_list_args: str) -> list[str]:

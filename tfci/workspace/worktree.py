@@ -26,14 +26,12 @@ class Worktree:
         """Create the worktree, or take over the one that an earlier search left."""
         found = git.run(self.top, "rev-parse", "--show-toplevel", "--absolute-git-dir").stdout.splitlines()
         if found[:1] == [str(self.top)] and Path(found[1]).parent.parent == self._repository.common_dir:
-            self._git_dir = Path(found[1])
-            for lock in self._git_dir.rglob("*.lock"):  # Left by a git that was killed with tfci.
+            for lock in Path(found[1]).rglob("*.lock"):  # Left by a git that was killed with tfci.
                 lock.unlink()
             return
         remove_tree(self.top)
         add = ("worktree", "add", "--force", "--force", "--detach", "--no-checkout", str(self.top), commit)
         git.check_output(self._repository.top, *_NO_HOOKS, *add)
-        self._git_dir = Path(git.check_output(self.top, "rev-parse", "--absolute-git-dir").rstrip("\n"))
 
     def switch(self, commit: str, untracked: Path | None = None) -> Checkout:
         """Check out exactly this commit, and add the files in the folder `untracked` that it lacks."""
@@ -41,8 +39,7 @@ class Worktree:
         git.check_output(self.top, *_NO_HOOKS, *checkout)
         # Ignored files go too: what one probe leaves must not decide the next.
         git.check_output(self.top, "clean", "-ffdxq")
-        if (self.top / ".gitmodules").exists():
-            self._update_submodules()
+        _update_submodules(self.top, self._repository.top)
         if not self.root.is_dir():
             raise UsageError(f"this commit has no {self.root.relative_to(self.top)}")
         if untracked:
@@ -57,27 +54,61 @@ class Worktree:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(source, copy)
 
-    def _update_submodules(self) -> None:
-        """Check out the submodules, from the user's own copies if those have the commits."""
-        listing = git.run(
-            self.top, "config", "-z", "-f", ".gitmodules", "--get-regexp", r"submodule\..*\.path"
-        )
-        paths = dict(entry.split("\n", 1) for entry in listing.stdout.split("\0") if "\n" in entry)
-        from_local_copies = ["-c", "protocol.file.allow=always"]
-        for key, path in paths.items():
-            if (self._repository.top / path / ".git").exists():
-                from_local_copies += ["-c", f"{key.removesuffix('path')}url={self._repository.top / path}"]
+    def overlay(self, folder: Path) -> None:
+        """Copy all of a folder's files over the worktree's."""
+        for source in (path for path in sorted(folder.rglob("*")) if path.is_file()):
+            copy = self.root / source.relative_to(folder)
+            if not copy.parent.resolve().is_relative_to(self.root.resolve()):
+                raise UsageError(f"in this commit, {copy.parent.relative_to(self.root)} is a link")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.unlink(missing_ok=True)
+            shutil.copy(source, copy)
+
+
+def _update_submodules(folder: Path, original: Path) -> None:
+    """Check out the submodules that the user has initialised, from the user's copies where possible."""
+    if not (folder / ".gitmodules").exists():
+        return
+    listing = git.run(folder, "config", "-z", "-f", ".gitmodules", "--get-regexp", r"submodule\..*\.path")
+    for key, path in (entry.split("\n", 1) for entry in listing.stdout.split("\0") if "\n" in entry):
+        name = key.removeprefix("submodule.").removesuffix(".path")
+        local = _local_copy(original, name, path)
+        if local is None or not git.is_tracked(folder, Path(path)):
+            continue
         # Active for this command alone; `--init` would write to the user's configuration.
-        activate = ("-c", "submodule.active=.")
-        update = (*_NO_HOOKS, *activate, "submodule", "update", "--recursive", "--force", "--checkout")
-        if git.run(self.top, *from_local_copies, *update).returncode:
-            for folder in (self._git_dir / "modules", *(self.top / path for path in paths.values())):
-                if folder.resolve().is_relative_to(self.top) or folder.parent == self._git_dir:
-                    remove_tree(folder)
-            done = git.run(self.top, *update)
+        activate = (*_NO_HOOKS, "-c", "submodule.active=.", "-c", f"submodule.{name}.active=true")
+        update = (
+            *activate,
+            "--literal-pathspecs",
+            "submodule",
+            "update",
+            "--force",
+            "--checkout",
+            "--",
+            path,
+        )
+        from_local = ("-c", "protocol.file.allow=always", "-c", f"submodule.{name}.url={local}")
+        if git.run(folder, *from_local, *update).returncode:
+            own_copy = git.check_output(folder, "rev-parse", "--git-path", f"modules/{name}").rstrip("\n")
+            for stale in (folder / own_copy, folder / path):
+                if ".." not in Path(name, path).parts and not (
+                    Path(path).is_absolute() or stale.is_symlink()
+                ):
+                    remove_tree(stale)
+            done = git.run(folder, *update)
             if done.returncode:
-                raise CannotRun(f"Cannot check out this commit's submodules: {done.stderr.strip()}")
-        git.check_output(self.top, "submodule", "foreach", "--recursive", "git clean -ffdxq")
+                raise CannotRun(f"Cannot check out this commit's submodule {path}: {done.stderr.strip()}")
+        git.check_output(folder / path, "clean", "-ffdxq")
+        _update_submodules(folder / path, local)
+
+
+def _local_copy(original: Path, name: str, path: str) -> Path | None:
+    """Return the user's copy of a submodule. One that has since been moved or removed is still in .git."""
+    if (original / path / ".git").exists():
+        return original / path
+    kept = original / git.run(original, "rev-parse", "--git-path", f"modules/{name}").stdout.rstrip("\n")
+    is_in_use = git.run(original, "config", f"submodule.{name}.url").returncode == 0
+    return kept if is_in_use and (kept / "HEAD").exists() else None
 
 
 def remove_worktrees(cache_dir: Path, root: Path) -> None:

@@ -1,5 +1,6 @@
 """Keeping one warm container for each checkout, and recreating it when it no longer fits."""
 
+import contextlib
 import csv
 import getpass
 import io
@@ -64,6 +65,14 @@ def stop_leftovers(checkout: Checkout) -> bool:
         return stopped
     except CannotRun:
         return False  # If this run needs the engine, it will say what is wrong with it.
+
+
+def remove_container(checkout: Checkout) -> None:
+    """Remove a checkout's container, if the engine can be reached."""
+    with contextlib.suppress(CannotRun):
+        engine, name = Engine(), container_name(checkout)
+        if engine.container(name):
+            engine.remove_container(name)
 
 
 def _reason_to_recreate(container: ContainerInfo, spec: ContainerSpec) -> str | None:

@@ -1,0 +1,34 @@
+"""What a triage and a bisection share when they run some tests again: the flags, and reading the result."""
+
+import re
+from pathlib import Path
+
+from tfci.bazel import exit_codes
+from tfci.result import Result
+
+# A cached result is no repeat, a retry stops at the first pass, and a run that fails must count as one.
+EVERY_RUN_COUNTS = ("--nocache_test_results", "--flaky_test_attempts=1", "--noruns_per_test_detects_flakes")
+# One target's failure does not stop the others.
+KEEP_GOING = ("--keep_going", "--test_keep_going")
+# A package of another repository may only have failed to download.
+_NO_SUCH_TARGET = re.compile(r"Skipping '([^']+)': no such (?:target|package '(?!@+[^@/]))")
+
+
+def reached_targets(result: Result) -> bool:
+    """Return whether a run that ends with a call of Bazel got as far as that call's targets."""
+    if result.verdict == "passed":
+        return True
+    is_in_order = result.verdict == "failed" and result.exit_code in exit_codes.ENDS_IN_ORDER
+    has_results = bool(result.tests or result.build_failures) or result.exit_code == exit_codes.NO_TESTS
+    return is_in_order and has_results and result.failed_step is result.steps[-1]
+
+
+def missing_labels(log: Path) -> set[str]:
+    """Return the labels that name no target, by a run's log."""
+    try:
+        with log.open(errors="replace") as lines:
+            return {
+                label for line in lines if "Skipping '" in line for label in _NO_SUCH_TARGET.findall(line)
+            }
+    except OSError:
+        return set()
