@@ -1,77 +1,196 @@
-"""How many probes the searches take on simulated histories, and how often they are right.
+"""What the searches cost on simulated histories, and how often they are right.
 
 Run `python scripts/benchmarks/bisection.py` for the targets, or add pairs of failure rates in percent,
 such as `5/40 0/10`, to measure those instead.
 """
+
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The searches run side by side.
 
 import random
 import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import groupby
+from multiprocessing import Pool
+from typing import NamedTuple
 
 from tfci.bisect import flaky, steady
-from tfci.bisect.search import Advice, Evidence, Outcome, weights_for
+from tfci.bisect.line_search import Method
+from tfci.bisect.result import Probe, Sample
+from tfci.bisect.search import RUNS_ONLY, Advice, Costs, Evidence, Outcome, weights_for
+from tfci.bisect.searches import Searches, next_search
 
 COMMITS = 1024
 SEARCHES = 500
 RELEVANT = 32
-RIGHT_AT_LEAST = 0.95
-GIVE_UP_AFTER = 2000
+MOVE = 100
+GIVE_UP_AFTER = 3000  # Runs.
+RIVAL_SEARCHES, RIVAL_GIVES_UP_AFTER = 100, 600
 
-Search = Callable[[Sequence[float], Evidence], Advice]
-
-# The search, percent failing before and after, mean probes at most, and git-bayesect 1.2's recorded mean.
-TARGETS = [
-    (steady.advise, 0, 100, 14, "18"),
-    (flaky.advise, 0, 50, 62, "68"),
-    (flaky.advise, 0, 30, 110, "128"),
-    (flaky.advise, 10, 100, 24, "24"),
-    (flaky.advise, 10, 60, 118, "99"),
-    (flaky.advise, 30, 30, 120, "no answer in 600"),
-]
+BUILDS = Costs(move=MOVE, revisit=MOVE)
+# Percent failing before and after, and the most mean cost.
+COST_TARGETS = [(0, 50, 1600), (0, 30, 1700), (10, 100, 1500), (10, 60, 1800), (10, 30, 3000), (30, 30, 3000)]
+# The same with free moves: 15% above the runs of the first release.
+RUN_TARGETS = [(0, 50, 67.3), (0, 30, 119.0), (10, 100, 27.4), (10, 60, 107.5), (30, 30, 116.3)]
+UNFLAGGED_ROWS = [(0, 30), (0, 50), (0, 80), (10, 100), (10, 50), (0, 100)]
 
 
-def simulate(
-    search: Search, weights: Sequence[float], culprit: int, before: int, after: int, rng: random.Random
-) -> tuple[bool, Evidence]:
-    """Whether one search is right, and its probes."""
-    evidence: list[tuple[int, Outcome]] = []
-    while (advice := search(weights, evidence)).probe is not None and len(evidence) < GIVE_UP_AFTER:
-        fails = rng.random() * 100 < (after if advice.probe >= culprit else before)
-        evidence.append((advice.probe, Outcome.BAD if fails else Outcome.GOOD))
-    truth = ("no-culprit", ()) if before == after else ("culprit", (culprit,))
-    return (advice.verdict, advice.candidates) == truth, evidence
+class Search(NamedTuple):
+    """One simulated search."""
+
+    is_right: bool
+    blames_innocent: bool
+    confidence: float | None
+    probes: int
+    builds: int
+    runs: int
 
 
-def measure(search: Search, before: int, after: int) -> tuple[float, float]:
-    """The mean number of probes, and the share of searches that are right."""
-    weights = weights_for(COMMITS, ())
-    rngs = (random.Random(f"{before}/{after}/{seed}") for seed in range(SEARCHES))
-    runs = [simulate(search, weights, rng.randint(1, COMMITS), before, after, rng) for rng in rngs]
-    return statistics.fmean(len(probes) for _, probes in runs), statistics.fmean(right for right, _ in runs)
+class StraightHistory:
+    """Stands in for a CommitRange with no merges. A commit's name is its position."""
+
+    line = tuple(map(str, range(COMMITS + 1)))
+
+    def parents(self, commit: str) -> list[str]:
+        return [str(int(commit) - 1)]
+
+
+def simulate(method: Method, before: int, after: int, seed: int, tests: int = 1) -> Search:
+    """Search for one culprit for each test, as `tfci bisect` does."""
+    rng = random.Random(f"{before}/{after}/{seed}")
+    culprits = {f"//:{number}": rng.randint(1, COMMITS) for number in range(tests)}
+    searches = Searches(lambda _: StraightHistory(), ["0"], str(COMMITS), method)
+    probes: list[Probe] = []
+    while True:
+        states = searches.states(list(culprits), probes)
+        state, runs = next_search(states.values()), sum(probe.runs for probe in probes)
+        if state is None or runs >= GIVE_UP_AFTER:
+            break
+        samples = {}
+        for test, culprit in culprits.items():
+            rate = after if int(state.next_commit) >= culprit else before
+            passes = sum(rng.random() * 100 >= rate for _ in range(state.next_runs))
+            is_bad = passes < state.next_runs
+            samples[test] = Sample("bad" if is_bad else "good", "", state.next_runs, passes if is_bad else 0)
+        probes.append(Probe(state.next_commit, "bad", "", 0, "", runs=state.next_runs, tests=samples))
+
+    def is_right(test: str) -> bool:
+        if before == after:
+            return states[test].verdict == "no-culprit"
+        return (states[test].verdict, states[test].candidates) == ("culprit", [str(culprits[test])])
+
+    innocent = any(states[test].verdict == "culprit" and not is_right(test) for test in culprits)
+    builds = len(list(groupby(probe.commit for probe in probes)))
+    return Search(
+        all(map(is_right, culprits)), innocent, states["//:0"].confidence, len(probes), builds, runs
+    )
+
+
+def git_bisect(before: int, after: int, seed: int) -> Search:
+    """Halve the range on each single run, which is what `git bisect run` does on a straight history."""
+    rng = random.Random(f"{before}/{after}/{seed}")
+    culprit, good, bad, runs = rng.randint(1, COMMITS), 0, COMMITS, 0
+    while bad - good > 1:
+        middle, runs = (good + bad) // 2, runs + 1
+        fails = rng.random() * 100 < (after if middle >= culprit else before)
+        good, bad = (good, middle) if fails else (middle, bad)
+    is_right = bad == culprit and before != after
+    return Search(is_right, not is_right, None, runs, runs, runs)
+
+
+def git_bayesect(before: int, after: int, seed: int) -> Search:
+    """Drive git-bayesect's own search as its `run` command does, to its default confidence of 95%."""
+    from git_bayesect import Bisector
+
+    rng = random.Random(f"{before}/{after}/{seed}")
+    culprit, bisector, visited = rng.randint(1, COMMITS), Bisector([1.0] * (COMMITS + 1)), []
+    while not visited or (bisector.distribution.max() < 0.95 and len(visited) < RIVAL_GIVES_UP_AFTER):
+        visited.append(bisector.select())  # It counts from the newest commit.
+        bisector.record(
+            visited[-1], rng.random() * 100 < (after if COMMITS - visited[-1] >= culprit else before)
+        )
+    has_answer = bisector.distribution.max() >= 0.95
+    is_right = has_answer and before != after and COMMITS - bisector.distribution.argmax() == culprit
+    builds = len(list(groupby(visited)))
+    return Search(is_right, has_answer and not is_right, None, len(visited), builds, len(visited))
+
+
+def measure(search: Callable[[int], Search], count: int = SEARCHES) -> tuple[Search, list[Search]]:
+    """The mean of each field over seeded searches, and the searches."""
+    with Pool() as pool:
+        found = pool.map(search, range(count), chunksize=10)
+    columns = ([value for value in column if value is not None] for column in zip(*found, strict=True))
+    return Search(*(statistics.fmean(column or [0]) for column in columns)), found
 
 
 def mark(holds: bool) -> str:
     return "ok" if holds else "MISSED"
 
 
-def rate_table() -> bool:
-    print(f"{COMMITS:,} commits, {SEARCHES} searches a row, confidence {flaky.DEFAULT_CONFIDENCE}")
-    print(f"{'search':8}{'before':>7}{'after':>7}{'probes':>8}{'right':>8}{'at most':>9}  git-bayesect")
+def flaky_table(title: str, costs: Costs, targets: Sequence[tuple[int, int, float]]) -> bool:
+    print(f"\n--flaky, {title}\nbefore  after    cost  builds    runs   right  stated  at most")
     results = []
-    for search, before, after, target, rival in TARGETS:
-        probes, right = measure(search, before, after)
-        results.append(probes <= target and right >= RIGHT_AT_LEAST)
-        name = "steady" if search is steady.advise else "flaky"
-        figures = f"{before:6}%{after:6}%{probes:8.1f}{right:8.1%}{target:9}"
-        print(f"{name:8}{figures}  {rival:18}{mark(results[-1])}", flush=True)
+    for before, after, most in targets:
+        mean, _ = measure(partial(simulate, Method(flaky=True, costs=costs), before, after))
+        cost = costs.move * mean.builds + mean.runs
+        results.append(cost <= most and mean.is_right >= max(0.95, mean.confidence - 0.03))
+        figures = f"{cost:8.1f}{mean.builds:8.1f}{mean.runs:8.1f}{mean.is_right:8.1%}{mean.confidence:8.1%}"
+        print(f"{before:5}%{after:6}%{figures}{most:9}  {mark(results[-1])}", flush=True)
     return all(results)
+
+
+def rival_table() -> None:
+    print("\nOther tools, as builds and the share right\nbefore  after      git bisect    git-bayesect")
+    for before, after, _ in COST_TARGETS:
+        means = (
+            measure(partial(git_bisect, before, after))[0],
+            measure(partial(git_bayesect, before, after), RIVAL_SEARCHES)[0],
+        )
+        print(
+            f"{before:5}%{after:6}%" + "".join(f"{m.builds:8.1f}{m.is_right:8.1%}" for m in means), flush=True
+        )
+
+
+def unflagged_table() -> bool:
+    print(f"\nNo flag, where a move costs {MOVE}\nbefore  after  probes    runs   right  innocent")
+    method, results = Method(repeats=steady.REPEATED_RUNS, costs=BUILDS), []
+    for before, after in UNFLAGGED_ROWS:
+        mean, found = measure(partial(simulate, method, before, after))
+        holds = mean.is_right >= 0.9 and mean.blames_innocent <= 0.02
+        if (before, after) == (0, 100):
+            holds = all(one.is_right and one.probes <= 14 and one.runs <= 24 for one in found)
+        results.append(holds)
+        figures = f"{mean.probes:8.1f}{mean.runs:8.1f}{mean.is_right:8.1%}{mean.blames_innocent:10.1%}"
+        print(f"{before:5}%{after:6}%{figures}  {mark(holds)}", flush=True)
+    mean, _ = measure(partial(simulate, method, 0, 100, tests=2))
+    results.append(mean.probes <= 25 and mean.is_right == 1)
+    print(f"two steady culprits: {mean.probes:.1f} probes, at most 25  {mark(results[-1])}")
+    return all(results)
+
+
+def run_search(
+    search: Callable[[Sequence[float], Evidence], Advice],
+    weights: Sequence[float],
+    culprit: int,
+    before: int,
+    after: int,
+    rng: random.Random,
+) -> tuple[bool, Evidence]:
+    """Whether one search of single runs is right, and its runs."""
+    evidence: list[tuple[int, Outcome]] = []
+    while (advice := search(weights, evidence)).probe is not None and len(evidence) < GIVE_UP_AFTER:
+        fails = rng.random() * 100 < (after if advice.probe >= culprit else before)
+        evidence.append((advice.probe, Outcome.BAD if fails else Outcome.GOOD))
+    return (advice.verdict, advice.candidates) == ("culprit", (culprit,)), evidence
 
 
 def steady_probes(relevant: Sequence[int], culprits: Sequence[int]) -> list[int]:
     weights = weights_for(COMMITS, relevant)
-    runs = [simulate(steady.advise, weights, culprit, 0, 100, random.Random(0)) for culprit in culprits]
+    runs = [run_search(steady.advise, weights, culprit, 0, 100, random.Random(0)) for culprit in culprits]
     assert all(right for right, _ in runs), "the steady search named the wrong commit"
     return [len(probes) for _, probes in runs]
 
@@ -128,7 +247,7 @@ def choice_time(commits: int) -> float:
 
     for seed in range(10):
         rng = random.Random(seed)
-        simulate(timed, weights_for(commits, ()), rng.randint(1, commits), 10, 60, rng)
+        run_search(timed, weights_for(commits, ()), rng.randint(1, commits), 10, 60, rng)
     return statistics.median(seconds)
 
 
@@ -143,13 +262,21 @@ def scaling() -> bool:
 
 
 def main() -> bool:
-    results = [rate_table(), relevant_table(), scaling()]
+    print(f"{COMMITS:,} commits, {SEARCHES} searches a row, confidence {flaky.DEFAULT_CONFIDENCE}")
+    results = [
+        flaky_table(f"where a move costs {MOVE} and a run 1", BUILDS, COST_TARGETS),
+        unflagged_table(),
+        flaky_table("where a move costs nothing", RUNS_ONLY, RUN_TARGETS),
+        relevant_table(),
+        scaling(),
+    ]
+    rival_table()
     return all(results)
 
 
 if __name__ == "__main__":
     if len(sys.argv) == 1:
         sys.exit(not main())
-    for pair in sys.argv[1:]:
-        probes, right = measure(flaky.advise, *map(int, pair.split("/")))
-        print(f"{pair:>7}%  {probes:6.1f} probes  {right:6.1%} right", flush=True)
+    rows = [(*map(int, pair.split("/")), float("inf")) for pair in sys.argv[1:]]
+    flaky_table(f"where a move costs {MOVE} and a run 1", BUILDS, rows)
+    flaky_table("where a move costs nothing", RUNS_ONLY, rows)

@@ -6,8 +6,8 @@ from support.browser import opened
 from support.suites import FAILS, PASSES, add_test, new_suite, start_afresh
 
 pytestmark = pytest.mark.docker
-# It fails on every third run of a call, and always if $RED is set.
-FLAKES = f'[ $(( ${{TEST_RUN_NUMBER:-1}} % 3 )) != 0 ] && [ -z "$RED" ] || {{ {FAILS}; }}'
+# It fails on every other run in a container, the first included. Only a local test may write there.
+FLAKES = f"if mkdir /tmp/toggle; then {FAILS}; fi; rmdir /tmp/toggle || true"
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +19,7 @@ def warm_suite(tmp_path_factory):
 @pytest.fixture
 def suite(warm_suite):
     start_afresh(warm_suite)
+    warm_suite.tfci("exec", "--", "rm", "-rf", "/tmp/toggle")
     return warm_suite
 
 
@@ -30,7 +31,7 @@ def change(project, name, script):
 
 def start_with(project, *names):
     for name in names:
-        add_test(project, name, PASSES)
+        add_test(project, name, PASSES, tags=["local", "exclusive"] if name == "shaky" else [])
     return project.commit("all pass")
 
 
@@ -40,12 +41,12 @@ def bisect(project, *args, code=0):
 
 def test_one_command_goes_from_a_red_run_to_two_steady_culprits_and_a_flaky_one(suite):
     start_with(suite, "one", "twin", "two", "shaky")
-    suite.tfci("run", "test", "--", "--test_env=RED")
+    suite.tfci("run", "test", "--", "--test_env=MINE")
     add_test(suite, "twin", FAILS)
     first, _ = change(suite, "one", "echo AssertionError: one is not two; exit 1")
     flaky, _ = change(suite, "shaky", FLAKES)
     second, _ = change(suite, "two", FAILS)
-    suite.tfci("run", "test", "--set=docker.pass_env=RED", "--", "--test_env=RED", env={"RED": "1"}, code=3)
+    suite.tfci("run", "test", "--", "--test_env=MINE", code=3)
 
     done = bisect(suite, "--failed")
     assert done.json["culprits"] == [
@@ -54,11 +55,12 @@ def test_one_command_goes_from_a_red_run_to_two_steady_culprits_and_a_flaky_one(
         {"commit": second, "tests": ["//:two"]},
     ]
     assert (done.json["verdict"], done.json["culprit"], done.json["unexplained"]) == ("culprit", first, [])
+    assert "Searching 6 commits" in done.err
     assert "Found 3 culprits" in done.err
     assert "AssertionError: one is not two" in done.err
     assert "//:shaky has both passed and failed" in done.err
     logs = [path.read_text() for path in suite.root.glob("build_output/bisect/*/script.log")]
-    assert all("--test_env=RED" in log and "//:fine" not in log for log in logs)
+    assert all("--test_env=MINE" in log and "//:fine" not in log for log in logs)
     assert not [name for name in suite.tfci("container", "list").out.splitlines() if "probe" in name]
     with opened(suite.root / "build_output/bisect/index.html") as page:
         assert all(commit in page.inner_text("body") for commit in (first, flaky, second))
@@ -67,8 +69,8 @@ def test_one_command_goes_from_a_red_run_to_two_steady_culprits_and_a_flaky_one(
 
 def test_a_jobs_bisection_mentions_every_failure_that_it_does_not_explain(suite):
     add_test(suite, "old", FAILS)
-    add_test(suite, "shaky", FLAKES.replace('[ -z "$RED" ]', '[ -n "$TEST_RUN_NUMBER" ]'))
-    good = start_with(suite, "one")
+    start_with(suite, "one", "shaky")
+    _, good = change(suite, "shaky", FLAKES)
     broke, _ = change(suite, "one", FAILS)
     added, _ = change(suite, "newcomer", FAILS)
     suite.replace("tfci.toml", '"//..."] }', '"//..."] }, { name = "lint", run = "true" }')
@@ -101,9 +103,10 @@ def test_the_rc_file_cannot_hide_a_failed_run_and_the_history_knows_of_flakes(su
     suite.write(".bazelrc", "test --runs_per_test_detects_flakes --runs_per_test=3\n")
     good = start_with(suite, "shaky")
     culprit, _ = change(suite, "shaky", FLAKES)
-    suite.tfci("run", "test")
+    suite.tfci("run", "test", code=None)
     answer = bisect(suite, "test", "--good", good).json
     assert (answer["culprit"], answer["confidence"] >= 0.98) == (culprit, True)
+    assert suite.statuses["//:shaky"] == "flaky"
     assert '"flaky_tests": ["//:shaky"]' in next(suite.home.glob("state/**/journal.jsonl")).read_text()
 
 

@@ -195,3 +195,9 @@ def test_a_nested_submodule_comes_from_the_local_copy(project):
     commits = history(project, [0, 0, 1])
     subprocess.run(["rm", "-rf", inner.root, outer.root], check=True)
     assert bisect(project, commits, command=f"cat outer/inner/file && {CHECK}").json["culprit"] == commits[2]
+
+
+def test_stepping_back_finds_a_pass_between_a_failure_and_commits_that_cannot_be_tested(project):
+    commits = history(project, [125] * 9 + [0] * 2 + [1] * 10)
+    command = f"[ -e code ] || exit 125; {CHECK}"
+    assert ask(project, "--command", command).json["culprit"] == commits[11]

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from tfci.bisect import answer, past, probes, resolving, steady
-from tfci.bisect.commit_range import CommitRange, steps_back
+from tfci.bisect.commit_range import CommitRange
 from tfci.bisect.costs import measure_costs
 from tfci.bisect.journal import Journal
 from tfci.bisect.judging import Undecidable
@@ -92,7 +92,7 @@ class Bisection:
         self._range_from = cache(self._commits_between)
         self._good_ends = [spec.good] if spec.good else []
         if spec.steps_back:
-            self._good_ends += steps_back(checkout.root, spec.good or spec.bad)
+            self._good_ends += git.list_commits(checkout.root, "--first-parent", spec.good or spec.bad)[1:]
         self._announced: set[str] = set()
         # The overrides are in the spec, so that a resume in another terminal has the same ones.
         environ = {name: value for name, value in environ.items() if not name.startswith(PREFIX)}

@@ -50,13 +50,6 @@ class CommitRange:
         return [commit for commit, files in changes if any(map(matters, files))]
 
 
-def steps_back(root: Path, commit: str) -> list[str]:
-    """Return the first-parent ancestors 1, 2, 4 and so on commits back, and then the oldest."""
-    ancestors = git.list_commits(root, "--first-parent", commit)[1:]
-    distances = (1 << power for power in range(len(ancestors).bit_length()))
-    return list(dict.fromkeys([*(ancestors[distance - 1] for distance in distances), *ancestors[-1:]]))
-
-
 def _without(commits: Iterable[str]) -> list[str]:
     return [f"^{commit}" for commit in commits]
 

@@ -12,11 +12,12 @@ _SHORTEST_RUN = 0.001
 
 
 def measure_costs(probes: Sequence[Probe]) -> Costs:
-    """Return the median seconds of each kind of move, and of a run."""
+    """Return the seconds of a run, and the median of each kind of move."""
     repeats = [probe.run_seconds for probe in probes if probe.run_seconds is not None]
     if not repeats:
         return _UNMEASURED
-    run = max(median(repeats), _SHORTEST_RUN)
+    # The least has the least of a call's own overhead in it.
+    run = max(min(repeats), _SHORTEST_RUN)
     moves, revisits, stays = [], [], []
     built: set[str] = set()
     for index, probe in enumerate(probes):

@@ -17,6 +17,7 @@ _SKIP = 125
 _CANNOT_START = (126, 127)
 _LONGEST_LINE = 1 << 20
 _DOWNLOAD_ERROR = re.compile(r"Error (downloading|accessing registry)|Failed to fetch registry")
+_END_OF_LOG_HEADER = "-" * 77 + "\n"
 _LINES_QUOTED = 5
 _LONGEST_ERROR = 1500
 
@@ -129,7 +130,8 @@ def first_error(result: Result) -> str:
 
 def _error_of(target: Target) -> str:
     text = target.error or next((case.message for case in target.failed_cases), "")
-    return (text or "\n".join(target.log_tail.strip().split("\n")[-_LINES_QUOTED:]))[:_LONGEST_ERROR]
+    log = target.log_tail.rpartition(_END_OF_LOG_HEADER)[2]
+    return (text or "\n".join(log.strip().split("\n")[-_LINES_QUOTED:]))[:_LONGEST_ERROR]
 
 
 def judge(result: Result, spec: BisectSpec, commit: str, *, matched: bool) -> Judgement:

@@ -185,7 +185,7 @@ class Prober:
         missing, is_usable = missing_labels(log), reached_targets(result)
         samples = {}
         for label in targets.labels:
-            target = reported.get(label)
+            target = None if label in missing else reported.get(label)
             if target and (is_usable or target.status in ("passed", "failed")):
                 samples[label] = judge_test(target, matcher, self._spec)
             elif label in missing or (is_usable and whole.outcome != "skip") or result.exit_code == NO_TESTS:

@@ -16,7 +16,7 @@ class Searches:
     """Works out the state of each search from the probes."""
 
     range_from: Callable[[str], CommitRange]
-    good_ends: Sequence[str]  # Each is tried if the one before it does not pass.
+    good_ends: Sequence[str]  # Newest first. If the first does not pass, the search steps back among them.
     bad: str
     method: Method
 
@@ -35,14 +35,38 @@ class Searches:
         return states
 
     def _state(self, samples: Samples, flaky: bool) -> SearchState:
-        for good in self.good_ends:
-            state = Strategy(self.range_from(good), samples, replace(self.method, flaky=flaky)).state()
-            if state.next_commit or not self._may_be_older(state, samples):
+        """Search from the first good end that passes, at 1, 2, 4 and so on steps back."""
+
+        def search_from(index: int) -> SearchState:
+            commits = self.range_from(self.good_ends[index])
+            return Strategy(commits, samples, replace(self.method, flaky=flaky)).state()
+
+        count = len(self.good_ends)
+        doubling = [(1 << power) - 1 for power in range(count.bit_length())]
+        failing, untestable = -1, None
+        for index in dict.fromkeys([*doubling, count - 1]):
+            state = search_from(index)
+            if not self._may_be_older(state, samples):
+                return state
+            if state.problem != "end-skipped":
+                failing, untestable = index, None
+            elif untestable is None:
+                untestable = index
+        # The last steps may have gone past the commits that can be tested.
+        while untestable is not None and untestable - failing > 1:
+            state = search_from(middle := (failing + untestable) // 2)
+            if not self._may_be_older(state, samples):
                 break
+            if state.problem == "end-skipped":
+                untestable = middle
+            else:
+                failing = middle
         return state
 
     def _may_be_older(self, state: SearchState, samples: Samples) -> bool:
         """Return whether a search ended because its good end is not good."""
+        if state.next_commit:
+            return False
         if state.problem == "end-skipped":
             return any(commit == self.bad and sample.outcome in ("bad", "hang") for commit, sample in samples)
         return state.verdict == "no-culprit" and state.problem != "bad-end-passes"
