@@ -337,3 +337,12 @@ def test_an_error_at_an_end_still_gives_the_document(project):
     done = bisect(project, [good, project.commit()], "./check.sh", command=None, code=2)
     assert done.json["verdict"] == "undecided"
     assert "There is no script" in done.err
+
+
+@pytest.mark.parametrize("rates", [(0, 50), (10, 100)])
+def test_a_flaky_test_needs_no_flag_and_no_ends(project, rates):
+    commits = history(project, [0] * 20 + [1] * 12)
+    command = f"[ -e code ] || exit 125; {flaky_command(project, *rates)}"
+    done = project.tfci("bisect", "--format=json", "--command", command)
+    assert done.json["culprit"] == commits[20]
+    assert done.json["runs"] < 150

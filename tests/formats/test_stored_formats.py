@@ -156,3 +156,15 @@ def test_a_staging_folder_with_its_records(project):
         ("archive", False),
     ]
     assert (project.store / "latest/lib.tar.gz").read_text() == "1.2.0.dev20260106\n"
+
+
+def test_a_journal_with_a_search_for_each_test(project, monkeypatch):
+    commits = sample_history(project, monkeypatch)
+    project.write(
+        state_folder(project) / "bisect/journal.jsonl", (SAMPLES / "journal-by-test.jsonl").read_bytes()
+    )
+    answer = project.tfci("bisect", "--resume", "--format=json").json
+    assert answer["culprits"] == [
+        {"commit": commits[2], "tests": ["//:a"]},
+        {"commit": commits[6], "tests": ["//:b"]},
+    ]

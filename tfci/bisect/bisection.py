@@ -1,13 +1,12 @@
 """A bisection from start to result: choose a commit, probe it, write it in the journal, and repeat."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from tfci.bisect import answer, past, probes, resolving, steady
+from tfci.bisect import answer, hints, past, probes, resolving, steady
 from tfci.bisect.commit_range import CommitRange
 from tfci.bisect.costs import measure_costs
 from tfci.bisect.journal import Journal
@@ -29,12 +28,11 @@ from tfci.history.store import RUN_ID
 from tfci.jobs.repeat import repeat_command
 from tfci.profiles.config import Config, Selection
 from tfci.profiles.overrides import PREFIX
-from tfci.request import Narrowing, ShellCommand
+from tfci.request import Narrowing
 from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
 
 _JOURNAL = "journal.jsonl"
-_SHELL_SYNTAX = str.maketrans(dict.fromkeys(";&|()<>'\"=", " "))
 
 
 @contextmanager
@@ -113,7 +111,9 @@ class Bisection:
         try:
             message = self._search()
         except Undecidable as reason:
-            message = f"{reason} {self._hint_of_missing_file()}".strip()
+            message = "\n".join(
+                [str(reason), *hints.for_missing_file(self._root, self._spec, self._good_ends[0])]
+            )
         except (TfciError, Interrupted):
             with signals.shielded():
                 self._finish("It was cut short. `tfci bisect --resume` goes on from here.")
@@ -254,46 +254,13 @@ class Bisection:
         if stopped_because:
             state = replace(state, verdict="undecided", message=stopped_because)
         elif state.problem == "good-end-fails":
-            state = replace(
-                state, message="\n".join(filter(None, [state.message, *self._hints_for_good_end()]))
-            )
-        result = self._prober.masker.data(replace(result, state=state, notes=list(self._notes())))
+            advice = hints.for_failing_good_end(self._root, self._spec, self._good_ends[0])
+            state = replace(state, message="\n".join([state.message, *advice]))
+        notes = list(hints.notes(self._spec, self._evidence()))
+        result = self._prober.masker.data(replace(result, state=state, notes=notes))
         self._listener.search_finished(result, self._prober.output)
         self._prober.finish()
         return result
-
-    def _hints_for_good_end(self) -> Iterator[str]:
-        spec = self._spec
-        yield self._hint_of_missing_file()
-        if spec.steps_back:
-            yield "Stepping back 1, 2, 4 and so on commits found none that passes. Name one with --good."
-        if spec.branch and not spec.is_fix:
-            yield (
-                "That is the merge base, so the other branch has a fix. To find it: "
-                f"tfci bisect --fixed --bad {spec.good[:12]} --good {spec.branch[:12]}"
-            )
-
-    def _hint_of_missing_file(self) -> str:
-        """Name a file that the command uses, and that the checkout has but the good end lacks."""
-        spec, job = self._spec, self._spec.request.job
-        words = job.text.translate(_SHELL_SYNTAX).split() if isinstance(job, ShellCommand) else []
-        for path in (Path(word) for word in words if not word.startswith("/")):
-            is_given = any(path.is_relative_to(name) for name in spec.overlay)
-            is_here = os.path.isfile(self._root / path) and ".." not in path.parts
-            if is_here and not (is_given or git.is_in_commit(self._root, self._good_ends[0], path)):
-                return f"That commit has no {path}. To give it to every probe, pass --with {path}"
-        return ""
-
-    def _notes(self) -> Iterator[str]:
-        """Yield what the bad end showed, or hid, besides the failures that were searched for."""
-        yield from self._spec.notes
-        probe = failing_tests(self._evidence(), self._spec.bad)
-        if probe is None:
-            return
-        if others := [label for label, one in probe.tests.items() if one.outcome == "other"]:
-            yield f"These fail without the --match text, and were left out: {', '.join(others)}"
-        if probe.later_steps:
-            yield f"At the bad end these steps never ran, and may fail too: {', '.join(probe.later_steps)}"
 
 
 def _state_folder(checkout: Checkout) -> Path:

@@ -8,6 +8,10 @@ from tfci.bisect.line_search import Method
 from tfci.bisect.result import WHOLE, Probe, Sample, SearchState
 from tfci.bisect.strategy import Strategy
 
+# Nobody vouches for a good end that was found by stepping back. A flaky test may pass there by luck, with
+# its culprit in any of the steps still to come, so the chance of an error counts this many times.
+_DOUBT_OF_A_GUESS = 10
+
 Samples = tuple[tuple[str, Sample], ...]
 
 
@@ -38,15 +42,23 @@ class Searches:
         """Search from the first good end that passes, at 1, 2, 4 and so on steps back."""
 
         def search_from(index: int) -> SearchState:
-            commits = self.range_from(self.good_ends[index])
-            return Strategy(commits, samples, replace(self.method, flaky=flaky)).state()
+            commits, method = self.range_from(self.good_ends[index]), replace(self.method, flaky=flaky)
+            if index == len(self.good_ends) - 1:
+                return Strategy(commits, samples, method).state()
+            strict = replace(method, confidence=1 - (1 - method.confidence) / _DOUBT_OF_A_GUESS)
+            state = Strategy(commits, samples, strict).state()
+            if state.confidence is None:
+                return state
+            return replace(state, confidence=max(0.0, 1 - (1 - state.confidence) * _DOUBT_OF_A_GUESS))
 
         count = len(self.good_ends)
+        if count == 1:
+            return search_from(0)
         doubling = [(1 << power) - 1 for power in range(count.bit_length())]
         failing, untestable = -1, None
         for index in dict.fromkeys([*doubling, count - 1]):
             state = search_from(index)
-            if not self._may_be_older(state, samples):
+            if not self._may_be_older(state, samples, self.good_ends[index]):
                 return state
             if state.problem != "end-skipped":
                 failing, untestable = index, None
@@ -55,21 +67,29 @@ class Searches:
         # The last steps may have gone past the commits that can be tested.
         while untestable is not None and untestable - failing > 1:
             state = search_from(middle := (failing + untestable) // 2)
-            if not self._may_be_older(state, samples):
-                break
+            if not self._may_be_older(state, samples, self.good_ends[middle]):
+                return state
             if state.problem == "end-skipped":
                 untestable = middle
             else:
                 failing = middle
-        return state
+        return search_from(max(failing, 0))
 
-    def _may_be_older(self, state: SearchState, samples: Samples) -> bool:
-        """Return whether a search ended because its good end is not good."""
+    def _may_be_older(self, state: SearchState, samples: Samples, good: str) -> bool:
+        """Return whether a search's good end is not good."""
         if state.next_commit:
-            return False
+            # Proving that would take many runs, and going too far back costs only a probe or two.
+            return state.flaky and _failure_rate(samples, good) > _failure_rate(samples, self.bad) / 2 > 0
         if state.problem == "end-skipped":
             return any(commit == self.bad and sample.outcome in ("bad", "hang") for commit, sample in samples)
         return state.verdict == "no-culprit" and state.problem != "bad-end-passes"
+
+
+def _failure_rate(samples: Samples, commit: str) -> float:
+    """Return the share of a commit's runs that failed, or 0 until two have."""
+    own = [sample for at, sample in samples if at == commit and sample.outcome in ("good", "bad")]
+    failures = sum(sample.runs - sample.passes for sample in own if sample.outcome == "bad")
+    return failures / sum(sample.runs for sample in own) if failures > 1 else 0.0
 
 
 def next_search(states: Collection[SearchState]) -> SearchState | None:

@@ -156,12 +156,13 @@ def _evidence_lines(result: BisectResult) -> Iterator[Line]:
 
 
 def _tally(probes: Sequence[Probe]) -> str:
-    """Count the runs by outcome. Of several tests, it counts the runs of each."""
+    """Count the runs by outcome. Of several tests, the one that failed most counts."""
     counts: Counter[str] = Counter()
     for probe in probes:
-        for sample in probe.tests.values() or filter(None, [probe.sample(WHOLE)]):
-            counts[sample.outcome] += sample.runs - sample.passes
-            counts["good"] += sample.passes
+        samples = probe.tests.values() or filter(None, [probe.sample(WHOLE)])
+        sample = max(samples, key=lambda one: (one.outcome == "bad", one.outcome != "good", -one.passes))
+        counts[sample.outcome] += sample.runs - sample.passes
+        counts["good"] += sample.passes
     return ", ".join(f"{count} {outcome}" for outcome, count in counts.items() if count)
 
 

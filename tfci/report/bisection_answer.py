@@ -54,8 +54,10 @@ def lines(result: BisectResult) -> Iterator[Line]:
         f"{title(result)}, after {counted(len(result.probes), 'probe')} and {counted(result.runs, 'run')}."
     )
     yield [(heading, "bold green" if result.culprit else "bold yellow")]
-    if state.message and state.message not in result.unexplained.values():
-        yield from ([(text, "")] for text in state.message.split("\n"))
+    if state.message:
+        # A test's own reason is shown beside it, below.
+        message = state.message.removeprefix(next(iter(result.unexplained.values()), "")).strip()
+        yield from ([(text, "")] for text in message.splitlines())
     elif state.verdict == "no-culprit" and not state.problem:
         yield [("It fails about as often at the good end as at the bad one.", "")]
     for index, culprit in enumerate(result.culprits):

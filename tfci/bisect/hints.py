@@ -1,0 +1,47 @@
+"""What an answer adds for the user: why an end may be wrong, and which failures were not searched for."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tfci.bisect.result import Probe
+from tfci.bisect.searches import failing_tests
+from tfci.bisect.spec import BisectSpec
+from tfci.request import ShellCommand
+from tfci.workspace import git
+
+_SHELL_SYNTAX = str.maketrans(dict.fromkeys(";&|()<>'\"=", " "))
+
+
+def for_failing_good_end(root: Path, spec: BisectSpec, good: str) -> Iterator[str]:
+    yield from for_missing_file(root, spec, good)
+    if spec.steps_back:
+        yield "Stepping back 1, 2, 4 and so on commits found none that passes. Name one with --good."
+    if spec.branch and not spec.is_fix:
+        yield (
+            "That is the merge base, so the other branch has a fix. To find it: "
+            f"tfci bisect --fixed --bad {good[:12]} --good {spec.branch[:12]}"
+        )
+
+
+def for_missing_file(root: Path, spec: BisectSpec, commit: str) -> Iterator[str]:
+    """Name each file that the command uses, and that the checkout has but a commit lacks."""
+    job = spec.request.job
+    words = job.text.translate(_SHELL_SYNTAX).split() if isinstance(job, ShellCommand) else []
+    for path in dict.fromkeys(Path(word) for word in words if not word.startswith("/")):
+        is_given = any(path.is_relative_to(name) for name in spec.overlay)
+        is_here = os.path.isfile(root / path) and ".." not in path.parts
+        if is_here and not (is_given or git.is_in_commit(root, commit, path)):
+            yield f"{commit[:12]} has no {path}. To give it to every probe, pass --with {path}"
+
+
+def notes(spec: BisectSpec, probes: Sequence[Probe]) -> Iterator[str]:
+    """Yield what the bad end showed, or hid, besides the failures that were searched for."""
+    yield from spec.notes
+    probe = failing_tests(probes, spec.bad)
+    if probe is None:
+        return
+    if others := [label for label, one in probe.tests.items() if one.outcome == "other"]:
+        yield f"These fail without the --match text, and were left out: {', '.join(others)}"
+    if probe.later_steps:
+        yield f"At the bad end these steps never ran, and may fail too: {', '.join(probe.later_steps)}"
