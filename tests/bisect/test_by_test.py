@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.bazel9 import make_offline_for_bazel9
 from support.browser import opened
 from support.suites import FAILS, PASSES, add_test, new_suite, start_afresh
 
@@ -83,6 +84,7 @@ def test_a_jobs_bisection_mentions_every_failure_that_it_does_not_explain(suite)
     assert (answer["verdict"], answer["culprit"]) == ("undecided", None)
     assert (answer["unexplained"], answer["flaky"]) == (["//:old"], ["//:shaky"])
     assert "Found" not in done.err
+    assert "//:newcomer has failed since it was added" in done.err
     assert "never ran, and may fail too: lint" in answer["message"]
 
 
@@ -132,3 +134,38 @@ def test_failed_needs_a_red_run_with_targets(project):
     project.job("other", "false")
     project.tfci("run", "other", code=1)
     assert "tfci bisect other" in bisect(project, "--failed", code=2).err
+
+
+def test_a_broken_build_file_and_a_move_are_not_taken_for_a_test_that_passes(suite):
+    package = 'sh_test(name = "t", srcs = ["t.sh"])'
+    suite.write("a/BUILD", package)
+    suite.write("a/t.sh", f"#!/bin/sh\n{PASSES}", executable=True)
+    good = suite.commit()
+    suite.write("a/t.sh", f"#!/bin/sh\n{FAILS}", executable=True)
+    culprit = suite.commit()
+    suite.write("a/BUILD", "sh_test(")
+    suite.commit()
+    suite.write("a/BUILD", package)
+    suite.commit()
+    suite.commit()
+    assert bisect(suite, "test", "--good", good, "--no-flaky").json["culprit"] == culprit
+
+    suite.git("mv", "a", "moved")
+    suite.write("unloadable/BUILD", 'load(":absent.bzl", "x")')
+    suite.commit()
+    done = bisect(suite, "test", "--good", "HEAD~", "--no-flaky", code=1)
+    assert (done.json["culprits"], done.json["unexplained"]) == ([], ["//moved:t", "(the build)"])
+    assert "may only have moved it" in done.err
+    assert "absent.bzl" in done.err
+
+
+def test_a_commit_that_breaks_module_bazel_is_a_build_break(project):
+    project.write(".bazelrc", "common --noenable_bzlmod\n")
+    project.write("BUILD", 'filegroup(name = "all_files")')
+    project.write(".gitignore", "bazel-*")
+    make_offline_for_bazel9(project.root)
+    project.use_container("tfci-example:bazel9")
+    good = project.commit()
+    project.append("MODULE.bazel", "not_a_function()")
+    culprit = project.commit()
+    assert bisect(project, "--good", good, "--symptom=build", "--", "//:all_files").json["culprit"] == culprit

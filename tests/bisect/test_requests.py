@@ -201,3 +201,39 @@ def test_stepping_back_finds_a_pass_between_a_failure_and_commits_that_cannot_be
     commits = history(project, [125] * 9 + [0] * 2 + [1] * 10)
     command = f"[ -e code ] || exit 125; {CHECK}"
     assert ask(project, "--command", command).json["culprit"] == commits[11]
+
+
+def test_another_failure_is_no_good_end_to_step_back_to(project):
+    commits = history(project, ["ok", "ok", "boom", "boom", "other", "boom"])
+    command = "[ -e code ] || exit 125; cat code; grep -q ok code"
+    assert ask(project, "--match=boom", "--command", command).json["culprit"] == commits[2]
+
+
+@pytest.mark.parametrize("command", ["./check.sh", "sh check.sh"])
+def test_the_commit_that_added_the_script_is_no_fix(project, command):
+    old = project.commit()
+    project.write("check.sh", "#!/bin/sh\n", executable=True)
+    project.commit()
+    assert "--with check.sh" in ask(project, "--fixed", "--bad", old, "--command", command, code=1).err
+
+
+def test_a_longer_limit_tries_a_hanging_commit_again(project):
+    commits = history(project, [0, 1])
+    command = f'[ "$(cat code)" = 1 ] || sleep 2; {CHECK}'
+    assert (
+        "took longer"
+        in bisect(project, commits, "--no-flaky", "--probe-timeout=1s", command=command, code=1).err
+    )
+    assert ask(project, "--resume", "--probe-timeout=1m").json["culprit"] == commits[1]
+
+
+def test_with_replaces_a_path_of_another_kind_and_a_resume_tells_of_an_edit(project):
+    project.write("one/inside", "")
+    project.write("two", "")
+    commits = history(project, [0, 1])
+    project.git("rm", "-rq", "one", "two")
+    project.write("one", "")
+    project.write("two/inside", "")
+    bisect(project, commits, "--with=one", "--with=two", command=f"cat one two/inside && {CHECK}")
+    project.write("one", "edited")
+    assert "still get one as it was" in ask(project, "--resume").err

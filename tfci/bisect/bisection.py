@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from tfci.bisect import answer, hints, past, probes, resolving, steady
+from tfci.bisect import answer, doubts, hints, past, probes, resolving, steady
 from tfci.bisect.commit_range import CommitRange
 from tfci.bisect.costs import measure_costs
 from tfci.bisect.journal import Journal
@@ -33,6 +33,8 @@ from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
 
 _JOURNAL = "journal.jsonl"
+# Stands among the unexplained tests for a failure that is no target's.
+_THE_BUILD = "(the build)"
 
 
 @contextmanager
@@ -70,6 +72,10 @@ def resume(
         if given is None:
             resolving.check_variables(checkout, journal.spec, selection.environ)
         resumed = resolving.resume(journal.spec, is_masked=journal.is_masked, repeated=repeated)
+        if changed := Snapshot(journal.path.parent).changed_overlay(checkout.root):
+            listener.warn(
+                f"The probes still get {changed[0]} as it was at the start. For the new one, start again."
+            )
         yield Bisection(checkout, repository, resumed, journal, selection.environ, listener)
 
 
@@ -216,7 +222,13 @@ class Bisection:
         return {index for index in skips if self._spec.is_given_end(earlier[index].commit)}
 
     def _evidence(self) -> list[Probe]:
-        return [probe for index, probe in enumerate(self._journal.probes) if index not in self._outdated]
+        """Return the probes that still count. One that hung does not, once the time limit is longer."""
+        limit = self.options.probe_timeout or 0
+        return [
+            probe
+            for index, probe in enumerate(self._journal.probes)
+            if index not in self._outdated and not (probe.outcome == "hang" and (probe.timeout or 0) < limit)
+        ]
 
     def _repeats(self) -> steady.Repeats:
         # Bazel does not build again what it has built.
@@ -231,6 +243,7 @@ class Bisection:
             confidence=options.confidence,
             costs=RUNS_ONLY if options.single_runs else measure_costs(evidence),
             is_fix=self._spec.is_fix,
+            is_good_end_given=not self._spec.steps_back,
             relevant=set(self._journal.relevant or ()),
         )
         searches = Searches(self._range_from, self._good_ends, self._spec.bad, method)
@@ -246,7 +259,14 @@ class Bisection:
                 request = replace(request, narrowing=Narrowing(tuple(tests)))
             return repeat_command(self._user_config(), request, allow_publishing=False)
 
-        return answer.combine(self._root, states, self._journal.probes, reproduce, is_fix=self._spec.is_fix)
+        spec, probes = self._spec, self._evidence()
+        states = {
+            test: doubts.checked(self._root, spec, test, state, probes) for test, state in states.items()
+        }
+        shown = failing_tests(probes, spec.bad)
+        if error := spec.load_error or (shown.load_error if shown else ""):
+            states[_THE_BUILD] = replace(next(iter(states.values())), verdict="undecided", message=error)
+        return answer.combine(self._root, states, self._journal.probes, reproduce, is_fix=spec.is_fix)
 
     def _finish(self, stopped_because: str) -> BisectResult:
         result = self._result(self._states())
@@ -256,7 +276,10 @@ class Bisection:
         elif state.problem == "good-end-fails":
             advice = hints.for_failing_good_end(self._root, self._spec, self._good_ends[0])
             state = replace(state, message="\n".join([state.message, *advice]))
-        notes = list(hints.notes(self._spec, self._evidence()))
+        elif state.problem == "bad-end-passes" and self._spec.is_fix and self._spec.branch:
+            advice_text = "That is the merge base, so it broke on the other branch, and not here."
+            state = replace(state, message=f"{state.message}\n{advice_text}")
+        notes = list(hints.notes(self._spec, self._evidence(), result.culprits))
         result = self._prober.masker.data(replace(result, state=state, notes=notes))
         self._listener.search_finished(result, self._prober.output)
         self._prober.finish()

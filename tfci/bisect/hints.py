@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tfci.bisect.result import Probe
+from tfci.bisect.result import Culprit, Probe
 from tfci.bisect.searches import failing_tests
 from tfci.bisect.spec import BisectSpec
 from tfci.request import ShellCommand
@@ -35,9 +35,19 @@ def for_missing_file(root: Path, spec: BisectSpec, commit: str) -> Iterator[str]
             yield f"{commit[:12]} has no {path}. To give it to every probe, pass --with {path}"
 
 
-def notes(spec: BisectSpec, probes: Sequence[Probe]) -> Iterator[str]:
+def lacks_test(probes: Sequence[Probe], commit: str, test: str) -> bool:
+    samples = (probe.sample(test) for probe in probes if probe.commit == commit)
+    return any(sample and sample.is_missing for sample in samples)
+
+
+def notes(spec: BisectSpec, probes: Sequence[Probe], culprits: Sequence[Culprit]) -> Iterator[str]:
     """Yield what the bad end showed, or hid, besides the failures that were searched for."""
     yield from spec.notes
+    for test in (test for culprit in culprits for test in culprit.tests):
+        samples = [sample for probe in probes if (sample := probe.tests.get(test))]
+        has_passed = any(one.passes or (one.outcome == "good" and not one.is_missing) for one in samples)
+        if not has_passed and any(one.is_missing for one in samples):
+            yield f"{test} has failed since it was added."
     probe = failing_tests(probes, spec.bad)
     if probe is None:
         return

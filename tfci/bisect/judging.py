@@ -9,6 +9,7 @@ from tfci.bisect.result import ProbeOutcome, Sample
 from tfci.bisect.spec import BisectSpec
 from tfci.errors import CannotRun
 from tfci.events import Listener
+from tfci.jobs.rerun import is_cut_short
 from tfci.masking import without_escapes
 from tfci.result import Result, StepResult, Target
 
@@ -126,6 +127,17 @@ def first_error(result: Result) -> str:
     if step.code_is_bazels:
         return _error_line(step.log_tail)
     return "\n".join(line[:300] for line in step.log_tail.strip().split("\n")[-_LINES_QUOTED:])
+
+
+def load_error(result: Result) -> str:
+    """Describe a failure of the build that no target accounts for, as of a package that does not load."""
+    if result.exit_code != exit_codes.BUILD_FAILED or not is_cut_short(result):
+        return ""
+    argv = result.failed_step.argv if result.failed_step else []
+    has_unbuilt = any(target.status == "unbuilt" for target in result.failures)
+    if has_unbuilt and not {"-k", "--keep_going"} & set(argv):
+        return ""  # That target is what cut it short.
+    return result.message or exit_codes.meaning(exit_codes.BUILD_FAILED)
 
 
 def _error_of(target: Target) -> str:

@@ -23,6 +23,7 @@ class Method:
     confidence: float = DEFAULT_CONFIDENCE
     costs: Costs = RUNS_ONLY
     is_fix: bool = False  # The older end is the one that fails.
+    is_good_end_given: bool = True
     relevant: Collection[str] = ()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from tfci.bisect.judging import load_error
 from tfci.errors import UsageError
 from tfci.events import Notifier
 from tfci.history import pending
@@ -31,6 +32,7 @@ class RedRun:
     step: int
     is_build_break: bool
     notes: tuple[str, ...]
+    load_error: str
 
 
 def latest_red(past: PastRuns, job: str | None, given: rerun.Given, notifier: Notifier) -> RedRun:
@@ -60,6 +62,7 @@ def latest_red(past: PastRuns, job: str | None, given: rerun.Given, notifier: No
         result.rerun_step,
         not tests,
         tuple(notes),
+        load_error(result),
     )
 
 

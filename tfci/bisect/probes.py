@@ -10,9 +10,9 @@ from tfci import output_folder
 from tfci.bazel import queries
 from tfci.bazel.exit_codes import NO_TESTS
 from tfci.bisect.commit_range import CommitRange
-from tfci.bisect.judging import Matcher, first_error, judge, judge_test
+from tfci.bisect.judging import Matcher, first_error, judge, judge_test, load_error
 from tfci.bisect.listener import BisectListener
-from tfci.bisect.result import Probe, Sample
+from tfci.bisect.result import Probe, ProbeOutcome, Sample
 from tfci.bisect.snapshot import Snapshot
 from tfci.bisect.spec import BisectSpec, Targets
 from tfci.bisect.time_limit import TimeLimit
@@ -175,7 +175,13 @@ class Prober:
         if not is_by_test or len(result.failures) > MOST_TESTS:
             return probe
         tests = {target.label: judge_test(target, matcher, self._spec) for target in result.failures}
-        return replace(probe, tests=tests, step=result.rerun_step, later_steps=_untested_steps(result))
+        return replace(
+            probe,
+            tests=tests,
+            step=result.rerun_step,
+            later_steps=_untested_steps(result),
+            load_error=load_error(result),
+        )
 
     def _samples(
         self, targets: Targets, result: Result, whole: Sample, matcher: Matcher, log: Path
@@ -219,9 +225,12 @@ class Prober:
 
 
 def _probe_of(order: Order, whole: Sample, tests: Mapping[str, Sample], log: str) -> Probe:
+    # Of several tests, one that does not build says nothing of the others.
+    outcomes = {sample.outcome for sample in tests.values()}
+    telling: tuple[ProbeOutcome, ...] = ("bad", "hang", "good")
     return Probe(
         order.commit,
-        whole.outcome,
+        next((outcome for outcome in telling if outcome in outcomes), whole.outcome),
         whole.reason,
         0.0,
         log,
@@ -229,6 +238,7 @@ def _probe_of(order: Order, whole: Sample, tests: Mapping[str, Sample], log: str
         error=whole.error,
         is_narrowed=order.targets is not None,
         tests=tests,
+        timeout=order.timeout,
     )
 
 

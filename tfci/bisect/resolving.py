@@ -59,14 +59,14 @@ def resolve(
     checkout: Checkout, given: BisectArguments, selection: Selection, notifier: Notifier
 ) -> ResolvedSpec:
     """Turn a command line into a spec, and check that its job can be planned."""
-    symptom, bad, targets, notes = given.symptom, given.bad, None, tuple[str, ...]()
+    symptom, bad, targets, red = given.symptom, given.bad, None, None
     if given.failed:
         if given.command is not None or given.mode or given.symptom:
             raise UsageError("--failed goes with none of --command, --mode and --symptom.")
         again = Given(selection, given.rest, given.has_profiles)
         red = past.latest_red(PastRuns(checkout, selection, notifier), given.job, again, notifier)
         request, selection = red.request, replace(red.selection, use_replacements=True)
-        bad, targets, notes = bad or red.commit, Targets(red.targets, red.step), red.notes
+        bad, targets = bad or red.commit, Targets(red.targets, red.step)
         symptom = "build" if red.is_build_break else "test"
     else:
         request, selection = _request(checkout, given, replace(selection, use_replacements=True))
@@ -85,7 +85,8 @@ def resolve(
         overlay=tuple(_inside(checkout, name) for name in given.overlay),
         steps_back=not ends.good,
         branch=ends.branch,
-        notes=notes,
+        notes=red.notes if red else (),
+        load_error=red.load_error if red else "",
     )
     plan = make_plan(config, spec.request_for(targets), spec.run_options())
     if spec.steps_back:

@@ -27,6 +27,7 @@ class Sample:
     runs: int = 1
     passes: int = 0  # Of a bad sample's runs.
     error: str = ""
+    is_missing: bool = False  # The commit has no such test.
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Probe:
     tests: Mapping[str, Sample] = field(default_factory=dict)
     step: int = 0  # Which of the job's test steps had them.
     later_steps: tuple[str, ...] = ()  # Those that their failure kept from running.
+    load_error: str = ""  # A package did not load, so its tests are not among them.
+    timeout: float | None = None
 
     def sample(self, test: str) -> Sample | None:
         """Return what the probe shows of a test, or of the WHOLE job."""

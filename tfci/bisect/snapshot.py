@@ -1,5 +1,6 @@
 """The copies of profiles and uncommitted files that keep every probe as the bisection began."""
 
+import filecmp
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,6 +49,15 @@ class Snapshot:
             for path in (root / name, *(root / name).rglob("*")):
                 if path.is_file() and ".git" not in path.relative_to(root).parts:
                     _copy(path, self.overlay / path.relative_to(root))
+
+    def changed_overlay(self, root: Path) -> list[Path]:
+        """Return the files of the overlay that have changed in the checkout since."""
+        names = (path.relative_to(self.overlay) for path in self.overlay.rglob("*") if path.is_file())
+        return [
+            name
+            for name in names
+            if not ((root / name).is_file() and filecmp.cmp(root / name, self.overlay / name, shallow=False))
+        ]
 
     def profile_list(self, names: Sequence[str]) -> tuple[str, ...]:
         """Return a profile list with each path replaced by that of its copy."""

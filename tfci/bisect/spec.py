@@ -41,6 +41,7 @@ class BisectSpec:
     steps_back: bool = False  # `good` is empty, or only the first commit to try.
     branch: str = ""  # As in Ends.
     notes: tuple[str, ...] = ()
+    load_error: str = ""  # Of the run of --failed, as in Probe.
 
     def is_given_end(self, commit: str) -> bool:
         """Return whether a commit is an end that the search cannot do without."""
@@ -63,7 +64,7 @@ class BisectSpec:
         """Judge a target that a run did not report. A job passes without it, unless it was named."""
         if is_missing and label in arguments.split(self.request.arguments)[1]:
             return Sample("skip", f"it has no {label}; --with adds files to every probe")
-        return Sample("good", "it is not there" if is_missing else "", runs)
+        return Sample("good", runs=runs, is_missing=is_missing)
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class StoredSpec:
     steps_back: bool = False
     branch: str = ""
     notes: tuple[str, ...] = field(default=(), metadata=UNMASKED)
+    load_error: str = ""
 
     @classmethod
     def of(cls, spec: BisectSpec) -> Self:

@@ -91,7 +91,8 @@ class Strategy:
         good, bad = self._ends(self.commits.line)
         outcomes = {(commit, sample.outcome) for commit, sample in self.samples}
         # Another failure may hide the one that is looked for, unless it was there all along.
-        other_is_good, hang_is_bad = (good, "other") in outcomes, (bad, "hang") in outcomes
+        other_is_good = self.method.is_good_end_given and (good, "other") in outcomes
+        hang_is_bad = (bad, "hang") in outcomes
         return [
             (commit, outcome)
             for commit, sample in self.samples

@@ -1,5 +1,6 @@
 """What a triage and a bisection share when they run some tests again: the flags, and reading the result."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -12,6 +13,7 @@ EVERY_RUN_COUNTS = ("--nocache_test_results", "--flaky_test_attempts=1", "--noru
 KEEP_GOING = ("--keep_going", "--test_keep_going")
 # A package of another repository may only have failed to download.
 _NO_SUCH_TARGET = re.compile(r"Skipping '([^']+)': no such (?:target|package '(?!@+[^@/]))")
+_ERROR_IN_BUILD_FILE = re.compile(r'(?:ERROR: |\s*File ")(.*?/BUILD)(?:\.bazel)?(?::\d|", line)')
 
 
 def reached_targets(result: Result) -> bool:
@@ -24,11 +26,17 @@ def reached_targets(result: Result) -> bool:
 
 
 def missing_labels(log: Path) -> set[str]:
-    """Return the labels that name no target, by a run's log."""
-    try:
-        with log.open(errors="replace") as lines:
-            return {
-                label for line in lines if "Skipping '" in line for label in _NO_SUCH_TARGET.findall(line)
-            }
-    except OSError:
-        return set()
+    """Return the labels that name no target, by a run's log.
+
+    Bazel says the same of every target in a BUILD file that has an error, so those do not count.
+    """
+    missing: set[str] = set()
+    broken: set[str] = set()
+    with contextlib.suppress(OSError), log.open(errors="replace") as lines:
+        for line in lines:
+            if "Skipping '" in line:
+                if not any(f" defined by {file}" in line for file in broken):
+                    missing.update(_NO_SUCH_TARGET.findall(line))
+            elif "/BUILD" in line and (error := _ERROR_IN_BUILD_FILE.match(line)):
+                broken.add(error[1])
+    return missing

@@ -158,10 +158,28 @@ def describe_commits(folder: Path, shas: Iterable[str]) -> dict[str, Commit]:
     return described
 
 
-def files_changed_by(folder: Path, commit: str) -> list[str]:
+def files_changed_by(folder: Path, commit: str, *filters: str) -> list[str]:
     """Return the files that differ between a commit and its first parent."""
     options = ("--format=", "--name-only", "--diff-merges=first-parent", "--no-show-signature", "-z")
-    return [name for name in check_output(folder, "show", *options, commit, "--").split("\0") if name]
+    return [
+        name for name in check_output(folder, "show", *options, *filters, commit, "--").split("\0") if name
+    ]
+
+
+def files_shortened_by(folder: Path, commit: str) -> list[str]:
+    """Return the files in which a commit removes or changes a line of its first parent's."""
+    options = (
+        "--format=",
+        "--numstat",
+        "--no-renames",
+        "--diff-merges=first-parent",
+        "--no-show-signature",
+        "-z",
+    )
+    rows = (
+        row.split("\t", 2) for row in check_output(folder, "show", *options, commit, "--").split("\0") if row
+    )
+    return [name for _, removed, name in rows if removed != "0"]
 
 
 def files_changed_in(folder: Path, revision_range: str) -> Iterator[tuple[str, list[str]]]:

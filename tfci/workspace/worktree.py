@@ -58,10 +58,13 @@ class Worktree:
         """Copy all of a folder's files over the worktree's."""
         for source in (path for path in sorted(folder.rglob("*")) if path.is_file()):
             copy = self.root / source.relative_to(folder)
-            if not copy.parent.resolve().is_relative_to(self.root.resolve()):
-                raise UsageError(f"in this commit, {copy.parent.relative_to(self.root)} is a link")
+            # In this commit, the path or a folder on the way to it may be a link, or of another kind.
+            for part in (*reversed(copy.relative_to(self.root).parents[:-1]), copy.relative_to(self.root)):
+                path = self.root / part
+                if path.is_symlink() or path.is_file():
+                    path.unlink()
+            remove_tree(copy)
             copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.unlink(missing_ok=True)
             shutil.copy(source, copy)
 
 
