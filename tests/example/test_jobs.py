@@ -108,7 +108,7 @@ def test_libtensorflow_stages_only_its_own_archive(example, tmp_path):
     example.tfci(
         "run", "libtensorflow", "--yes", "--set=staging.enable=1", f"--set=staging.uri={tmp_path.as_uri()}"
     )
-    [archive] = tmp_path.iterdir()
+    [archive] = tmp_path.glob("[!.]*")  # The records are in .tfci.
     assert archive.name == "libtensorflow-cpu-linux-x86_64.tar.gz"
     with tarfile.open(archive) as opened:
         assert any(name.endswith("libminitf.so") for name in opened.getnames())
