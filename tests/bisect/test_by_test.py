@@ -47,7 +47,7 @@ def test_one_command_goes_from_a_red_run_to_two_steady_culprits_and_a_flaky_one(
     first, _ = change(suite, "one", "echo AssertionError: one is not two; exit 1")
     flaky, _ = change(suite, "shaky", FLAKES)
     second, _ = change(suite, "two", FAILS)
-    suite.tfci("run", "test", "--", "--test_env=MINE", code=3)
+    assert "Bisect   tfci bisect --failed\n" in suite.tfci("run", "test", "--", "--test_env=MINE", code=3).out
 
     done = bisect(suite, "--failed")
     assert done.json["culprits"] == [

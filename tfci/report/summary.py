@@ -92,6 +92,8 @@ def next_commands(result: Result, *, by_id: bool = False) -> Iterator[tuple[str,
         yield "Again", f"tfci run --failed{which}"
         if result.commit:
             yield "Triage", f"tfci triage{which}"
+        if result.commit and not which:  # A bisection takes only the latest red run.
+            yield "Bisect", "tfci bisect --failed"
     elif result.verdict != "passed" and result.repeat:
         yield "Again", abridged(result.repeat)
 
