@@ -132,14 +132,17 @@ def mark(holds: bool) -> str:
 
 
 def flaky_table(title: str, costs: Costs, targets: Sequence[tuple[int, int, float]]) -> bool:
-    print(f"\n--flaky, {title}\nbefore  after    cost  builds    runs   right  stated  at most")
+    print(f"\n--flaky, {title}\nbefore  after    cost  builds    runs   right  stated  innocent  at most")
     results = []
     for before, after, most in targets:
         mean, _ = measure(partial(simulate, Method(flaky=True, costs=costs), before, after))
         cost = costs.move * mean.builds + mean.runs
         results.append(cost <= most and mean.is_right >= max(0.95, mean.confidence - 0.03))
         figures = f"{cost:8.1f}{mean.builds:8.1f}{mean.runs:8.1f}{mean.is_right:8.1%}{mean.confidence:8.1%}"
-        print(f"{before:5}%{after:6}%{figures}{most:9}  {mark(results[-1])}", flush=True)
+        print(
+            f"{before:5}%{after:6}%{figures}{mean.blames_innocent:10.1%}{most:9}  {mark(results[-1])}",
+            flush=True,
+        )
     return all(results)
 
 

@@ -169,6 +169,13 @@ def test_a_strong_prior_does_not_convict_by_itself():
     assert run(flaky, 12, 11, broken={9}, relevant={9})[0].candidates == (11,)
 
 
+def test_a_few_lucky_runs_do_not_pass_for_a_large_rise():
+    # A test that goes from 10% to 30% at an earlier commit can do this, too.
+    evidence = [(3, GOOD)] * 12 + [(4, BAD)] * 4 + [(4, GOOD)] * 2
+    assert flaky.advise(weights_for(8, ()), evidence).verdict == "undecided"
+    assert flaky.advise(weights_for(8, ()), evidence * 2).verdict == "culprit"
+
+
 def test_a_lone_commit_is_not_blamed_for_chance_failures():
     assert flaky.advise([0, 1], [(1, BAD), (0, GOOD)] * 2).verdict == "undecided"
 

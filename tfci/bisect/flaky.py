@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfci.bisect.posterior import Posterior
-from tfci.bisect.rates import BATCHES, LARGE_RISES, SMALL_RISES, Floats, Ints, RatePrior
+from tfci.bisect.rates import BATCHES, LARGE_RISES, MOSTLY_SMALL_RISES, SMALL_RISES, Floats, Ints, RatePrior
 from tfci.bisect.result import Verdict
 from tfci.bisect.search import (
     DEFAULT_CONFIDENCE,
@@ -42,10 +42,10 @@ def advise(
     advice = _advise(weights, evidence, confidence, costs, LARGE_RISES)
     if advice.probe is not None:
         return advice
-    careful = _advise(weights, evidence, confidence, costs, SMALL_RISES)
     if advice.verdict == "no-culprit":
-        return replace(advice, confidence=careful.chances[0], chances=careful.chances)
-    return careful
+        chances = _advise(weights, evidence, confidence, costs, SMALL_RISES).chances
+        return replace(advice, confidence=chances[0], chances=chances)
+    return _advise(weights, evidence, confidence, costs, MOSTLY_SMALL_RISES)
 
 
 def _advise(

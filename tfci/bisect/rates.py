@@ -11,6 +11,8 @@ Ints = NDArray[np.intp]
 
 _NEVER_FAILED_BEFORE = 0.35
 _ALWAYS_FAILS_AFTER = 0.25
+# A higher power blames fewer innocent commits, and takes more runs than scripts/bench allows.
+_DOUBT_OF_LARGE_RISES = 1.5
 
 # Rates are evenly spaced in arcsin(sqrt(rate)), where equal steps take equally many runs to tell apart.
 # None is exactly 0 or 1, so one freak result cannot rule out the truth.
@@ -73,7 +75,15 @@ def _rate_prior(least_rise: float, full_rise: float) -> RatePrior:
     return RatePrior(rows, columns, chance[rows, columns] / chance.sum())
 
 
+def _favouring_small_rises(prior: RatePrior) -> RatePrior:
+    """Return a prior with the same pairs, in which a pair is the less likely the larger its rise."""
+    chances = prior.chances / (_ANGLES[prior.after] - _ANGLES[prior.before]) ** _DOUBT_OF_LARGE_RISES
+    return RatePrior(prior.before, prior.after, chances / chances.sum())
+
+
 # Fully from 0 -> 9%, or 30% -> 59%.
 SMALL_RISES = _rate_prior(0.1, 0.3)
 # Fully from 0 -> 23%, or 30% -> 78%.
 LARGE_RISES = _rate_prior(0.2, 0.5)
+# Single runs show little of a rise's size, and one that is overrated puts the blame on a neighbour.
+MOSTLY_SMALL_RISES = _favouring_small_rises(SMALL_RISES)
