@@ -15,6 +15,7 @@ from rich.text import Text
 ROOT = Path(__file__).resolve().parent.parent
 IMAGES = ROOT / "docs/images"
 COMMAND = ["run", "any", "--", "--config=showcase", "//showcase/..."]
+SUMMARY_START = "FAILED   //showcase:failing_test"
 FRAME = (
     '<pre style="margin:0; padding:20px; font:14px/1.35 monospace; '
     'background:{background}; color:{foreground}">'
@@ -30,9 +31,9 @@ def summary_as_html() -> str:
 
     os.environ["TERM"] = "xterm"
     pty.spawn([str(Path(sys.executable).with_name("tfci")), *COMMAND], keep)
-    summary = b"".join(chunks).decode().rpartition("produced successfully.")[2]
+    output = Text.from_ansi(b"".join(chunks).decode().replace("\r\n", "\n").replace("\r\x1b[2K", "").strip())
     console = Console(record=True, file=io.StringIO(), width=125)
-    console.print(Text.from_ansi(summary.replace("\r\n", "\n").replace("\r\x1b[2K", "").strip()))
+    console.print(output[output.plain.rindex(SUMMARY_START) :])
     return console.export_html(theme=MONOKAI, inline_styles=True, code_format=FRAME + "{code}</pre>")
 
 
