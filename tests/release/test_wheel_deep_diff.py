@@ -40,6 +40,7 @@ def test_growth_by_section_and_namespace_counts_each_byte_in_the_file_once(proje
     assert (found["name"], found["growth"], found["note"]) == ("demo/lib.so.2", len(new) - len(old), "")
     assert growths(found["sections"]) == {".data": 102400, ".rodata": -64512}
     assert [row["growth"] for row in found["namespaces"]] == [102400, -64512]
+    assert growths(found["symbols"])["Eigen::table"] == -64512
     lines = [" ".join(line.split()) for line in deep_diff(project, *files).out.splitlines()]
     assert lines.index("lib.so.2, by C++ namespace") < lines.index(f"-63.0 KiB {'█' * 13} Eigen")
 
@@ -94,7 +95,7 @@ def test_a_32_bit_file(tmp_path):
         ["gcc", "-m32", "-c", "-x", "c++", "-", "-o", tmp_path / "a.o"], input=source, text=True, check=True
     )
     with (tmp_path / "a.o").open("rb") as file:
-        assert elf.measure(file).namespaces == {"llvm": 4096}
+        assert elf.measure(file).symbols == {b"_ZN4llvm5tableE": 4096}
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import json
 from email.parser import BytesParser
 from urllib.parse import quote
 
-from packaging.utils import parse_wheel_filename
+from packaging.utils import canonicalize_name
 
 JSON = "application/vnd.pypi.simple.v1+json"
 # What each answers to a name that it has, whatever the bytes.
@@ -24,6 +24,9 @@ class PackageIndex:
     def __init__(self, listing="json", kind="pypi"):
         self.files: dict[str, bytes] = {}
         self.uploads: list[str] = []
+        self.downloads: list[str] = []
+        self.yanked: set[str] = set()  # Shown in HTML listings.
+        self.unavailable: set[str] = set()  # Files whose download fails.
         self.listing, self.kind = listing, kind
         # Called with the name of each upload; a status and body that it returns are the answer.
         self.before = lambda name: None
@@ -55,8 +58,12 @@ class PackageIndex:
         if self.listing[0].isdigit():
             return self.listing, "", "text/plain"
         if path.startswith("/files/"):
-            return "200 OK", self.files[path.removeprefix("/files/")], "application/octet-stream"
-        names = [name for name in self.files if path == f"/simple/{parse_wheel_filename(name)[0]}/"]
+            name = path.removeprefix("/files/")
+            if name in self.unavailable:
+                return "503 Service Unavailable", "", "text/plain"
+            self.downloads.append(name)
+            return "200 OK", self.files[name], "application/octet-stream"
+        names = [name for name in self.files if path == f"/simple/{canonicalize_name(name.split('-')[0])}/"]
         if not names and path != "/simple/":
             return "404 Not Found", "", "text/plain"
         algorithm = "md5" if self.listing == "md5" else "sha256"
@@ -65,5 +72,6 @@ class PackageIndex:
             files = [{"filename": n, "url": f"/files/{n}", "hashes": {algorithm: hashes[n]}} for n in names]
             return "200 OK", json.dumps({"meta": {"api-version": "1.1"}, "name": "", "files": files}), JSON
         fragments = {name: "" if self.listing == "bare" else f"#{algorithm}={hashes[name]}" for name in names}
-        links = (f'<a href="../../files/{quote(name)}{fragments[name]}">{name}</a>' for name in names)
+        marks = {name: " data-yanked='broken'" if name in self.yanked else "" for name in names}
+        links = (f'<a href="../../files/{quote(n)}{fragments[n]}"{marks[n]}>{n}</a>' for n in names)
         return "200 OK", "".join(links), "text/html"

@@ -2,23 +2,41 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from tfci.bisect.result import WHOLE, BisectResult, Culprit, Probe, SearchState
-from tfci.workspace import git
+from tfci.bisect.result import WHOLE, BisectResult, Culprit, Probe, SearchState, short
+from tfci.bisect.spec import BisectSpec
+from tfci.bisect.subject import Subject
+from tfci.bisect.values import Measurements
 
 
 def combine(
-    root: Path,
-    states: Mapping[str, SearchState],
-    probes: Sequence[Probe],
-    reproduce: Callable[[Sequence[str]], str],
-    *,
-    is_fix: bool,
+    subject: Subject, spec: BisectSpec, states: Mapping[str, SearchState], probes: Sequence[Probe]
 ) -> BisectResult:
     """Return the result. Its verdict is `culprit` only if every test is explained, or was flaky all along."""
+    state = next(iter(states.values()))
+    if state.measurements:
+        result = _of_metric(subject, state, state.measurements, probes)
+    else:
+        result = _of_tests(subject, states, probes, is_fix=spec.is_fix)
+    commits = subject.describe([*result.state.candidates, *(probe.commit for probe in probes)])
+    package = spec.package.name if spec.package else ""
+    return replace(result, commits=commits, is_fix=spec.is_fix, metric=spec.metric, package=package)
+
+
+def _of_metric(
+    subject: Subject, state: SearchState, found: Measurements, probes: Sequence[Probe]
+) -> BisectResult:
+    steps = [step for step in found.steps if len(step.candidates) == 1]
+    commits = subject.describe(step.new for step in steps)
+    culprits = [Culprit(commits[step.new], (), step.confidence, step=step) for step in steps]
+    return BisectResult(state, probes, culprits=culprits)
+
+
+def _of_tests(
+    subject: Subject, states: Mapping[str, SearchState], probes: Sequence[Probe], *, is_fix: bool
+) -> BisectResult:
     explained: dict[str, list[str]] = defaultdict(list)
     flaky, unexplained = [], []
     for test, state in states.items():
@@ -28,7 +46,7 @@ def combine(
             flaky.append(test)
         else:
             unexplained.append(test)
-    oldest_first = sorted(explained, key=lambda commit: git.count_ancestors(root, commit))
+    oldest_first = subject.oldest_first(explained)
 
     if unexplained:
         deciding = states[unexplained[0]]
@@ -41,28 +59,22 @@ def combine(
     else:
         deciding = states[flaky[0]]
 
-    commits = git.describe_commits(root, [*deciding.candidates, *explained, *(one.commit for one in probes)])
-    culprits = []
-    for commit in oldest_first:
-        tests = [test for test in explained[commit] if test != WHOLE]
-        culprits.append(
-            Culprit(
-                commits[commit],
-                tests,
-                _confidence([states[test] for test in explained[commit]]),
-                "" if is_fix else _error_at(commit, explained[commit][0], probes),
-                git.files_changed_by(root, commit),
-                f"git checkout {commit[:12]} && {reproduce(tests)}",
-            )
+    commits = subject.describe(explained)
+    culprits = [
+        Culprit(
+            commits[commit],
+            [test for test in explained[commit] if test != WHOLE],
+            _confidence([states[test] for test in explained[commit]]),
+            "" if is_fix else _error_at(commit, explained[commit][0], probes),
         )
+        for commit in oldest_first
+    ]
     return BisectResult(
         deciding,
         probes,
-        commits,
-        culprits,
+        culprits=culprits,
         flaky_tests=[test for test in flaky if test != WHOLE],
         unexplained={test: _reason(states[test]) for test in unexplained if test != WHOLE},
-        is_fix=is_fix,
     )
 
 
@@ -80,5 +92,5 @@ def _error_at(commit: str, test: str, probes: Sequence[Probe]) -> str:
 def _reason(state: SearchState) -> str:
     if state.verdict == "ambiguous" and not state.message:
         first, last = state.candidates[0], state.candidates[-1]
-        return f"Commits that cannot be tested hide its culprit, between {first[:12]} and {last[:12]}."
+        return f"Commits that cannot be tested hide its culprit, between {short(first)} and {short(last)}."
     return state.message or "Its search did not finish."

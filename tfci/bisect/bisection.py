@@ -6,30 +6,32 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from tfci.bisect import answer, doubts, hints, past, probes, resolving, steady
-from tfci.bisect.commit_range import CommitRange
+from tfci.bisect import answer, hints, past, probes, resolving, steady
+from tfci.bisect.commit_range import Range
+from tfci.bisect.commits import Commits
 from tfci.bisect.costs import measure_costs
 from tfci.bisect.journal import Journal
 from tfci.bisect.judging import Undecidable
 from tfci.bisect.line_search import Method
 from tfci.bisect.listener import BisectListener
+from tfci.bisect.metrics.search import MetricSearch
+from tfci.bisect.packages.versions import Versions
 from tfci.bisect.resolving import BisectArguments
-from tfci.bisect.result import BisectResult, Probe, SearchState
+from tfci.bisect.result import WHOLE, BisectResult, Probe, SearchState
 from tfci.bisect.search import RUNS_ONLY
 from tfci.bisect.searches import Searches, failing_tests, next_search
 from tfci.bisect.snapshot import Snapshot
 from tfci.bisect.spec import BisectSpec, SearchOptions, Targets
+from tfci.bisect.subject import Order, Subject
+from tfci.bisect.values import WHEEL_SIZE
 from tfci.errors import Interrupted, TfciError, UsageError
 from tfci.execution import locks, signals
 from tfci.execution.new_result import new_id
-from tfci.files import remove_tree
+from tfci.files import make_git_ignored_folder, remove_tree
 from tfci.history.lookup import PastRuns
 from tfci.history.store import RUN_ID
-from tfci.jobs.repeat import repeat_command
-from tfci.profiles.config import Config, Selection
+from tfci.profiles.config import Selection
 from tfci.profiles.overrides import PREFIX
-from tfci.request import Narrowing
-from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
 
 _JOURNAL = "journal.jsonl"
@@ -42,7 +44,6 @@ def start(
     checkout: Checkout, given: BisectArguments, selection: Selection, listener: BisectListener
 ) -> Iterator["Bisection"]:
     """Start a new bisection, and hold its lock. An unfinished one is moved aside."""
-    repository = checkout.require_repository()
     with locks.bisect_lock(checkout):
         resolved = resolving.resolve(checkout, given, selection, listener)
         folder = _state_folder(checkout)
@@ -57,7 +58,7 @@ def start(
         probes.remove_old_output(resolved.config)
         Snapshot(folder).take(resolved.config, resolved.spec)
         journal = Journal.create(folder / _JOURNAL, resolved.masked, is_masked=resolved.holds_secrets)
-        yield Bisection(checkout, repository, resolved.spec, journal, selection.environ, listener)
+        yield Bisection(_subject(checkout, resolved.spec, selection), resolved.spec, journal, listener)
 
 
 @contextmanager
@@ -65,7 +66,6 @@ def resume(
     checkout: Checkout, given: BisectArguments | None, selection: Selection, listener: BisectListener
 ) -> Iterator["Bisection"]:
     """Open the last bisection, and hold its lock. `given` is its command line, if that was repeated."""
-    repository = checkout.require_repository()
     with locks.bisect_lock(checkout):
         journal = Journal.open(_state_folder(checkout) / _JOURNAL)
         repeated = resolving.resolve(checkout, given, selection, listener) if given else None
@@ -76,31 +76,20 @@ def resume(
             listener.warn(
                 f"The probes still get {changed[0]} as it was at the start. For the new one, start again."
             )
-        yield Bisection(checkout, repository, resumed, journal, selection.environ, listener)
+        yield Bisection(_subject(checkout, resumed, selection), resumed, journal, listener)
 
 
 class Bisection:
     """A bisection with its journal. The spec has the secrets that the journal leaves out."""
 
     def __init__(
-        self,
-        checkout: Checkout,
-        repository: git.Repository,
-        spec: BisectSpec,
-        journal: Journal,
-        environ: Mapping[str, str],
-        listener: BisectListener,
+        self, subject: Subject, spec: BisectSpec, journal: Journal, listener: BisectListener
     ) -> None:
-        self._root, self._spec, self._journal, self._listener = checkout.root, spec, journal, listener
-        self._ref = f"refs/tfci/bisect/{checkout.key}"
+        self._subject, self._spec, self._journal, self._listener = subject, spec, journal, listener
         self._range_from = cache(self._commits_between)
-        self._good_ends = [spec.good] if spec.good else []
-        if spec.steps_back:
-            self._good_ends += git.list_commits(checkout.root, "--first-parent", spec.good or spec.bad)[1:]
+        self._good_ends = subject.good_ends()
         self._announced: set[str] = set()
-        # The overrides are in the spec, so that a resume in another terminal has the same ones.
-        environ = {name: value for name, value in environ.items() if not name.startswith(PREFIX)}
-        self._prober = probes.Prober(checkout, repository, spec, Snapshot(journal.path.parent), environ)
+        self._prober = probes.Prober(subject, spec)
         self._outdated = self._outdated_probes()
 
     @property
@@ -109,26 +98,18 @@ class Bisection:
 
     def run(self, options: SearchOptions) -> BisectResult:
         """Search until there is a verdict. However this ends, the listener gets a result."""
-        self._listener.search_opened(self._user_config(), self._id(), self._spec.request.job.name)
+        self._listener.search_opened(self._subject.config, self._id(), self._spec)
         if options != self._journal.options:
             self._journal.add_options(options)
-        # A rebase and `git gc` during the search would take its commits away.
-        git.set_ref(self._root, self._ref, self._spec.good if self._spec.is_fix else self._spec.bad)
         try:
             message = self._search()
         except Undecidable as reason:
-            message = "\n".join(
-                [str(reason), *hints.for_missing_file(self._root, self._spec, self._good_ends[0])]
-            )
+            message = "\n".join([str(reason), *self._subject.advice(None)])
         except (TfciError, Interrupted):
             with signals.shielded():
                 self._finish("It was cut short. `tfci bisect --resume` goes on from here.")
             raise
         return self._finish(message)
-
-    def _user_config(self) -> Config:
-        """Return the configuration with the user's own profiles, not the snapshot's copies."""
-        return replace(self._prober.main_config, profiles=self._spec.profiles)
 
     def _id(self) -> str:
         """Return the search's ID in the history, which is kept beside the journal."""
@@ -137,18 +118,20 @@ class Bisection:
             file.write_text(new_id())
         return file.read_text()
 
-    def _commits_between(self, good: str) -> CommitRange:
+    def _commits_between(self, good: str) -> Range:
         ends = (self._spec.bad, good) if self._spec.is_fix else (good, self._spec.bad)
-        return CommitRange(self._root, *ends)
+        return self._subject.range_between(*ends)
 
     def _search(self) -> str:
         """Probe until every search has a verdict. If it stops before that, return the reason."""
-        journal, listener, spec = self._journal, self._listener, self._spec
-        listener.preparing("Preparing a worktree")
-        self._prober.prepare(listener)
+        journal, listener, spec, subject = self._journal, self._listener, self._spec, self._subject
+        for folder in (subject.config.output, subject.output):
+            make_git_ignored_folder(folder)
+        subject.config.checkout.claim_cache_dir()
+        subject.prepare(listener)
         commits = self._range_from(self._good_ends[0])
         if journal.relevant is None:
-            journal.add_relevant(self._prober.relevant_commits(commits, listener) if spec.good else [])
+            journal.add_relevant(subject.relevant_commits(commits, listener) if spec.good else [])
         listener.search_started(commits.line if spec.good else (), journal.relevant or (), journal.probes)
         if spec.branch:
             listener.info(f"{spec.branch[:12]} is on another branch, so the merge base stands in for it.")
@@ -158,12 +141,11 @@ class Bisection:
             state = next_search(states.values())
             if state is None:
                 journal.add_verdict(self._result(states).state.verdict)
-                git.set_ref(self._root, self._ref, None)
                 return ""
             if len(journal.probes) >= self.options.max_probes:
                 more = "`tfci bisect --resume --max-probes N` goes on."
                 return f"It stopped at {self.options.max_probes} probes. {more}"
-            if spec.branch and not journal.probes:
+            if spec.branch and not (journal.probes or spec.metric):
                 state = replace(state, next_commit=commits.line[0], next_runs=self._repeats().good_end)
             self._announce_flakes(states)
             self._probe(state, [test for test, one in states.items() if one.next_commit])
@@ -182,8 +164,7 @@ class Bisection:
     def _look_up_flakes(self) -> None:
         targets = self._targets()
         if targets and self._journal.flaky_tests is None:
-            config = self._prober.main_config
-            runs = PastRuns(config.checkout, self._prober.selection, self._listener)
+            runs = PastRuns(self._subject.config.checkout, self._subject.selection, self._listener)
             self._journal.add_flaky_tests(past.flaky_among(runs, targets.labels))
 
     def _announce_flakes(self, states: Mapping[str, SearchState]) -> None:
@@ -198,9 +179,9 @@ class Bisection:
     def _probe(self, state: SearchState, open_tests: Sequence[str]) -> None:
         earlier, commit, targets = self._journal.probes, state.next_commit, self._targets()
         assert commit
-        self._listener.probe_started(state, git.describe_commits(self._root, [commit])[commit], earlier)
+        self._listener.probe_started(state, self._subject.describe([commit])[commit], earlier)
         narrowed = targets and replace(targets, labels=tuple(open_tests))
-        order = probes.Order(commit, state.next_runs, narrowed, self.options.probe_timeout)
+        order = Order(commit, state.next_runs, narrowed, self.options.probe_timeout)
         probe = self._prober.probe(order, len(earlier) + 1, self._listener)
         with signals.shielded():
             self._journal.add_probe(replace(probe, flaky=state.flaky))
@@ -235,6 +216,11 @@ class Bisection:
         is_single = self.options.single_runs or self._spec.symptom == "build"
         return steady.SINGLE_RUNS if is_single else steady.REPEATED_RUNS
 
+    def _is_taken_as_exact(self) -> bool:
+        """Return whether one run tells a commit's number."""
+        is_of_build = self._spec.metric == WHEEL_SIZE or self._spec.symptom == "build"
+        return self.options.single_runs or (is_of_build and not self.options.flaky)
+
     def _states(self) -> dict[str, SearchState]:
         options, evidence, targets = self.options, self._evidence(), self._targets()
         method = Method(
@@ -246,44 +232,58 @@ class Bisection:
             is_good_end_given=not self._spec.steps_back,
             relevant=set(self._journal.relevant or ()),
         )
+        if self._spec.metric:
+            ends = (self._good_ends, self._spec.bad)
+            search = MetricSearch(self._range_from, *ends, method, self._is_taken_as_exact(), evidence)
+            return {WHOLE: search.state()}
         searches = Searches(self._range_from, self._good_ends, self._spec.bad, method)
         known_flaky = () if options.single_runs else self._journal.flaky_tests or ()
         return searches.states(targets.labels if targets else (), evidence, known_flaky)
 
     def _result(self, states: Mapping[str, SearchState]) -> BisectResult:
-        def reproduce(tests: Sequence[str]) -> str:
-            request = self._spec.request
-            targets = self._targets()
-            # With --only, a job's other test steps would get these targets too.
-            if tests and targets and not targets.step:
-                request = replace(request, narrowing=Narrowing(tuple(tests)))
-            return repeat_command(self._user_config(), request, allow_publishing=False)
-
         spec, probes = self._spec, self._evidence()
-        states = {
-            test: doubts.checked(self._root, spec, test, state, probes) for test, state in states.items()
-        }
+        states = {test: self._subject.checked(test, state, probes) for test, state in states.items()}
         shown = failing_tests(probes, spec.bad)
         if error := spec.load_error or (shown.load_error if shown else ""):
             states[_THE_BUILD] = replace(next(iter(states.values())), verdict="undecided", message=error)
-        return answer.combine(self._root, states, self._journal.probes, reproduce, is_fix=spec.is_fix)
+        return answer.combine(self._subject, spec, states, self._journal.probes)
 
     def _finish(self, stopped_because: str) -> BisectResult:
-        result = self._result(self._states())
+        subject = self._subject
+        result = subject.complete(self._result(self._states()), self._targets())
         state = result.state
         if stopped_because:
             state = replace(state, verdict="undecided", message=stopped_because)
-        elif state.problem == "good-end-fails":
-            advice = hints.for_failing_good_end(self._root, self._spec, self._good_ends[0])
-            state = replace(state, message="\n".join([state.message, *advice]))
-        elif state.problem == "bad-end-passes" and self._spec.is_fix and self._spec.branch:
-            advice_text = "That is the merge base, so it broke on the other branch, and not here."
-            state = replace(state, message=f"{state.message}\n{advice_text}")
+        elif state.problem:
+            state = replace(state, message="\n".join([state.message, *subject.advice(state.problem)]))
+        if self._spec.metric == WHEEL_SIZE and not stopped_because:
+            result = self._with_wheel_changes(result)
         notes = list(hints.notes(self._spec, self._evidence(), result.culprits))
         result = self._prober.masker.data(replace(result, state=state, notes=notes))
-        self._listener.search_finished(result, self._prober.output)
-        self._prober.finish()
+        self._listener.search_finished(result, subject.output)
+        subject.finish(has_verdict=not stopped_because)
         return result
+
+    def _with_wheel_changes(self, result: BisectResult) -> BisectResult:
+        """Compare each culprit's wheel with the one before, and delete all other wheels."""
+        wheels, culprits, compared = self._prober.wheels, [], []
+        for culprit in result.culprits:
+            assert culprit.step
+            self._listener.preparing("Comparing the wheels")
+            compared += [culprit.step.old, culprit.step.new]
+            culprits.append(replace(culprit, wheel=wheels.compare(culprit.step.old, culprit.step.new)))
+        if not result.state.problem:  # A resume goes on after one.
+            wheels.keep_only(compared)
+        return replace(result, culprits=culprits)
+
+
+def _subject(checkout: Checkout, spec: BisectSpec, selection: Selection) -> Subject:
+    # The overrides are in the spec, so that a resume in another terminal has the same ones.
+    environ = {name: value for name, value in selection.environ.items() if not name.startswith(PREFIX)}
+    snapshot = Snapshot(_state_folder(checkout))
+    if spec.package:
+        return Versions(checkout, spec, spec.package, snapshot, environ)
+    return Commits(checkout, spec, snapshot, environ)
 
 
 def _state_folder(checkout: Checkout) -> Path:

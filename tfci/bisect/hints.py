@@ -27,12 +27,16 @@ def for_failing_good_end(root: Path, spec: BisectSpec, good: str) -> Iterator[st
 def for_missing_file(root: Path, spec: BisectSpec, commit: str) -> Iterator[str]:
     """Name each file that the command uses, and that the checkout has but a commit lacks."""
     job = spec.request.job
-    words = job.text.translate(_SHELL_SYNTAX).split() if isinstance(job, ShellCommand) else []
-    for path in dict.fromkeys(Path(word) for word in words if not word.startswith("/")):
+    for path in paths_in(job.text) if isinstance(job, ShellCommand) else []:
         is_given = any(path.is_relative_to(name) for name in spec.overlay)
-        is_here = os.path.isfile(root / path) and ".." not in path.parts
-        if is_here and not (is_given or git.is_in_commit(root, commit, path)):
+        if os.path.isfile(root / path) and not (is_given or git.is_in_commit(root, commit, path)):
             yield f"{commit[:12]} has no {path}. To give it to every probe, pass --with {path}"
+
+
+def paths_in(command: str) -> list[Path]:
+    """Return the words of a shell command that could be paths inside the folder that it runs in."""
+    paths = dict.fromkeys(map(Path, command.translate(_SHELL_SYNTAX).split()))
+    return [path for path in paths if not path.is_absolute() and ".." not in path.parts]
 
 
 def lacks_test(probes: Sequence[Probe], commit: str, test: str) -> bool:

@@ -1,22 +1,20 @@
 """Deciding from a run's result whether its commit is good, bad or untestable."""
 
-import contextlib
 import re
 from typing import NamedTuple
 
 from tfci.bazel import exit_codes
-from tfci.bisect.result import ProbeOutcome, Sample
+from tfci.bisect.output_search import Finder
+from tfci.bisect.result import ProbeOutcome, Sample, short
 from tfci.bisect.spec import BisectSpec
 from tfci.errors import CannotRun
 from tfci.events import Listener
 from tfci.jobs.rerun import is_cut_short
-from tfci.masking import without_escapes
 from tfci.result import Result, StepResult, Target
 
 # As for `git bisect run`.
 _SKIP = 125
 _CANNOT_START = (126, 127)
-_LONGEST_LINE = 1 << 20
 _DOWNLOAD_ERROR = re.compile(r"Error (downloading|accessing registry)|Failed to fetch registry")
 _END_OF_LOG_HEADER = "-" * 77 + "\n"
 _LINES_QUOTED = 5
@@ -39,7 +37,7 @@ class Matcher(Listener):
 
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
-        self._output = _Finder(pattern)
+        self._output = Finder(pattern)
         self._logs: dict[str, bool] = {}
         self._in_any_log = False
 
@@ -51,7 +49,7 @@ class Matcher(Listener):
         self._output.feed(chunk)
 
     def run_finished(self, result: Result) -> None:
-        self._output.feed(b"\n")
+        self._output.finish()
         if self._pattern:
             logs = (log for target in result.failures for log in _logs_of(target))
             self._logs = {log: self._is_in_file(log) for log in logs}
@@ -67,27 +65,9 @@ class Matcher(Listener):
         return len(runs) or int(self._logs.get(test.log or "", False))
 
     def _is_in_file(self, log: str) -> bool:
-        finder = _Finder(self._pattern)
-        with contextlib.suppress(OSError), open(log, "rb") as file:
-            while not finder.found and (chunk := file.read(_LONGEST_LINE)):
-                finder.feed(chunk)
-        finder.feed(b"\n")
+        finder = Finder(self._pattern)
+        finder.feed_file(log)
         return finder.found
-
-
-class _Finder:
-    """Searches a stream, a line at a time."""
-
-    def __init__(self, pattern: str) -> None:
-        self._pattern = re.compile(pattern, re.MULTILINE)
-        self._rest = b""
-        self.found = not pattern
-
-    def feed(self, chunk: bytes) -> None:
-        if not self.found:
-            lines, _, rest = (self._rest + chunk).rpartition(b"\n")
-            self._rest = rest[-_LONGEST_LINE:]
-            self.found = bool(lines and self._pattern.search(without_escapes(lines.decode(errors="replace"))))
 
 
 def _logs_of(target: Target) -> list[str]:
@@ -171,10 +151,10 @@ def _judge_bazel(code: int, output: str, spec: BisectSpec, commit: str) -> Judge
     is_transient = code in exit_codes.TRANSIENT_ERRORS or exit_codes.download_failed(code, output)
     if is_transient or code == exit_codes.INTERRUPTED:
         raise CannotRun(
-            f"The probe of {commit[:12]} says nothing of the commit: {_error_line(output) or reason}"
+            f"The probe of {short(commit)} says nothing of the commit: {_error_line(output) or reason}"
         )
     if code == exit_codes.BAD_COMMAND_LINE and spec.is_given_end(commit):
-        raise Undecidable(f"Bazel refuses the command line at {commit[:12]}: {_error_line(output)}")
+        raise Undecidable(f"Bazel refuses the command line at {short(commit)}: {_error_line(output)}")
     if spec.symptom == "build" and code in (exit_codes.TESTS_FAILED, exit_codes.NO_TESTS):
         return Judgement("good", "it builds")
     if spec.symptom == "build":
@@ -201,7 +181,7 @@ def _judge_command(code: int, output: str, spec: BisectSpec, commit: str) -> Jud
         )
     if code > max(_CANNOT_START):
         raise Undecidable(
-            f"The command ended with code {code} at {commit[:12]}, as if it were killed. "
+            f"The command ended with code {code} at {short(commit)}, as if it were killed. "
             "If a crash is what you are looking for, end the command with `|| exit 1`."
         )
     return Judgement("skip" if code == _SKIP else "bad", f"exit code {code}")

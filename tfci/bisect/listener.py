@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tfci.bisect.result import BisectResult, Probe, SearchState
+from tfci.bisect.spec import BisectSpec
 from tfci.events import Listener, Notifier
 from tfci.plan import Plan
 from tfci.profiles.config import Config
@@ -14,7 +15,7 @@ from tfci.workspace.git import Commit
 class BisectListener(Notifier, Protocol):
     """The report of a bisection."""
 
-    def search_opened(self, config: Config, search_id: str, job: str) -> None:
+    def search_opened(self, config: Config, search_id: str, spec: BisectSpec) -> None:
         """A search is about to start or resume. Its ID stays the same over resumes."""
 
     def preparing(self, activity: str) -> None:

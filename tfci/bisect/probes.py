@@ -1,118 +1,55 @@
-"""Running the job at one commit, in tfci's worktree."""
+"""Running the job at one commit as often as ordered, and judging each run."""
 
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tfci import output_folder
-from tfci.bazel import queries
 from tfci.bazel.exit_codes import NO_TESTS
-from tfci.bisect.commit_range import CommitRange
 from tfci.bisect.judging import Matcher, first_error, judge, judge_test, load_error
 from tfci.bisect.listener import BisectListener
-from tfci.bisect.result import Probe, ProbeOutcome, Sample
-from tfci.bisect.snapshot import Snapshot
+from tfci.bisect.metrics.reading import Meter, wheel_of
+from tfci.bisect.metrics.wheels import KeptWheels
+from tfci.bisect.result import Probe, ProbeOutcome, Sample, short
 from tfci.bisect.spec import BisectSpec, Targets
+from tfci.bisect.subject import OUTPUT_FOLDER, Order, Setup, Subject, Untestable
 from tfci.bisect.time_limit import TimeLimit
 from tfci.bisect.totals import merged
-from tfci.errors import UsageError
-from tfci.events import Listener, Notifier
-from tfci.execution import locks, programs, recovery, runner, signals
-from tfci.execution.containers import provisioning
-from tfci.execution.preflight import check_runnable
+from tfci.bisect.values import WHEEL_SIZE
+from tfci.execution import runner, signals
 from tfci.execution.uncached_runs import missing_labels, reached_targets
-from tfci.files import make_git_ignored_folder, remove_tree
-from tfci.jobs.planning import make_plan, share_disk_cache
-from tfci.jobs.requests import program_request
-from tfci.plan import Command, Plan
-from tfci.profiles.compose import compose
-from tfci.profiles.config import Config, Selection
-from tfci.request import RunOptions
+from tfci.files import remove_tree
+from tfci.profiles.config import Config
 from tfci.result import Result
-from tfci.workspace.checkout import Checkout
-from tfci.workspace.git import Repository
-from tfci.workspace.worktree import Worktree
 
-_OUTPUT_FOLDER = "bisect"
 # With more failing tests than this, the job is searched as a whole.
 MOST_TESTS = 1000
 
 
-@dataclass(frozen=True)
-class Order:
-    """What one probe is to do."""
-
-    commit: str
-    runs: int
-    targets: Targets | None  # None for the whole job.
-    timeout: float | None  # For each run.
-
-
 def remove_old_output(config: Config) -> None:
-    """Delete the output folders of an earlier bisection's probes."""
-    for folder in (config.output / _OUTPUT_FOLDER).glob("*"):
-        if re.fullmatch(r"\d{3,}-[0-9a-f]{12}", folder.name):
+    """Delete the output folders of an earlier bisection's probes, and the wheels that it kept."""
+    for folder in (config.output / OUTPUT_FOLDER).glob("*"):
+        is_of_version = re.fullmatch(r"\d{3,}-\d[\w.!+]*", folder.name) and any(
+            folder.rglob(output_folder.LOG)
+        )
+        if is_of_version or re.fullmatch(r"\d{3,}-[0-9a-f]{12}", folder.name):
             remove_tree(folder)
+    KeptWheels(config.checkout).keep_only(())
 
 
 class Prober:
-    """Runs the probes of one bisection, with the profiles of its snapshot. Call `prepare` first."""
+    """Runs the probes of one bisection. Its subject must have been prepared."""
 
-    def __init__(
-        self,
-        main: Checkout,
-        repository: Repository,
-        spec: BisectSpec,
-        snapshot: Snapshot,
-        environ: Mapping[str, str],
-    ) -> None:
-        self._spec, self._snapshot = spec, snapshot
-        profiles = snapshot.profile_list(spec.profiles)
-        self.selection = Selection(profiles, spec.overrides, environ, use_replacements=True)
-        self.main_config = compose(main, self.selection, snapshot.profile_dirs)
-        self.masker = self.main_config.new_masker(spec.request.words)
-        self.output = self.main_config.output / _OUTPUT_FOLDER
-        self._cache_overrides, cache_mounts = share_disk_cache(self.main_config)
-        self._options = replace(
-            spec.run_options(), stop_background_work=True, mounts=(self.output, *cache_mounts)
-        )
-        self._worktree = Worktree(main, repository)
-
-    def prepare(self, notifier: Notifier) -> None:
-        """Make the output folders and the worktree."""
-        for folder in (self.main_config.output, self.output):
-            make_git_ignored_folder(folder)
-        self.main_config.checkout.claim_cache_dir()
-        checkout = Checkout(self._worktree.root)
-        with locks.checkout_lock(checkout, notifier):
-            recovery.finish_undo(checkout, Listener())  # Quietly: these are not the user's files.
-            self._worktree.prepare(self._spec.bad)
-
-    def relevant_commits(self, commits: CommitRange, listener: BisectListener) -> list[str]:
-        """Return the commits that touch what the targets depend on, or none if Bazel cannot tell."""
-        checkout = self._switch(self._spec.bad)
-        config, plan = self._plan(checkout, self.output, self._spec.targets, 1)
-        query = _dependencies_query(config, plan)
-        if not query:
-            return []
-        listener.preparing("Asking Bazel what the targets depend on")
-        options = RunOptions(is_probe=True, mounts=self._options.mounts)
-        _, output = programs.capture_output(
-            config, programs.plan_program(config, program_request(*query), options)
-        )
-        matters = queries.file_filter(output)
-        return commits.touching(matters) if matters else []
-
-    def finish(self) -> None:
-        """Remove the container, whose Bazel server would keep its memory."""
-        if self.main_config.settings.docker.enable:
-            provisioning.remove_container(Checkout(self._worktree.root))
+    def __init__(self, subject: Subject, spec: BisectSpec) -> None:
+        self._subject, self._spec = subject, spec
+        self.masker = subject.config.new_masker(spec.request.words)
+        self.wheels = KeptWheels(subject.config.checkout)
 
     def probe(self, order: Order, number: int, listener: BisectListener) -> Probe:
-        """Check out a commit, run the job there as often as ordered, and judge the results."""
-        started, folder = time.monotonic(), self.output / f"{number:03}-{order.commit[:12]}"
+        """Set up a commit, run the job there as often as ordered, and judge the results."""
+        started, folder = time.monotonic(), self._subject.output / f"{number:03}-{short(order.commit)}"
         calls = [self._call(replace(order, runs=1), folder, listener, is_first=True)]
         first_seconds = time.monotonic() - started
         done = 1
@@ -141,31 +78,41 @@ class Prober:
 
     def _call(self, order: Order, folder: Path, listener: BisectListener, *, is_first: bool) -> Probe:
         """Run the job once. Its tests run as often as ordered."""
-        commit = order.commit
         try:
-            config, plan = self._plan(self._switch(commit), folder, order.targets, order.runs)
-        except UsageError as error:
-            if self._spec.is_given_end(commit):
-                raise UsageError(f"At {commit[:12]}: {error.message}", error.hint) from None
-            skip = Sample("skip", self.masker.text(error.message.rstrip(".")))
-            return _probe_of(
-                order, skip, dict.fromkeys(order.targets.labels if order.targets else (), skip), ""
-            )
+            setup = self._subject.set_up(order, folder, listener)
+        except Untestable as cause:
+            skip = Sample("skip", self.masker.text(cause.reason), error=cause.output)
+            tests = dict.fromkeys(order.targets.labels if order.targets else (), skip)
+            return _probe_of(order, skip, tests, cause.log)
+        probe = self._run(order, setup, listener, is_first=is_first)
+        return replace(probe, installed=setup.installed)
+
+    def _run(self, order: Order, setup: Setup, listener: BisectListener, *, is_first: bool) -> Probe:
+        config, plan, metric = setup.config, setup.plan, self._spec.metric
         matcher, limit = Matcher(self._spec.match), TimeLimit(order.timeout and order.timeout * order.runs)
         reports = listener.probe_listeners(config, plan) if is_first else listener.repeat_listeners(config)
-        result = runner.run(config, plan, [limit, *reports, matcher])
-        signals.raise_if_stopped()
-        # One image for every probe, or a new one could be taken for a commit's doing.
-        self._options = replace(self._options, keep_image=True)
-        for artifact in result.artifacts:
-            Path(artifact.path).unlink(missing_ok=True)
+        meters = [Meter(metric, listener)] if metric else []
+        result = runner.run(config, plan, [limit, *reports, matcher, *meters])
+        try:
+            signals.raise_if_stopped()
+            if limit.has_passed and result.verdict == "interrupted":
+                whole = Sample("hang", "it took longer than --probe-timeout")
+            else:
+                outcome, reason = judge(result, self._spec, order.commit, matched=matcher.found)
+                whole = Sample(outcome, reason, order.runs, error=first_error(result))
+            log = config.output / output_folder.LOG
+            if not meters:
+                return self._by_test(order, result, whole, matcher, log)
+            probe = meters[0].add_number(_probe_of(order, whole, {}, str(log)), result)
+            if metric == WHEEL_SIZE and (wheel := wheel_of(result)):
+                self.wheels.add(order.commit, wheel)
+            return replace(probe, reason=plan.masker.text(probe.reason))
+        finally:
+            for artifact in result.artifacts:
+                Path(artifact.path).unlink(missing_ok=True)
 
-        log = folder / output_folder.LOG
-        if limit.has_passed and result.verdict == "interrupted":
-            whole = Sample("hang", "it took longer than --probe-timeout")
-        else:
-            outcome, reason = judge(result, self._spec, commit, matched=matcher.found)
-            whole = Sample(outcome, reason, order.runs, error=first_error(result))
+    def _by_test(self, order: Order, result: Result, whole: Sample, matcher: Matcher, log: Path) -> Probe:
+        """Return the probe of one call, with a sample for each test that has a search, or may get one."""
         if order.targets:
             return _probe_of(
                 order, whole, self._samples(order.targets, result, whole, matcher, log), str(log)
@@ -204,25 +151,6 @@ class Prober:
                 samples[label] = Sample("skip", whole.reason, error=whole.error)
         return samples
 
-    def _switch(self, commit: str) -> Checkout:
-        checkout = self._worktree.switch(commit, self._snapshot.untracked)
-        self._worktree.overlay(self._snapshot.overlay)
-        return checkout
-
-    def _plan(
-        self, checkout: Checkout, output: Path, targets: Targets | None, runs: int
-    ) -> tuple[Config, Plan]:
-        sets = (*self.selection.sets, f"output.dir={output}", *self._cache_overrides)
-        config = compose(checkout, replace(self.selection, sets=sets), self._snapshot.profile_dirs)
-        options = self._options
-        if runs > 1:
-            options = replace(
-                options, extra_bazel_flags=(*options.extra_bazel_flags, f"--runs_per_test={runs}")
-            )
-        plan = make_plan(config, self._spec.request_for(targets), options)
-        check_runnable(config, plan)
-        return config, plan
-
 
 def _probe_of(order: Order, whole: Sample, tests: Mapping[str, Sample], log: str) -> Probe:
     # Of several tests, one that does not build says nothing of the others.
@@ -252,11 +180,3 @@ def _untested_steps(result: Result) -> tuple[str, ...]:
     return tuple(
         step.name for at, step in enumerate(result.steps) if step.status == "skipped" and at not in optional
     )
-
-
-def _dependencies_query(config: Config, plan: Plan) -> list[str] | None:
-    """Return the query for the dependencies of the plan's first build or test, if it has one."""
-    for step in plan.steps:
-        if isinstance(step, Command) and step.bazel and step.bazel.events:
-            return queries.dependencies_command(config.rc, step.argv, step.bazel.verb)
-    return None

@@ -7,7 +7,11 @@ from pathlib import Path
 
 from tfci.bisect import past
 from tfci.bisect.ends import resolve_ends
+from tfci.bisect.metrics.plans import for_metric
+from tfci.bisect.packages import index
+from tfci.bisect.packages.plans import ON_THIS_MACHINE, VersionPlanner
 from tfci.bisect.spec import BisectSpec, StoredSpec, Symptom, Targets
+from tfci.bisect.values import WHEEL_SIZE
 from tfci.errors import UsageError
 from tfci.events import Notifier
 from tfci.history.lookup import PastRuns
@@ -39,6 +43,8 @@ class BisectArguments:
     fixed: bool = False
     overlay: tuple[str, ...] = ()
     has_profiles: bool = False
+    metric: str = ""
+    package: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,14 @@ def resolve(
     checkout: Checkout, given: BisectArguments, selection: Selection, notifier: Notifier
 ) -> ResolvedSpec:
     """Turn a command line into a spec, and check that its job can be planned."""
+    if given.metric and (given.failed or given.fixed or given.match or given.symptom):
+        raise UsageError(
+            "--metric goes with none of --failed, --fixed, --match and --symptom.",
+            "It finds a change in either direction, from the older --good to the newer --bad.",
+        )
+    if given.package is not None:
+        return _resolve_package(checkout, given.package, given, selection)
+    checkout.require_repository()
     symptom, bad, targets, red = given.symptom, given.bad, None, None
     if given.failed:
         if given.command is not None or given.mode or given.symptom:
@@ -87,11 +101,49 @@ def resolve(
         branch=ends.branch,
         notes=red.notes if red else (),
         load_error=red.load_error if red else "",
+        metric=given.metric,
     )
-    plan = make_plan(config, spec.request_for(targets), spec.run_options())
-    if spec.steps_back:
+    plan = for_metric(config, make_plan(config, spec.request_for(targets), spec.run_options()), spec.metric)
+    if spec.steps_back and not spec.metric:  # A pass says nothing of a number.
         runs, labels = PastRuns(checkout, selection, notifier), targets.labels if targets else ()
         spec = replace(spec, good=past.last_pass(runs, request.job.name, labels, plan.fingerprint, spec.bad))
+    return ResolvedSpec(spec, config, plan.masker.data(StoredSpec.of(spec)), plan)
+
+
+def _resolve_package(
+    checkout: Checkout, name: str, given: BisectArguments, selection: Selection
+) -> ResolvedSpec:
+    if given.job or given.rest or given.failed or given.mode or given.symptom or given.overlay:
+        raise UsageError(
+            "--package goes with no job or targets, and none of --failed, --mode, --symptom and --with."
+        )
+    command = (given.command or "").strip()
+    if given.metric == WHEEL_SIZE and command:
+        raise UsageError(
+            "With --package, --metric wheel-size measures the index's wheels, and runs no --command."
+        )
+    if given.metric != WHEEL_SIZE and not command:
+        raise UsageError("--package needs --command CMD, which tries each version.")
+    config = compose(checkout, selection)
+    on_this_machine = compose(checkout, replace(selection, sets=(*selection.sets, *ON_THIS_MACHINE)))
+    package = index.look_up(on_this_machine, name)
+    ends = index.resolve_ends(package, given.good, given.bad, is_fix=given.fixed)
+    spec = BisectSpec(
+        ends.good,
+        ends.bad,
+        Request(ShellCommand(command)),
+        symptom="test",
+        match=given.match,
+        profiles=tuple(_absolute_if_path(checkout, name) for name in config.profiles),
+        overrides=config.overrides,
+        is_fix=given.fixed,
+        steps_back=not ends.good,
+        metric=given.metric,
+        package=package,
+    )
+    planner = VersionPlanner(on_this_machine, spec, package, spec.bad)
+    plan = planner.run()
+    plan = replace(plan, steps=(*planner.installation(), *plan.steps))
     return ResolvedSpec(spec, config, plan.masker.data(StoredSpec.of(spec)), plan)
 
 
@@ -104,12 +156,17 @@ def resume(stored: StoredSpec, *, is_masked: bool, repeated: ResolvedSpec | None
     now = repeated.masked
     if now.steps_back and stored.steps_back:  # The search's own probes are in the history by now.
         now = replace(now, good=stored.good)
+    if now.package and stored.package and now.package.is_like(stored.package):
+        now = replace(now, package=stored.package)
     _refuse_differences([name for name, value in vars(now).items() if value != getattr(stored, name)])
-    return replace(repeated.spec, good=stored.good)
+    return replace(repeated.spec, good=stored.good, package=stored.package)
 
 
 def check_variables(checkout: Checkout, stored: StoredSpec, environ: Mapping[str, str]) -> None:
     """Refuse to resume if a TF_BISECT_* variable asks for another bisection."""
+    if stored.package:
+        return
+    checkout.require_repository()
     ends = {"TF_BISECT_GOOD": stored.good, "TF_BISECT_BAD": stored.bad}
     different = [
         name
@@ -149,13 +206,13 @@ def _request(checkout: Checkout, given: BisectArguments, selection: Selection) -
 
     name = given.job
     if not name and not given.rest:
-        name = selection.environ.get("TF_BISECT_SCRIPT")
+        name = selection.environ.get("TF_BISECT_SCRIPT") or ("wheel" if given.metric == WHEEL_SIZE else None)
     arguments = requests.JobArguments(given.rest, given.mode)
     request, selection = requests.resolve(checkout, name or ANY.name, arguments, selection)
     if request.job == ANY:
         if not request.arguments:
             raise UsageError("Say what to run: a job, --command CMD, or Bazel targets after --.")
-        if given.symptom == "build" and not given.mode:
+        if (given.symptom == "build" or given.metric == WHEEL_SIZE) and not given.mode:
             request = replace(request, mode="build")
     return request, selection
 

@@ -1,13 +1,17 @@
 """The state of a bisection as it goes, and its result.
 
-The field names of a probe and of a sample are keys of the journal.
+The field names of a probe and of its parts are keys of the journal.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tfci.bisect.values import Measurements, Step
+from tfci.findings import Chart
 from tfci.masking import UNMASKED
+from tfci.release.wheels.diff import WheelDiff
 from tfci.workspace.git import Commit
 
 Verdict = Literal["culprit", "ambiguous", "no-culprit", "undecided"]
@@ -16,6 +20,11 @@ ProbeOutcome = Literal["good", "bad", "skip", "other", "hang"]
 Problem = Literal["good-end-fails", "bad-end-passes", "end-skipped", "contradiction"]
 # Stands for a test's label where the job or the command is searched as a whole.
 WHOLE = ""
+
+
+def short(commit: str) -> str:
+    """Return a commit's hash as reports show it. A version, which stands in for a commit, stays whole."""
+    return commit[:12] if re.fullmatch("[0-9a-f]{40,}", commit) else commit
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,14 @@ class Sample:
     passes: int = 0  # Of a bad sample's runs.
     error: str = ""
     is_missing: bool = False  # The commit has no such test.
+
+
+@dataclass(frozen=True)
+class Installed:
+    """The environment in which a version of a package was probed."""
+
+    packages: Mapping[str, str]  # The version of each, by name.
+    commit: str  # The one that the package says it was built from, if it does.
 
 
 @dataclass(frozen=True)
@@ -51,6 +68,9 @@ class Probe:
     later_steps: tuple[str, ...] = ()  # Those that their failure kept from running.
     load_error: str = ""  # A package did not load, so its tests are not among them.
     timeout: float | None = None
+    values: tuple[float, ...] = ()  # A metric's number from each run that passed.
+    failed_values: tuple[float, ...] = ()  # The same, from those that failed and still gave one.
+    installed: Installed | None = field(default=None, metadata=UNMASKED)
 
     def sample(self, test: str) -> Sample | None:
         """Return what the probe shows of a test, or of the WHOLE job."""
@@ -76,6 +96,37 @@ class SearchState:
     message: str = ""
     next_runs: int = 1
     problem: Problem | None = field(default=None, metadata=UNMASKED)
+    measurements: Measurements | None = None  # In a search of a metric.
+
+
+@dataclass(frozen=True)
+class WheelChange:
+    """What `wheel diff --deep` shows of a culprit's wheel, against the one before."""
+
+    files: WheelDiff
+    charts: Sequence[Chart]
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class PackageChange:
+    """A package that differs between two environments. Its version is None where it is not installed."""
+
+    name: str
+    old: str | None
+    new: str | None
+
+
+@dataclass(frozen=True)
+class ReleaseChange:
+    """What else differs between the two versions on either side of a change."""
+
+    old: str
+    new: str
+    others: Sequence[PackageChange]
+    old_commit: str
+    new_commit: str
+    command: str  # The bisection that goes on between those commits, if both are known.
 
 
 @dataclass(frozen=True)
@@ -85,9 +136,11 @@ class Culprit:
     commit: Commit
     tests: Sequence[str] = field(metadata=UNMASKED)  # None for a job that was searched as a whole.
     confidence: float | None
-    error: str
-    files: Sequence[str]
-    reproduce: str
+    error: str = ""
+    files: Sequence[str] = ()
+    reproduce: str = ""
+    step: Step | None = None  # In a search of a metric.
+    wheel: WheelChange | None = field(default=None, metadata=UNMASKED)
 
 
 @dataclass(frozen=True)
@@ -96,17 +149,30 @@ class BisectResult:
 
     state: SearchState  # Of the test that decides the verdict.
     probes: Sequence[Probe]
-    commits: dict[str, Commit]  # The candidates, and all that were probed.
+    commits: Mapping[str, Commit] = field(default_factory=dict)  # The candidates, and all that were probed.
     culprits: Sequence[Culprit] = ()  # Oldest first.
     flaky_tests: Sequence[str] = field(default=(), metadata=UNMASKED)  # As flaky at one end as at the other.
     unexplained: Mapping[str, str] = field(default_factory=dict)  # The reason, by label.
     notes: Sequence[str] = ()
     is_fix: bool = False
+    metric: str = ""
+    package: str = ""
+    releases: Sequence[ReleaseChange] = ()
+
+    @property
+    def noun(self) -> str:
+        return "version" if self.package else "commit"
 
     @property
     def culprit(self) -> Commit | None:
         """The oldest culprit, if every failure is explained."""
         return self.culprits[0].commit if self.state.verdict == "culprit" else None
+
+    @property
+    def hidden_step(self) -> Step | None:
+        """The step of a metric that is somewhere among the candidates of an ambiguous verdict."""
+        steps = self.state.measurements.steps if self.state.measurements else ()
+        return next((step for step in steps if len(step.candidates) > 1), None)
 
     @property
     def runs(self) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-from tfci.bisect.commit_range import CommitRange
+from tfci.bisect.commit_range import Range
 from tfci.bisect.line_search import Method
 from tfci.bisect.result import WHOLE, Probe, Sample, SearchState
 from tfci.bisect.strategy import Strategy
@@ -19,7 +19,7 @@ Samples = tuple[tuple[str, Sample], ...]
 class Searches:
     """Works out the state of each search from the probes."""
 
-    range_from: Callable[[str], CommitRange]
+    range_from: Callable[[str], Range]
     good_ends: Sequence[str]  # Newest first. If the first does not pass, the search steps back among them.
     bad: str
     method: Method
@@ -54,9 +54,8 @@ class Searches:
         count = len(self.good_ends)
         if count == 1:
             return search_from(0)
-        doubling = [(1 << power) - 1 for power in range(count.bit_length())]
         failing, untestable = -1, None
-        for index in dict.fromkeys([*doubling, count - 1]):
+        for index in steps_back(count):
             state = search_from(index)
             if not self._may_be_older(state, samples, self.good_ends[index]):
                 return state
@@ -83,6 +82,12 @@ class Searches:
         if state.problem == "end-skipped":
             return any(commit == self.bad and sample.outcome in ("bad", "hang") for commit, sample in samples)
         return state.verdict == "no-culprit" and state.problem != "bad-end-passes"
+
+
+def steps_back(count: int) -> list[int]:
+    """Return which of some good ends to try: those 1, 2, 4 and so on commits back, and the oldest."""
+    doubling = [(1 << power) - 1 for power in range(count.bit_length())]
+    return list(dict.fromkeys([*doubling, count - 1]))
 
 
 def _failure_rate(samples: Samples, commit: str) -> float:

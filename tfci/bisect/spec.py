@@ -25,6 +25,27 @@ class Targets:
 
 
 @dataclass(frozen=True)
+class Package:
+    """A package as its index had it when a search began. The field names are keys of the journal."""
+
+    name: str
+    extras: tuple[str, ...]
+    versions: tuple[str, ...]  # Oldest first, without the yanked ones.
+    without_wheel: tuple[str, ...]  # Those of them that have none for this Python.
+    index: str  # A hash of the addresses that pip asked.
+    folder: str  # Where the command runs.
+
+    def is_like(self, other: "Package") -> bool:
+        """Return whether two were asked for in the same way. The index may have changed in between."""
+        return (self.name, self.extras, self.folder) == (other.name, other.extras, other.folder)
+
+    @property
+    def with_wheel(self) -> list[str]:
+        unusable = set(self.without_wheel)
+        return [version for version in self.versions if version not in unusable]
+
+
+@dataclass(frozen=True)
 class BisectSpec:
     """All that decides whether a commit is good or bad."""
 
@@ -42,6 +63,8 @@ class BisectSpec:
     branch: str = ""  # As in Ends.
     notes: tuple[str, ...] = ()
     load_error: str = ""  # Of the run of --failed, as in Probe.
+    metric: str = ""  # As --metric takes it.
+    package: Package | None = None  # Its versions then stand in for commits.
 
     def is_given_end(self, commit: str) -> bool:
         """Return whether a commit is an end that the search cannot do without."""
@@ -55,7 +78,7 @@ class BisectSpec:
         return replace(self.request, narrowing=Narrowing(targets.labels), rerun=how)
 
     def run_options(self) -> RunOptions:
-        goes_on = self.symptom == "test" or self.targets is not None
+        goes_on = (self.symptom == "test" and not self.metric) or self.targets is not None
         return RunOptions(
             is_probe=True, extra_bazel_flags=(*EVERY_RUN_COUNTS, *(KEEP_GOING if goes_on else ()))
         )
@@ -88,6 +111,8 @@ class StoredSpec:
     branch: str = ""
     notes: tuple[str, ...] = field(default=(), metadata=UNMASKED)
     load_error: str = ""
+    metric: str = ""
+    package: Package | None = field(default=None, metadata=UNMASKED)
 
     @classmethod
     def of(cls, spec: BisectSpec) -> Self:

@@ -5,22 +5,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tfci.bisect import line_search
-from tfci.bisect.commit_range import CommitRange
+from tfci.bisect.commit_range import DEEP, Range
 from tfci.bisect.line_search import Contradiction, Method
-from tfci.bisect.result import Sample, SearchState
+from tfci.bisect.result import Sample, SearchState, short
 from tfci.bisect.search import Advice, Outcome
 
 _IF_FLAKY = "If the test is flaky, go on with `tfci bisect --resume --flaky`."
 _NO_START = "The merge that changed it brought in a branch that is no different where it starts."
-# From this depth of merges on, a line goes through all further ones.
-_DEEP = 2
 
 
 @dataclass(frozen=True)
 class Strategy:
     """Applies the steady or the flaky search to a commit graph. It keeps no state besides the samples."""
 
-    commits: CommitRange
+    commits: Range
     samples: Sequence[tuple[str, Sample]]  # With their commits, in the order in which they were taken.
     method: Method
 
@@ -70,7 +68,7 @@ class Strategy:
     ) -> SearchState:
         """Search the branch that a merge brought in, whose tip is like the merge, or gives no result."""
         _, tip, merge = fork
-        lines = self.commits.lines_to(tip, cleared, longest=depth >= _DEEP)
+        lines = self.commits.lines_to(tip, cleared, longest=depth >= DEEP)
         for line in lines if side.verdict in ("culprit", "ambiguous") else ():
             if side.verdict == "ambiguous":
                 line = [*line, merge]
@@ -126,14 +124,14 @@ class Strategy:
         good, bad = self._ends(line)
         if advice.problem == "bad-end-passes":
             if self.method.flaky:
-                return f"Every run passed, at the bad end, {bad[:12]}, too. Check --bad and what is run."
-            return f"The bad end, {bad[:12]}, passes. Check --bad and what is run. {_IF_FLAKY}"
+                return f"Every run passed, at the bad end, {short(bad)}, too. Check --bad and what is run."
+            return f"The bad end, {short(bad)}, passes. Check --bad and what is run. {_IF_FLAKY}"
         if advice.problem == "good-end-fails":
             failed = [sample for commit, sample in self.samples if commit == good] or [self.samples[-1][1]]
             subject = "Every run failed, and the good end" if self.method.flaky else "The good end"
             quoted = f"\n{failed[-1].error}" if failed[-1].error else ""
             return (
-                f"{subject}, {good[:12]}, fails: {failed[-1].reason}. Check --good and what is run.{quoted}"
+                f"{subject}, {short(good)}, fails: {failed[-1].reason}. Check --good and what is run.{quoted}"
             )
         if advice.problem == "end-skipped":
             commit, sample = next(
@@ -142,7 +140,7 @@ class Strategy:
                 if commit in (good, bad) and sample.outcome not in ("good", "bad")
             )
             end = "good" if commit == good else "bad"
-            message = f"The {end} end, {commit[:12]}, gives no result: {sample.reason}."
+            message = f"The {end} end, {short(commit)}, gives no result: {sample.reason}."
             if end == "bad" and "build failed" in sample.reason:
                 message += " To look for a build break, pass --symptom build."
             return message

@@ -19,6 +19,8 @@ def merged(calls: Sequence[Probe]) -> Probe:
         error=telling.error,
         log=telling.log,
         tests=tests,
+        values=tuple(value for call in calls for value in call.values),
+        failed_values=tuple(value for call in calls for value in call.failed_values),
     )
     if tests:
         return replace(

@@ -10,8 +10,9 @@ from click.core import ParameterSource
 from tfci.bisect import bisection, resolving
 from tfci.bisect.resolving import BisectArguments
 from tfci.bisect.spec import SearchOptions
+from tfci.bisect.values import SECONDS, WHEEL_SIZE
 from tfci.cli import formats, options
-from tfci.errors import UsageError
+from tfci.errors import UsageError, did_you_mean
 from tfci.execution import signals
 from tfci.profiles.config import Selection
 from tfci.report import bisection_plan
@@ -26,6 +27,15 @@ def _pattern(text: str) -> str:
         return re.compile(text).pattern
     except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"this is not a regular expression: {error}") from None
+
+
+def _metric(text: str) -> str:
+    if text and text not in (WHEEL_SIZE, SECONDS) and not re.compile(_pattern(text)).groups:
+        advice = did_you_mean(text, (WHEEL_SIZE, SECONDS))
+        raise ValueError(
+            f"write {WHEEL_SIZE}, {SECONDS}, or a pattern with a (group) for the number.{advice}"
+        )
+    return text
 
 
 def _not_nan(_ctx: click.Context, _param: click.Parameter, value: float | None) -> float | None:
@@ -54,6 +64,14 @@ def _not_nan(_ctx: click.Context, _param: click.Parameter, value: float | None) 
     "--match", metavar="REGEX", type=_pattern, default="", help="Count only failures with this text."
 )
 @click.option(
+    "--metric",
+    metavar="METRIC",
+    type=_metric,
+    default="",
+    help="Find where a number changed: wheel-size, seconds, or a REGEX whose group captures it.",
+)
+@click.option("--package", metavar="NAME", help="Search this package's versions on the index, not commits.")
+@click.option(
     "--flaky/--no-flaky",
     default=None,
     help="Assume that the test is flaky, or that it is not. By default, repeats find out.",
@@ -63,7 +81,7 @@ def _not_nan(_ctx: click.Context, _param: click.Parameter, value: float | None) 
     metavar="CHANCE",
     type=click.FloatRange(0.5, 1, max_open=True),
     callback=_not_nan,
-    help=f"Where the flaky search stops. Default: {SearchOptions.confidence}.",
+    help=f"Where the flaky search, or that of a noisy number, stops. Default: {SearchOptions.confidence}.",
 )
 @click.option(
     "--max-probes", metavar="N", type=click.IntRange(1), help=f"Default: {SearchOptions.max_probes}."
@@ -92,12 +110,14 @@ def command(
     output_format: str,
     **arguments: Any,
 ) -> None:
-    """Find the commit that broke a job, Bazel targets or a command.
+    """Find the commit that broke a job, Bazel targets or a command, or changed a number.
 
     \b
       tfci bisect --failed
       tfci bisect --good v2.20.0 -- //app:test
       tfci bisect --with check.sh --command ./check.sh
+      tfci bisect --good v2.20.0 --metric wheel-size
+      tfci bisect --package tf-nightly --command 'python repro.py'
     """
     signals.set_deadline(timeout)
     checkout, report = options.current_checkout(), BisectReport(formats.screen_for(output_format))
@@ -105,7 +125,6 @@ def command(
     if dry_run:
         if resume:
             raise UsageError("--dry-run does not go with --resume.")
-        checkout.require_repository()
         resolved = resolving.resolve(checkout, given, selection, options.messages())
         if output_format == "json":
             formats.print_json(bisection_plan.document(resolved))
@@ -127,6 +146,8 @@ def command(
         # A search that was cut short has a result too.
         if output_format == "json" and report.result:
             formats.print_json(document(report.result))
+    if result.metric and result.state.problem == "end-skipped":
+        raise UsageError("An end gives no number.", "Fix that, and go on with `tfci bisect --resume`.")
     click.get_current_context().exit(0 if result.culprit else 1)
 
 

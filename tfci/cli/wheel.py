@@ -214,6 +214,7 @@ def _deep_document(inside: "DeepDiff") -> dict[str, object]:
             "growth": library.growth,
             "sections": entries(library.sections),
             "namespaces": entries(library.namespaces),
+            "symbols": entries(library.symbols),
             "note": library.note,
         }
         for library in inside.libraries

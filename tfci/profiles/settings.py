@@ -326,6 +326,13 @@ class Upload(FrozenModel):
         "Let an upload overwrite or delete the files of a version that is already published.")
 
 
+class Package(FrozenModel):
+    """The package whose versions `tfci bisect --package` searches."""
+
+    commit_command: Text = var("", "PACKAGE_COMMIT_COMMAND",
+        "A shell command that prints the commit that an installed package was built from, for `bisect`.")
+
+
 class Macos(FrozenModel):
     """Set-up steps for a macOS host."""
 
@@ -371,6 +378,7 @@ class Settings(FrozenModel):
     checks: Checks
     staging: Staging
     upload: Upload
+    package: Package
     macos: Macos
     export: dict[str, String] = Field(description="Further variables for every command.")
 

@@ -7,18 +7,19 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from tfci import output_folder
-from tfci.bisect.result import WHOLE, BisectResult, Probe, SearchState
+from tfci.bisect.result import WHOLE, BisectResult, Probe, SearchState, short
+from tfci.bisect.spec import BisectSpec
 from tfci.events import Listener
 from tfci.files import make_git_ignored_folder
 from tfci.owned_files import OwnedFiles
 from tfci.plan import Plan
 from tfci.profiles.config import Config
-from tfci.report import bisection_answer, github, output_files, pages
+from tfci.report import bisection_answer, bisection_metric, github, output_files, pages
 from tfci.report.recorder import Recorder
 from tfci.report.recording import BisectionRecording
 from tfci.report.screen import Screen
 from tfci.report.terminal import DistinctWarnings, Messages
-from tfci.report.text import Line, counted, short_path, unstyled
+from tfci.report.text import Line, counted, short_path, table, unstyled
 from tfci.units import format_duration
 from tfci.workspace.git import Commit
 
@@ -32,12 +33,16 @@ class BisectReport(Messages):
     def __init__(self, screen: Screen) -> None:
         super().__init__(screen)
         self.result: BisectResult | None = None
-        self._probe_warnings = DistinctWarnings(self)
+        self._warnings = DistinctWarnings(Messages(screen))
         self._workflow = github.Workflow(screen)
-        self._probe_heading = self._probe_subject = ""
+        self._probe_heading = self._probe_subject = self._metric = self._noun = ""
 
-    def search_opened(self, config: Config, search_id: str, job: str) -> None:
-        self._recording = BisectionRecording(Recorder(config, self._probe_warnings.warn), search_id, job)
+    def warn(self, text: str, /) -> None:
+        self._warnings.warn(text)
+
+    def search_opened(self, config: Config, search_id: str, spec: BisectSpec) -> None:
+        self._recording = BisectionRecording(Recorder(config, self.warn), search_id, spec.request.job.name)
+        self._metric, self._noun = spec.metric, "version" if spec.package else "commit"
 
     def preparing(self, activity: str) -> None:
         self.info(f"{activity}.")
@@ -47,7 +52,9 @@ class BisectReport(Messages):
     def search_started(self, line: Sequence[str], relevant: Collection[str], probes: Sequence[Probe]) -> None:
         if github.is_active():
             self._workflow.stop()  # Subjects of commits are anyone's text.
-        text = f"Searching {counted(len(line) - 1, 'commit')}." if line else "Stepping back to a good commit."
+        text = f"Searching {counted(len(line) - 1, self._noun)}."
+        if not line:
+            text = f"Stepping back to a {self._noun} that {'differs' if self._metric else 'is good'}."
         if first := len(set(line).intersection(relevant)):
             text += f" {first:,} of them touch what the targets depend on, and go first."
         if probes:
@@ -55,7 +62,7 @@ class BisectReport(Messages):
         self.info(text)
 
     def probe_started(self, state: SearchState, commit: Commit, probes: Sequence[Probe]) -> None:
-        left = f"{counted(len(state.candidates), 'commit')} left"
+        left = f"{counted(len(state.candidates), self._noun)} left"
         if state.flaky:
             left += f", {state.chances[0]:.0%} that there is no culprit"
         if probes:
@@ -63,25 +70,30 @@ class BisectReport(Messages):
             left += f", about {format_duration(each * max(state.probes_left, 1))} to go"
         self.screen.lines([[("     ", ""), (_sparkline(state.chances), "cyan"), (f" {left}", "dim")]])
         self._probe_heading, self._probe_subject = (
-            f"{len(probes) + 1:>3}  {commit.sha[:12]} ",
+            f"{len(probes) + 1:>3}  {short(commit.sha)} ",
             commit.subject[:60],
         )
         started, runs = time.monotonic(), counted(state.next_runs, "run")
         self.screen.status(
-            lambda: f"Probing {commit.sha[:12]}, {runs}  {format_duration(time.monotonic() - started)}"
+            lambda: f"Probing {short(commit.sha)}, {runs}  {format_duration(time.monotonic() - started)}"
         )
 
     def probe_listeners(self, config: Config, plan: Plan) -> Sequence[Listener]:
         recording = self._recording.of_probe(config.output)
-        return [*output_files.listeners(config, plan, recording), self._probe_warnings]
+        return [*output_files.listeners(config, plan, recording), self._warnings]
 
     def repeat_listeners(self, config: Config) -> Sequence[Listener]:
         make_git_ignored_folder(config.output)
-        return [output_files.LogFile(OwnedFiles(config.output, self.warn)), self._probe_warnings]
+        return [output_files.LogFile(OwnedFiles(config.output, self.warn)), self._warnings]
 
     def probe_finished(self, probe: Probe) -> None:
         self.screen.status(None)
         outcome = (f"{probe.outcome:<5} ", f"bold {_STYLES.get(probe.outcome, 'yellow')}")
+        if numbers := (*probe.values, *probe.failed_values):
+            outcome = (
+                f"{bisection_metric.format_number(self._metric, statistics.median(numbers)):>9} ",
+                "bold",
+            )
         duration = (f"{format_duration(probe.seconds):>7}  ", "")
         details = [(self._probe_subject, "dim"), (f"  {_tally([probe])}" if probe.runs > 1 else "", "")]
         self.screen.lines([[(self._probe_heading, ""), outcome, duration, *details]])
@@ -111,7 +123,11 @@ def _page(result: BisectResult, folder: Path) -> bytes:
         folder,
         result=result,
         title=bisection_answer.title(result),
-        describe_confidence=bisection_answer.describe_confidence,
+        answer=bisection_answer,
+        metric=bisection_metric,
+        short=short,
+        unstyled=unstyled,
+        outcome_of=_outcome_of,
         evidence=_probes_by_commit(result),
         bars=_bars(result.state.chances, 128),
     )
@@ -144,19 +160,35 @@ def _probes_by_commit(result: BisectResult) -> list[tuple[Commit, list[Probe]]]:
 
 
 def _evidence_lines(result: BisectResult) -> Iterator[Line]:
+    """Return a line for each commit that was probed. For a metric, they chart its values."""
+    found = result.state.measurements
+    rows: list[Line] = []
     for commit, probes in _probes_by_commit(result):
         tally = _tally(probes)
         style = "yellow" if "," in tally else _STYLES.get(probes[0].outcome, "yellow")
         mark = ">" if any(commit == culprit.commit for culprit in result.culprits) else " "
-        yield [
-            (f"{mark} {commit.sha[:12]}  ", ""),
-            (f"{tally:<16}", style),
-            (f" {_logs_or_reason(probes)}", "dim"),
-        ]
+        cells = [(f"{tally:<15}", style)]
+        if found and (value := found.by_commit.get(commit.sha)):
+            track = bisection_metric.Scale.of(found).track(value)
+            cells = [
+                (track, "cyan"),
+                (bisection_metric.format_estimate(result.metric, value), ""),
+                (tally, "dim"),
+            ]
+        elif found:
+            cells = [(tally, "yellow"), ("", ""), ("", "")]
+        rows.append([(f"{mark} {short(commit.sha)}", ""), *cells, (_logs_or_reason(probes), "dim")])
+    return table(rows)
+
+
+def _outcome_of(probe: Probe) -> str:
+    return "measured" if probe.values else probe.outcome
 
 
 def _tally(probes: Sequence[Probe]) -> str:
     """Count the runs by outcome. Of several tests, the one that failed most counts."""
+    if measured := sum(len(probe.values) + len(probe.failed_values) for probe in probes):
+        return counted(measured, "run")
     counts: Counter[str] = Counter()
     for probe in probes:
         samples = probe.tests.values() or filter(None, [probe.sample(WHOLE)])
@@ -173,6 +205,6 @@ def _logs_or_reason(probes: Sequence[Probe]) -> str:
         return probes[-1].reason
     if len(logs) == 1:
         return logs[0]
-    ending = f"-{probes[0].commit[:12]}"
+    ending = f"-{short(probes[0].commit)}"
     folder = next(parent for parent in Path(logs[0]).parents if parent.name.endswith(ending)).parent
     return f"{folder}/*{ending}/{output_folder.LOG}"

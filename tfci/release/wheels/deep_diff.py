@@ -1,5 +1,6 @@
 """Looking inside what differs between two wheels: their ELF libraries, and their large folders."""
 
+import heapq
 import re
 import tempfile
 from collections import Counter
@@ -10,13 +11,14 @@ from typing import NamedTuple
 from zipfile import ZipInfo
 
 from tfci.findings import Chart, Row
-from tfci.release.wheels import elf
+from tfci.release.wheels import elf, mangling
 from tfci.release.wheels.archive import Archive, Malformed
 from tfci.release.wheels.diff import Change, Progress, WheelDiff
 from tfci.release.wheels.folders import by_folder
 
 _LIBRARIES_CHARTED = 3
 _NOTES_SHOWN = 10
+_SYMBOLS_LISTED = 10
 _FOLDER_DEPTH = 8
 _LARGE_FOLDER = 0.05
 _LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
@@ -30,6 +32,7 @@ class LibraryDiff:
     growth: int
     sections: Sequence[Row] = ()
     namespaces: Sequence[Row] = ()
+    symbols: Sequence[Row] = ()  # Only the largest few.
     note: str = ""  # Why some of that is missing.
 
 
@@ -49,6 +52,7 @@ class DeepDiff:
             name = PurePosixPath(library.change.name).name
             titled.append((f"{name}, by section", library.sections))
             titled.append((f"{name}, by C++ namespace", library.namespaces))
+            titled.append((f"{name}, the symbols that changed most", library.symbols))
         return [Chart.of_largest(title, rows, signed=True) for title, rows in titled if rows]
 
     def notes(self) -> list[str]:
@@ -112,22 +116,38 @@ def _compare(change: Change, sides: Sequence[_Side], advance: Callable[[int], No
     signs = {"old": -1, "new": 1}
     growth = sum(signs[side.label] * side.member.file_size for side in sides)
     sections: Counter[str] = Counter()
-    namespaces: Counter[str] = Counter()
+    symbols: Counter[bytes] = Counter()
     stripped = []
     for side in sides:
         try:
             sizes = _measure(side, advance)
         except (Malformed, OSError) as problem:
             return LibraryDiff(change, growth, note=f"the {side.label} file was not read, because {problem}")
-        for totals, own in ((sections, sizes.sections), (namespaces, sizes.namespaces or Counter())):
-            totals.update({name: signs[side.label] * size for name, size in own.items()})
-        if sizes.namespaces is None:
+        add = Counter.update if side.label == "new" else Counter.subtract
+        add(sections, sizes.sections)
+        add(symbols, sizes.symbols)
+        if sizes.symbols is None:
             stripped.append(side.label)
     by_section = _largest_first(list(sections.items()))
     if stripped:
         subject = "it is" if len(stripped) == len(sides) else f"the {stripped[0]} file is"
         return LibraryDiff(change, growth, by_section, note=f"{subject} stripped, so there are only sections")
-    return LibraryDiff(change, growth, by_section, _largest_first(list(namespaces.items())))
+    return LibraryDiff(change, growth, by_section, _by_namespace(symbols), _largest_symbols(symbols))
+
+
+def _by_namespace(symbols: Counter[bytes]) -> list[Row]:
+    namespaces: Counter[str] = Counter()
+    for symbol, growth in symbols.items():
+        if growth:
+            namespaces[mangling.outermost_namespace(symbol)] += growth
+    return _largest_first(list(namespaces.items()))
+
+
+def _largest_symbols(symbols: Counter[bytes]) -> list[Row]:
+    changed = (symbol for symbol, growth in symbols.items() if growth)
+    largest = heapq.nlargest(_SYMBOLS_LISTED, changed, key=lambda symbol: abs(symbols[symbol]))
+    names = mangling.readable(largest) if largest else []
+    return [(name, symbols[symbol]) for name, symbol in zip(names, largest, strict=False)]
 
 
 def _measure(side: _Side, advance: Callable[[int], None]) -> elf.ElfSizes:

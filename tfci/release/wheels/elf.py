@@ -1,4 +1,4 @@
-"""Measuring an ELF file: its bytes by section, and by the C++ namespace of its symbols."""
+"""Measuring an ELF file: its bytes by section and by symbol."""
 
 import mmap
 import struct
@@ -11,18 +11,18 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import Section
 
 from tfci.release.wheels.archive import Malformed
-from tfci.release.wheels.mangling import PREFIX_LENGTH, outermost_namespace
 
 MAGIC = b"\x7fELF"
 MAX_SECTIONS = 100_000
+_LONGEST_SYMBOL = 1024
 
 
 @dataclass(frozen=True)
 class ElfSizes:
-    """Bytes in the file, by name. A stripped file has no namespaces."""
+    """Bytes in the file, by name. A stripped file has no symbols."""
 
     sections: Counter[str]
-    namespaces: Counter[str] | None
+    symbols: Counter[bytes] | None
 
 
 def measure(file: IO[bytes]) -> ElfSizes:
@@ -48,24 +48,24 @@ def _measure(elf: ELFFile, data: mmap.mmap) -> ElfSizes:
             raise Malformed(f"it is damaged: the section {section.name} ends after the file does")
         by_section[section.name] += section["sh_size"]
     table = next((section for section in sections if section["sh_type"] == "SHT_SYMTAB"), None)
-    return ElfSizes(by_section, None if table is None else _by_namespace(elf, data, table, sections))
+    return ElfSizes(by_section, None if table is None else _by_symbol(elf, data, table, sections))
 
 
 def _is_in_file(section: Section) -> bool:
     return section["sh_type"] not in ("SHT_NULL", "SHT_NOBITS")
 
 
-def _by_namespace(elf: ELFFile, data: mmap.mmap, table: Section, sections: Sequence[Section]) -> Counter[str]:
+def _by_symbol(elf: ELFFile, data: mmap.mmap, table: Section, sections: Sequence[Section]) -> Counter[bytes]:
     names = sections[table["sh_link"]]["sh_offset"]
     # Aliases, such as the variants of a constructor, share an address and count once.
     counted: dict[int, set[int]] = {
         index: set() for index, section in enumerate(sections) if _is_in_file(section)
     }
-    sizes: Counter[str] = Counter()
+    sizes: Counter[bytes] = Counter()
     for name, section, address, size in _symbols(elf, data, table):
         if size and section in counted and address not in counted[section]:
             counted[section].add(address)
-            sizes[outermost_namespace(data[names + name : names + name + PREFIX_LENGTH])] += size
+            sizes[data[names + name : names + name + _LONGEST_SYMBOL].partition(b"\0")[0]] += size
     return sizes
 
 

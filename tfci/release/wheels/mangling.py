@@ -1,12 +1,14 @@
-"""Finding a symbol's outermost C++ namespace from the start of its mangled name (the Itanium ABI's)."""
+"""Reading C++ symbols, whose names are mangled as the Itanium ABI says."""
 
 import re
+import subprocess
+from collections.abc import Sequence
 
 ANONYMOUS = "(anonymous namespace)"
 GLOBAL = "(global namespace)"
 NOT_MANGLED = "(C symbols)"
-# A namespace's name is cut off after about this many characters.
-PREFIX_LENGTH = 256
+_LONGEST_NAME = 200
+_PATIENCE = 10
 
 _START = re.compile(
     rb"""_Z
@@ -29,5 +31,19 @@ def outermost_namespace(symbol: bytes) -> str:
         return "std"
     if not match["length"]:
         return GLOBAL
-    name = symbol[match.end() : match.end() + int(match["length"])].partition(b"\0")[0]
+    name = symbol[match.end() : match.end() + int(match["length"])][:_LONGEST_NAME]
     return ANONYMOUS if name.startswith(b"_GLOBAL__N") else name.decode(errors="replace")
+
+
+def readable(symbols: Sequence[bytes]) -> list[str]:
+    """Return symbols as the source spells them, or as they are if this machine has no `c++filt`."""
+    lines = [symbol.replace(b"\n", b" ") for symbol in symbols]
+    try:
+        done = subprocess.run(
+            ["c++filt"], input=b"\n".join(lines), capture_output=True, timeout=_PATIENCE, check=True
+        )
+        names = done.stdout.split(b"\n")[: len(lines)]
+    except (OSError, subprocess.SubprocessError):
+        names = lines
+    texts = (name.decode(errors="replace") for name in names)
+    return [text if len(text) <= _LONGEST_NAME else f"{text[:_LONGEST_NAME]}..." for text in texts]
