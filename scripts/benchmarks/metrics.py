@@ -13,6 +13,7 @@ from bisection import BUILDS, COMMITS, MOVE, SEARCHES, StraightHistory, mark
 
 from tfci.bisect.line_search import Method
 from tfci.bisect.metrics.search import MetricSearch
+from tfci.bisect.packages.versions import VersionRange
 from tfci.bisect.result import Probe
 from tfci.bisect.search import DEFAULT_CONFIDENCE
 from tfci.bisect.spec import SearchOptions
@@ -20,6 +21,7 @@ from tfci.bisect.spec import SearchOptions
 NOISE, OUTLIER_CHANCE, OUTLIER_FACTOR = 0.05, 0.05, 1.5
 MOST_INNOCENT = 0.02
 OTHER_SEARCHES = 200
+HISTORY = VersionRange(StraightHistory.line)
 
 
 def steady_machine(_rng: random.Random) -> float:
@@ -94,7 +96,7 @@ def simulate(row: Row, seed: int) -> Search:
         return value * rng.gauss(1, NOISE) * (OUTLIER_FACTOR if rng.random() < OUTLIER_CHANCE else 1)
 
     while True:
-        state = MetricSearch(lambda _: StraightHistory(), ["0"], str(COMMITS), method, False, probes).state()
+        state = MetricSearch(lambda _: HISTORY, ["0"], str(COMMITS), method, False, probes).state()
         if not state.next_commit or len(probes) >= SearchOptions.max_probes:
             break
         if not probes or probes[-1].commit != state.next_commit:

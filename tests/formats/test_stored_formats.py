@@ -168,3 +168,23 @@ def test_a_journal_with_a_search_for_each_test(project, monkeypatch):
         {"commit": commits[2], "tests": ["//:a"]},
         {"commit": commits[6], "tests": ["//:b"]},
     ]
+
+
+def test_a_journal_of_a_metric(project, monkeypatch):
+    commits = sample_history(project, monkeypatch)
+    project.write(
+        state_folder(project) / "bisect/journal.jsonl", (SAMPLES / "journal-metric.jsonl").read_bytes()
+    )
+    answer = project.tfci("bisect", "--resume", "--max-probes=50", "--format=json").json
+    assert (answer["culprit"], answer["metric"]["bad"]["value"]) == (commits[6], 1)
+    assert not list(project.root.glob(f"build_output/bisect/*-{commits[0][:12]}"))
+
+
+def test_a_journal_of_a_package(project):
+    project.write(
+        state_folder(project) / "bisect/journal.jsonl", (SAMPLES / "journal-package.jsonl").read_bytes()
+    )
+    answer = project.tfci("bisect", "--resume", "--format=json", env={"PIP_NO_INDEX": "1"}).json
+    [release] = answer["releases"]
+    assert (answer["culprit"], release["old_commit"]) == ("2.0", "b" * 12)
+    assert release["dependencies"] == [{"name": "other", "old": None, "new": "1.0"}]

@@ -23,7 +23,7 @@ _Z_OF_A_LEAD = 2.6
 _Z_OF_95_PERCENT_POWER = 1.65
 # The share of the whole change that a step must explain. It takes more to stand out of noise, or of
 # the few commits of a short range.
-_LEAST_SHARE, _LEAST_NOISY_SHARE, _LEAST_SHARE_OF_FEW = 0.1, 0.2, 0.25
+_LEAST_SHARE, _LEAST_NOISY_SHARE, _LEAST_SHARE_OF_FEW = 0.1, 0.2, 0.3
 _DOUBT_WORTH_A_MOVE = 0.25
 
 
@@ -75,7 +75,9 @@ class LineSearch:
         """The smallest step that is worth naming, with the sign of the whole change."""
         share = _LEAST_SHARE if self._levels.is_exact else _LEAST_NOISY_SHARE
         twice_the_mean = 2 / (len(self.line) - 1)
-        return self._overall.value * min(max(share, twice_the_mean), _LEAST_SHARE_OF_FEW)
+        # Under slow growth, the outer plateaus lie closer together than the ends.
+        change = max(self._overall.value, self.whole.value, key=abs)
+        return change * min(max(share, twice_the_mean), _LEAST_SHARE_OF_FEW)
 
     @property
     def _levels(self) -> Levels:

@@ -116,6 +116,7 @@ def _compare(change: Change, sides: Sequence[_Side], advance: Callable[[int], No
     signs = {"old": -1, "new": 1}
     growth = sum(signs[side.label] * side.member.file_size for side in sides)
     sections: Counter[str] = Counter()
+    namespaces: Counter[str] = Counter()
     symbols: Counter[bytes] = Counter()
     stripped = []
     for side in sides:
@@ -125,6 +126,7 @@ def _compare(change: Change, sides: Sequence[_Side], advance: Callable[[int], No
             return LibraryDiff(change, growth, note=f"the {side.label} file was not read, because {problem}")
         add = Counter.update if side.label == "new" else Counter.subtract
         add(sections, sizes.sections)
+        add(namespaces, sizes.namespaces)
         add(symbols, sizes.symbols)
         if sizes.symbols is None:
             stripped.append(side.label)
@@ -132,15 +134,9 @@ def _compare(change: Change, sides: Sequence[_Side], advance: Callable[[int], No
     if stripped:
         subject = "it is" if len(stripped) == len(sides) else f"the {stripped[0]} file is"
         return LibraryDiff(change, growth, by_section, note=f"{subject} stripped, so there are only sections")
-    return LibraryDiff(change, growth, by_section, _by_namespace(symbols), _largest_symbols(symbols))
-
-
-def _by_namespace(symbols: Counter[bytes]) -> list[Row]:
-    namespaces: Counter[str] = Counter()
-    for symbol, growth in symbols.items():
-        if growth:
-            namespaces[mangling.outermost_namespace(symbol)] += growth
-    return _largest_first(list(namespaces.items()))
+    return LibraryDiff(
+        change, growth, by_section, _largest_first(list(namespaces.items())), _largest_symbols(symbols)
+    )
 
 
 def _largest_symbols(symbols: Counter[bytes]) -> list[Row]:

@@ -1,5 +1,6 @@
-"""Measuring an ELF file: its bytes by section and by symbol."""
+"""Measuring an ELF file: its bytes by section, by C++ namespace and by symbol."""
 
+import heapq
 import mmap
 import struct
 from collections import Counter
@@ -11,18 +12,22 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import Section
 
 from tfci.release.wheels.archive import Malformed
+from tfci.release.wheels.mangling import outermost_namespace
 
 MAGIC = b"\x7fELF"
 MAX_SECTIONS = 100_000
+# The names of all of TensorFlow's symbols would take a gigabyte.
+_MOST_SYMBOLS = 100_000
 _LONGEST_SYMBOL = 1024
 
 
 @dataclass(frozen=True)
 class ElfSizes:
-    """Bytes in the file, by name. A stripped file has no symbols."""
+    """Bytes in the file, by name. A stripped file has no namespaces and no symbols."""
 
     sections: Counter[str]
-    symbols: Counter[bytes] | None
+    namespaces: Counter[str] | None = None
+    symbols: Counter[bytes] | None = None  # Only the largest.
 
 
 def measure(file: IO[bytes]) -> ElfSizes:
@@ -48,25 +53,35 @@ def _measure(elf: ELFFile, data: mmap.mmap) -> ElfSizes:
             raise Malformed(f"it is damaged: the section {section.name} ends after the file does")
         by_section[section.name] += section["sh_size"]
     table = next((section for section in sections if section["sh_type"] == "SHT_SYMTAB"), None)
-    return ElfSizes(by_section, None if table is None else _by_symbol(elf, data, table, sections))
+    if table is None:
+        return ElfSizes(by_section)
+    namespaces: Counter[str] = Counter()
+    sized = list(_sizes_and_names(elf, data, table, sections))
+    for size, name in sized:
+        namespaces[outermost_namespace(data[name : name + _LONGEST_SYMBOL])] += size
+    symbols: Counter[bytes] = Counter()
+    for size, name in heapq.nlargest(_MOST_SYMBOLS, sized):
+        symbols[data[name : name + _LONGEST_SYMBOL].partition(b"\0")[0]] += size
+    return ElfSizes(by_section, namespaces, symbols)
 
 
 def _is_in_file(section: Section) -> bool:
     return section["sh_type"] not in ("SHT_NULL", "SHT_NOBITS")
 
 
-def _by_symbol(elf: ELFFile, data: mmap.mmap, table: Section, sections: Sequence[Section]) -> Counter[bytes]:
+def _sizes_and_names(
+    elf: ELFFile, data: mmap.mmap, table: Section, sections: Sequence[Section]
+) -> Iterator[tuple[int, int]]:
+    """Yield the size of each symbol that takes space in the file, and the offset of its name."""
     names = sections[table["sh_link"]]["sh_offset"]
     # Aliases, such as the variants of a constructor, share an address and count once.
     counted: dict[int, set[int]] = {
         index: set() for index, section in enumerate(sections) if _is_in_file(section)
     }
-    sizes: Counter[bytes] = Counter()
     for name, section, address, size in _symbols(elf, data, table):
         if size and section in counted and address not in counted[section]:
             counted[section].add(address)
-            sizes[data[names + name : names + name + _LONGEST_SYMBOL].partition(b"\0")[0]] += size
-    return sizes
+            yield size, names + name
 
 
 def _symbols(elf: ELFFile, data: mmap.mmap, table: Section) -> Iterator[tuple[int, int, int, int]]:

@@ -31,7 +31,7 @@ def outermost_namespace(symbol: bytes) -> str:
         return "std"
     if not match["length"]:
         return GLOBAL
-    name = symbol[match.end() : match.end() + int(match["length"])][:_LONGEST_NAME]
+    name = symbol[match.end() : match.end() + int(match["length"])].partition(b"\0")[0]
     return ANONYMOUS if name.startswith(b"_GLOBAL__N") else name.decode(errors="replace")
 
 
