@@ -24,11 +24,12 @@ class BazelCall:
     disk_cache: Path | None = None
     files: Mapping[Path, str] = field(default_factory=dict)  # To write first, such as a pattern file.
     profile: Path | None = None  # Bazel's profile, if it goes to the output folder.
+    stands_for: str = ""  # The verb of the job's own step, where a selection has left no test to run.
 
 
 @dataclass(frozen=True)
 class Command:
-    """A step that runs a program."""
+    """A step that runs a program. With no `argv` it has nothing to do, as when a change affects no target."""
 
     name: str
     argv: tuple[str, ...]
@@ -123,7 +124,7 @@ def is_optional(step: Step) -> bool:
 
 def verb_of(step: Step) -> str:
     """Return a Bazel step's verb, or an empty string for another step."""
-    return step.bazel.verb if isinstance(step, Command) and step.bazel else ""
+    return (step.bazel.stands_for or step.bazel.verb) if isinstance(step, Command) and step.bazel else ""
 
 
 def disk_cache_of(steps: Iterable[Step]) -> Path | None:

@@ -62,6 +62,25 @@ class Rerun:
 
 
 @dataclass(frozen=True)
+class StepTargets:
+    """The affected targets of one of a job's steps. There may be none."""
+
+    position: int  # Among the job's own steps.
+    tests: tuple[str, ...]
+    others: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Affected:
+    """A request for only what a change affects. It never publishes."""
+
+    base: str  # The revision that was asked for, if any, and once the selection is made, its merge base.
+    reason: str = ""  # Empty until the selection is made.
+    steps: tuple[StepTargets, ...] = ()  # Any other step runs whole.
+    left_out: int = 0  # The number of tests.
+
+
+@dataclass(frozen=True)
 class Request:
     """The job that the user asked for, apart from its settings."""
 
@@ -73,6 +92,7 @@ class Request:
     via_any: bool = False  # `any` chose this job, through TF_ANY_SCRIPT.
     rerun: Rerun | None = None
     preview: bool = False  # An upload only shows what it would change.
+    affected: Affected | None = None
 
     @property
     def narrowed_mode(self) -> Mode:

@@ -147,6 +147,7 @@ class CacheStats:
     local_hits: int = 0
     disk_hits: int = 0
     remote_hits: int = 0
+    remote_runs: int = 0  # Of those that were executed.
 
     @property
     def hits(self) -> int:
@@ -158,6 +159,7 @@ class CacheStats:
         self.local_hits += other.local_hits
         self.disk_hits += other.disk_hits
         self.remote_hits += other.remote_hits
+        self.remote_runs += other.remote_runs
 
 
 @dataclass
@@ -180,6 +182,16 @@ class Image:
 
 
 @dataclass
+class AffectedSummary:
+    """What `--affected` selected for a run."""
+
+    base: str | None
+    everything: bool
+    reason: str
+    left_out: int  # The number of tests.
+
+
+@dataclass
 class Internal:
     """What tfci needs to compare a run with others, and to repeat it. It is stored, but not offered."""
 
@@ -198,6 +210,7 @@ class Internal:
     tree: Tree = field(default_factory=Tree, metadata=UNMASKED)
     by_products: list[str] = field(default_factory=list, metadata=UNMASKED)  # Untracked files that it wrote.
     is_cut_short: bool = True  # The step that failed may have tests that never ran.
+    affected_base: str | None = None  # Also in a rerun of a run with --affected. It may be empty.
 
 
 @dataclass
@@ -229,6 +242,7 @@ class Result:
     warnings: list[str] = field(default_factory=list)
     id: str = field(default="", metadata=UNMASKED)
     dirty: bool = False
+    affected: AffectedSummary | None = None
     internal: Internal | None = None  # The first release's results have none.
     # Targets that failed analysis in a test command. Bazel does not get as far as saying which are tests.
     unanalyzed: int = field(default=0, metadata=PRIVATE)

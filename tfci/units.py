@@ -1,7 +1,8 @@
-"""Parsing and formatting sizes, durations and dates."""
+"""Parsing and formatting sizes, durations, dates and lists of names."""
 
 import contextlib
 import re
+from collections.abc import Sequence
 from datetime import date
 from decimal import Decimal
 
@@ -68,3 +69,9 @@ def parse_date(text: str) -> str:
         with contextlib.suppress(ValueError):
             return date.fromisoformat(text).isoformat().replace("-", "")
     raise ValueError(f"'{text}' is not a date; write YYYYMMDD")
+
+
+def format_names(names: Sequence[str], most: int = 3) -> str:
+    """List the first few names, and say how many more there are."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

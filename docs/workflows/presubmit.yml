@@ -1,4 +1,5 @@
-# Tests every combination in parallel. `tfci matrix` with the same axes runs them in turn on a laptop.
+# Tests what a pull request affects, for every combination in parallel.
+# `tfci matrix` with the same axes runs them in turn on a laptop.
 name: presubmit
 
 on: pull_request
@@ -32,17 +33,22 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # Triage builds the pull request's base.
+          fetch-depth: 0 # The selection and the triage need the pull request's base.
       - uses: actions/cache@v4
         with:
           path: ~/tfci-history
           key: tfci-history-${{ matrix.name }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: tfci-history-${{ matrix.name }}-
+      - uses: actions/cache/restore@v4
+        with:
+          path: ${{ runner.temp }}/bazel-disk-cache
+          key: bazel-${{ matrix.name }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: bazel-${{ matrix.name }}-
       - id: tfci
         uses: ./.github/actions/tfci
         continue-on-error: true
         with:
-          args: run pycpp --timeout 240m -- --keep_going
+          args: run pycpp --affected --timeout 240m -- --keep_going --disk_cache=${{ runner.temp }}/bazel-disk-cache
           profiles: ${{ matrix.tfci }}
       # The job passes if every failure was already there, or is a flake.
       - if: steps.tfci.outcome == 'failure'
@@ -50,6 +56,18 @@ jobs:
         with:
           args: triage --timeout 100m
           profiles: ${{ matrix.tfci }}
+      # Bazel trims its disk cache only when its server is idle, and so never on a runner.
+      - name: Keep the 2 GB of the disk cache that were used last
+        if: always()
+        run: |
+          mkdir -p "$RUNNER_TEMP/bazel-disk-cache"
+          find "$RUNNER_TEMP/bazel-disk-cache" -mindepth 2 -type f -printf '%T@ %s %p\n' | sort -rn |
+            awk '(total += $2) > 2e9 { sub(/^[^ ]+ [^ ]+ /, ""); print }' | xargs -r -d '\n' rm --
+      - if: always()
+        uses: actions/cache/save@v4
+        with:
+          path: ${{ runner.temp }}/bazel-disk-cache
+          key: bazel-${{ matrix.name }}-${{ github.run_id }}-${{ github.run_attempt }}
       - if: always() && steps.tfci.outputs.output-dir
         uses: actions/upload-artifact@v4
         with:

@@ -53,7 +53,13 @@ def test_numbers_as_strings_omitted_zeros_and_the_total_row(tmp_path):
         event("buildFinished", {}, finished={"exitCode": {"name": "SUCCESS"}}),
     )
     assert (build.tests["//:a"].seconds, build.tests["//:a"].cached, build.succeeded) == (1.5, True, True)
-    assert vars(build.cache) == {"executed": 3, "local_hits": 0, "disk_hits": 2, "remote_hits": 4}
+    assert vars(build.cache) == {
+        "executed": 3,
+        "local_hits": 0,
+        "disk_hits": 2,
+        "remote_hits": 4,
+        "remote_runs": 0,
+    }
 
 
 def test_of_two_configurations_the_failure_stands(tmp_path):

@@ -27,7 +27,7 @@ def test_everyday_use(project):
         project.commit(f"change {number}")
     project.replace("tensorflow/c/c_api.c", "a - b", "a + b")
     out = follow(project, IN_TENSORFLOW)
-    assert out.count("\nPASSED ") == 4
+    assert out.count("\nPASSED ") == 5
     assert "Subject    change 6" in out
 
 

@@ -61,8 +61,13 @@ def sh_binary(name, srcs = [], **kwargs):
 
 def make_offline_for_bazel9(workspace: Path) -> None:
     """Turn a copy of examples/mini_tensorflow into one that runs on Bazel 9 with no network."""
+    add_stub_modules(workspace, _ROOT_MODULE)
+
+
+def add_stub_modules(workspace: Path, root_module: str) -> None:
+    """Give a workspace whose .bazelrc turns Bzlmod off a MODULE.bazel, and all that Bazel 9 asks for."""
     files = {f"stubs/{path}": text for path, text in _FILES.items()}
-    files["MODULE.bazel"] = _ROOT_MODULE
+    files["MODULE.bazel"] = root_module
     for name in _MODULES:
         files[f"stubs/{name}/MODULE.bazel"] = f'module(name = "{name}")\n'
         files["MODULE.bazel"] += f'bazel_dep(name = "{name}")\n'

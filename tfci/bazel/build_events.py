@@ -259,6 +259,7 @@ class _Reader:
         cache.local_hits = int(summary.get("actionCacheStatistics", {}).get("hits", 0))
         cache.disk_hits = counts.pop("disk cache hit", 0)
         cache.remote_hits = counts.pop("remote cache hit", 0)
+        cache.remote_runs = counts.get("remote", 0)
         cache.executed = sum(n for name, n in counts.items() if name not in ("total", "internal"))
 
 

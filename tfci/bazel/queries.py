@@ -1,4 +1,4 @@
-"""Asking the build graph which files some targets depend on."""
+"""Asking the build graph what some targets depend on."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -7,8 +7,33 @@ from tfci.bazel import arguments
 from tfci.bazel.narrowing import flags_without_targets
 from tfci.bazel.rc import BazelRc
 
-_AFFECTS_EVERYTHING = re.compile(r"\.bazelrc|\.bazelversion|WORKSPACE.*|MODULE\.bazel|.*\.bzl")
-_REPORTING = ("--build_event_", "--profile")
+_BUILD_FILE = re.compile(r".*(BUILD|WORKSPACE|MODULE|\.bazel|bazelrc).*|.*\.(bzl|scl)|platform_mappings")
+_REPORTING = ("--build_event_", "--profile", "--bes_", "--execution_log", "--invocation_id")
+
+
+def is_build_file(path: str) -> bool:
+    """Return whether Bazel may read a file to find out what to build, and not only as an action's input."""
+    return bool(_BUILD_FILE.fullmatch(path.rpartition("/")[2]))
+
+
+def without_reporting(words: Sequence[str]) -> list[str]:
+    """Return a build's flags, apart from those that would report a query as if it were that build."""
+    flags = arguments.parse(arguments.without_targets(words))
+    return arguments.words_of(flag for flag in flags if not flag.name.startswith(_REPORTING))
+
+
+def dependencies_of(patterns: Sequence[str]) -> str:
+    """Return the query for all that some target patterns depend on."""
+    if not any(map(arguments.is_negative, patterns)):
+        return f"deps(set({' '.join(map(_quoted, patterns))}))"  # A long sum overflows Bazel's stack.
+    terms = (
+        f"- {_quoted(one[1:])}" if arguments.is_negative(one) else f"+ {_quoted(one)}" for one in patterns
+    )
+    return f"deps(set() {' '.join(terms)})"
+
+
+def _quoted(pattern: str) -> str:
+    return f"'{pattern}'" if '"' in pattern else f'"{pattern}"'
 
 
 def dependencies_command(rc: BazelRc, argv: Sequence[str], verb: str) -> list[str] | None:
@@ -18,21 +43,10 @@ def dependencies_command(rc: BazelRc, argv: Sequence[str], verb: str) -> list[st
     patterns = rc.patterns(verb, words)
     if verb == "run":
         patterns = patterns[:1]  # The rest are the program's arguments.
-    terms = [
-        f'- "{pattern[1:]}"' if arguments.is_negative(pattern) else f'+ "{pattern}"' for pattern in patterns
-    ]
-    if not terms:
+    if not patterns:
         return None
-    parsed = arguments.parse(flags_without_targets(rc, verb, words, new_verb=verb))
-    flags = arguments.words_of(flag for flag in parsed if not flag.name.startswith(_REPORTING))
-    return [
-        *argv[:at],
-        "cquery",
-        *flags,
-        "--keep_going",
-        "--noshow_progress",
-        f"deps(set() {' '.join(terms)})",
-    ]
+    flags = without_reporting(flags_without_targets(rc, verb, words, new_verb=verb))
+    return [*argv[:at], "cquery", *flags, "--keep_going", "--noshow_progress", dependencies_of(patterns)]
 
 
 def file_filter(output: str) -> Callable[[str], bool] | None:
@@ -42,4 +56,5 @@ def file_filter(output: str) -> Callable[[str], bool] | None:
         files |= {f"{package}/{file}".lstrip("/") for file in (name, "BUILD", "BUILD.bazel")}
     if not files:
         return None
-    return lambda path: path in files or bool(_AFFECTS_EVERYTHING.fullmatch(path))
+    # Of all build files, only a package's own says which targets it is for.
+    return lambda path: path in files or (is_build_file(path) and "BUILD" not in path.rpartition("/")[2])

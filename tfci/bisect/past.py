@@ -1,7 +1,7 @@
 """What the history tells a bisection: the latest red run's failures, the last pass, and flakes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tfci.bisect.judging import load_error
 from tfci.errors import UsageError
@@ -55,7 +55,7 @@ def latest_red(past: PastRuns, job: str | None, given: rerun.Given, notifier: No
         notes.append(f"{describe(red)} stopped early, so other tests may fail too.")
     notifier.info(f"{describe(red)} has {len(result.rerun_targets):,} failed targets to search for.")
     return RedRun(
-        restored.request,
+        replace(restored.request, affected=None),
         restored.selection,
         result.commit,
         tuple(result.rerun_targets),

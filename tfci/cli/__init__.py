@@ -11,6 +11,7 @@ import click
 COMMANDS = {
     "run": ("run:command", "Run a job."),
     "matrix": ("matrix:command", "Run a job for each combination of profiles."),
+    "affected": ("affected:command", "List the targets of a job that a change affects."),
     "triage": ("triage:command", "Say of each failure whether it is new, old or flaky."),
     "history": ("history:command", "List the kept runs, or show one test over time."),
     "bisect": ("bisect:command", "Find the commit that broke something."),

@@ -19,6 +19,7 @@ from tfci.report.recorder import Recorder
 from tfci.report.recording import Recording
 from tfci.report.screen import STDERR, Screen
 from tfci.report.terminal import Messages, Terminal
+from tfci.request import DEFAULT_OPTIONS, Request, RunOptions
 
 
 def confirm_publishing(planned: Sequence[Plan], *, yes: bool) -> None:
@@ -57,6 +58,15 @@ def _user_agrees(question: str) -> bool:
     except click.Abort:
         signals.raise_if_stopped()
         return False
+
+
+def with_selection(config: Config, request: Request, options: RunOptions = DEFAULT_OPTIONS) -> Request:
+    """Return a request with its affected targets, if it asks for only those."""
+    if request.affected is None:
+        return request
+    from tfci.affected.selection import narrow_to_affected
+
+    return narrow_to_affected(config, request, Messages(Screen(STDERR)), options)
 
 
 def check_output_folder(config: Config) -> None:

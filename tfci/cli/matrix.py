@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 import click
 
@@ -43,6 +44,8 @@ from tfci.request import Mode
 )
 @click.option("--fail-fast", is_flag=True, help="Stop at the first failure.")
 @click.option("--failed", is_flag=True, help="Run what the latest red matrix left open. Never publishes.")
+@options.affected
+@options.base
 @click.option(
     "--list", "only_list", is_flag=True, help="Print the combinations for GitHub's strategy.matrix."
 )
@@ -58,6 +61,8 @@ def command(
     exclude: tuple[str, ...],
     fail_fast: bool,
     failed: bool,
+    affected: bool,
+    base: str | None,
     only_list: bool,
     selection: Selection,
     mode: Mode | None,
@@ -73,6 +78,7 @@ def command(
     screen = formats.screen_for(output_format)
     terminal = None if dry_run else screen.terminal()
     finished: dict[Combination, Finished] = {}
+    since = options.affected_since(base, affected=affected, is_narrowed=failed)
     if failed:
         if only_list or mode:
             raise UsageError("--failed goes with neither --list nor --mode.")
@@ -91,12 +97,14 @@ def command(
         if only_list:
             _print_strategy(cells)
             return
-        runs = matrix.plan(cells, {cell.combination: request for cell in cells}, terminal)
+        runs = matrix.plan(
+            cells, {cell.combination: replace(request, affected=since) for cell in cells}, terminal
+        )
     else:
         raise UsageError("Name a job and at least one --axis, or pass --failed.")
 
     if dry_run:
-        _show_plans(runs, output_format)
+        _show_plans([matrix.selected(run, launch.with_selection) for run in runs], output_format)
         return
     result = _run(cells, runs, finished, screen, fail_fast=fail_fast, yes=yes)
     if output_format == "json":
@@ -131,7 +139,7 @@ def _run(
         return launch.listeners(run.config, run.plan, screen, yes=yes)
 
     try:
-        for run, outcome in matrix.run(runs, start, fail_fast=fail_fast):
+        for run, outcome in matrix.run(runs, start, launch.with_selection, fail_fast=fail_fast):
             finished[run.cell.combination] = Finished(outcome, run.config.output)
     except (TfciError, Interrupted) as error:
         with signals.shielded():

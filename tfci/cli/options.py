@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from tfci.cli.formats import Handler
-from tfci.errors import TfciError
+from tfci.errors import TfciError, UsageError
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, Selection
@@ -17,7 +17,7 @@ from tfci.profiles.ordering import split_list
 from tfci.profiles.settings import SETTINGS
 from tfci.report.screen import STDERR, Screen
 from tfci.report.terminal import Messages
-from tfci.request import MODES
+from tfci.request import MODES, Affected
 from tfci.units import parse_duration
 from tfci.workspace.checkout import Checkout
 
@@ -97,6 +97,17 @@ def has_profiles_option() -> bool:
     return bool(context.params["profiles"] or context.find_root().params["profiles"])
 
 
+def affected_since(base: str | None, *, affected: bool, is_narrowed: bool) -> Affected | None:
+    """Return what --affected and --base ask for."""
+    if base is not None and not affected:
+        raise UsageError("--base goes with --affected.")
+    if affected and is_narrowed:
+        raise UsageError(
+            "--affected goes with none of --failed, --only and --script.", "--failed repeats it by itself."
+        )
+    return Affected(base or "") if affected else None
+
+
 def load_config(selection: Selection) -> Config:
     """Compose a selection and show its warnings, for the commands that run no job. A run shows its own."""
     config = compose(current_checkout(), selection)
@@ -123,6 +134,15 @@ mode = click.option(
 )
 from_run = click.option(
     "--from", "from_run", metavar="RUN", help="The run's ID. Default: the latest red run."
+)
+base = click.option(
+    "--base",
+    metavar="REV",
+    help="Compare with the merge base of this and HEAD. Default: the pull request's base, or the remote's "
+    "default branch.",
+)
+affected = click.option(
+    "--affected", is_flag=True, help="Run only what the change since --base affects. Never publishes."
 )
 yes = click.option("--yes", "-y", is_flag=True, help="Publish without asking.")
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and do nothing.")

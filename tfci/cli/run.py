@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from dataclasses import replace
 
 import click
 
@@ -39,6 +40,8 @@ def _folder_name(text: str) -> str:
 )
 @click.option("--failed", is_flag=True, help="Run what the latest red run left open, with its settings.")
 @options.from_run
+@options.affected
+@options.base
 @click.option("--script", metavar="FILE", help="In place of a job, run this with the settings exported.")
 @click.option(
     "--version", metavar="VERSION", type=_folder_name, default="", help="For `upload`: the release to take."
@@ -56,6 +59,8 @@ def command(
     only: tuple[str, ...],
     failed: bool,
     from_run: str | None,
+    affected: bool,
+    base: str | None,
     script: str | None,
     version: str,
     preview: bool,
@@ -70,6 +75,7 @@ def command(
     \b
       tfci run test -p disk_cache -- --keep_going
       tfci run any //app:test
+      tfci run test --affected --base main
     """
     signals.set_deadline(timeout)
     checkout = options.current_checkout()
@@ -82,6 +88,7 @@ def command(
     given = requests.JobArguments(rest, mode, only, version, preview)
     if from_run and not failed:
         raise UsageError("--from goes with --failed.")
+    since = options.affected_since(base, affected=affected, is_narrowed=bool(failed or only or script))
     if failed:
         if script or only:
             raise UsageError("--failed goes with neither --script nor --only.")
@@ -98,13 +105,15 @@ def command(
         request = given.request(requests.script_named(checkout, script))
     elif job and not script:
         request, selection = requests.resolve(checkout, job, given, selection)
+        request = replace(request, affected=since)
     else:
         raise UsageError("Name one job, or pass --script FILE.", job_menu(Catalog(checkout)))
 
     refusals.aiming_at(selection)
     screen = formats.screen_for(output_format)
     if dry_run:
-        _show_plan(make_plan(compose(checkout, selection), request), output_format)
+        config = compose(checkout, selection)
+        _show_plan(make_plan(config, launch.with_selection(config, request)), output_format)
         return
     config, result = _run(request, selection, screen, yes=yes)
     if output_format == "json":
@@ -116,11 +125,12 @@ def _run(request: Request, selection: Selection, screen: Screen, *, yes: bool) -
     """Plan the run and follow the plan. If a commit is made during the wait for the lock, plan it again."""
     while True:
         config = compose(options.current_checkout(), selection)
-        plan = make_plan(config, request, RunOptions(terminal=screen.terminal()))
-        check_runnable(config, plan)
-        launch.check_output_folder(config)
-        launch.confirm_publishing([plan], yes=yes)
         with contextlib.suppress(runner.CommitMoved):
+            selected = launch.with_selection(config, request)
+            plan = make_plan(config, selected, RunOptions(terminal=screen.terminal()))
+            check_runnable(config, plan)
+            launch.check_output_folder(config)
+            launch.confirm_publishing([plan], yes=yes)
             return config, runner.run(config, plan, launch.listeners(config, plan, screen, yes=yes))
 
 

@@ -17,12 +17,7 @@ _REFUSED = "The latest run was refused, so none of its tests ran. To triage an e
 
 
 @click.command("triage", cls=options.CommandWithRest)
-@click.option(
-    "--base",
-    metavar="REV",
-    help="Compare with the merge base of this and HEAD. Default: the pull request's base, or the remote's "
-    "default branch.",
-)
+@options.base
 @options.from_run
 @options.selection
 @options.timeout

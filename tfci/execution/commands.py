@@ -24,6 +24,8 @@ def run_command(
     config: Config, plan: Plan, context: RunContext, command: Command, record: StepResult
 ) -> None:
     """Run a command step, and raise CommandFailed if it fails and is not optional."""
+    if not command.argv:
+        return
     if command.optional:
         code = _run_optional(context, command)
     elif command.bazel:

@@ -53,6 +53,21 @@ def triage_lock(checkout: Checkout) -> AbstractContextManager[None]:
     return _lock_or_refuse(triage_lock_name(checkout.key), f"Another triage is running in {checkout.root}.")
 
 
+@contextmanager
+def base_lock(checkout: Checkout, notifier: Notifier) -> Iterator[None]:
+    """Wait for the lock that a triage takes, and hold it. A selection uses the same worktree."""
+    lock = _lock(triage_lock_name(checkout.key))
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        notifier.info(f"Waiting for a triage or another selection in {checkout.root} to finish.")
+        lock.acquire(poll_interval=0.1)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def bisect_lock_name(checkout_key: str) -> str:
     return f"{checkout_key}-bisect"
 

@@ -9,7 +9,7 @@ from tfci.jobs.repeat import repeat_command
 from tfci.plan import Command, Plan, Step, is_optional, narrowable_steps, steps_with, verb_of
 from tfci.profiles.config import Config
 from tfci.request import Request
-from tfci.result import Internal, Result, Scope, StepResult
+from tfci.result import AffectedSummary, Internal, Result, Scope, StepResult
 
 
 def new_result(config: Config, plan: Plan) -> Result:
@@ -28,6 +28,7 @@ def new_result(config: Config, plan: Plan) -> Result:
         steps=[_new_step_result(step) for step in plan.steps],
         rerun_step=first_step or 0,
         id=new_id(),
+        affected=_affected_summary(request),
         internal=Internal(
             checkout=str(config.checkout.root),
             mode=request.mode,
@@ -40,6 +41,7 @@ def new_result(config: Config, plan: Plan) -> Result:
             build_steps=steps_with(plan.steps, "build"),
             optional_steps=[index for index, step in enumerate(plan.steps) if is_optional(step)],
             matrix=plan.options.matrix,
+            affected_base=request.affected.base if request.affected else None,
         ),
     )
 
@@ -56,6 +58,13 @@ def new_id() -> str:
 
 def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _affected_summary(request: Request) -> AffectedSummary | None:
+    affected = request.affected
+    if not (affected and affected.reason):
+        return None
+    return AffectedSummary(affected.base or None, not affected.steps, affected.reason, affected.left_out)
 
 
 def _scope(request: Request) -> Scope:

@@ -1,12 +1,12 @@
 """Making sure that a release is built from what its run began with, and noting it where it is not."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from tfci.errors import CheckFailed
 from tfci.execution.context import RunContext
 from tfci.execution.release_state import Bump
 from tfci.release import versions
+from tfci.units import format_names
 
 _FILES_NAMED = 5
 
@@ -19,7 +19,8 @@ def note_source_changes(context: RunContext) -> None:
     before, now = result.internal.tree, context.read_tree()
     warnings = []
     if before.is_dirty:
-        warnings.append(f"The checkout has uncommitted changes: {_some([*before.edited, *before.untracked])}")
+        names = format_names([*before.edited, *before.untracked], _FILES_NAMED)
+        warnings.append(f"The checkout has uncommitted changes: {names}")
     if now.commit != before.commit:
         text = (
             f"The checkout moved from commit {_short(before.commit)} to {_short(now.commit)} during the run."
@@ -32,7 +33,8 @@ def note_source_changes(context: RunContext) -> None:
         differing = {(repository.top / name).resolve() for name in now.edits_since(before)}
         edited = [path for path in sorted(differing | own.keys()) if not own.get(path)]
         if edited:
-            warnings.append(f"The checkout was edited during the run: {_some(path.name for path in edited)}")
+            names = format_names([path.name for path in edited], _FILES_NAMED)
+            warnings.append(f"The checkout was edited during the run: {names}")
     for text in warnings:
         result.dirty = True
         if text not in context.events.warnings:
@@ -67,12 +69,6 @@ def _wheel_has(name: str, bump: Bump) -> bool:
     if bump.version.date:
         return bump.date in spelling  # A project may put it anywhere in its version.
     return str(built) != built.base_version  # This project marks a nightly without a date.
-
-
-def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    more = len(listed) - _FILES_NAMED
-    return ", ".join(listed[:_FILES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _short(commit: str | None) -> str:

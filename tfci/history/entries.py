@@ -102,7 +102,11 @@ def entry_of(result: Result, checkout: str, kind: Kind = "run", folder: str = ""
 def series_of(result: Result) -> str:
     mode = result.internal.mode if result.internal else result.rerun_mode
     overrides = [override for override in result.overrides if not is_destination(override)]
-    return digest(json.dumps([result.job, result.arguments, mode, result.profiles, overrides]).encode())
+    words = [result.job, result.arguments, mode, result.profiles, overrides]
+    # A pass of what a change affects must not stand for a pass of the whole job.
+    if result.internal and result.internal.affected_base is not None:
+        words.append(result.internal.affected_base)
+    return digest(json.dumps(words).encode())
 
 
 def outcomes_of(tests: Iterable[Target]) -> list[Outcome]:

@@ -12,9 +12,9 @@ from tfci.jobs.container import container_steps
 from tfci.jobs.validation import validate
 from tfci.jobs.variables import exported_variables
 from tfci.masking import Masker
-from tfci.plan import Plan, Step, disk_cache_of, narrowable_steps, steps_with, verb_of
+from tfci.plan import BazelCall, Command, Plan, Step, disk_cache_of, narrowable_steps, steps_with, verb_of
 from tfci.profiles.config import Config
-from tfci.request import ANY, DEFAULT_OPTIONS, Program, Request, Rerun, RunOptions
+from tfci.request import ANY, DEFAULT_OPTIONS, Narrowing, Program, Request, Rerun, RunOptions, StepTargets
 
 
 def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OPTIONS) -> Plan:
@@ -28,6 +28,9 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     identity = _fingerprint(builder, job, steps, masker)
     if request.narrowing:
         steps = _narrow(builder, job, steps)
+    elif request.affected:
+        for targets in request.affected.steps:
+            steps[targets.position] = _only_affected(builder, job, steps[targets.position], targets)
     if request.rerun:
         steps = _steps_to_rerun(request.rerun, steps)
     # A single program only needs somewhere to run: no set-up steps, and no push of the image.
@@ -43,6 +46,12 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     variables = exported_variables(config, may_publish=may_publish)
     warnings = (*config.warnings, *dict.fromkeys(builder.warnings))
     return Plan(request, options, tuple(steps), may_publish, variables, masker, warnings, identity)
+
+
+def job_steps(config: Config, request: Request) -> list[Step]:
+    """Return a job's own steps, for a run that does not publish. StepTargets count in these."""
+    builder = Builder(config, request, DEFAULT_OPTIONS, may_publish=False)
+    return list(registry.function_of(config, request.job)(builder))
 
 
 def _fingerprint(builder: Builder, job: registry.JobFunction, steps: Sequence[Step], masker: Masker) -> str:
@@ -68,6 +77,22 @@ def _narrow(builder: Builder, job: registry.JobFunction, whole: list[Step]) -> l
         return narrowed
     chosen = positions[request.rerun.step : request.rerun.step + 1]
     return [narrowed[index] if index in chosen else step for index, step in enumerate(whole)]
+
+
+def _only_affected(builder: Builder, job: registry.JobFunction, whole: Step, targets: StepTargets) -> Step:
+    """Plan one step again with its affected targets. It keeps its place among the job's test steps."""
+    verb, labels = verb_of(whole), (*targets.tests, *targets.others)
+    if not labels:
+        return Command(f"{whole.name}: nothing is affected", (), "host", bazel=BazelCall(verb))
+    # `bazel test` fails when it has no test.
+    request = replace(builder.request, narrowing=Narrowing(labels), rerun=Rerun(build_only=not targets.tests))
+    narrowing_builder = Builder(
+        builder.config, request, builder.options, may_publish=False, narrowed_verb=verb
+    )
+    step = list(job(narrowing_builder))[targets.position]
+    assert isinstance(step, Command)
+    assert step.bazel
+    return replace(step, bazel=replace(step.bazel, stands_for=verb))
 
 
 def _steps_to_rerun(rerun: Rerun, steps: list[Step]) -> list[Step]:

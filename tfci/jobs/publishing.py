@@ -14,8 +14,8 @@ def may_publish(config: Config, request: Request, options: RunOptions) -> bool:
     if config.no_publish_profile or request.preview:
         return False
     # These runs try out a commit, some targets or coverage, so what they build is no release.
-    is_trial = options.is_probe or request.narrowing or request.rerun or request.mode == "coverage"
-    return not (is_trial or request.job == ANY or request.via_any)
+    is_trial = options.is_probe or request.narrowing or request.rerun or request.affected
+    return not (is_trial or request.mode == "coverage" or request.job == ANY or request.via_any)
 
 
 def is_unattended(environ: Mapping[str, str]) -> bool:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tfci.bazel import arguments
 from tfci.bazel.build_events import Build
+from tfci.jobs.builder import BUILDING_VERBS
 from tfci.jobs.publishing import may_publish
-from tfci.plan import Plan, bazel_calls
+from tfci.plan import Plan, verb_of
 from tfci.profiles.config import Config
 from tfci.request import DEFAULT_OPTIONS, Mode, Narrowing, Program, Request, Script, ShellCommand
 from tfci.result import FAILING, Result, Target
@@ -21,7 +22,7 @@ def record_failures(config: Config, plan: Plan, build: Build, result: Result) ->
     first_step = (request.rerun and request.rerun.step) or 0
     failed_tests = [test for test in build.tests.values() if test.status in FAILING]
     tests = sorted({test.label for test in failed_tests} | build.possible_tests)
-    verbs = [call.verb for call in bazel_calls(plan.steps) if call.events]
+    verbs = [verb for verb in map(verb_of, plan.steps) if verb in BUILDING_VERBS]
     # `bazel test` fails when it has no test, so other targets are built. That needs a job with one build.
     others = []
     if tests or (verbs in (["build"], ["test"], ["coverage"]) and not first_step):
@@ -60,7 +61,9 @@ def _add_repeat_commands(
     for target in (target for target in failed if not target.needs):
         label = target.label if target.label in modes else needed_by.get(target.label)
         if label:
-            again = replace(request, narrowing=Narrowing((label,)), mode=modes[label], rerun=None)
+            again = replace(
+                request, narrowing=Narrowing((label,)), mode=modes[label], rerun=None, affected=None
+            )
             target.repeat = repeat_command(config, again, allow_publishing=plan.may_publish)
 
 
@@ -91,6 +94,8 @@ def repeat_command(config: Config, request: Request, *, allow_publishing: bool) 
     if request.narrowing:
         for label in request.narrowing.targets:
             words += ["--only", label]
+    elif request.affected:
+        words += ["--affected", *(["--base", request.affected.base] if request.affected.base else [])]
     if request.arguments:
         words += ["--", *request.arguments]
     return shlex.join(words)

@@ -13,7 +13,7 @@ from tfci.jobs.planning import make_plan
 from tfci.masking import MASK
 from tfci.profiles import overrides
 from tfci.profiles.config import Config, Selection
-from tfci.request import ANY, NamedJob, Narrowing, Request, Rerun, Script
+from tfci.request import ANY, Affected, NamedJob, Narrowing, Request, Rerun, Script
 from tfci.result import Result
 
 _MOST_DIFFERENCES = 5
@@ -125,7 +125,9 @@ def restore(result: Result, given: Given, *, needs_targets: bool) -> Restored:
     selection = Selection(
         profiles, sets, given.selection.environ, use_replacements=job == ANY, reads_variables=False
     )
-    return Restored(Request(job, words, mode), selection, tuple(changes))
+    base = result.internal.affected_base if result.internal else None
+    request = Request(job, words, mode, affected=None if base is None else Affected(base))
+    return Restored(request, selection, tuple(changes))
 
 
 def restore_overrides(

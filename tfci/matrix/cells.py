@@ -28,6 +28,8 @@ Item = TypeVar("Item")
 T = TypeVar("T")
 # One profile from each axis.
 Combination = tuple[str, ...]
+# Gives a request the targets that a change affects, if it asks for only those.
+Selector = Callable[[Config, Request, RunOptions], Request]
 
 
 @dataclass(frozen=True)
@@ -91,17 +93,21 @@ def plan(
 
 
 def run(
-    runs: Sequence[CellRun], start: Callable[[int, CellRun], Sequence[Listener]], *, fail_fast: bool
+    runs: Sequence[CellRun],
+    start: Callable[[int, CellRun], Sequence[Listener]],
+    select: Selector,
+    *,
+    fail_fast: bool,
 ) -> Iterator[tuple[CellRun, Result]]:
     """Run the cells, and yield each result. `start` is called before each, and gives its listeners."""
     for number, one in enumerate(runs, 1):
-        result = _run_cell(one, partial(start, number))
+        result = _run_cell(one, partial(start, number), select)
         yield one, result
         if result.verdict == "interrupted" or (fail_fast and result.exit_code):
             return
 
 
-def _run_cell(one: CellRun, start: Callable[[CellRun], Sequence[Listener]]) -> Result:
+def _run_cell(one: CellRun, start: Callable[[CellRun], Sequence[Listener]], select: Selector) -> Result:
     """Run a cell. If a commit has been made since it was planned, plan it again."""
     while True:
         checkout = Checkout(one.config.checkout.root)
@@ -109,7 +115,18 @@ def _run_cell(one: CellRun, start: Callable[[CellRun], Sequence[Listener]]) -> R
             cell = replace(one.cell, config=compose(checkout, one.cell.selection))
             one = _plan_cell(cell, one.plan.request, one.plan.options)
         with contextlib.suppress(runner.CommitMoved):
-            return runner.run(one.config, one.plan, start(one))
+            ready = selected(one, select)
+            return runner.run(ready.config, ready.plan, start(ready))
+
+
+def selected(one: CellRun, select: Selector) -> CellRun:
+    """Return a cell's run with its own affected targets, if the matrix asks for only those."""
+    plan = one.plan
+    if plan.request.affected is None:
+        return one
+    return replace(
+        one, plan=make_plan(one.config, select(one.config, plan.request, plan.options), plan.options)
+    )
 
 
 def combinations(axes: Sequence[str], exclude: Sequence[str]) -> list[Combination]:

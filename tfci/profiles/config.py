@@ -1,12 +1,13 @@
 """What the user selected, and the validated configuration that it gives."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from tfci import log, masking
+from tfci.bazel.arguments import PATTERN_FILE, last_value
 from tfci.bazel.rc import BazelRc
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.layers import Profile
@@ -76,6 +77,15 @@ class Config:
     def build_files(self) -> list[Path]:
         """Return the rc files and package lists, which a build in another worktree needs too."""
         return [*self.rc.files.paths, *(self.checkout.root / name for name in self.settings.docker.packages)]
+
+    def target_patterns(self, verb: str, words: Sequence[str]) -> list[str]:
+        """Return a Bazel command's patterns: its own, those of the rc files, and those of a pattern file."""
+        file = last_value(self.rc.flags_in_force(verb, words), PATTERN_FILE)
+        lines = (self.checkout.text(file) or "").splitlines() if file else []
+        return [
+            *self.rc.patterns(verb, words),
+            *filter(None, (line.partition("#")[0].strip() for line in lines)),
+        ]
 
     def variables(self) -> dict[str, str]:
         """Return the settings as variables, with an absolute output folder."""

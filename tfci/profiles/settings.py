@@ -154,6 +154,15 @@ class Remote(FrozenModel):
         "Upload no local result to the remote cache.")
 
 
+class Affected(FrozenModel):
+    """What `--affected` runs besides the targets that a change reaches."""
+
+    everything_files: Words = var((), "AFFECTED_EVERYTHING_FILES",
+        "Globs or folders, from the checkout's root. A change to one makes `--affected` run everything.")
+    always_tags: Words = var((), "AFFECTED_ALWAYS_TAGS",
+        "The tags of the tests that `--affected` always runs, besides `external`.")
+
+
 class Pycpp(FrozenModel):
     """The `pycpp` job, which runs the Python and C++ test suite."""
 
@@ -369,6 +378,7 @@ class Settings(FrozenModel):
     docker: Docker
     bazel: Bazel
     remote: Remote
+    affected: Affected
     pycpp: Pycpp
     requirements: Requirements
     version: Version

@@ -71,6 +71,9 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         if result.unanalyzed:
             counts.insert(0, f"{counted(result.unanalyzed, 'target')} failed analysis")
         yield "Tests", ", ".join(counts) + (f" ({cached:,} cached)" if cached else "")
+    if affected := result.affected:
+        left_out = f"{counted(affected.left_out, 'test')} left out"
+        yield "Affected", f"{'everything' if affected.everything else left_out}. {affected.reason}"
     ran = [test for test in result.tests if not test.cached and test.seconds >= _SLOW_SECONDS]
     if slowest := sorted(ran, key=lambda test: -test.seconds)[:3]:
         yield "Slowest", ", ".join(f"{test.label} {format_duration(test.seconds)}" for test in slowest)
@@ -80,6 +83,8 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         sources = ", ".join(f"{count:,} {name}" for name, count in hits.items() if count)
         share = f"{100 * cache.hits // total}% of {counted(total, 'action')}"
         yield "Cache", f"{share} ({sources})" if sources else share
+    if cache.remote_runs:
+        yield "Remote", f"{counted(cache.remote_runs, 'action')} ran on remote workers"
     for link in (link for step in result.steps for link in step.links):
         yield "Results", link
 

@@ -1,6 +1,6 @@
 """Choosing the run to triage, and finding what its failures' verdicts could never clear."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tfci.history import pending, series
 from tfci.history.lookup import PastRun, PastRuns
@@ -8,8 +8,7 @@ from tfci.jobs import rerun
 from tfci.request import Narrowing, Rerun
 from tfci.result import Internal, Result
 from tfci.tree import Tree
-
-_NAMES_SHOWN = 3
+from tfci.units import format_names
 
 
 def choose(past: PastRuns) -> PastRun:
@@ -62,7 +61,7 @@ def obstacles(result: Result, internal: Internal) -> Iterator[str]:
         if index > at and index not in internal.optional_steps
     ]
     if later:
-        yield f"Later steps never ran: {_some(later)}."
+        yield f"Later steps never ran: {format_names(later)}."
 
 
 def change_since(result: Result, internal: Internal, now: Tree) -> str:
@@ -73,9 +72,4 @@ def change_since(result: Result, internal: Internal, now: Tree) -> str:
     names = now.edits_since(then)
     if result.verdict == "failed":  # Only then is it known which files the job itself wrote.
         names += [name for name in now.untracked_changes_since(then) if name not in internal.by_products]
-    return f"Files have changed since that run: {_some(names)}." if names else ""
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    return f"Files have changed since that run: {format_names(names)}." if names else ""

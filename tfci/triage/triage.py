@@ -29,8 +29,11 @@ def triage(
     changed = subject.change_since(result, internal, tree)
     found = TriageResult(run, obstacles=[*subject.obstacles(result, internal), *filter(None, [changed])])
     part = subject.failed_part(result, internal)
+    base = base or internal.affected_base
     if base or part:
         found.base = resolve_base(checkout.root, base, given.selection.environ)
+    if result.affected and not result.affected.everything and found.base != result.affected.base:
+        found.obstacles.append("That run had only the tests that are affected since another base.")
     if part is None or found.base is None:
         found.findings = [Finding(one, "unknown", "Bazel cannot run it alone", {}) for one in result.failures]
         return found

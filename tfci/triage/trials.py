@@ -2,16 +2,15 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from tfci import output_folder
-from tfci.bazel import arguments
 from tfci.errors import UsageError
-from tfci.events import Listener
-from tfci.execution import locks, recovery, runner, signals
+from tfci.execution import runner, signals
+from tfci.execution.base_checkout import check_out_base, local_files
 from tfci.execution.preflight import check_runnable
 from tfci.execution.uncached_runs import EVERY_RUN_COUNTS, KEEP_GOING, missing_labels, reached_targets
 from tfci.jobs.planning import make_plan, share_disk_cache
@@ -23,9 +22,7 @@ from tfci.request import Narrowing, Request, RunOptions
 from tfci.result import Result, Target
 from tfci.triage.result import Side, TriageListener
 from tfci.triage.verdicts import FEW_RUNS, NO_RESULT, Evidence
-from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
-from tfci.workspace.worktree import Worktree
 
 
 @dataclass(frozen=True)
@@ -96,11 +93,8 @@ class Site:
         except UsageError:
             return []  # `any` had all of its targets from --only.
         assert isinstance(step, Command)
-        verb, rc = verb_of(step), self.config.rc
-        words = step.argv[step.argv.index(verb) + 1 :]
-        file = arguments.last_value(rc.flags_in_force(verb, words), arguments.PATTERN_FILE)
-        lines = (self.config.checkout.text(file) or "").splitlines() if file else []
-        return [*rc.patterns(verb, words), *filter(None, (line.partition("#")[0].strip() for line in lines))]
+        verb = verb_of(step)
+        return self.config.target_patterns(verb, step.argv[step.argv.index(verb) + 1 :])
 
     def run(self, runs: Mapping[str, int], description: str, listener: TriageListener) -> Trial:
         """Run each target the given number of times, in one call of Bazel."""
@@ -135,13 +129,7 @@ def at_base(
     main: Config, selection: Selection, request: Request, commit: str, listener: TriageListener
 ) -> Site:
     """Check out the base in tfci's worktree. The caller holds the triage lock."""
-    worktree = Worktree(main.checkout, main.checkout.require_repository(), "base")
-    main.checkout.claim_cache_dir()
-    with locks.checkout_lock(Checkout(worktree.root), listener):
-        recovery.finish_undo(Checkout(worktree.root), Listener())  # Quietly: these are not the user's files.
-        worktree.prepare(commit)
-        checkout = worktree.switch(commit)
-        worktree.add_files(main.checkout.root, _local_files(main))
+    checkout = check_out_base(main, commit, local_files(main), listener)
     # The base's own tfci.toml, or a flag that the change adds would make the base fail too.
     own = replace(selection, profiles=tuple(_profile_at(main, checkout, name) for name in selection.profiles))
     try:
@@ -151,16 +139,6 @@ def at_base(
     except UsageError:
         listener.info("The base lacks this job or one of its profiles, so it runs with today's.")
         return Site("base", main, compose(checkout, selection, main.catalog.dirs), selection, request)
-
-
-def _local_files(main: Config) -> Iterator[Path]:
-    """Yield the rc files and profiles that are this machine's, and so no part of the change."""
-    dirs, root = main.catalog.dirs, main.checkout.root
-    for path in git.uncommitted(root, [*main.build_files(), dirs.project_file, *dirs.project.glob("*.toml")]):
-        # Any other rc file counts only if the base asks for it.
-        is_new_root_rc = path == root / ".bazelrc" and not git.is_ignored(root, path)
-        if not (is_new_root_rc or git.is_tracked(root, path)):
-            yield path
 
 
 def _profile_at(main: Config, base: Checkout, name: str) -> str:

@@ -3,7 +3,7 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,6 +82,34 @@ def status(top: Path) -> tuple[str | None, list[str], list[str]]:
         elif entry[:1] in _FIELDS_BEFORE_NAME:
             edited.append(entry.split(" ", _FIELDS_BEFORE_NAME[entry[0]])[-1])
     return commit, edited, untracked
+
+
+def changes_since(top: Path, commit: str) -> dict[str, str]:
+    """Return the tracked paths that differ between a commit and the working tree, each with git's letter."""
+    options = ("--name-status", "--no-renames", "--no-ext-diff", "--ignore-submodules=none", "-z")
+    fields = check_output(top, "--no-optional-locks", "diff", *options, commit, "--").split("\0")
+    return dict(zip(fields[1::2], fields[::2], strict=False))
+
+
+def untracked(top: Path) -> list[str]:
+    return check_output(top, "ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]
+
+
+def ignored(top: Path) -> list[str]:
+    """Return what git ignores. A folder of which it ignores everything is one entry, with a final slash."""
+    options = ("--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
+    return check_output(top, "ls-files", "-z", *options).split("\0")[:-1]
+
+
+def find_texts(top: Path, texts: Collection[str], globs: Iterable[str]) -> set[str]:
+    """Return those of some texts that are in a tracked file that matches a glob."""
+    if not texts:
+        return set()
+    patterns = [word for text in texts for word in ("-e", text)]
+    done = run(top, "grep", "--no-color", "-h", "-a", "-F", *patterns, "--", *globs)
+    if done.returncode > 1:
+        raise CannotRun(f"git failed in {top}: {done.stderr.strip()}")
+    return {text for text in texts if text in done.stdout}
 
 
 def is_shallow(folder: Path) -> bool:

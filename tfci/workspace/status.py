@@ -12,20 +12,20 @@ _MOST_FILES_LISTED = 1000
 _MANY_FILES = "many files"
 _LARGEST_HASHED = 16 << 20
 # Bazel writes this as it goes.
-_LOCK_FILE = "MODULE.bazel.lock"
+LOCK_FILE = "MODULE.bazel.lock"
 
 
 def read_tree(top: Path, own_folders: Sequence[Path] = ()) -> Tree:
     """Return a repository's state, apart from tfci's own folders and what Bazel puts there."""
     commit, edited, untracked = git.status(top)
     own = tuple(f"{folder.resolve()}{os.sep}" for folder in own_folders if folder.resolve() != top)
-    edited = [name for name in edited if Path(name).name != _LOCK_FILE]
+    edited = [name for name in edited if Path(name).name != LOCK_FILE]
     untracked = [name for name in untracked if not f"{top / name}".startswith(own) and _is_source(top / name)]
     # An untracked file may hold a secret, which a hash of its content could give away.
     return Tree(
         commit,
-        _bounded((name, _content_digest(top / name)) for name in edited),
-        _bounded((name, _stat_digest(top / name)) for name in untracked),
+        _bounded((name, content_digest(top / name)) for name in edited),
+        _bounded((name, stat_digest(top / name)) for name in untracked),
     )
 
 
@@ -34,22 +34,22 @@ def _is_source(path: Path) -> bool:
         return not path.name.startswith("bazel-")
     # An empty log is what a shell makes for `tfci ... > FILE`, before tfci starts.
     is_empty = path.is_file() and not path.stat().st_size
-    return path.name != _LOCK_FILE and not (is_empty and path.suffix in (".json", ".log", ".out", ".txt"))
+    return path.name != LOCK_FILE and not (is_empty and path.suffix in (".json", ".log", ".out", ".txt"))
 
 
-def _content_digest(path: Path) -> str:
+def content_digest(path: Path) -> str:
     if (path / ".git").exists():
         return read_tree(path).id
     try:
         status = path.lstat()
         if path.is_symlink() or not path.is_file() or status.st_size > _LARGEST_HASHED:
-            return _stat_digest(path)
+            return stat_digest(path)
         return digest(f"{status.st_mode}:".encode() + path.read_bytes())
     except OSError:
         return "missing"
 
 
-def _stat_digest(path: Path) -> str:
+def stat_digest(path: Path) -> str:
     try:
         status = path.lstat()
     except OSError:

@@ -1,0 +1,105 @@
+"""The time and memory of `tfci affected` on generated workspaces, beside Bazel's own analysis.
+
+Run `python scripts/benchmarks/affected.py 5000` for one size.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from measuring import MAX_GROWTH, SCALE, TFCI, command, container, holds, medians, peak_megabytes, workspace
+from workspaces import generate
+
+TARGETS = 5_000
+MOST = 3
+PROJECT = """\
+[docker]
+enable = true
+image = "tfci-example:latest"
+args = ["--network=none"]
+
+[jobs.test]
+steps = [{ bazel = ["test", "//..."] }]
+"""
+SELECT = (TFCI, "affected", "test", "--base=HEAD", "--format=json")
+
+
+class Figures(NamedTuple):
+    """The seconds after each kind of edit, and the peak memory."""
+
+    source: float
+    bzl: float
+    megabytes: float
+    holds: bool
+
+
+def seconds(work: Callable[[], object]) -> float:
+    return medians({"": work}, 1)[""]
+
+
+def select() -> None:
+    answer = json.loads(subprocess.run(SELECT, capture_output=True, check=True).stdout)
+    assert answer["tests"], answer["reason"]
+
+
+def measure(targets: int) -> Figures:
+    with workspace() as root:
+        generate(root, targets)
+        (root / "tfci.toml").write_text(PROJECT)
+        author = ("-c", "user.name=bench", "-c", "user.email=bench@example.com")
+        for words in (("init", "-q"), ("add", "-A"), (*author, "commit", "-qm", "base")):
+            command("git", *words)()
+        command(TFCI, "exec", "--", "true")()
+        analyse = command("docker", "exec", container(), "bazel", "build", "--nobuild", "//...")
+        cold = seconds(analyse)
+
+        def edit_and_select() -> None:
+            Path("p0/l0.txt").write_text(f"{time.time_ns()}\n")
+            select()
+
+        first = seconds(edit_and_select)
+        start_up = command(TFCI, "exec", "--", "true")
+        warm = medians({"bazel": analyse, "start-up": start_up, "tfci": edit_and_select}, 7)
+
+        Path("p0/l0.txt").write_text("1\n")
+        Path("rules.bzl").write_text(Path("rules.bzl").read_text().replace('"first"', '"changed"'))
+        started = time.perf_counter()
+        megabytes = peak_megabytes(SELECT)
+        bzl = time.perf_counter() - started
+        select()
+
+    print(f"\n{targets:,} targets: cold analysis {cold:.1f}s, warm {warm['bazel']:.2f}s")
+    print(f"tfci's start-up {warm['start-up']:.2f}s")
+    print(f"after a source edit {warm['tfci']:.2f}s, or {first:.1f}s the first time for a base")
+    print(f"after a .bzl edit {bzl:.1f}s and {megabytes:.0f} MB")
+    verdicts = [
+        holds(
+            "source edit, less start-up, to a warm analysis",
+            (warm["tfci"] - warm["start-up"]) / warm["bazel"],
+            MOST,
+        ),
+        holds(".bzl edit with a new base, to a cold analysis", bzl / cold, MOST),
+    ]
+    return Figures(warm["tfci"], bzl, megabytes, all(verdicts))
+
+
+def main() -> bool:
+    if sys.argv[1:]:
+        return measure(int(sys.argv[1])).holds
+    small, large = measure(TARGETS), measure(TARGETS * SCALE)
+    verdicts = [small.holds, large.holds]
+    for name in ("source", "bzl", "megabytes"):
+        verdicts.append(
+            holds(
+                f"{name}, {SCALE} times the targets", getattr(large, name) / getattr(small, name), MAX_GROWTH
+            )
+        )
+    return all(verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

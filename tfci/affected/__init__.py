@@ -1,0 +1,1 @@
+"""Finding the targets of a job that a change affects."""

@@ -1,0 +1,144 @@
+"""Selecting the targets of a job that a change affects, or everything if that cannot be told."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tfci.affected import reasons, stored, triggers
+from tfci.affected.analysis import Analysis, analyse
+from tfci.affected.change import Change
+from tfci.affected.comparison import Base
+from tfci.affected.questions import Questions, asking
+from tfci.affected.result import AffectedTargets, StepSelection, Unsure
+from tfci.bazel.queries import without_reporting
+from tfci.errors import CannotRun, UsageError
+from tfci.events import Notifier
+from tfci.execution import locks
+from tfci.history.entries import Entry
+from tfci.history.store import History
+from tfci.jobs.planning import job_steps, make_plan, share_disk_cache
+from tfci.plan import Command
+from tfci.profiles.config import Config
+from tfci.request import DEFAULT_OPTIONS, Affected, Request, RunOptions
+from tfci.workspace import git
+from tfci.workspace.base import resolve_base
+
+
+def select(
+    config: Config,
+    request: Request,
+    revision: str | None,
+    notifier: Notifier,
+    options: RunOptions = DEFAULT_OPTIONS,
+) -> AffectedTargets:
+    """Return what the change since the merge base with a revision affects. It is masked."""
+    request = replace(request, affected=Affected(""), narrowing=None, rerun=None)
+    plan = make_plan(config, request)  # A job that cannot run is refused before Bazel starts.
+    root, base = config.checkout.require_repository().top, ""
+    try:
+        try:
+            base = resolve_base(root, revision, config.environ)
+        except UsageError as error:
+            if not git.is_shallow(root):
+                raise
+            raise Unsure(f"This is a shallow clone. {error.message} {error.hint}") from None
+        with locks.base_lock(config.checkout, notifier):
+            locks.wait_until_idle(config.checkout, notifier)
+            change = Change.read(config, base)
+            selector = _Selector(config, request, plan.fingerprint, change, options, notifier)
+            found = AffectedTargets(base, "", selector.select_steps())
+    except Unsure as cause:
+        return AffectedTargets(base, plan.masker.text(str(cause)))
+    if not (revision or change.paths):
+        notifier.warn("HEAD is the base itself, so there is no change. Pass --base REV to name another.")
+    return plan.masker.data(replace(found, reason=_summary(found, change)))
+
+
+def narrow_to_affected(config: Config, request: Request, notifier: Notifier, options: RunOptions) -> Request:
+    """Return a request with its selection made, if it asks for one. One that is narrowed already stays."""
+    if request.affected is None or request.narrowing:
+        return request
+    found = select(config, request, request.affected.base or None, notifier, options)
+    notifier.info(f"Everything runs. {found.reason}" if found.is_everything else found.reason)
+    return replace(request, affected=found.for_request())
+
+
+class _Selector:
+    """Selects the targets of each step of one job."""
+
+    def __init__(
+        self,
+        config: Config,
+        request: Request,
+        fingerprint: str,
+        change: Change,
+        options: RunOptions,
+        notifier: Notifier,
+    ) -> None:
+        self._config, self._request, self._fingerprint = config, request, fingerprint
+        self._change, self._notifier = change, notifier
+        # With the run's own mounts, the run finds the container and its analysis warm.
+        self._options = RunOptions(mounts=(*options.mounts, *share_disk_cache(config)[1]))
+
+    def select_steps(self) -> list[StepSelection]:
+        config, change = self._config, self._change
+        steps = job_steps(config, self._request)
+        positions = triggers.steps_to_narrow(steps)
+        triggers.check_files(config, change)
+        workspace, selections = os.path.relpath(config.checkout.root, change.top), []
+        for position in positions:
+            step = steps[position]
+            assert isinstance(step, Command)
+            with asking(config, step, self._options) as questions:
+                analysis = self._analysis(questions, position)
+            selections.append(reasons.select(analysis, change, workspace, position))
+        return selections
+
+    def _analysis(self, questions: Questions, position: int) -> Analysis:
+        config, change = self._config, self._change
+        triggers.check_flags(config, change, questions.flags_in_force)
+        self._notifier.info(f"Asking Bazel what the change affects in '{questions.step.name}'.")
+        image = questions.analyse().image
+        image_id = image.id if image else ""
+        triggers.check_image(self._past_runs(), self._request.job.name, self._fingerprint, image_id)
+
+        asked = [without_reporting(questions.flags_in_force), questions.patterns, config.rc.startup_flags()]
+        key = json.dumps(
+            config.new_masker(self._request.words).data([self._fingerprint, position, image_id, asked])
+        )
+        file = stored.path_for(config.checkout, "analysis", change.base, key)
+        kept = stored.load(file, Analysis.from_json)
+        if kept and kept.is_current(change):
+            return kept
+        analysis = analyse(
+            questions, change, Base(config, self._request, position, change.base, self._notifier), key
+        )
+        if not analysis.universe.targets:
+            raise Unsure("The job's patterns match no target.")
+        if Change.read(config, change.base) != change:
+            raise Unsure("Files changed while Bazel was analysing them.")
+        stored.save(file, vars(analysis))
+        return analysis
+
+    def _past_runs(self) -> Sequence[Entry]:
+        try:
+            return [
+                run
+                for run in History(self._config.history, self._notifier.warn).entries()
+                if run.kind == "run"
+            ]
+        except (CannotRun, OSError) as error:
+            raise Unsure(
+                f"The history cannot be read, so a change of the image would not show: {error}"
+            ) from None
+
+
+def _summary(found: AffectedTargets, change: Change) -> str:
+    files = "1 file differs" if len(change.paths) == 1 else f"{len(change.paths):,} files differ"
+    start = f"{files} from {found.base[:12]}."
+    tests, others = len(found.tests), len(found.others)
+    if not (tests or others):
+        return f"{start} Nothing is affected."
+    built = f", and {others:,} other {'target' if others == 1 else 'targets'}" if others else ""
+    return f"{start} That affects {tests:,} of {tests + found.left_out:,} tests{built}."

@@ -1,0 +1,109 @@
+"""Reading the actions that `aquery --output=proto` prints, as hashes that hold in any checkout."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from tfci.bazel.target_graph import label_key
+
+QUERY_FLAGS = ("--output=proto", "--noinclude_commandline", "--include_artifacts", "--include_aspects")
+# The keys of these actions hold absolute paths.
+_OF_RUNFILES = ("SourceSymlinkManifest", "SymlinkTree")
+# The fields of Bazel's analysis_v2.proto that are read: name, number, type, and whether it repeats.
+_MESSAGES = {
+    "Artifact": [("id", 1, "uint32", False), ("path_fragment_id", 2, "uint32", False)],
+    "Action": [
+        ("target_id", 1, "uint32", False),
+        ("action_key", 3, "bytes", False),
+        ("mnemonic", 4, "string", False),
+        ("input_dep_set_ids", 8, "uint32", True),
+        ("output_ids", 9, "uint32", True),
+        ("discovers_inputs", 10, "bool", False),
+    ],
+    "Target": [("id", 1, "uint32", False), ("label", 2, "string", False)],
+    "DepSet": [
+        ("id", 1, "uint32", False),
+        ("transitive_dep_set_ids", 2, "uint32", True),
+        ("direct_artifact_ids", 3, "uint32", True),
+    ],
+    "PathFragment": [
+        ("id", 1, "uint32", False),
+        ("label", 2, "bytes", False),
+        ("parent_id", 3, "uint32", False),
+    ],
+    "Container": [
+        ("artifacts", 1, "Artifact", True),
+        ("actions", 2, "Action", True),
+        ("targets", 3, "Target", True),
+        ("dep_set_of_files", 4, "DepSet", True),
+        ("path_fragments", 8, "PathFragment", True),
+    ],
+}
+
+
+def read_actions(path: Path) -> Iterator[tuple[str, str]]:
+    """Yield each action's target, and a hash of its command and of the names of its inputs and outputs."""
+    graph = _container_type().FromString(path.read_bytes())
+    labels = {target.id: label_key(target.label) for target in graph.targets}
+    fragments = _hash_nodes(
+        {one.id: (one.label, [one.parent_id] if one.parent_id else []) for one in graph.path_fragments}
+    )
+    files = {artifact.id: fragments[artifact.path_fragment_id] for artifact in graph.artifacts}
+
+    def joined(artifacts: Iterable[int]) -> bytes:
+        return b"".join([files[artifact] for artifact in artifacts])
+
+    sets = _hash_nodes(
+        {
+            one.id: (joined(one.direct_artifact_ids), one.transitive_dep_set_ids)
+            for one in graph.dep_set_of_files
+        }
+    )
+    for action in graph.actions:
+        key = b"" if action.mnemonic in _OF_RUNFILES else action.action_key
+        # A compiler's list of inputs shows what its last run read. Its key covers those that are declared.
+        inputs = () if action.discovers_inputs else action.input_dep_set_ids
+        parts = [key, joined(action.output_ids), *(sets[one] for one in inputs)]
+        yield labels[action.target_id], _hash(b"\0".join(parts)).hex()
+
+
+def _hash_nodes(nodes: dict[int, tuple[bytes, Any]]) -> dict[int, bytes]:
+    """Hash each node's own bytes with the hashes of the nodes that it names. Chains can be very long."""
+    hashes: dict[int, bytes] = {}
+    pending = list(nodes)[::-1]
+    while pending:
+        node = pending.pop()
+        if node in hashes:
+            continue
+        own, others = nodes[node]
+        if missing := [other for other in others if other not in hashes]:
+            pending += [node, *missing]
+        else:
+            hashes[node] = _hash(b"\0".join([own, *[hashes[other] for other in others]]))
+    return hashes
+
+
+def _hash(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=10).digest()
+
+
+@cache
+def _container_type() -> Any:
+    kinds = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="analysis.proto", syntax="proto3")
+    for message_name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=message_name)
+        for name, number, kind, repeats in fields:
+            label = kinds.LABEL_REPEATED if repeats else kinds.LABEL_OPTIONAL
+            field = message.field.add(name=name, number=number, label=label)
+            if kind in _MESSAGES:
+                field.type, field.type_name = kinds.TYPE_MESSAGE, kind
+            else:
+                field.type = kinds.Type.Value(f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Container"))

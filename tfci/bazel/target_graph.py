@@ -1,0 +1,68 @@
+"""Reading the graph of configured targets that `cquery --output=graph` prints."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+QUERY_FLAGS = ("--output=graph", "--nograph:factored", "--graph:node_limit=-1")
+_NO_CONFIGURATION = "null)"
+
+
+def label_key(label: str) -> str:
+    """Return one spelling for a label, to which Bazel's commands give none, one or two `@`."""
+    return label.lstrip("@")
+
+
+@dataclass
+class TargetGraph:
+    """A node for each target in each of its configurations. A node is its position in these lists."""
+
+    labels: list[str] = field(default_factory=list)
+    dependents: list[list[int]] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, path: Path) -> tuple[Self, list[int]]:
+        """Return the graph, and the nodes that have no configuration: source files and package groups."""
+        graph, unconfigured = cls(), []
+        nodes: dict[bytes, int] = {}
+
+        def node_of(name: bytes) -> int:
+            if name not in nodes:
+                nodes[name] = len(nodes)
+                label, _, configuration = os.fsdecode(name).rpartition(" (")
+                graph.labels.append(label_key(label))
+                graph.dependents.append([])
+                if configuration == _NO_CONFIGURATION:
+                    unconfigured.append(nodes[name])
+            return nodes[name]
+
+        with path.open("rb") as lines:
+            for line in lines:
+                if line.startswith(b'  "'):
+                    target, is_edge, dependency = line.rstrip()[3:-1].partition(b'" -> "')
+                    node = node_of(target)
+                    if is_edge:
+                        graph.dependents[node_of(dependency)].append(node)
+        return graph, unconfigured
+
+    def reach(self, starts: Iterable[int]) -> dict[int, int | None]:
+        """Return each node that depends on a start, with the next node on a shortest path back to one."""
+        previous: dict[int, int | None] = dict.fromkeys(starts)
+        waiting = deque(previous)
+        while waiting:
+            node = waiting.popleft()
+            for dependent in self.dependents[node]:
+                if dependent not in previous:
+                    previous[dependent] = node
+                    waiting.append(dependent)
+        return previous
+
+
+def path_back(previous: dict[int, int | None], node: int | None) -> Iterator[int]:
+    """Yield the nodes from one that was reached to the start that it was reached from."""
+    while node is not None:
+        yield node
+        node = previous[node]

@@ -1,0 +1,48 @@
+"""tfci affected"""
+
+import click
+
+from tfci.affected.selection import select
+from tfci.cli import formats, options
+from tfci.execution import signals
+from tfci.jobs import requests
+from tfci.profiles.compose import compose
+from tfci.profiles.config import Selection
+from tfci.report import affected as report
+from tfci.report.screen import Screen
+from tfci.request import Mode
+
+
+@click.command("affected", cls=options.CommandWithRest)
+@click.argument("job", shell_complete=options.complete_jobs)
+@options.base
+@options.selection
+@options.mode
+@options.timeout
+@formats.option()
+def command(
+    job: str,
+    base: str | None,
+    selection: Selection,
+    mode: Mode | None,
+    timeout: float | None,
+    output_format: str,
+    rest: tuple[str, ...],
+) -> None:
+    """List the targets of a job that a change affects, each with the reason.
+
+    The change is all that differs between the base and the working tree. `tfci run JOB --affected` runs
+    those targets.
+
+    \b
+      tfci affected test --base main
+      tfci affected any -- //app/...
+    """
+    signals.set_deadline(timeout)
+    checkout = options.current_checkout()
+    request, selection = requests.resolve(checkout, job, requests.JobArguments(rest, mode), selection)
+    found = select(compose(checkout, selection), request, base, options.messages())
+    if output_format == "json":
+        formats.print_json(report.document(found))
+    else:
+        Screen().lines(report.lines(found))

@@ -1,0 +1,33 @@
+"""Checking out the base of a change in tfci's worktree, for a triage or a selection."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tfci.events import Listener, Notifier
+from tfci.execution import locks, recovery
+from tfci.profiles.config import Config
+from tfci.workspace import git
+from tfci.workspace.checkout import Checkout
+from tfci.workspace.worktree import Worktree
+
+
+def check_out_base(main: Config, commit: str, files: Iterable[Path], notifier: Notifier) -> Checkout:
+    """Check out a commit, and add those of some files that it lacks. The caller holds the base's lock."""
+    worktree = Worktree(main.checkout, main.checkout.require_repository(), "base")
+    main.checkout.claim_cache_dir()
+    with locks.checkout_lock(Checkout(worktree.root), notifier):
+        recovery.finish_undo(Checkout(worktree.root), Listener())  # Quietly: these are not the user's files.
+        worktree.prepare(commit)
+        checkout = worktree.switch(commit)
+        worktree.add_files(main.checkout.root, files)
+    return checkout
+
+
+def local_files(main: Config) -> Iterator[Path]:
+    """Yield the rc files and profiles that are this machine's, and so no part of the change."""
+    dirs, root = main.catalog.dirs, main.checkout.root
+    for path in git.uncommitted(root, [*main.build_files(), dirs.project_file, *dirs.project.glob("*.toml")]):
+        # Any other rc file counts only if the base asks for it.
+        is_new_root_rc = path == root / ".bazelrc" and not git.is_ignored(root, path)
+        if not (is_new_root_rc or git.is_tracked(root, path)):
+            yield path
