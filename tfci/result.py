@@ -17,8 +17,9 @@ StepStatus = Literal["skipped", "running", "passed", "failed", "stopped"]
 TargetStatus = Literal["unbuilt", "failed", "timeout", "flaky", "skipped", "passed"]
 FAILING: tuple[TargetStatus, ...] = ("unbuilt", "failed", "timeout")
 TARGET_STATUSES: tuple[TargetStatus, ...] = (*FAILING, "flaky", "skipped", "passed")
-# A run has all of its job, or the rest that earlier runs left open, or only some part.
-Scope = Literal["whole", "rest", "part"]
+# A run has all of its job, all that a change affects, the rest that earlier runs left open, or some part.
+Scope = Literal["whole", "affected", "rest", "part"]
+NOT_NARROWED: tuple[Scope, ...] = ("whole", "affected")
 MOST_FAILED_CASES = 1000
 
 

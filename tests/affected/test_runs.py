@@ -78,6 +78,8 @@ class TestWithBazel:
         out = workspace.tfci(*RUN).out
         assert "5 tests left out" in out
         assert (workspace.result["tests"], workspace.result["affected"]["left_out"]) == ([], 5)
+        assert "test, affected" in workspace.tfci("history").out
+        assert not affected(workspace)["everything"]
         workspace.tfci(*RUN, "--set=affected.always_tags=network")
         assert workspace.statuses == {"//app:network": "passed"}
 
@@ -123,10 +125,10 @@ class TestWithBazel:
         assert "The base does not load" in affected(workspace, f"--base={broken}")["reason"]
         with own_image() as image:
             derive(image, "tfci-example:latest", "true")
-            args = ("any", f"--set=docker.image={image}", "--base=base", "--affected", "//app:other")
+            args = ("any", f"--set=docker.image={image}", "//app:other")
             workspace.tfci("run", *args)
             derive(image, "tfci-example:latest", "touch /new")
-            workspace.tfci("run", *args)
+            workspace.tfci("run", *args, "--base=base", "--affected")
             assert "The image has changed" in workspace.result["affected"]["reason"]
             assert workspace.statuses == {"//app:other": "passed"}
             workspace.tfci("container", "remove")

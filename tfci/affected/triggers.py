@@ -13,6 +13,7 @@ from tfci.history.entries import Entry
 from tfci.plan import Step, is_optional, verb_of
 from tfci.profiles.catalog import is_path
 from tfci.profiles.config import Config
+from tfci.result import NOT_NARROWED
 from tfci.workspace.checkout import SHELL_CI
 
 _CHOOSE_BAZEL = (".bazelversion", ".bazeliskrc", "tools/bazel")
@@ -89,7 +90,9 @@ def check_flags(config: Config, change: Change, in_force: Sequence[str]) -> None
 def check_image(runs: Sequence[Entry], job: str, fingerprint: str, image: str) -> None:
     """Raise Unsure if the job last passed in another image. Bazel's keys leave out the image's tools."""
     for run in runs:
-        if (run.job, run.fingerprint, run.verdict, run.scope) == (job, fingerprint, "passed", "whole"):
+        # A run in which nothing was affected has started no container.
+        has_passed = run.verdict == "passed" and run.scope in NOT_NARROWED and run.image
+        if has_passed and (run.job, run.fingerprint) == (job, fingerprint):
             if run.image != image:
                 raise Unsure(f"The image has changed since the job last passed, in run {run.id}.")
             return

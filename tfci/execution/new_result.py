@@ -70,7 +70,7 @@ def _affected_summary(request: Request) -> AffectedSummary | None:
 def _scope(request: Request) -> Scope:
     rerun = request.rerun
     if not request.narrowing and not (rerun and (rerun.step or rerun.stops_after_step)):
-        return "whole"
+        return "affected" if request.affected and request.affected.steps else "whole"
     return "rest" if rerun and rerun.is_exhaustive else "part"
 
 

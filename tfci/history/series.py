@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tfci.history.entries import Entry
+from tfci.result import NOT_NARROWED
 
 
 def runs_in(entries: Sequence[Entry], checkout: str, commit: str | None) -> list[Entry]:
@@ -33,7 +34,7 @@ def settling_run(red: Entry, runs: Sequence[Entry]) -> Entry | None:
 
 def red_before(red: Entry, runs: Sequence[Entry], *, whole: bool = False) -> Entry | None:
     """Return the red run that a narrowed run took a part of, or with `whole`, the last whole one."""
-    scopes = ("whole",) if whole else ("whole", "rest")
+    scopes = NOT_NARROWED if whole else (*NOT_NARROWED, "rest")
     if red.scope in scopes:
         return None
     earlier = (entry for entry in runs if entry.series == red.series and entry.started_ns < red.started_ns)

@@ -6,7 +6,7 @@ from tfci.history import pending, series
 from tfci.history.lookup import PastRun, PastRuns
 from tfci.jobs import rerun
 from tfci.request import Narrowing, Rerun
-from tfci.result import Internal, Result
+from tfci.result import NOT_NARROWED, Internal, Result
 from tfci.tree import Tree
 from tfci.units import format_names
 
@@ -21,7 +21,7 @@ def choose(past: PastRuns) -> PastRun:
         red = next((run for run in others if run.entry.tree == past.tree), red)
     settling = series.settling_run(red.entry, past.runs)
     # A rerun that passed on the same code shows a flake, which is still to be judged.
-    if settling and (settling.scope == "whole" or settling.tree != red.entry.tree):
+    if settling and (settling.scope in NOT_NARROWED or settling.tree != red.entry.tree):
         return past.load(settling)
     # Only the whole run knows of the job's other tests.
     whole = series.red_before(red.entry, past.runs, whole=True)
@@ -42,7 +42,7 @@ def failed_part(result: Result, internal: Internal) -> tuple[Narrowing, Rerun] |
 
 def obstacles(result: Result, internal: Internal) -> Iterator[str]:
     """Yield the reasons why some test of the job has neither passed nor failed."""
-    if internal.scope != "whole":
+    if internal.scope not in NOT_NARROWED:
         yield "That run was narrowed, so the job's other tests have not run on this code."
     if result.verdict == "passed":
         return
