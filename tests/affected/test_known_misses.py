@@ -247,6 +247,16 @@ def test_an_edit_that_no_graph_shows_selects_everything(workspace, edit, reason)
     assert (answer["everything"], reason in answer["reason"]) == (True, True), answer
 
 
+@pytest.mark.parametrize("mark", ["assume-unchanged", "skip-worktree"])
+def test_an_edit_that_git_is_told_not_to_notice(workspace, mark):
+    workspace.git("update-index", f"--{mark}", "cases/lib.txt")
+    try:
+        workspace.append("cases/lib.txt", mark)
+        assert labels(affected(workspace)) == rerun_by_bazel(workspace) == {"//cases:deep"}
+    finally:
+        workspace.git("update-index", f"--no-{mark}", "cases/lib.txt")
+
+
 def test_a_deleted_file_of_a_glob_and_an_rc_line_for_another_config(workspace):
     (workspace.root / "cases/glob/one.txt").rename(workspace.root / "cases/moved.txt")
     workspace.replace("cases/BUILD", '*.txt"])', '*.txt"], allow_empty = True)')

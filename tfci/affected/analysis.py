@@ -32,7 +32,7 @@ class Analysis:
     graph: TargetGraph
     always: list[str]  # The tests that have a tag for that.
     sources: dict[str, list[int]]  # The nodes that each path of the repository is the file of.
-    unknown: list[int]  # The sources that git ignores, and so cannot compare.
+    unknown: list[int]  # The sources that git cannot compare.
     markers: dict[str, str]  # A hash of each.
     ignored: dict[str, str]
     structural: dict[str, str] = field(default_factory=dict)  # A hash of each change that is no plain edit.
@@ -67,7 +67,9 @@ def analyse(questions: Questions, change: Change, base: Base, settings_key: str)
     tags = (_ALWAYS_RUN, *config.settings.affected.always_tags)
     always = set(questions.tests_tagged(tags)).intersection(universe.tests) if universe.tests else set()
     markers, ignored = read_markers(output_base), change.ignored_files()
-    unknown = [node for path in _among_ignored(list(sources), ignored) for node in sources[path]]
+    # A name that is not UTF-8 cannot be told from what Bazel prints.
+    lost = [path for path in sources if not (path.isascii() or os.path.lexists(change.top / path))]
+    unknown = [node for path in (*_among_ignored(list(sources), ignored), *lost) for node in sources[path]]
     analysis = Analysis(universe, graph, sorted(always), dict(sources), unknown, _hashed(markers), ignored)
 
     analysis.structural = structural_changes(change, sources, markers)

@@ -24,7 +24,7 @@ class Change:
     @classmethod
     def read(cls, config: Config, base: str) -> Self:
         top = config.checkout.require_repository().top
-        kinds = git.changes_since(top, base)
+        kinds = dict.fromkeys(git.unwatched(top), "M") | git.changes_since(top, base)
         own = tuple(
             f"{folder.resolve()}{os.sep}" for folder in (config.output, config.history) if folder != top
         )

@@ -9,7 +9,7 @@ from tfci.affected import stored
 from tfci.affected.questions import Questions, Universe, asking
 from tfci.affected.result import Unsure
 from tfci.affected.sources import Sources
-from tfci.bazel.target_graph import label_key
+from tfci.bazel.names import label_key
 from tfci.errors import UsageError
 from tfci.events import Notifier
 from tfci.execution.base_checkout import check_out_base, local_files

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tfci.affected.result import Unsure
 from tfci.bazel import arguments, messages, queries, target_graph
+from tfci.bazel.names import as_written
 from tfci.bazel.narrowing import CommandLine, narrow
 from tfci.errors import CannotRun
 from tfci.execution import runner, signals
@@ -106,10 +107,11 @@ class Questions:
                 events[next(iter(event["id"]))] = event
         file.unlink()  # It holds the environment.
         children = events["pattern"].get("children", ())
+        targets = [child["targetConfigured"] for child in children if "targetConfigured" in child]
         return Universe(
-            [child["targetConfigured"]["label"] for child in children if "targetConfigured" in child],
+            [as_written(target["label"]) for target in targets],
             [],
-            str(Path(events["workspace"]["workspaceInfo"]["localExecRoot"]).parent.parent),
+            str(Path(as_written(events["workspace"]["workspaceInfo"]["localExecRoot"])).parent.parent),
             events["started"]["started"].get("buildToolVersion", ""),
         )
 

@@ -8,8 +8,9 @@ from pathlib import PurePosixPath
 from tfci.affected.analysis import Analysis
 from tfci.affected.change import Change
 from tfci.affected.result import StepSelection
+from tfci.bazel.names import label_key
 from tfci.bazel.queries import is_build_file
-from tfci.bazel.target_graph import label_key, path_back
+from tfci.bazel.target_graph import path_back
 from tfci.units import format_names
 
 _LONGEST_PATH_SHOWN = 12
@@ -75,7 +76,7 @@ def _changed_sources(analysis: Analysis, change: Change) -> Iterator[tuple[int, 
     """Yield the node of each source that has changed, with the changed file."""
     sources = analysis.sources
     for node in analysis.unknown:
-        yield node, "a file that git ignores"
+        yield node, "a file that git cannot compare"
     for name in change.paths:
         # A source can be a folder, and so can a change: a submodule, or a link.
         paths = [name, *map(str, PurePosixPath(name).parents)]

@@ -8,7 +8,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from tfci.bazel.target_graph import label_key
+from tfci.bazel.names import label_key
 
 QUERY_FLAGS = ("--output=proto", "--noinclude_commandline", "--include_artifacts", "--include_aspects")
 # The keys of these actions hold absolute paths.

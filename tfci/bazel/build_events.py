@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfci.bazel import event_paths, messages
+from tfci.bazel.names import as_written
 from tfci.result import FAILING, Attempt, CacheStats, Target, TargetStatus
 
 LINK = re.compile(r"Streaming build results to: *(?:\x1b\[[\d;]*m)*(https?://[^\s\x1b]+)")
@@ -104,7 +105,7 @@ class _Reader:
         elif kind == "pattern":
             self._build.patterns += identity["pattern"]
         elif kind == "workspace":
-            self._exec_root = str(event["workspaceInfo"]["localExecRoot"])
+            self._exec_root = as_written(str(event["workspaceInfo"]["localExecRoot"]))
         elif kind == "configuration":
             self._bin_folders[identity["id"]] = str(event["configuration"]["makeVariable"]["BINDIR"])
         elif kind == "buildToolLogs":
@@ -221,7 +222,8 @@ class _Reader:
         )
         test.attempts.append(attempt)
         files = {
-            str(file["name"]): event_paths.local_path(file) for file in result.get("testActionOutput", ())
+            as_written(str(file["name"])): event_paths.local_path(file)
+            for file in result.get("testActionOutput", ())
         }
         if not all(files.values()):
             self._remote_attempts.setdefault(test.label, []).append((attempt, identity, list(files)))
@@ -269,7 +271,7 @@ def _causes(event: Event) -> list[str]:
 
 
 def _label(identity: Event) -> str:
-    label: str = identity["label"]
+    label = as_written(identity["label"])
     return label.lstrip("@") if label.startswith(("@//", "@@//")) else label
 
 

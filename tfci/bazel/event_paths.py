@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from tfci.bazel.names import as_written
+
 
 def local_path(file: dict[str, Any]) -> str:
     """Return a file's path, or an empty string if the event gives its address in a remote cache instead."""
@@ -12,6 +14,7 @@ def local_path(file: dict[str, Any]) -> str:
     if not uri.startswith("file://"):
         return ""
     path = unquote(urlsplit(uri).path) if "%" in uri else uri.removeprefix("file://")
+    path = as_written(path)
     return path[1:] if re.match(r"/[A-Za-z]:/", path) else path
 
 

@@ -7,13 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from tfci.bazel.names import label_key
+
 QUERY_FLAGS = ("--output=graph", "--nograph:factored", "--graph:node_limit=-1")
 _NO_CONFIGURATION = "null)"
-
-
-def label_key(label: str) -> str:
-    """Return one spelling for a label, to which Bazel's commands give none, one or two `@`."""
-    return label.lstrip("@")
 
 
 @dataclass

@@ -91,6 +91,17 @@ def changes_since(top: Path, commit: str) -> dict[str, str]:
     return dict(zip(fields[1::2], fields[::2], strict=False))
 
 
+def unwatched(top: Path) -> list[str]:
+    """Return the tracked files whose edits git is told not to notice. A sparse checkout's gaps are none."""
+    names = []
+    for line in check_output(top, "ls-files", "-v", "-z").split("\0")[:-1]:
+        tag, name = line[0], line[2:]
+        is_assumed_unchanged, is_skipped = tag == "h", tag in "Ss"
+        if is_assumed_unchanged or (is_skipped and os.path.lexists(top / name)):
+            names.append(name)
+    return names
+
+
 def untracked(top: Path) -> list[str]:
     return check_output(top, "ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]
 
