@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from support.oracle import LOAD, affected, back_to_base, labels, make_base, new_workspace
+from support.oracle import LOAD, affected, labels, make_base, new_workspace
 
 pytestmark = pytest.mark.docker
 FILES = {
@@ -31,12 +31,6 @@ def warm(tmp_path_factory):
         yield project
 
 
-@pytest.fixture
-def workspace(warm):
-    back_to_base(warm)
-    return warm
-
-
 @pytest.mark.parametrize("test", FILES)
 def test_a_source_is_found_whatever_its_name(workspace, test):
     workspace.append(f"app/{test}/{FILES[test]}", "edited")
@@ -60,8 +54,7 @@ def test_a_source_whose_name_is_not_utf8_is_not_missed(workspace):
     workspace.write(name, "")
     workspace.commit()
     workspace.append(name, "edited")
-    answer = workspace.tfci("affected", "test", "--base=HEAD", "--format=json").json
-    assert labels(answer) == {"//app:signs"}
+    assert labels(affected(workspace, "--base=HEAD")) == {"//app:signs"}
 
 
 def test_a_test_with_an_accent_is_selected_reported_and_run_again(workspace):

@@ -3,7 +3,7 @@
 import pytest
 
 from support.engines import derive, own_image
-from support.oracle import LOAD, affected, back_to_base, labels, make_base, new_workspace
+from support.oracle import LOAD, affected, labels, make_base, new_workspace
 
 BUILD = """\
 joined(name = "lib", srcs = ["lib.txt"])
@@ -35,12 +35,6 @@ def warm(tmp_path_factory):
         project.write(".tfci/all.toml", "")
         make_base(project)
         yield project
-
-
-@pytest.fixture
-def workspace(warm):
-    back_to_base(warm)
-    return warm
 
 
 @pytest.mark.docker

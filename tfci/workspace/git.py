@@ -92,7 +92,7 @@ def changes_since(top: Path, commit: str) -> dict[str, str]:
 
 
 def unwatched(top: Path) -> list[str]:
-    """Return the tracked files whose edits git is told not to notice. A sparse checkout's gaps are none."""
+    """Return the files whose edits git is told not to notice, except those that a sparse checkout omits."""
     names = []
     for line in check_output(top, "ls-files", "-v", "-z").split("\0")[:-1]:
         tag, name = line[0], line[2:]
