@@ -40,6 +40,7 @@ class Command:
     publishes: bool = False
     optional: bool = False  # It only reports, so its failure is not the job's.
     capture: str = ""  # Later steps get its output in place of {{capture}}.
+    secret: bool = False  # What it captures is masked, whatever its name.
     tap_suite: str = ""  # If it prints its checks as TAP, the name of the test that they are cases of.
 
 

@@ -48,7 +48,8 @@ def run_command(
 
 def _run(context: RunContext, command: Command, sink: Sink | None = None, stdout: Path | None = None) -> int:
     environment = context.environment
-    env = environment.variables(command.where, with_version=not command.bazel) | dict(command.env)
+    env = environment.variables(command.where, with_version=not command.bazel)
+    env |= {name: environment.fill(value) for name, value in command.env.items()}
     argv = [environment.fill(word) for word in command.argv]
     executor = context.executors[command.where]
     try:

@@ -30,6 +30,7 @@ class RunContext:
     result: Result
     environment: Environment
     executors: dict[Where, Executor]  # The step that starts the container adds its executor.
+    engine_name: str  # The value of docker.engine.
     engine_timeout: float
     output_files: OwnedFiles
     kept_files: KeptFiles

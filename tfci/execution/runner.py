@@ -61,6 +61,7 @@ class Runner:
             self._result,
             Environment(plan.variables, config.checkout.root, config.settings.version.fields),
             executors={"host": HostExecutor(config.checkout)},
+            engine_name=config.settings.docker.engine,
             engine_timeout=config.settings.docker.timeout,
             output_files=output_files,
             kept_files=KeptFiles(output_files, plan.masker),

@@ -76,6 +76,7 @@ class Builder:
             root=spec.root,
             publishes=spec.publishes,
             capture=spec.capture,
+            secret=spec.secret,
             tap_suite=name if text.split()[:1] == ["bats"] else "",
         )
 

@@ -18,6 +18,7 @@ from tfci.profiles.values import (
     Date,
     Duration,
     Endpoint,
+    EngineName,
     Form,
     FrozenModel,
     Header,
@@ -72,6 +73,15 @@ class History(FrozenModel):
         "The size that the history may reach before its oldest runs go. 0 is no limit.")
 
 
+class Mask(FrozenModel):
+    """Which variables hold secrets, besides those whose names say so."""
+
+    variables: Words = var((), "MASK_VARIABLES",
+        "Names or globs of further variables whose values are masked as secrets.")
+    exempt: Words = var((), "MASK_EXEMPT",
+        "Names or globs of variables whose values are not masked, though they are named like secrets.")
+
+
 class Host(FrozenModel):
     """The machine that tfci runs on."""
 
@@ -94,6 +104,8 @@ class Docker(FrozenModel):
 
     enable: Switch = var(False, "DOCKER_ENABLE",
         "Run a job's commands in a container.")
+    engine: EngineName = var("auto", "DOCKER_ENGINE",
+        "The container engine: `docker`, `podman`, or `auto`, which takes Podman if there is no Docker.")
     image: Image = var("", "DOCKER_IMAGE",
         "The container's image, or the base of that image if `docker.packages` is set.")
     packages: Words = var((), "DOCKER_PACKAGE_LISTS",
@@ -109,7 +121,7 @@ class Docker(FrozenModel):
     pull_backoff: Duration = var(5.0, "DOCKER_PULL_BACKOFF",
         "The wait before a failed pull or push is retried. It doubles with each retry.")
     timeout: Duration = var(60.0, "DOCKER_ENGINE_TIMEOUT",
-        "How long the Docker engine may take to answer a request.")
+        "How long the container engine may take to answer a request.")
     rebuild: Switch = var(False, "DOCKER_REBUILD_ENABLE",
         "Build the image before each job.")
     rebuild_args: Words = var((), "DOCKER_REBUILD_ARGS",
@@ -374,6 +386,7 @@ class Settings(FrozenModel):
     python: Python
     output: Output
     history: History
+    mask: Mask
     host: Host
     docker: Docker
     bazel: Bazel

@@ -41,6 +41,7 @@ class StepSpec(FrozenModel):
     capture: str = Field(
         "", pattern=r"^\w*$", description="A NAME. Later steps get this step's output in place of `{{NAME}}`."
     )
+    secret: bool = Field(False, description="Mask what the step captures, whatever its NAME.")
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
@@ -48,6 +49,8 @@ class StepSpec(FrozenModel):
             raise ValueError("a step has exactly one of run, bazel and action")
         if not self.run and (self.host or self.root or self.capture):
             raise ValueError("host, root and capture are for a run step")
+        if self.secret and not self.capture:
+            raise ValueError("secret is for a step that has capture")
         if self.files and self.action != "stage":
             raise ValueError("files is for the stage action")
         for pattern in self.files:

@@ -170,6 +170,7 @@ Endpoint = Annotated[
     _matching(r"(grpcs?|https?)://\S+|unix:\S+", "a grpc(s)://, http(s):// or unix: address"),
     Form("URI"),
 ]
+EngineName = Annotated[str, _matching(r"auto|docker|podman", "auto, docker or podman"), Form("text")]
 Header = Annotated[str, _matching(r"[\w-]+=.*", "a header written as NAME=VALUE")]
 FROM_JSON = BeforeValidator(_json)
 LIST = Form("list", "json")
