@@ -41,6 +41,8 @@ def clean_environment(tmp_path_factory):
         for name in os.environ:
             if name.startswith(("TFCI", "TF_", "GITHUB_", "KOKORO_", "TWINE_", "GOOGLE_")) or name in (
                 "CI",
+                "GITLAB_CI",
+                "BUILDKITE",
                 "NO_COLOR",
                 "PYTEST_ADDOPTS",  # A pytest that a test starts lacks this suite's options.
             ):
