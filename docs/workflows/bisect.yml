@@ -24,7 +24,7 @@ jobs:
   bisect:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
       - id: tfci
@@ -37,7 +37,7 @@ jobs:
           args: bisect --timeout 340m ${{ inputs.flaky && '--flaky' || '' }}
           profiles: py311,linux_x86,public_cache,disk_cache
       - if: always() && steps.tfci.outputs.output-dir
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: bisection
           path: ${{ steps.tfci.outputs.output-dir }}

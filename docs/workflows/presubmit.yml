@@ -13,7 +13,7 @@ jobs:
     outputs:
       matrix: ${{ steps.list.outputs.matrix }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - id: list
         uses: ./.github/actions/tfci
         with:
@@ -31,15 +31,15 @@ jobs:
       TFCI_HISTORY_DIR: ~/tfci-history
       TFCI_HISTORY_MAX_SIZE: 200M
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0 # The selection and the triage need the pull request's base.
-      - uses: actions/cache@v4
+      - uses: actions/cache@v6
         with:
           path: ~/tfci-history
           key: tfci-history-${{ matrix.name }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: tfci-history-${{ matrix.name }}-
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v6
         with:
           path: ${{ runner.temp }}/bazel-disk-cache
           key: bazel-${{ matrix.name }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -48,7 +48,7 @@ jobs:
         uses: ./.github/actions/tfci
         continue-on-error: true
         with:
-          args: run pycpp --affected --timeout 240m -- --keep_going --disk_cache=${{ runner.temp }}/bazel-disk-cache
+          args: run pycpp --affected --timeout 240m -- --keep_going "--disk_cache=${{ runner.temp }}/bazel-disk-cache"
           profiles: ${{ matrix.tfci }}
       # The job passes if every failure was already there, or is a flake.
       - if: steps.tfci.outcome == 'failure'
@@ -64,12 +64,12 @@ jobs:
           find "$RUNNER_TEMP/bazel-disk-cache" -mindepth 2 -type f -printf '%T@ %s %p\n' | sort -rn |
             awk '(total += $2) > 2e9 { sub(/^[^ ]+ [^ ]+ /, ""); print }' | xargs -r -d '\n' rm --
       - if: always()
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v6
         with:
           path: ${{ runner.temp }}/bazel-disk-cache
           key: bazel-${{ matrix.name }}-${{ github.run_id }}-${{ github.run_attempt }}
       - if: always() && steps.tfci.outputs.output-dir
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.name }}
           path: ${{ steps.tfci.outputs.output-dir }}
