@@ -35,20 +35,23 @@ outputs:
 runs:
   using: composite
   steps:
+    # setup-python has no build for most of the systems that self-hosted runners have.
+    - id: installed
+      name: Look for a Python
+      shell: bash
+      run: bash "$GITHUB_ACTION_PATH/find-python.sh"
     - id: python
-      uses: actions/setup-python@v5
+      if: steps.installed.outputs.python-path == ''
+      uses: actions/setup-python@v7
       with:
         python-version: "3.12"
         update-environment: false
     - name: Install tfci
       shell: bash
       env:
+        INSTALLED_PYTHON: ${{ steps.installed.outputs.python-path }}
         PYTHON: ${{ steps.python.outputs.python-path }}
-      run: |
-        if [[ ! -x $RUNNER_TEMP/tfci/bin/tfci ]]; then
-          "$PYTHON" -m venv "$RUNNER_TEMP/tfci"
-          "$RUNNER_TEMP/tfci/bin/pip" install --quiet "$(cd "$GITHUB_ACTION_PATH/../../.." && pwd)[upload]"
-        fi
+      run: bash "$GITHUB_ACTION_PATH/install.sh" "${INSTALLED_PYTHON:-$PYTHON}"
     - id: tfci
       name: Run tfci
       shell: bash
@@ -59,5 +62,7 @@ runs:
       run: |
         export TFCI=${INPUT_PROFILES:-${TFCI:-}}
         # With exec, the signal of a cancelled job reaches tfci itself.
-        exec "$RUNNER_TEMP/tfci/bin/python" -P -c 'import os, shlex, sys
-        os.execv(sys.argv[1], [sys.argv[1], *shlex.split(os.environ["INPUT_ARGS"])])' "$RUNNER_TEMP/tfci/bin/tfci"
+        # With -I, the job's PYTHONPATH and PYTHONHOME reach the build, but do not apply to tfci.
+        exec "$RUNNER_TEMP/tfci/bin/python" -I -c 'import os, shlex, sys
+        words = shlex.split(os.environ["INPUT_ARGS"])
+        os.execv(sys.executable, [sys.executable, "-I", sys.argv[1], *words])' "$RUNNER_TEMP/tfci/bin/tfci"
