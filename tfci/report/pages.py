@@ -1,5 +1,6 @@
 """The HTML pages. Each is one file that needs no network."""
 
+import os
 import shlex
 from collections.abc import Mapping
 from functools import cache
@@ -13,7 +14,7 @@ import jinja2
 from tfci.history.entries import entry_of, outcomes_of
 from tfci.history.timeline import Sighting, Timeline
 from tfci.output_folder import relative_path
-from tfci.report import failures, history, summary
+from tfci.report import failures, history, kokoro, summary
 from tfci.report.text import counted, last_lines, plain
 from tfci.result import TARGET_STATUSES, Result
 from tfci.units import format_duration, format_size
@@ -46,8 +47,9 @@ def template(name: str) -> jinja2.Template:
     return environment.get_template(name)
 
 
-def render(name: str, folder: Path, **values: Any) -> bytes:
-    """Render a page that will be stored in `folder`."""
+def render(name: str, folder: Path, *, of_this_job: bool = True, **values: Any) -> bytes:
+    """Render a page that will be stored in `folder`. One that is `of_this_job` links to the CI job."""
+    values["kokoro"] = kokoro.rows(os.environ) if of_this_job else []
 
     def href(path: str) -> str:
         url = quote(relative_path(path, folder), errors="replace")
@@ -64,11 +66,19 @@ def labels_with_strips(result: Result) -> list[str]:
     return list(islice(notable, _MOST_STRIPS))
 
 
-def run_page(result: Result, folder: Path, strips: Mapping[str, Timeline], *, is_kept: bool = False) -> bytes:
+def run_page(
+    result: Result,
+    folder: Path,
+    strips: Mapping[str, Timeline],
+    *,
+    is_kept: bool = False,
+    of_this_job: bool = True,
+) -> bytes:
     """Render a run's page. The history's own copy, which `is_kept`, has no links to unmasked files."""
     return render(
         "run.html",
         folder,
+        of_this_job=of_this_job,
         result=result,
         headline=summary.headline(result),
         facts=list(summary.facts(result)),

@@ -50,7 +50,7 @@ class Recorder:
                 return timelines(self.history, labels, most_runs=_RUNS_IN_STRIPS)
         return {}
 
-    def keep(self, entry: Entry, result: Result, output: Path) -> None:
+    def keep(self, entry: Entry, result: Result, output: Path, *, is_adopted: bool = False) -> None:
         """Copy a run's masked files from its output folder, and enter it."""
         folder = self.history.make_folder(entry)
         # The files of a run that is going on are still being written.
@@ -67,9 +67,8 @@ class Recorder:
             from tfci.report import pages
 
             strips = self.timelines(pages.labels_with_strips(result))
-            write_atomically(
-                folder / output_folder.PAGE, pages.run_page(result, output, strips, is_kept=True)
-            )
+            page = pages.run_page(result, output, strips, is_kept=True, of_this_job=not is_adopted)
+            write_atomically(folder / output_folder.PAGE, page)
         self.history.add(entry, outcomes_of(result.tests))
 
     def adopt(self, output: Path) -> bool:
@@ -93,7 +92,7 @@ class Recorder:
             entry = entry._replace(started_ns=(output / output_folder.RESULT).stat().st_mtime_ns)
         if result.verdict == "running":
             entry = entry._replace(verdict="interrupted")
-        self.keep(entry, result, output)
+        self.keep(entry, result, output, is_adopted=True)
 
     def _was_missed(self, run_id: str) -> bool:
         """Return whether a run was meant for this history, and is not whole in it."""
