@@ -143,6 +143,7 @@ def command(
                 )
             )
     finally:
+        report.close()
         # A search that was cut short has a result too.
         if output_format == "json" and report.result:
             formats.print_json(document(report.result))

@@ -1,5 +1,6 @@
 """Telling the user why a command stopped."""
 
+import io
 import os
 import sys
 
@@ -7,7 +8,8 @@ import click
 
 from tfci import log
 from tfci.errors import CannotRun, Interrupted, TfciError
-from tfci.report import debug_log, github
+from tfci.report import debug_log
+from tfci.report.ci.host import Annotation
 from tfci.report.screen import STDERR, Screen
 
 _BROKEN_PIPE = 141
@@ -16,7 +18,8 @@ _BROKEN_PIPE = 141
 def report_error(error: BaseException) -> int:
     """Show the error that ended a command, and return the exit code for it."""
     if isinstance(error, click.ClickException):
-        error.show()
+        error.show(shown := io.StringIO())
+        Screen(STDERR).say(shown.getvalue().removesuffix("\n"))
         return error.exit_code
     if isinstance(error, BrokenPipeError):
         # Or Python would complain once more as it exits.
@@ -32,11 +35,11 @@ def report_error(error: BaseException) -> int:
         error = CannotRun.from_os_error(error)
     if not isinstance(error, TfciError):
         error = _log_crash(error)
-    text = log.masker.text(str(error))
-    if github.is_active():
-        github.Workflow(Screen(STDERR)).command("error", text)
+    screen, text = Screen(STDERR), log.masker.text(str(error))
+    if markers := screen.host.annotate([Annotation("error", text)]):
+        screen.markers(markers)
     else:
-        Screen(STDERR).lines([[("Error: ", "bold red"), (text, "")]])
+        screen.lines([[("Error: ", "bold red"), (text, "")]])
     return error.exit_code
 
 

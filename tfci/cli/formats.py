@@ -25,4 +25,4 @@ def screen_for(output_format: str) -> Screen:
 
 
 def print_json(document: Any, *, one_line: bool = False) -> None:
-    click.echo(json.dumps(document, indent=None if one_line else 1))
+    click.echo(Screen().host.escape_json(json.dumps(document, indent=None if one_line else 1)))

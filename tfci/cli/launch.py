@@ -14,7 +14,7 @@ from tfci.jobs.publishing import is_unattended
 from tfci.owned_files import OwnedFiles
 from tfci.plan import Plan, steps_to_confirm_first
 from tfci.profiles.config import Config
-from tfci.report import github, output_files, plans
+from tfci.report import output_files, plans
 from tfci.report.recorder import Recorder
 from tfci.report.recording import Recording
 from tfci.report.screen import STDERR, Screen
@@ -78,8 +78,10 @@ def check_output_folder(config: Config) -> None:
 def listeners(config: Config, plan: Plan, screen: Screen, *, yes: bool = False) -> list[Listener]:
     """Return a run's listeners. The screen's is last, so that it can tell of a file that was not written."""
     shown = Terminal(screen, config.output)
-    if github.is_active():
-        shown = github.GitHub(screen, config.output, config.checkout.root)
+    if screen.is_job_log:
+        from tfci.report.job_log import FoldedRun
+
+        shown = FoldedRun(screen, config.output, config.checkout.root)
     recorder = Recorder(config, lambda text: shown.warn(plan.masker.text(text)))
     files = output_files.listeners(config, plan, Recording(recorder, config.output))
     asking = [] if yes or is_unattended(os.environ) else [_Confirmation(screen)]

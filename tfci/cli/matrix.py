@@ -21,8 +21,9 @@ from tfci.matrix.cells import Cell, CellRun, Combination
 from tfci.matrix.result import Finished, MatrixResult
 from tfci.owned_files import OwnedFiles
 from tfci.profiles.config import Selection
-from tfci.report import github, output_files, plans
+from tfci.report import job_summary, output_files, plans
 from tfci.report import matrix as report
+from tfci.report.job_log import JobLog
 from tfci.report.recorder import Recorder
 from tfci.report.screen import Screen
 from tfci.report.text import unstyled
@@ -95,7 +96,7 @@ def command(
         request, selection = requests.resolve(checkout, job, requests.JobArguments(rest, mode), selection)
         cells = matrix.expand(checkout, selection, axes, exclude)
         if only_list:
-            _print_strategy(cells)
+            _print_strategy(cells, screen)
             return
         runs = matrix.plan(
             cells, {cell.combination: replace(request, affected=since) for cell in cells}, terminal
@@ -135,7 +136,9 @@ def _run(
         if run.config.checkout.commit != config.checkout.commit:
             options.messages().warn("The commit has changed since the matrix began.")
             launch.confirm_publishing([run.plan], yes=yes)
-        screen.lines(report.heading(number, len(runs), run))
+        heading = report.heading(number, len(runs), run)
+        JobLog(screen).begin_unfolded(unstyled(heading))
+        screen.lines(heading)
         return launch.listeners(run.config, run.plan, screen, yes=yes)
 
     try:
@@ -175,25 +178,20 @@ def _report(result: MatrixResult, cells: Sequence[Cell], screen: Screen) -> None
     with_page = any(cell.config.settings.output.index_html for cell in cells)
     report.write_files(OwnedFiles(folder, options.messages().warn), result, with_page=with_page)
     lines = [[], *report.lines(result, folder)]
-    if not github.is_active():
-        screen.lines(lines)
-        return
-    github.Workflow(screen).show_as_text(lines)
-    github.add_summary(
-        [f"<h3>Matrix of {github.inert(result.job)}</h3>", f"<pre>{github.inert(unstyled(lines))}</pre>"]
-    )
-    github.set_outputs(
+    title = f"Matrix of {result.job}"
+    JobLog(screen).begin_unfolded(title)
+    screen.lines(lines)
+    screen.host.add_summary([f"<h3>{job_summary.inert(title)}</h3>", job_summary.preformatted(lines)])
+    screen.host.set_outputs(
         {"verdict": result.verdict, "exit-code": str(result.exit_code), "output-dir": str(folder)}
     )
 
 
-def _print_strategy(cells: Sequence[Cell]) -> None:
+def _print_strategy(cells: Sequence[Cell], screen: Screen) -> None:
     strategy = report.github_strategy(cells)
-    line = json.dumps(strategy)  # One line, as a step's output takes it.
-    click.echo(line)
-    if github.is_active():
-        date = next((row["date"] for row in strategy["include"] if "date" in row), "")
-        github.set_outputs({"matrix": line, "date": date})
+    formats.print_json(strategy, one_line=True)  # As a step's output takes it.
+    date = next((row["date"] for row in strategy["include"] if "date" in row), "")
+    screen.host.set_outputs({"matrix": json.dumps(strategy), "date": date})
 
 
 def _show_plans(runs: Sequence[CellRun], output_format: str) -> None:

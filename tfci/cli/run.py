@@ -117,7 +117,7 @@ def command(
         return
     config, result = _run(request, selection, screen, yes=yes)
     if output_format == "json":
-        Screen().output(result_json(result, config.output).encode())
+        Screen().json(result_json(result, config.output))
     click.get_current_context().exit(result.exit_code or 0)
 
 

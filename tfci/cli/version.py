@@ -65,7 +65,7 @@ def bump(
         )
 
     if dry_run:
-        Screen().lines([line for edit in edits() for line in _diff(edit, checkout.root)])
+        Screen(verbatim=True).lines([line for edit in edits() for line in _diff(edit, checkout.root)])
         return
     version_bumps.apply(checkout, edits, options.messages())
     Screen().say(f"The version is {versions.read(checkout.root, fields)}.")

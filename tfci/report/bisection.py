@@ -14,7 +14,8 @@ from tfci.files import make_git_ignored_folder
 from tfci.owned_files import OwnedFiles
 from tfci.plan import Plan
 from tfci.profiles.config import Config
-from tfci.report import bisection_answer, bisection_metric, github, output_files, pages
+from tfci.report import bisection_answer, bisection_metric, job_summary, output_files, pages
+from tfci.report.job_log import JobLog, Outline
 from tfci.report.recorder import Recorder
 from tfci.report.recording import BisectionRecording
 from tfci.report.screen import Screen
@@ -28,17 +29,21 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 
 class BisectReport(Messages):
-    """The BisectListener of `tfci bisect`. A probe's own output goes only to its log."""
+    """The BisectListener of `tfci bisect`. A probe's whole output goes only to its log."""
 
     def __init__(self, screen: Screen) -> None:
         super().__init__(screen)
         self.result: BisectResult | None = None
-        self._warnings = DistinctWarnings(Messages(screen))
-        self._workflow = github.Workflow(screen)
+        self._log = JobLog(screen)
+        self._warnings = DistinctWarnings(self._log)
         self._probe_heading = self._probe_subject = self._metric = self._noun = ""
 
     def warn(self, text: str, /) -> None:
         self._warnings.warn(text)
+
+    def close(self) -> None:
+        """End a probe's section that a crash has left open."""
+        self._log.end_section(failed=True)
 
     def search_opened(self, config: Config, search_id: str, spec: BisectSpec) -> None:
         self._recording = BisectionRecording(Recorder(config, self.warn), search_id, spec.request.job.name)
@@ -50,8 +55,6 @@ class BisectReport(Messages):
         self.screen.status(lambda: f"{activity}  {format_duration(time.monotonic() - started)}")
 
     def search_started(self, line: Sequence[str], relevant: Collection[str], probes: Sequence[Probe]) -> None:
-        if github.is_active():
-            self._workflow.stop()  # Subjects of commits are anyone's text.
         text = f"Searching {counted(len(line) - 1, self._noun)}."
         if not line:
             text = f"Stepping back to a {self._noun} that {'differs' if self._metric else 'is good'}."
@@ -73,6 +76,7 @@ class BisectReport(Messages):
             f"{len(probes) + 1:>3}  {short(commit.sha)} ",
             commit.subject[:60],
         )
+        self._log.begin_section(f"Probe {self._probe_heading} {self._probe_subject}")
         started, runs = time.monotonic(), counted(state.next_runs, "run")
         self.screen.status(
             lambda: f"Probing {short(commit.sha)}, {runs}  {format_duration(time.monotonic() - started)}"
@@ -80,7 +84,7 @@ class BisectReport(Messages):
 
     def probe_listeners(self, config: Config, plan: Plan) -> Sequence[Listener]:
         recording = self._recording.of_probe(config.output)
-        return [*output_files.listeners(config, plan, recording), self._warnings]
+        return [*output_files.listeners(config, plan, recording), self._warnings, Outline(self.screen)]
 
     def repeat_listeners(self, config: Config) -> Sequence[Listener]:
         make_git_ignored_folder(config.output)
@@ -88,6 +92,7 @@ class BisectReport(Messages):
 
     def probe_finished(self, probe: Probe) -> None:
         self.screen.status(None)
+        self._log.end_section()
         outcome = (f"{probe.outcome:<5} ", f"bold {_STYLES.get(probe.outcome, 'yellow')}")
         if numbers := (*probe.values, *probe.failed_values):
             outcome = (
@@ -102,19 +107,16 @@ class BisectReport(Messages):
         self.result = result
         page, verdict = folder / output_folder.PAGE, list(bisection_answer.lines(result))
         self.screen.status(None)
+        self._log.begin_unfolded(f"Bisection: {bisection_answer.title(result)}")
         self.screen.lines(
             [[], *_evidence_lines(result), [], *verdict, [("Report     ", "dim"), (short_path(page), "")]]
         )
-        self._workflow.resume()
         content = _page(result, folder)
         OwnedFiles(folder, self.warn).write(page.name, content)
         self._recording.finish(result.state.verdict, content)
-        if github.is_active():
-            github.add_summary([f"<pre>{github.inert(unstyled(verdict))}</pre>"])
-            culprit = result.culprit.sha if result.culprit else ""
-            github.set_outputs(
-                {"verdict": result.state.verdict, "culprit": culprit, "output-dir": str(folder)}
-            )
+        host, culprit = self.screen.host, result.culprit.sha if result.culprit else ""
+        host.add_summary([job_summary.preformatted(verdict)])
+        host.set_outputs({"verdict": result.state.verdict, "culprit": culprit, "output-dir": str(folder)})
 
 
 def _page(result: BisectResult, folder: Path) -> bytes:

@@ -1,13 +1,14 @@
 """Grouping failed targets, so that an error which many share is shown once."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tfci.report.text import last_lines, plain
 from tfci.result import Target
 
 _TAIL_LINES = 8
+_NAMES_SHOWN = 50
 _TELLING = re.compile(r"[Ee]rror\b|Sanitizer|^E   |incompatible")
 
 
@@ -69,3 +70,17 @@ def labels(targets: Sequence[Target], most: int) -> str:
 
 def case_names(target: Target, most: int) -> str:
     return some_of((case.name for case in target.failed_cases), target.failed_case_count, most)
+
+
+def account(group: FailureGroup, tail_lines: int) -> Iterator[str]:
+    """Yield a group's error, its failed cases, and the other targets that it concerns."""
+    target = group.first
+    yield from error_lines(target, tail_lines)
+    if target.spread:
+        yield f"It failed in {target.spread}."
+    if target.failed_cases:
+        yield f"Failed cases: {case_names(target, _NAMES_SHOWN)}"
+    if others := group.targets[1:]:
+        yield f"The same error: {labels(others, _NAMES_SHOWN)}"
+    if group.blocked:
+        yield f"Not built because of it: {labels(group.blocked, _NAMES_SHOWN)}"

@@ -9,6 +9,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
+from tfci.report import ci
+from tfci.report.ci.host import NO_HOST, Host
 from tfci.report.text import Line, plain
 from tfci.request import TerminalSpec
 
@@ -19,14 +21,21 @@ _REFRESH_SECONDS = 0.2
 
 
 class Screen:
-    """The one way to show anything to a person. Text is never read as markup, and a pipe gets no colour."""
+    """The one way to show anything to a person. Text is never read as markup, and a pipe gets no colour.
+
+    In a CI job, all but `markers` is escaped for the host. `verbatim` is for output that a program reads.
+    """
 
     # Standard output and standard error usually share a terminal, so one status line serves all screens.
     _lock = threading.RLock()
     _showing_status: "Screen | None" = None
+    # A CI host may join them too, and then text on the one would go on in the other's line.
+    _last_in_job_log: "Screen | None" = None
 
-    def __init__(self, fd: int = STDOUT) -> None:
+    def __init__(self, fd: int = STDOUT, *, verbatim: bool = False) -> None:
         self.fd = fd
+        self.host: Host = NO_HOST if verbatim else ci.host_of(fd)
+        self.is_job_log = self.host is not NO_HOST
         self._closed: set[int] = set()
         self._status: Callable[[], str] | None = None
         self._refresher: threading.Thread | None = None
@@ -34,14 +43,20 @@ class Screen:
 
     def terminal(self) -> TerminalSpec | None:
         """Describe the terminal that this screen is, if it is one."""
-        return TerminalSpec(self._width(), _has_colour(self.fd)) if _is_terminal(self.fd) else None
+        return TerminalSpec(self._width(), _has_colour(self.fd)) if self._can_redraw() else None
 
     def output(self, data: bytes, fd: int | None = None) -> None:
-        """Write bytes as they are."""
+        """Write bytes with their colours."""
+        fd = fd or self.fd
         with self._lock:
             self._erase_status()
-            self._write(fd or self.fd, data)
-            if ending := _FINAL_STYLES.sub(b"", data[-32:]):
+            if self.is_job_log:
+                self._write(fd, ci.host_of(fd).escape(data))
+                Screen._last_in_job_log, ending = self, data  # Even a colour would spoil the next marker.
+            else:
+                self._write(fd, data)
+                ending = _FINAL_STYLES.sub(b"", data[-32:])
+            if ending:
                 self._mid_line = not ending.endswith(b"\n")
 
     def lines(self, lines: Iterable[Line], *, to_stderr: bool = False) -> None:
@@ -50,10 +65,27 @@ class Screen:
         colour = _has_colour(fd)
         text = "".join("".join(_styled(*part, colour) for part in line) + "\n" for line in lines)
         with self._lock:
-            if self._mid_line:
-                self.output(b"\n")
+            self.end_line()
             if text:
-                self.output(text.encode(sys.getfilesystemencoding(), "replace"), fd)
+                self.output(_encoded(text), fd)
+
+    def end_line(self) -> None:
+        """Finish the line, if output has stopped in the middle of one."""
+        with self._lock:
+            for screen in (Screen._last_in_job_log, self):
+                if screen and screen._mid_line:
+                    screen.output(b"\n")
+
+    def markers(self, text: str) -> None:
+        """Write lines that the CI host is to obey."""
+        if text:
+            with self._lock:
+                self.end_line()
+                self._write(self.fd, _encoded(text))
+
+    def json(self, document: str) -> None:
+        """Write a JSON document. Its value is the same in a CI job."""
+        self._write(self.fd, self.host.escape_json(document).encode())
 
     def say(self, text: str, style: str = "") -> None:
         """Write one line in one style."""
@@ -64,9 +96,13 @@ class Screen:
         with self._lock:
             self._status = text
             self._erase_status()
-            if text and not self._refresher and _is_terminal(self.fd):
+            if text and not self._refresher and self._can_redraw():
                 self._refresher = threading.Thread(target=self._refresh_status, daemon=True)
                 self._refresher.start()
+
+    def _can_redraw(self) -> bool:
+        # Buildkite gives a job a terminal, but stores every redraw.
+        return _is_terminal(self.fd) and not self.is_job_log
 
     def _refresh_status(self) -> None:
         from rich.cells import set_cell_size
@@ -104,6 +140,10 @@ class Screen:
                     f"tfci: cannot write to standard output ({error.strerror}); the work and its log go on.\n"
                 )
                 self._write(STDERR, notice.encode())
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(sys.getfilesystemencoding(), "replace")
 
 
 def _is_terminal(fd: int) -> bool:

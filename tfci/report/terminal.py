@@ -6,8 +6,13 @@ from pathlib import Path
 from tfci.events import Listener, Notifier
 from tfci.report import summary
 from tfci.report.screen import Screen
+from tfci.report.text import Line
 from tfci.result import Result, StepResult
 from tfci.units import format_duration
+
+
+def warning_line(text: str) -> Line:
+    return [("Warning: ", "bold yellow"), (text, "")]
 
 
 class Messages(Listener):
@@ -25,7 +30,7 @@ class Messages(Listener):
         self.screen.say(text)
 
     def warn(self, text: str, /) -> None:
-        self.screen.lines([[("Warning: ", "bold yellow"), (text, "")]], to_stderr=True)
+        self.screen.lines([warning_line(text)], to_stderr=True)
 
 
 class DistinctWarnings(Listener):

@@ -1,9 +1,9 @@
-"""The report of a triage: in the terminal, on the run's page, in GitHub's summary and as JSON."""
+"""The report of a triage: in the terminal, on the run's page, for a CI host, and as JSON."""
 
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,39 +14,40 @@ from tfci.history.lookup import PastRun
 from tfci.owned_files import OwnedFiles
 from tfci.plan import Plan
 from tfci.profiles.config import Config
-from tfci.report import failures, github, output_files, pages
+from tfci.report import annotations, failures, output_files, pages
+from tfci.report.ci.host import Annotation, Level
+from tfci.report.job_log import JobLog, Outline
+from tfci.report.job_summary import inert
 from tfci.report.recorder import Recorder
 from tfci.report.recording import Recording
 from tfci.report.screen import Screen
-from tfci.report.terminal import DistinctWarnings, Messages
+from tfci.report.terminal import DistinctWarnings
 from tfci.report.text import Line, counted, short_path
 from tfci.triage.result import Finding, TriageResult
 from tfci.triage.verdicts import EXCUSED, VERDICTS
 from tfci.units import format_duration
 
 _STYLES = {"new": "bold red", "unknown": "bold yellow", "already-failing": "dim", "flaky": "yellow"}
+_LEVELS: dict[Level, Collection[str]] = {"error": ["new"], "warning": ["unknown"], "notice": EXCUSED}
 _SHOWN_PER_VERDICT = 20
 _SECTION = re.compile(rb"<!-- triage -->.*?<!-- /triage -->", re.DOTALL)
 
 
-class TriageReport(Messages):
-    """The TriageListener of `tfci triage`. A trial's own output goes only to its log."""
+class TriageReport(JobLog):
+    """The TriageListener of `tfci triage`. A trial's whole output goes only to its log."""
 
     def __init__(self, screen: Screen, config: Config) -> None:
         super().__init__(screen)
         self._recorder = Recorder(config, self.warn)
         self._warnings = DistinctWarnings(self)
-        self._workflow = github.Workflow(screen)
         self._owner = ""
 
     def __enter__(self) -> Self:
-        if github.is_active():
-            self._workflow.stop()  # Errors and names of cases are anyone's text.
         return self
 
     def __exit__(self, *_: object) -> None:
         self.screen.status(None)
-        self._workflow.resume()
+        self.end_section(failed=True)  # Only an error leaves one open.
 
     def trials_started(self, config: Config, run: PastRun, history: Path) -> None:
         self._recorder, self._owner = Recorder(config, self.warn, history), run.entry.id
@@ -55,21 +56,21 @@ class TriageReport(Messages):
         output_files.remove_subfolders(config.output / output_folder.TRIAGE)
 
     def trial_started(self, description: str, config: Config, plan: Plan) -> Sequence[Listener]:
+        self.begin_section(description)
         self.screen.lines([[("==> ", "bold cyan"), (description, "bold")]])
         started, log = time.monotonic(), short_path(config.output / output_folder.LOG)
         self.screen.status(lambda: f"{format_duration(time.monotonic() - started)}  {log}")
         folder = f"{self._owner}/{output_folder.TRIAGE}/{config.output.name}"
         recording = Recording(self._recorder, config.output, "trial", folder)
-        return [*output_files.listeners(config, plan, recording), self._warnings]
+        return [*output_files.listeners(config, plan, recording), self._warnings, Outline(self.screen)]
 
     def finished(self, result: TriageResult) -> None:
         self.screen.status(None)
+        self.begin_unfolded(f"Triage: {title(result).lower()}")
         page = self._add_to_pages(result)
         report: list[Line] = [[("Report   ", "dim"), (short_path(page), "")]] if page else []
         self.screen.lines([[], *_finding_lines(result.findings), *report, *_verdict_lines(result)])
-        if github.is_active():
-            self._workflow.resume()
-            self._tell_github(result)
+        self._tell_host(result)
 
     def _add_to_pages(self, result: TriageResult) -> Path | None:
         """Put the verdicts on the run's page, in the history and in the output folder. Return the nearest."""
@@ -88,22 +89,12 @@ class TriageReport(Messages):
             found = page
         return found
 
-    def _tell_github(self, result: TriageResult) -> None:
-        root = self._recorder.config.checkout.root
-        for level, verdicts in (("error", ("new",)), ("warning", ("unknown",)), ("notice", EXCUSED)):
-            chosen = [finding for finding in result.findings if finding.verdict in verdicts]
-            for finding in chosen[: github.ANNOTATIONS_KEPT]:
-                target = finding.target
-                message = "\n".join([finding.evidence, *failures.error_lines(target, 15)])
-                place = github.location_of(target, root)
-                self._workflow.command(level, message, title=f"{target.label}: {finding.verdict}", **place)
-        for obstacle in result.obstacles:
-            self._workflow.command("warning", obstacle, title="tfci triage")
-        github.add_summary(_markdown(result))
+    def _tell_host(self, result: TriageResult) -> None:
+        config, host = self._recorder.config, self.screen.host
+        self.annotate(_annotations(result, config.checkout.root))
+        host.add_summary(_job_summary(result))
         verdict, code = ("cleared", "0") if result.is_cleared else ("not-cleared", "1")
-        github.set_outputs(
-            {"verdict": verdict, "exit-code": code, "output-dir": str(self._recorder.config.output)}
-        )
+        host.set_outputs({"verdict": verdict, "exit-code": code, "output-dir": str(config.output)})
 
 
 def title(result: TriageResult) -> str:
@@ -156,8 +147,18 @@ def _verdict_lines(result: TriageResult) -> Iterator[Line]:
     yield from ([(obstacle, "")] for obstacle in result.obstacles)
 
 
-def _markdown(result: TriageResult) -> Iterator[str]:
-    inert = github.inert
+def _annotations(result: TriageResult, root: Path) -> Iterator[Annotation]:
+    for level, verdicts in _LEVELS.items():
+        chosen = [finding for finding in result.findings if finding.verdict in verdicts]
+        for finding in chosen[: annotations.MOST_PER_LEVEL]:
+            target = finding.target
+            message = "\n".join([finding.evidence, *failures.error_lines(target, 15)])
+            place = annotations.location_of(target, root)
+            yield Annotation(level, message, f"{target.label}: {finding.verdict}", *place)
+    yield from (Annotation("warning", obstacle, "tfci triage") for obstacle in result.obstacles)
+
+
+def _job_summary(result: TriageResult) -> Iterator[str]:
     yield f"<h3>{'✅' if result.is_cleared else '❌'} Triage: {title(result).lower()}</h3>"
     yield from (f"<p>{inert(text)}</p>" for text in (tally(result), *result.obstacles) if text)
     marks = {"new": "❌", "unknown": "❓"}

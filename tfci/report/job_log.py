@@ -1,0 +1,116 @@
+"""A CI job's log: folded sections, and what must be seen outside them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from tfci.events import Listener
+from tfci.report import annotations, job_summary, summary
+from tfci.report.ci.host import Annotation
+from tfci.report.screen import Screen
+from tfci.report.terminal import Messages, Terminal, warning_line
+from tfci.report.text import Line, last_lines, plain
+from tfci.result import Result, StepResult
+
+_TAIL_LINES = 30
+
+
+class JobLog(Messages):
+    """Shows messages, and folds them into sections. Without a CI host there are no sections."""
+
+    def __init__(self, screen: Screen) -> None:
+        super().__init__(screen)
+        self._is_folded = False
+        self._folded_warnings: list[str] = []
+
+    def warn(self, text: str, /) -> None:
+        if markers := self.screen.host.annotate([Annotation("warning", text)]):
+            self.screen.markers(markers)
+            return
+        super().warn(text)
+        if self._is_folded:
+            self._folded_warnings.append(text)
+
+    def begin_section(self, title: str) -> None:
+        """Fold what follows under a title."""
+        self.end_section()
+        if self.screen.is_job_log:
+            self.screen.end_line()  # First, since a host may escape text differently inside a section.
+            self.screen.markers(self.screen.host.begin_section(_one_line(title)))
+            self._is_folded = True
+
+    def end_section(self, *, failed: bool = False) -> None:
+        """End the section, if there is one."""
+        if self._is_folded:
+            self.screen.end_line()
+            self.screen.markers(self.screen.host.end_section(failed=failed))
+            self._is_folded = False
+
+    def begin_unfolded(self, title: str) -> None:
+        """Keep what follows in sight, and start it with the warnings that were folded away."""
+        self.end_section()
+        self.screen.markers(self.screen.host.begin_unfolded(_one_line(title)))
+        self.screen.lines(map(warning_line, self._folded_warnings))
+        self._folded_warnings.clear()
+
+    def annotate(self, found: Iterable[Annotation]) -> None:
+        """Make annotations, on a host that has them."""
+        self.screen.markers(self.screen.host.annotate(found))
+
+
+class FoldedRun(Terminal):
+    """Shows a run with a section for each step, and hands its result to the host."""
+
+    def __init__(self, screen: Screen, output: Path, root: Path) -> None:
+        super().__init__(screen, output)
+        self._log = JobLog(screen)
+        self._root = root
+
+    def step_started(self, step: StepResult) -> None:
+        self._log.begin_section(step.name)
+        super().step_started(step)
+
+    def warn(self, text: str, /) -> None:
+        self._log.warn(text)
+
+    def step_finished(self, step: StepResult) -> None:
+        failed = step.status in ("failed", "stopped")
+        self._log.end_section(failed=failed)
+        if failed and not self.screen.host.unfolds_failures:
+            self.screen.lines(_last_output(step))
+
+    def run_finished(self, result: Result) -> None:
+        self._log.begin_unfolded(f"{result.verdict.capitalize()}: {summary.headline(result)}")
+        # All on one stream, since a host may put the lines of two in any order.
+        self.screen.lines([*summary.details(result, self.folder), *summary.verdict(result)])
+        self._log.annotate(annotations.of_run(result, self._root))
+        self.screen.host.add_summary(job_summary.of_run(result))
+        self.screen.host.set_outputs(
+            {"verdict": result.verdict, "exit-code": str(result.exit_code), "output-dir": str(self.folder)}
+        )
+
+
+class Outline(Listener):
+    """Fills the section of a probe or a trial with its steps, and the last output of one that fails.
+
+    The whole output of every probe could pass the host's limit for a log, which would cut off the answer.
+    """
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+
+    def step_started(self, step: StepResult) -> None:
+        if self._screen.is_job_log:
+            self._screen.lines(summary.step_heading(step))
+
+    def step_finished(self, step: StepResult) -> None:
+        if self._screen.is_job_log:
+            self._screen.lines(_last_output(step))
+
+
+def _last_output(step: StepResult) -> list[Line]:
+    tail: list[Line] = [[("  | ", "dim"), (line, "")] for line in last_lines(step.log_tail, _TAIL_LINES)]
+    return [[(f"The last output of '{step.name}':", "bold")], *tail] if tail else []
+
+
+def _one_line(title: str) -> str:
+    return " ".join(plain(title).split())
