@@ -1,6 +1,5 @@
 """tfci matrix"""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -19,14 +18,10 @@ from tfci.matrix import reruns
 from tfci.matrix import result as matrix_result
 from tfci.matrix.cells import Cell, CellRun, Combination
 from tfci.matrix.result import Finished, MatrixResult
-from tfci.owned_files import OwnedFiles
 from tfci.profiles.config import Selection
-from tfci.report import job_summary, output_files, plans
 from tfci.report import matrix as report
-from tfci.report.job_log import JobLog
-from tfci.report.recorder import Recorder
+from tfci.report.matrix_run import MatrixReport
 from tfci.report.screen import Screen
-from tfci.report.text import unstyled
 from tfci.request import Mode
 
 
@@ -130,15 +125,18 @@ def _run(
         launch.check_output_folder(run.config)
     launch.check_output_folder(config)
     launch.confirm_publishing([run.plan for run in runs], yes=yes)
-    result = _begin(cells, runs)
+    messages = options.messages()
+    shown = MatrixReport(screen, messages, cells, runs)
+    result = matrix_result.running(runs[0].plan.request.job.name, cells)
+    with locks.checkout_lock(config.checkout, messages):
+        refusals.run_has_begun()
+        shown.started(result)
 
     def start(number: int, run: CellRun) -> Sequence[Listener]:
         if run.config.checkout.commit != config.checkout.commit:
-            options.messages().warn("The commit has changed since the matrix began.")
+            messages.warn("The commit has changed since the matrix began.")
             launch.confirm_publishing([run.plan], yes=yes)
-        heading = report.heading(number, len(runs), run)
-        JobLog(screen).begin_unfolded(unstyled(heading))
-        screen.lines(heading)
+        shown.cell_started(number, run)
         return launch.listeners(run.config, run.plan, screen, yes=yes)
 
     try:
@@ -146,52 +144,18 @@ def _run(
             finished[run.cell.combination] = Finished(outcome, run.config.output)
     except (TfciError, Interrupted) as error:
         with signals.shielded():
-            _report(
-                matrix_result.stopped(matrix_result.combined(result, cells, finished), error), cells, screen
-            )
+            shown.finished(matrix_result.stopped(matrix_result.combined(result, cells, finished), error))
         raise
     result = matrix_result.combined(result, cells, finished)
     with signals.shielded():
-        _report(result, cells, screen)
+        shown.finished(result)
     return result
-
-
-def _begin(cells: Sequence[Cell], runs: Sequence[CellRun]) -> MatrixResult:
-    """Clear the output folders, or an earlier pass would stand for a cell that never gets to run."""
-    config, messages = cells[0].config, options.messages()
-    result = matrix_result.running(runs[0].plan.request.job.name, cells)
-    recorder = Recorder(config, messages.warn)
-    with locks.checkout_lock(config.checkout, messages):
-        refusals.run_has_begun()
-        parents = [cell.config.output for cell in cells]
-        for folder in dict.fromkeys(
-            [*parents, *(run.config.output for run in runs if run.config.output.exists())]
-        ):
-            recorder.adopt(folder)
-            output_files.remove_last_run(OwnedFiles(folder, messages.warn))
-        output_files.write_result(OwnedFiles(config.output, messages.warn), result)
-    return result
-
-
-def _report(result: MatrixResult, cells: Sequence[Cell], screen: Screen) -> None:
-    folder = cells[0].config.output
-    with_page = any(cell.config.settings.output.index_html for cell in cells)
-    report.write_files(OwnedFiles(folder, options.messages().warn), result, with_page=with_page)
-    lines = [[], *report.lines(result, folder)]
-    title = f"Matrix of {result.job}"
-    JobLog(screen).begin_unfolded(title)
-    screen.lines(lines)
-    screen.host.add_summary([f"<h3>{job_summary.inert(title)}</h3>", job_summary.preformatted(lines)])
-    screen.host.set_outputs(
-        {"verdict": result.verdict, "exit-code": str(result.exit_code), "output-dir": str(folder)}
-    )
 
 
 def _print_strategy(cells: Sequence[Cell], screen: Screen) -> None:
     strategy = report.github_strategy(cells)
     formats.print_json(strategy, one_line=True)  # As a step's output takes it.
-    date = next((row["date"] for row in strategy["include"] if "date" in row), "")
-    screen.host.set_outputs({"matrix": json.dumps(strategy), "date": date})
+    screen.host.set_outputs(report.strategy_outputs(strategy))
 
 
 def _show_plans(runs: Sequence[CellRun], output_format: str) -> None:
@@ -199,8 +163,5 @@ def _show_plans(runs: Sequence[CellRun], output_format: str) -> None:
         options.messages().warn(warning)
     if output_format == "json":
         formats.print_json(report.plan_document(runs))
-        return
-    for number, run in enumerate(runs, 1):
-        Screen().lines(
-            [*report.heading(number, len(runs), run), *plans.lines(run.plan.masker.data(run.plan.steps))]
-        )
+    else:
+        Screen().lines(report.plan_lines(runs))

@@ -20,6 +20,8 @@ class JobLog(Messages):
     def __init__(self, screen: Screen) -> None:
         super().__init__(screen)
         self._is_folded = False
+        # On Buildkite, even what follows a section's end is folded with it.
+        self._may_be_hidden = False
         self._folded_warnings: list[str] = []
 
     def warn(self, text: str, /) -> None:
@@ -27,7 +29,7 @@ class JobLog(Messages):
             self.screen.markers(markers)
             return
         super().warn(text)
-        if self._is_folded:
+        if self._may_be_hidden:
             self._folded_warnings.append(text)
 
     def begin_section(self, title: str) -> None:
@@ -36,7 +38,7 @@ class JobLog(Messages):
         if self.screen.is_job_log:
             self.screen.end_line()  # First, since a host may escape text differently inside a section.
             self.screen.markers(self.screen.host.begin_section(_one_line(title)))
-            self._is_folded = True
+            self._is_folded = self._may_be_hidden = True
 
     def end_section(self, *, failed: bool = False) -> None:
         """End the section, if there is one."""
@@ -51,10 +53,17 @@ class JobLog(Messages):
         self.screen.markers(self.screen.host.begin_unfolded(_one_line(title)))
         self.screen.lines(map(warning_line, self._folded_warnings))
         self._folded_warnings.clear()
+        self._may_be_hidden = False
 
     def annotate(self, found: Iterable[Annotation]) -> None:
         """Make annotations, on a host that has them."""
         self.screen.markers(self.screen.host.annotate(found))
+
+    def set_verdict(self, verdict: str, exit_code: int | None, output: Path) -> None:
+        """Hand the outcome to the job's later steps, on a host that can."""
+        self.screen.host.set_outputs(
+            {"verdict": verdict, "exit-code": str(exit_code), "output-dir": str(output)}
+        )
 
 
 class FoldedRun(Terminal):
@@ -84,9 +93,7 @@ class FoldedRun(Terminal):
         self.screen.lines([*summary.details(result, self.folder), *summary.verdict(result)])
         self._log.annotate(annotations.of_run(result, self._root))
         self.screen.host.add_summary(job_summary.of_run(result))
-        self.screen.host.set_outputs(
-            {"verdict": result.verdict, "exit-code": str(result.exit_code), "output-dir": str(self.folder)}
-        )
+        self._log.set_verdict(result.verdict, result.exit_code, self.folder)
 
 
 class Outline(Listener):

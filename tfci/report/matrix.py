@@ -1,5 +1,6 @@
 """The report of a matrix: its failures and grid for the terminal, its page and its JSON."""
 
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -133,8 +134,19 @@ def document(result: MatrixResult, cells: Sequence[Cell]) -> dict[str, Any]:
     return {"schema": 1, "runs": rows}
 
 
+def cell_title(number: int, count: int, run: CellRun) -> str:
+    return f"{number} of {count}: {','.join(run.cell.combination)}"
+
+
 def heading(number: int, count: int, run: CellRun) -> list[Line]:
-    return [[], [(f"### {number} of {count}: {','.join(run.cell.combination)}", "bold magenta")]]
+    return [[], [(f"### {cell_title(number, count, run)}", "bold magenta")]]
+
+
+def plan_lines(runs: Sequence[CellRun]) -> Iterator[Line]:
+    """Yield the text of `matrix --dry-run`."""
+    for number, run in enumerate(runs, 1):
+        yield from heading(number, len(runs), run)
+        yield from plans.lines(run.plan.masker.data(run.plan.steps))
 
 
 def plan_document(runs: Sequence[CellRun]) -> dict[str, Any]:
@@ -159,3 +171,9 @@ def github_strategy(cells: Sequence[Cell]) -> dict[str, Any]:
             row["date"] = date
         rows.append(row)
     return {"include": rows}
+
+
+def strategy_outputs(strategy: dict[str, Any]) -> dict[str, str]:
+    """Return the step outputs of `matrix --list`."""
+    date = next((row["date"] for row in strategy["include"] if "date" in row), "")
+    return {"matrix": json.dumps(strategy), "date": date}

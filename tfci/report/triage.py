@@ -90,11 +90,11 @@ class TriageReport(JobLog):
         return found
 
     def _tell_host(self, result: TriageResult) -> None:
-        config, host = self._recorder.config, self.screen.host
+        config = self._recorder.config
         self.annotate(_annotations(result, config.checkout.root))
-        host.add_summary(_job_summary(result))
-        verdict, code = ("cleared", "0") if result.is_cleared else ("not-cleared", "1")
-        host.set_outputs({"verdict": verdict, "exit-code": code, "output-dir": str(config.output)})
+        self.screen.host.add_summary(_job_summary(result))
+        verdict, code = ("cleared", 0) if result.is_cleared else ("not-cleared", 1)
+        self.set_verdict(verdict, code, config.output)
 
 
 def title(result: TriageResult) -> str:
