@@ -83,6 +83,8 @@ def tensorflow(project):
     """The example's files under the stock profiles. For looking only: those name real services."""
     project.copy_example("mini_tensorflow")
     (project.root / "tfci.toml").unlink()
+    # With no engine, a run that should have been refused cannot pull their images.
+    project.env["DOCKER_HOST"] = f"unix://{project.home}/no-engine.sock"
     return project
 
 

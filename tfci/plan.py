@@ -10,6 +10,9 @@ from tfci.masking import UNMASKED, Masker
 from tfci.request import Request, RunOptions
 
 Where = Literal["host", "container"]
+# The numbers of the `always` steps and jobs that a step is in, outermost first. It may run after a failure.
+Groups = tuple[int, ...]
+TESTING_VERBS = ("test", "coverage")
 # Metadata for an action's fields. A dry run shows a destination as "to:", and a detail only in its JSON.
 DESTINATION = {"destination": True}
 DETAIL = {"detail": True}
@@ -24,7 +27,7 @@ class BazelCall:
     disk_cache: Path | None = None
     files: Mapping[Path, str] = field(default_factory=dict)  # To write first, such as a pattern file.
     profile: Path | None = None  # Bazel's profile, if it goes to the output folder.
-    stands_for: str = ""  # The verb of the job's own step, where a selection has left no test to run.
+    stands_for: str = ""  # The verb of the job's own step, where the call only builds.
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Command:
     capture: str = ""  # Later steps get its output in place of {{capture}}.
     secret: bool = False  # What it captures is masked, whatever its name.
     tap_suite: str = ""  # If it prints its checks as TAP, the name of the test that they are cases of.
+    junit: tuple[str, ...] = ()  # Globs for the JUnit files that it writes.
+    always: Groups = ()
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,7 @@ class ActionStep:
     action: Action
     where: Where = field(metadata=UNMASKED)
     publishes: bool
+    always: Groups = ()
 
 
 Step = Command | ActionStep
@@ -116,6 +122,11 @@ def steps_to_confirm_first(steps: Sequence[Step]) -> list[Step]:
         lambda step: not (isinstance(step, ActionStep) and step.action.confirms_publishing), steps
     )
     return [step for step in earlier if step.publishes]
+
+
+def runs_after(step: Step, failed: Iterable[Step]) -> bool:
+    """Return whether a step runs although these have failed. A failure still ends an `always` job itself."""
+    return all(step.always and other.always[: len(step.always)] != step.always for other in failed)
 
 
 def is_optional(step: Step) -> bool:

@@ -259,11 +259,21 @@ class Result:
 
     @property
     def failed_step(self) -> StepResult | None:
-        """The step that ended the run, unless the run passed."""
-        ran = [step for step in self.steps if step.status != "skipped"]
-        if ran and ran[-1].status != "passed" and self.verdict != "passed":
-            return ran[-1]
-        return None
+        """The first step that failed or was stopped, unless the run passed."""
+        if self.verdict == "passed":
+            return None
+        return next((step for step in self.steps if step.status not in ("skipped", "passed")), None)
+
+    def steps_left_open(self, positions: Iterable[int] | None = None) -> list[StepResult]:
+        """Return the steps after the failed one that never ran, or that ran as `always` and failed too.
+
+        Only those at `positions` count, or by default all that test something.
+        """
+        first = next((at for at, step in enumerate(self.steps) if step is self.failed_step), -1)
+        if positions is None:
+            optional = self.internal.optional_steps if self.internal else ()
+            positions = (at for at in range(len(self.steps)) if at not in optional)
+        return [self.steps[at] for at in positions if at > first and self.steps[at].status != "passed"]
 
     @property
     def counts(self) -> dict[TargetStatus, int]:

@@ -3,8 +3,9 @@
 import contextlib
 import re
 from collections.abc import Sequence
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import cache
 
 # Bare letters are binary, as for `find -size`.
 _BYTES = {"b": 1, "c": 1} | {
@@ -69,6 +70,12 @@ def parse_date(text: str) -> str:
         with contextlib.suppress(ValueError):
             return date.fromisoformat(text).isoformat().replace("-", "")
     raise ValueError(f"'{text}' is not a date; write YYYYMMDD")
+
+
+@cache
+def today() -> str:
+    """Return the date in UTC. It is fixed on first use, or a nightly that crosses midnight would get two."""
+    return datetime.now(UTC).strftime("%Y%m%d")
 
 
 def format_names(names: Sequence[str], most: int = 3) -> str:

@@ -85,7 +85,7 @@ def test_a_jobs_bisection_mentions_every_failure_that_it_does_not_explain(suite)
     assert (answer["unexplained"], answer["flaky"]) == (["//:old"], ["//:shaky"])
     assert "Found" not in done.err
     assert "//:newcomer has failed since it was added" in done.err
-    assert "never ran, and may fail too: lint" in answer["message"]
+    assert "failed or never ran: lint" in answer["message"]
 
 
 def test_a_new_test_that_is_named_needs_with(suite):

@@ -261,7 +261,10 @@ def test_mistakes_in_a_projects_job(project, steps, expected):
 def test_the_mode_of_any_never_turns_another_jobs_tests_into_a_build(tensorflow):
     env = {"TFCI": "py311,linux_x86", "TF_ANY_MODE": "build"}
     assert bazel(tensorflow.plan("pycpp", "--only", "//x", env=env))[1] == "test"
-    assert "is for the job `any`" in tensorflow.tfci("run", "pycpp", "--mode=build", env=env, code=2).err
+    assert bazel(tensorflow.plan("pycpp", env=env))[1] == "test"
+    assert bazel(tensorflow.plan("any", env=env | {"TF_ANY_SCRIPT": "pycpp.sh"}))[1] == "test"
+    refused = tensorflow.tfci("run", "pycpp", "--mode=run", "--dry-run", env=env, code=2)
+    assert "is for the job `any`" in refused.err
 
 
 def test_with_no_job_the_jobs_are_listed(project):

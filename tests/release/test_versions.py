@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tfci import units
 from tfci.profiles.compose import tensorflow_settings
 from tfci.release import versions
 from tfci.workspace.checkout import Checkout
@@ -88,7 +89,7 @@ def test_the_later_layout(later):
 @pytest.mark.parametrize("zone", ["Etc/GMT-14", "Etc/GMT+12"])
 def test_a_nightlys_date_is_in_utc(later, zone):
     def today():
-        return versions.today.__wrapped__()
+        return units.today.__wrapped__()
 
     before = today()
     later.tfci("version", "bump", "--nightly", env={"TZ": zone})

@@ -19,7 +19,7 @@ from tfci.execution.preflight import check_runnable
 from tfci.files import remove_tree
 from tfci.jobs.planning import make_plan
 from tfci.jobs.requests import program_request
-from tfci.plan import Command, verb_of
+from tfci.plan import Command
 from tfci.profiles.config import Config
 from tfci.request import RunOptions
 from tfci.result import Result
@@ -51,7 +51,8 @@ class Questions:
 
     @cached_property
     def _line(self) -> CommandLine:
-        verb, argv = verb_of(self.step), self.step.argv
+        assert self.step.bazel
+        verb, argv = self.step.bazel.verb, self.step.argv
         at = argv.index(verb)
         return CommandLine(argv[1:at], verb, argv[at + 1 :])
 
@@ -157,6 +158,9 @@ class Questions:
 
     def _follow(self, argv: Sequence[str]) -> Result:
         plan = make_plan(self.config, program_request(*argv), self.options)
+        *setup, command = plan.steps
+        assert isinstance(command, Command)
+        plan = replace(plan, steps=(*setup, replace(command, env=self.step.env)))
         check_runnable(self.config, plan)
         result = runner.run(self.config, plan, [])
         signals.raise_if_stopped()

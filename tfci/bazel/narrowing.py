@@ -1,12 +1,13 @@
 """Giving a Bazel command other targets, while every flag stays as it was."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
 
-from tfci.bazel import arguments
+from tfci.bazel import arguments, flag_table
 from tfci.bazel.rc import BazelRc
+from tfci.errors import UsageError
 
 # Well below the shortest limit on a command line, which is 8,191 characters for Windows' cmd.
 _LONGEST_LIST = 4000
@@ -40,6 +41,20 @@ def narrow(
     return CommandLine(startup, verb, [*words, "--", *targets], files)
 
 
+def as_build(rc: BazelRc, whole: CommandLine, *, folder: Path) -> CommandLine:
+    """Return the command that builds what a test command would test, with the same flags."""
+    line = narrow(rc, whole, rc.patterns(whole.verb, whole.words), verb="build", folder=folder)
+    if file := arguments.last_value(rc.flags_in_force(whole.verb, whole.words), arguments.PATTERN_FILE):
+        return replace(line, words=arguments.add_flags(line.words, [f"{arguments.PATTERN_FILE}={file}"]))
+    if not rc.names_targets(whole.verb, whole.words):
+        # `bazel build` passes when it has no target.
+        raise UsageError(
+            f"--mode build cannot tell the targets of the job's `bazel {whole.verb}`.",
+            "Name them in the step or in the checkout's rc files, or pass --only TARGET.",
+        )
+    return line
+
+
 def flags_without_targets(rc: BazelRc, verb: str, words: Sequence[str], *, new_verb: str) -> list[str]:
     """Return flags that mean to `new_verb` what `words` mean to `verb`, without the targets that they name.
 
@@ -56,7 +71,12 @@ def flags_without_targets(rc: BazelRc, verb: str, words: Sequence[str], *, new_v
             flags += arguments.without_targets(expansion)
         else:
             flags.append(f"--config={argument.value}")
-    return flags
+    return arguments.words_of(one for one in arguments.parse(flags) if not _is_only_for(one, verb, new_verb))
+
+
+def _is_only_for(flag: arguments.Argument, verb: str, new_verb: str) -> bool:
+    """Return whether a flag is one that only the first verb takes, such as `--verbose_test_summary`."""
+    return flag_table.accepts(verb, flag.name) and not flag_table.accepts(new_verb, flag.name)
 
 
 def _after_common_start(words: Sequence[str], others: Sequence[str]) -> list[arguments.Argument]:

@@ -58,4 +58,4 @@ def notes(spec: BisectSpec, probes: Sequence[Probe], culprits: Sequence[Culprit]
     if others := [label for label, one in probe.tests.items() if one.outcome == "other"]:
         yield f"These fail without the --match text, and were left out: {', '.join(others)}"
     if probe.later_steps:
-        yield f"At the bad end these steps never ran, and may fail too: {', '.join(probe.later_steps)}"
+        yield f"At the bad end these later steps failed or never ran: {', '.join(probe.later_steps)}"

@@ -51,7 +51,7 @@ def latest_red(past: PastRuns, job: str | None, given: rerun.Given, notifier: No
         notifier.warn(f"{describe(red)} had uncommitted changes, which the probes lack. --with adds files.")
     tests = [test.label for test in result.tests if test.status in FAILING and test.status != "unbuilt"]
     notes = []
-    if rerun.is_cut_short(result) or any(step.status == "skipped" for step in result.steps):
+    if rerun.is_cut_short(result) or result.steps_left_open():
         notes.append(f"{describe(red)} stopped early, so other tests may fail too.")
     notifier.info(f"{describe(red)} has {len(result.rerun_targets):,} failed targets to search for.")
     return RedRun(

@@ -121,12 +121,15 @@ class Prober:
         is_by_test = self._spec.symptom == "test" and whole.outcome != "hang" and result.rerun_targets
         if not is_by_test or len(result.failures) > MOST_TESTS:
             return probe
-        tests = {target.label: judge_test(target, matcher, self._spec) for target in result.failures}
+        # What failed in a later `always` step is not of the step that the searches repeat.
+        in_step = set(result.rerun_targets)
+        failures = (one for one in result.failures if one.label in in_step or one.status == "unbuilt")
+        tests = {target.label: judge_test(target, matcher, self._spec) for target in failures}
         return replace(
             probe,
             tests=tests,
             step=result.rerun_step,
-            later_steps=_untested_steps(result),
+            later_steps=tuple(step.name for step in result.steps_left_open()),
             load_error=load_error(result),
         )
 
@@ -173,10 +176,3 @@ def _probe_of(order: Order, whole: Sample, tests: Mapping[str, Sample], log: str
 def _is_worth_repeating(call: Probe) -> bool:
     outcomes = [sample.outcome for sample in call.tests.values()] or [call.outcome]
     return "hang" not in outcomes and any(outcome != "skip" for outcome in outcomes)
-
-
-def _untested_steps(result: Result) -> tuple[str, ...]:
-    optional = result.internal.optional_steps if result.internal else ()
-    return tuple(
-        step.name for at, step in enumerate(result.steps) if step.status == "skipped" and at not in optional
-    )

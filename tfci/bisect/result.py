@@ -65,7 +65,7 @@ class Probe:
     is_narrowed: bool = False  # It ran only `tests`. Otherwise those are the ones that did not pass.
     tests: Mapping[str, Sample] = field(default_factory=dict)
     step: int = 0  # Which of the job's test steps had them.
-    later_steps: tuple[str, ...] = ()  # Those that their failure kept from running.
+    later_steps: tuple[str, ...] = ()  # Those after the tests that failed too, or never ran.
     load_error: str = ""  # A package did not load, so its tests are not among them.
     timeout: float | None = None
     values: tuple[float, ...] = ()  # A metric's number from each run that passed.

@@ -36,7 +36,7 @@ def command(name: str | None, selection: Selection, output_format: str) -> None:
         else:
             Screen().lines(report.one_run(history, entry))
     else:
-        _show_test(history, arguments.full_label(name, checkout.package_of(Path.cwd())), as_json=as_json)
+        _show_test(history, name, checkout.package_of(Path.cwd()), as_json=as_json)
 
 
 def _show_runs(history: History, *, as_json: bool) -> None:
@@ -49,8 +49,11 @@ def _show_runs(history: History, *, as_json: bool) -> None:
         Screen().say(f"The history in {history.folder} has no run yet.")
 
 
-def _show_test(history: History, label: str, *, as_json: bool) -> None:
-    timeline = timelines(history, [label])[label]
+def _show_test(history: History, name: str, package: str, *, as_json: bool) -> None:
+    label = arguments.full_label(name, package)
+    found = timelines(history, {label, name})
+    # A test that is no Bazel target has the name of its step.
+    timeline = found[name] if found[name].sightings else found[label]
     if as_json:
         formats.print_json(report.timeline_document(history, timeline))
     elif timeline.sightings:

@@ -130,7 +130,7 @@ timeout = click.option(
 mode = click.option(
     "--mode",
     type=click.Choice(MODES),
-    help="Bazel's verb, for `any` and --only. Every job takes coverage. Default: test.",
+    help="The verb for the job's Bazel tests. Only `any` takes run. Default: test.",
 )
 from_run = click.option(
     "--from", "from_run", metavar="RUN", help="The run's ID. Default: the latest red run."

@@ -13,7 +13,7 @@ from tfci.profiles.config import Selection
 from tfci.release import versions
 from tfci.report.screen import Screen
 from tfci.report.text import Line
-from tfci.units import parse_date
+from tfci.units import parse_date, today
 from tfci.workspace.undo import Edit
 
 
@@ -60,9 +60,7 @@ def bump(
     def edits() -> list[Edit]:
         if to:
             return versions.bump(checkout.root, fields, to)
-        return versions.nightly(
-            checkout.root, fields, date or config.settings.version.date or versions.today()
-        )
+        return versions.nightly(checkout.root, fields, date or config.settings.version.date or today())
 
     if dry_run:
         Screen().lines([line for edit in edits() for line in _diff(edit, checkout.root)])

@@ -49,14 +49,18 @@ def unexplained_error(context: RunContext) -> str:
     return ""
 
 
-def record_cases(context: RunContext, suite: str, cases: Sequence[Case]) -> None:
-    """Add a test that is no Bazel target, such as a bats file."""
+def record_cases(context: RunContext, suite: str, cases: Sequence[Case], *, has_failed: bool = False) -> None:
+    """Add a test that is no Bazel target, such as a bats file. It may have failed outside its cases."""
     if not cases:
         return
-    failed = any(case.failures for case in cases)
-    test = Target(suite, "failed" if failed else "passed", seconds=sum(case.seconds for case in cases))
-    test.cases = list(cases)
-    _explain_cases(test, Scanner(context.root, context.events.masker))
+    masker = context.events.masker
+    failed = has_failed or any(case.failures for case in cases)
+    # A label is not masked later, and this one may be the text of a command.
+    test = Target(masker.text(suite), "failed" if failed else "passed", cases=list(cases))
+    test.seconds = sum(case.seconds for case in cases)
+    _explain_cases(test, Scanner(context.root, masker))
+    if failed and not test.failed_case_count:
+        test.log_tail = context.events.tail
     context.result.tests.append(test)
 
 
@@ -93,6 +97,7 @@ def _explain_cases(test: Target, scanner: Scanner) -> None:
     for case in test.cases:
         if case.failures:
             _add_case(test, case, scanner, names)
+            test.symptoms[symptoms.symptom("case", scanner.clean(case.full_name))] = 1
 
 
 def _failed_in_xml(attempt: Attempt) -> Iterator[Case]:

@@ -60,6 +60,17 @@ def check_is_bumped(context: RunContext, artifact: Path) -> None:
         )
 
 
+def check_has_date(artifact: Path, date: str) -> None:
+    """Raise if a wheel's version lacks the date that its build was given."""
+    from tfci.release.file_names import wheel_version
+
+    if artifact.suffix == ".whl" and date not in (wheel_version(artifact.name) or ""):
+        raise CheckFailed(
+            f"{artifact.name} is not the nightly of {date}.",
+            "The flag or variable that has ${version.date} does not reach the wheel's version.",
+        )
+
+
 def _wheel_has(name: str, bump: Bump) -> bool:
     from tfci.release.file_names import parse_version, wheel_version
 

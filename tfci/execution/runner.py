@@ -21,7 +21,7 @@ from tfci.files import sha256
 from tfci.jobs.actions import BumpNightly, Stage
 from tfci.jobs.repeat import repeat_on_date
 from tfci.owned_files import OwnedFiles
-from tfci.plan import ActionStep, Command, Plan, Step, disk_cache_of
+from tfci.plan import ActionStep, Command, Plan, Step, disk_cache_of, runs_after
 from tfci.profiles.config import Config
 from tfci.result import Artifact, Result, StepResult
 from tfci.tree import Tree
@@ -76,9 +76,7 @@ class Runner:
                     self._events.run_started(self._result)
                     self.prepare()
                     self._note_source_changes()
-                    for step, record in zip(self._plan.steps, self._result.steps, strict=True):
-                        self._run_step(step, record)
-                    self._result.verdict, self._result.exit_code = "passed", 0
+                    self._run_steps()
             finally:
                 with signals.shielded():
                     result = self._finish()
@@ -126,12 +124,41 @@ class Runner:
         if not self._config.settings.docker.enable and (cache := disk_cache_of(self._plan.steps)):
             disk_cache.record_use(cache, "the host", self._events)
 
+    def _run_steps(self) -> None:
+        """Run the steps in turn. After a failure only `always` steps run, and after a signal none does."""
+        failed: list[Step] = []
+        for step, record in zip(self._plan.steps, self._result.steps, strict=True):
+            if not runs_after(step, failed):
+                continue
+            if failed and not self._has_inputs(step):
+                failed.append(step)  # The rest of its job relies on it.
+                continue
+            try:
+                self._run_step(step, record)
+            except (OSError, TfciError) as error:
+                self._record_error(CannotRun.from_os_error(error) if isinstance(error, OSError) else error)
+                failed.append(step)
+        if not failed:
+            self._result.verdict, self._result.exit_code = "passed", 0
+
+    def _has_inputs(self, step: Step) -> bool:
+        """Return whether an `always` step has its container and its captured values, and warn if not."""
+        lack = "" if step.where in self.context.executors else "the container did not start"
+        if isinstance(step, Command):
+            text = self.context.environment.fill(" ".join([*step.argv, *step.env.values(), *step.junit]))
+            for other in self._plan.steps:
+                if isinstance(other, Command) and other.capture and f"{{{{{other.capture}}}}}" in text:
+                    lack = f"nothing has captured {other.capture}"
+        if lack:
+            self._events.warn(f"The step '{step.name}' cannot run, because {lack}.")
+        return not lack
+
     def _run_step(self, step: Step, record: StepResult) -> None:
         record.status, record.start = "running", round(self._elapsed(), 3)
         try:
             self._events.step_started(record)
             if isinstance(step, Command):
-                run_command(self._config, self._plan, self.context, step, record)
+                self._run_command(step, record)
             else:
                 registry.run(self.context, step.action)
             # Only an optional command gets here with a failing code.
@@ -143,6 +170,15 @@ class Runner:
         finally:
             record.seconds = round(self._elapsed() - record.start, 3)
             self._events.step_finished(record)
+
+    def _run_command(self, command: Command, record: StepResult) -> None:
+        if not command.junit:
+            run_command(self._config, self._plan, self.context, command, record)
+            return
+        from tfci.execution.junit_files import recording_cases
+
+        with recording_cases(self.context, command):
+            run_command(self._config, self._plan, self.context, command, record)
 
     @contextlib.contextmanager
     def _record_errors(self) -> Iterator[None]:
@@ -184,8 +220,8 @@ class Runner:
             self._note_source_changes()
         with self._record_errors():
             context.undo_log.undo(self._events)
-        if context.release.bump:
-            result.repeat = repeat_on_date(self._config, self._plan, context.release.bump.date)
+        if date := self._nightly_date():
+            result.repeat = repeat_on_date(self._config, self._plan, date)
         with self._record_errors():
             result.artifacts = [
                 Artifact(str(path), path.stat().st_size, sha256(path), limit)
@@ -198,6 +234,14 @@ class Runner:
             recovery.remove_temporary_files(context.checkout)
         result.seconds, result.warnings = round(self._elapsed(), 3), self._events.warnings
         return self._report()
+
+    def _nightly_date(self) -> str:
+        """Return the date of the nightly that the run's commands built, if they built one."""
+        if bump := self.context.release.bump:
+            return bump.date
+        version = self._config.settings.version
+        has_command = any(isinstance(step, Command) for step in self._plan.steps)
+        return version.date if version.nightly and has_command else ""
 
     def _report(self) -> Result:
         """Give each listener the result. One that fails changes it, and the later ones tell of that."""

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from tfci.bazel import exit_codes
+from tfci.plan import TESTING_VERBS
 from tfci.result import Result
 
 # A cached result is no repeat, a retry stops at the first pass, and a run that fails must count as one.
@@ -17,12 +18,13 @@ _ERROR_IN_BUILD_FILE = re.compile(r'(?:ERROR: |\s*File ")(.*?/BUILD)(?:\.bazel)?
 
 
 def reached_targets(result: Result) -> bool:
-    """Return whether a run that ends with a call of Bazel got as far as that call's targets."""
+    """Return whether a run got as far as the targets of its last build or test."""
     if result.verdict == "passed":
         return True
     is_in_order = result.verdict == "failed" and result.exit_code in exit_codes.ENDS_IN_ORDER
     has_results = bool(result.tests or result.build_failures) or result.exit_code == exit_codes.NO_TESTS
-    return is_in_order and has_results and result.failed_step is result.steps[-1]
+    calls = [step for step in result.steps if step.bazel_verb in ("build", *TESTING_VERBS)]
+    return is_in_order and has_results and any(result.failed_step is last for last in calls[-1:])
 
 
 def missing_labels(log: Path) -> set[str]:

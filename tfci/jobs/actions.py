@@ -171,6 +171,7 @@ class Stage(Action):
     publishes = True
     files: tuple[str, ...]  # Globs in `source`. With none, the wheels that the run collected.
     source: str = field(metadata=DETAIL)
+    date: str  # That of a nightly which has no version file to bump.
     uri: str = field(metadata=DESTINATION)
 
 

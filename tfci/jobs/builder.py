@@ -1,18 +1,22 @@
 """The builder with which jobs make their steps."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfci.bazel import arguments
-from tfci.bazel.narrowing import CommandLine, narrow
+from tfci.bazel.narrowing import CommandLine, as_build, narrow
 from tfci.jobs import bazel_flags
-from tfci.plan import Action, ActionStep, BazelCall, Command, Step, Where
+from tfci.plan import TESTING_VERBS, Action, ActionStep, BazelCall, Command, Step, Where
 from tfci.profiles.config import Config
 from tfci.profiles.specs import StepSpec
 from tfci.request import ANY, Request, RunOptions
 
 BUILDING_VERBS = ("build", "test", "run", "coverage")
 Steps = Iterator[Step]
+JobFunction = Callable[["Builder"], Steps]
 _LONGEST_STEP_NAME = 60
 
 
@@ -38,7 +42,31 @@ class Builder:
         self.where: Where = "container" if self.settings.docker.enable else "host"
         self.missing_settings: list[str] = []
         self.warnings: list[str] = []
+        self.built_in_jobs: list[str] = []  # Those that a project's job runs as steps.
+        self.has_taken_arguments = False
         self._narrowed_verb = narrowed_verb
+        self._groups = itertools.count()
+
+    def without_arguments(self) -> "Builder":
+        """Return a builder for steps that do not get the arguments after `--`. It shares this one's lists."""
+        other = copy.copy(self)
+        other.request = replace(self.request, arguments=())
+        return other
+
+    def take_arguments(self) -> tuple[str, ...]:
+        """Return the arguments after `--`, and note that a step has taken them."""
+        self.has_taken_arguments = True
+        return self.request.arguments
+
+    def new_group(self) -> int:
+        """Return the number for another step or job that says `always`."""
+        return next(self._groups)
+
+    def verb_for(self, verb: str) -> str:
+        """Return the verb that a step runs with under the request's mode."""
+        if self.request.mode == "build" and verb in TESTING_VERBS:
+            return "build"
+        return "coverage" if (verb, self.request.mode) == ("test", "coverage") else verb
 
     def require(self, key: str) -> None:
         """Refuse the plan if a setting is unset or off. The job goes on, so that all are reported at once."""
@@ -67,42 +95,51 @@ class Builder:
     def run_step(self, spec: StepSpec) -> Command:
         """Make the step that a `run` table describes."""
         argv = ("sh", "-ec", spec.run) if isinstance(spec.run, str) else spec.run
+        if spec.args:
+            shell_name = ("sh",) if isinstance(spec.run, str) else ()  # That is $0.
+            argv = (*argv, *shell_name, *self.take_arguments())
         text = spec.run if isinstance(spec.run, str) else " ".join(spec.run)
         name = (spec.name or text.strip()).partition("\n")[0][:_LONGEST_STEP_NAME]
         return Command(
             name,
             argv,
             "host" if spec.host else self.where,
+            spec.env,
             root=spec.root,
             publishes=spec.publishes,
             capture=spec.capture,
             secret=spec.secret,
-            tap_suite=name if text.split()[:1] == ["bats"] else "",
+            tap_suite=name if text.split()[:1] == ["bats"] and not spec.junit else "",
         )
 
     def build(self, name: str, verb: str, *words: str) -> Command:
         """Make a Bazel step with the common flags, and with the arguments that followed `--`."""
         own = (*bazel_flags.from_settings(self.config), *words)
         self._warn_of_added_targets(verb, own)
-        return self.bazel(name, verb, _merge(own, self.request.arguments))
+        return self.bazel(name, verb, _merge(own, self.take_arguments()))
 
     def bazel(
         self, name: str, verb: str, words: Sequence[str], env: Mapping[str, str] | None = None
     ) -> Command:
         """Make a Bazel step with only these words, the startup flags, and the flags for reporting."""
         request = self.request
-        if verb == "test" and request.mode == "coverage":
-            verb = "coverage"
+        only_builds = request.mode == "build" and verb in TESTING_VERBS
+        if not only_builds:
+            verb = self.verb_for(verb)
         if verb != "run":
             words = arguments.protect_negatives(words)
         line = CommandLine(self.settings.bazel.startup_args, verb, words)
+        folder = self.config.checkout.scratch
         if request.narrowing and verb == self._narrowed_verb:
             new_verb = "build" if request.narrowed_mode == "build" else verb
-            folder = self.config.checkout.scratch
             line = narrow(self.config.rc, line, request.narrowing.targets, verb=new_verb, folder=folder)
+        elif only_builds:
+            line = as_build(self.config.rc, line, folder=folder)
         call, words = BazelCall(line.verb), line.words
         if line.verb in BUILDING_VERBS:
             call, words = self._with_reporting(line)
+        if only_builds:
+            call = replace(call, stands_for=verb)
         return Command(name, ("bazel", *line.startup, line.verb, *words), self.where, env or {}, call)
 
     def _with_reporting(self, line: CommandLine) -> tuple[BazelCall, Sequence[str]]:

@@ -13,8 +13,9 @@ def show_gpus(builder: Builder) -> Steps:
 
 def bump_nightly(builder: Builder) -> Steps:
     version = builder.settings.version
-    if version.nightly:
-        builder.require("version.fields")
+    if version.nightly and not version.fields:
+        builder.require("version.fields")  # Validation waives it if a command is given the date.
+    elif version.nightly:
         files = tuple(dict.fromkeys(field.file for field in version.fields))
         bump = actions.BumpNightly(date=version.date, files=files, fields=version.fields)
         yield builder.action("bump to a nightly version", bump)
@@ -32,4 +33,8 @@ def stage(builder: Builder, patterns: tuple[str, ...] = ()) -> Steps:
         builder.warnings.append("A rerun stages nothing. Once it passes, run the job whole to stage it.")
     if builder.settings.staging.enable and builder.may_publish:
         uri = builder.required_text("staging.uri")
-        yield builder.action("stage", actions.Stage(files=patterns, source=builder.output, uri=uri))
+        version = builder.settings.version
+        date = version.date if version.nightly and not version.fields else ""
+        yield builder.action(
+            "stage", actions.Stage(files=patterns, source=builder.output, uri=uri, date=date)
+        )

@@ -9,6 +9,7 @@ from tfci.masking import Masker
 from tfci.plan import Command, Step, is_optional
 from tfci.profiles.config import Config
 from tfci.profiles.settings import KEY_OF_VARIABLE
+from tfci.profiles.specs import reachable_steps
 from tfci.tree import digest
 
 # These say where results go, not what they are.
@@ -42,7 +43,7 @@ def testing_settings(variables: Mapping[str, str], root: str, commit: str | None
     """Return by key the settings that can change a result, in a form that holds for any folder and commit."""
     by_key = {KEY_OF_VARIABLE.get(name, f"export.{name}"): value for name, value in variables.items()}
     return {
-        key: _portable(value, root, commit)
+        key: _portable(value, root, commit, by_key.get("version.date"))
         for key, value in by_key.items()
         # Every night has another date, whether or not the setting gives it.
         if value and not is_destination(key) and key != "version.date"
@@ -58,9 +59,9 @@ def of_steps(config: Config, steps: Sequence[Step], masker: Masker) -> str:
 
 
 def of_definition(config: Config, job: str, masker: Masker) -> str:
-    """Hash what tfci.toml says of a job."""
-    spec = config.jobs.get(job)
-    return _digest(config, [step.model_dump(mode="json") for step in spec.steps] if spec else [], masker)
+    """Hash what tfci.toml says of a job, and of the jobs that it runs."""
+    steps = reachable_steps(config.jobs, config.jobs[job].steps if job in config.jobs else ())
+    return _digest(config, [step.model_dump(mode="json", exclude_defaults=True) for step in steps], masker)
 
 
 def _work(config: Config, steps: Sequence[Step]) -> Iterator[list[str]]:
@@ -69,7 +70,10 @@ def _work(config: Config, steps: Sequence[Step]) -> Iterator[list[str]]:
             continue
         if not isinstance(step, Command):
             yield [step.action.kind]
-        elif step.bazel and step.bazel.events:
+            continue
+        if step.env:
+            yield [f"{name}={value}" for name, value in sorted(step.env.items())]
+        if step.bazel and step.bazel.events:
             verb = step.bazel.verb
             in_force = config.rc.flags_in_force(verb, step.argv[step.argv.index(verb) + 1 :])
             flags = arguments.parse(arguments.without_targets(in_force))
@@ -81,10 +85,11 @@ def _work(config: Config, steps: Sequence[Step]) -> Iterator[list[str]]:
 def _digest(config: Config, value: Any, masker: Masker) -> str:
     # Masked, because a hash of a weak secret gives it away, and a new token changes no result.
     text = json.dumps(masker.data(value), ensure_ascii=False).replace(str(config.output), "${output.dir}")
-    text = _portable(text, str(config.checkout.root), config.checkout.commit)
+    text = _portable(text, str(config.checkout.root), config.checkout.commit, config.settings.version.date)
     return digest(text.encode(errors="replace"))
 
 
-def _portable(text: str, root: str, commit: str | None) -> str:
-    text = text.replace(root, "${host.checkout}")
-    return text.replace(commit, "${commit}") if commit else text
+def _portable(text: str, root: str, commit: str | None, date: str | None) -> str:
+    for reference, value in (("${host.checkout}", root), ("${commit}", commit), ("${version.date}", date)):
+        text = text.replace(value, reference) if value else text
+    return text

@@ -6,13 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfci.errors import UsageError
-from tfci.jobs import custom, fingerprint, publishing, registry
-from tfci.jobs.builder import Builder
+from tfci.jobs import fingerprint, publishing, registry
+from tfci.jobs.builder import Builder, JobFunction
 from tfci.jobs.container import container_steps
 from tfci.jobs.validation import validate
 from tfci.jobs.variables import exported_variables
 from tfci.masking import Masker
-from tfci.plan import BazelCall, Command, Plan, Step, disk_cache_of, narrowable_steps, steps_with, verb_of
+from tfci.plan import (
+    TESTING_VERBS,
+    BazelCall,
+    Command,
+    Plan,
+    Step,
+    disk_cache_of,
+    narrowable_steps,
+    steps_with,
+    verb_of,
+)
 from tfci.profiles.config import Config
 from tfci.request import ANY, DEFAULT_OPTIONS, Narrowing, Program, Request, Rerun, RunOptions, StepTargets
 
@@ -35,7 +45,7 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
         steps = _steps_to_rerun(request.rerun, steps)
     # A single program only needs somewhere to run: no set-up steps, and no push of the image.
     is_job = not isinstance(request.job, Program)
-    setup = list(custom.from_specs(builder, config.settings.host.setup)) if is_job else []
+    setup = list(registry.own_jobs(config).setup(builder, request.job.name)) if is_job else []
     if any(step.where == "container" for step in steps):
         steps = [*container_steps(builder, disk_cache_of([*setup, *steps]), push=is_job), *steps]
     steps = [*setup, *steps]
@@ -54,7 +64,7 @@ def job_steps(config: Config, request: Request) -> list[Step]:
     return list(registry.function_of(config, request.job)(builder))
 
 
-def _fingerprint(builder: Builder, job: registry.JobFunction, steps: Sequence[Step], masker: Masker) -> str:
+def _fingerprint(builder: Builder, job: JobFunction, steps: Sequence[Step], masker: Masker) -> str:
     """Return the whole job's fingerprint. The flags with which tfci repeats tests are no part of it."""
     if builder.options.extra_bazel_flags:
         options = replace(builder.options, extra_bazel_flags=())
@@ -62,7 +72,7 @@ def _fingerprint(builder: Builder, job: registry.JobFunction, steps: Sequence[St
     return fingerprint.of_steps(builder.config, steps, masker)
 
 
-def _narrow(builder: Builder, job: registry.JobFunction, whole: list[Step]) -> list[Step]:
+def _narrow(builder: Builder, job: JobFunction, whole: list[Step]) -> list[Step]:
     """Plan the job again, with the narrowing's targets in place of its own."""
     request = builder.request
     positions = _candidates(request.rerun, whole)
@@ -79,7 +89,7 @@ def _narrow(builder: Builder, job: registry.JobFunction, whole: list[Step]) -> l
     return [narrowed[index] if index in chosen else step for index, step in enumerate(whole)]
 
 
-def _only_affected(builder: Builder, job: registry.JobFunction, whole: Step, targets: StepTargets) -> Step:
+def _only_affected(builder: Builder, job: JobFunction, whole: Step, targets: StepTargets) -> Step:
     """Plan one step again with its affected targets. It keeps its place among the job's test steps."""
     verb, labels = verb_of(whole), (*targets.tests, *targets.others)
     if not labels:
@@ -103,8 +113,19 @@ def _steps_to_rerun(rerun: Rerun, steps: list[Step]) -> list[Step]:
     if rerun.step >= len(positions):
         raise UsageError("The job no longer has the step that failed.", "Run it whole.")
     at = positions[rerun.step]
-    earlier = [step for step in steps[:at] if verb_of(step) not in ("test", "coverage")]
-    return [*earlier, steps[at]] if rerun.stops_after_step else [*earlier, *steps[at:]]
+    earlier = [step for step in steps[:at] if verb_of(step) not in TESTING_VERBS]
+    later = steps[at + 1 :]
+    return [*earlier, steps[at], *(_clean_up_steps(later) if rerun.stops_after_step else later)]
+
+
+def _clean_up_steps(steps: Sequence[Step]) -> list[Step]:
+    """Return the `always` steps, apart from the groups that build or test."""
+    testing = {
+        step.always[:1]
+        for step in steps
+        if isinstance(step, Command) and (step.junit or verb_of(step) in ("build", *TESTING_VERBS))
+    }
+    return [step for step in steps if step.always and step.always[:1] not in testing]
 
 
 def _candidates(rerun: Rerun | None, steps: Sequence[Step]) -> list[int]:

@@ -13,9 +13,9 @@ def may_publish(config: Config, request: Request, options: RunOptions) -> bool:
     """Decide whether a run may publish. If not, its plan has no such step, and those switches are off."""
     if config.no_publish_profile or request.preview:
         return False
-    # These runs try out a commit, some targets or coverage, so what they build is no release.
+    # These runs try out a commit, some targets or another mode, so what they build is no release.
     is_trial = options.is_probe or request.narrowing or request.rerun or request.affected
-    return not (is_trial or request.mode == "coverage" or request.job == ANY or request.via_any)
+    return not (is_trial or request.mode != "test" or request.job == ANY or request.via_any)
 
 
 def is_unattended(environ: Mapping[str, str]) -> bool:

@@ -1,19 +1,17 @@
 """The built-in jobs, and finding the function that plans a job."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import assert_never
 
 from tfci.errors import UsageError, did_you_mean
-from tfci.jobs import custom, libtensorflow, suites, upload, wheel
-from tfci.jobs.builder import Builder, Steps
+from tfci.jobs import libtensorflow, scripts, suites, upload, wheel
+from tfci.jobs.builder import JobFunction
+from tfci.jobs.own_jobs import OwnJobs
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.config import Config
 from tfci.request import Job, NamedJob, Program, Script, ShellCommand
 from tfci.workspace.checkout import SHELL_CI
-
-JobFunction = Callable[[Builder], Steps]
 
 
 @dataclass(frozen=True)
@@ -22,19 +20,18 @@ class BuiltInJob:
 
     function: JobFunction
     offered_with: str | None = None  # Outside TensorFlow, list it only if tfci.toml gives this setting.
-    takes_arguments: bool = True
 
 
 BUILT_IN = {
     "any": BuiltInJob(suites.any_targets),
     "code_check_changed_files": BuiltInJob(suites.code_check_changed_files, "checks.changed_files"),
     "code_check_full": BuiltInJob(suites.code_check_full, "checks.full"),
-    "debug_tfci": BuiltInJob(suites.debug_tfci, takes_arguments=False),
+    "debug_tfci": BuiltInJob(suites.debug_tfci),
     "installer_wheel": BuiltInJob(wheel.installer_wheel, "installer.args"),
     "libtensorflow": BuiltInJob(libtensorflow.libtensorflow, "library.build_config"),
     "pycpp": BuiltInJob(suites.pycpp, "pycpp.config"),
     "requirements": BuiltInJob(suites.requirements, "requirements.args"),
-    "upload": BuiltInJob(upload.upload, "staging.uri", takes_arguments=False),
+    "upload": BuiltInJob(upload.upload, "staging.uri"),
     "wheel": BuiltInJob(wheel.wheel, "wheel.target"),
 }
 
@@ -44,6 +41,11 @@ def built_in_job(config: Config, job: Job) -> BuiltInJob | None:
     if isinstance(job, NamedJob) and job.name not in config.jobs:
         return BUILT_IN.get(job.name)
     return None
+
+
+def own_jobs(config: Config) -> OwnJobs:
+    """Return the planner of the project's own steps."""
+    return OwnJobs(config.jobs, {name: job.function for name, job in BUILT_IN.items()})
 
 
 def function_of(config: Config, job: Job) -> JobFunction:
@@ -56,13 +58,13 @@ def function_of(config: Config, job: Job) -> JobFunction:
                 advice = did_you_mean(name, offered_jobs(config.catalog))
                 hint = "" if advice else job_menu(config.catalog)
                 raise UsageError(f"There is no job '{name}'.{advice}", hint)
-            return lambda builder: custom.from_specs(builder, config.jobs[name].steps)
+            return lambda builder: own_jobs(config).job(builder, name)
         case Script(name):
-            return lambda builder: custom.script(builder, name)
+            return lambda builder: scripts.script(builder, name)
         case ShellCommand(text):
-            return lambda builder: custom.shell_command(builder, text)
+            return lambda builder: scripts.shell_command(builder, text)
         case Program(name):
-            return lambda builder: custom.program(builder, name)
+            return lambda builder: scripts.program(builder, name)
         case _:
             assert_never(job)
 

@@ -10,7 +10,7 @@ from tfci.bazel import arguments
 from tfci.bazel.build_events import Build
 from tfci.jobs.builder import BUILDING_VERBS
 from tfci.jobs.publishing import may_publish
-from tfci.plan import Plan, verb_of
+from tfci.plan import TESTING_VERBS, Plan, verb_of
 from tfci.profiles.config import Config
 from tfci.request import DEFAULT_OPTIONS, Mode, Narrowing, Program, Request, Script, ShellCommand
 from tfci.result import FAILING, Result, Target
@@ -18,6 +18,8 @@ from tfci.result import FAILING, Result, Target
 
 def record_failures(config: Config, plan: Plan, build: Build, result: Result) -> None:
     """Record in the result what `--failed` is to run, and give each failed target its repeat command."""
+    if any(step.status == "failed" for step in result.steps):
+        return  # This is an `always` step. A rerun starts at the first failure, and so has it whole.
     request = plan.request
     first_step = (request.rerun and request.rerun.step) or 0
     failed_tests = [test for test in build.tests.values() if test.status in FAILING]
@@ -48,7 +50,7 @@ def is_in_narrowed_step(plan: Plan, result: Result) -> bool:
 
 
 def _test_steps_begun(result: Result) -> int:
-    return sum(step.bazel_verb in ("test", "coverage") and step.status != "skipped" for step in result.steps)
+    return sum(step.bazel_verb in TESTING_VERBS and step.status != "skipped" for step in result.steps)
 
 
 def _add_repeat_commands(

@@ -96,8 +96,8 @@ def _job_named(checkout: Checkout, name: str) -> Job:
 
 
 def _job_request(job: Job, given: JobArguments) -> Request:
-    if given.mode == "run" or (given.mode == "build" and not given.only):
-        raise UsageError(f"--mode {given.mode} is for the job `any`.")
+    if given.mode == "run":
+        raise UsageError("--mode run is for the job `any`.")
     return given.request(job)
 
 

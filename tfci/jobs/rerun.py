@@ -75,7 +75,7 @@ def remainder_of(result: Result, passed: Collection[str]) -> Remainder | None:
         return Remainder(None)
     internal, step = result.internal, result.rerun_step
     narrowed_step = internal.narrowed_step if internal else None
-    has_later_steps = bool(internal and result.steps[internal.test_steps[-1]].status == "skipped")
+    has_later_steps = bool(result.steps_left_open(internal.test_steps if internal else ()))
     # Bazel cannot say which tests it did not reach, but it does not run again those that passed.
     if result.only and narrowed_step is None and (has_later_steps or is_cut_short(result)):
         return Remainder(tuple(result.only), None)
@@ -90,7 +90,10 @@ def remainder_of(result: Result, passed: Collection[str]) -> Remainder | None:
         # `bazel test` fails when it has no test, so the tests that have passed may have to stay.
         has_test = not {test.label for test in result.tests}.isdisjoint(targets)
         return Remainder(tuple(targets if has_test else result.rerun_targets), step)
-    return Remainder(None, step + 1) if has_later_steps else None
+    if has_later_steps:
+        return Remainder(None, step + 1)
+    has_later_failure = any(later.status == "failed" for later in result.steps_left_open())
+    return Remainder(None, step) if has_later_failure else None
 
 
 def union(one: Remainder | None, other: Remainder | None) -> Remainder | None:

@@ -40,7 +40,7 @@ def pycpp(builder: Builder) -> Steps:
 
 def requirements(builder: Builder) -> Steps:
     """Update the lock file of the chosen Python; arguments go to the updater."""
-    words = (*builder.required_words("requirements.args"), "--", *builder.request.arguments)
+    words = (*builder.required_words("requirements.args"), "--", *builder.take_arguments())
     yield builder.bazel("update the lock file", "run", words)
 
 
@@ -55,7 +55,7 @@ def code_check_changed_files(builder: Builder) -> Steps:
 
 
 def _bats(builder: Builder, file: str) -> Steps:
-    argv = ("bats", file, "--timing", "--output", builder.output, *builder.request.arguments)
+    argv = ("bats", file, "--timing", "--output", builder.output, *builder.take_arguments())
     # TensorFlow's checks write git's system configuration.
     yield replace(builder.command("bats", *argv, root=True), tap_suite=file)
 

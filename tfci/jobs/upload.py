@@ -13,7 +13,8 @@ def upload(builder: Builder) -> Steps:
     download = actions.DownloadStaged(
         uri=builder.required_text("staging.uri"),
         version=builder.request.version,
-        date=settings.version.date,
+        # The date that a nightly gets by default is for its builds. An upload may come on the next day.
+        date=settings.version.date if builder.config.changes.get("version.date") else "",
         folder=f"{builder.scratch}/staged",
     )
     yield builder.action("download what is staged", download)

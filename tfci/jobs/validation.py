@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import is_dataclass
 
 from tfci.errors import ConfigErrors, did_you_mean
-from tfci.jobs.builder import BUILDING_VERBS, Builder
+from tfci.jobs.builder import Builder
 from tfci.jobs.registry import built_in_job
-from tfci.plan import Command, Step, bazel_calls
+from tfci.plan import Command, Step, narrowable_steps
 from tfci.profiles.config import Config
 from tfci.profiles.settings import SETTINGS
 from tfci.profiles.values import UNSET_MARKER
@@ -21,17 +21,33 @@ def validate(builder: Builder, steps: Sequence[Step]) -> None:
     if isinstance(job, Program):
         steps = steps[:-1]  # A program's words are passed on as they are.
     missing = dict.fromkeys([*builder.missing_settings, *_unset_references((str(config.output), *steps))])
+    if _passes_date(config, steps):
+        missing.pop("version.fields", None)
+    built_in_jobs = [job.name] if built_in_job(config, job) else dict.fromkeys(builder.built_in_jobs)
     problems = [
         *(f"{_subject(job)} needs {need}" for name in missing if (need := _describe_missing(builder, name))),
         *_uncaptured_placeholders(steps),
-        *_unsupported_switches(config, job),
+        *(problem for name in built_in_jobs for problem in _unsupported_switches(config, name)),
     ]
-    if builder.request.arguments and not _takes_arguments(config, job, steps):
-        problems.append(f"{_subject(job)} has no Bazel step to take the arguments after --.")
+    if builder.request.arguments and not builder.has_taken_arguments:
+        advice = " Give a run step `args = true`." if job.name in config.jobs else ""
+        problems.append(f"{_subject(job)} has no Bazel step to take the arguments after --.{advice}")
+    if builder.request.mode == "build" and not narrowable_steps(steps):
+        problems.append(f"{_subject(job)} has no Bazel build or test, so --mode build does not apply.")
     if builder.request.preview and not (job.name == "upload" and built_in_job(config, job)):
         problems.append("--preview is for the built-in job 'upload'. For another job, pass --dry-run.")
     if problems:
         raise ConfigErrors(problems)
+
+
+def _passes_date(config: Config, steps: Sequence[Step]) -> bool:
+    """Return whether a command is given a nightly's date, so that no file has to be bumped."""
+    texts = list(config.settings.export.values())
+    for step in steps:
+        if isinstance(step, Command):
+            texts += [*step.argv, *step.env.values()]
+    date = config.settings.version.date
+    return bool(date) and any(date in text for text in texts)
 
 
 def _subject(job: Job) -> str:
@@ -63,6 +79,8 @@ def _describe_missing(builder: Builder, name: str) -> str | None:
         return f"the variable {name.removeprefix('env.')}, which is not set."
     if name == "staging.uri" and config.no_publish_profile:
         return f"{name}, but this run may not publish. Leave out {config.no_publish_profile}."
+    if name == "version.fields":
+        return f"{name}, to bump a nightly's version, or a flag that gives ${{version.date}} to the build."
     if name not in SETTINGS:
         return None
     profiles = config.profiles_that_set(name)
@@ -77,32 +95,21 @@ def _uncaptured_placeholders(steps: Sequence[Step]) -> Iterator[str]:
         return  # Then `{{NAME}}` is the job's own text.
     for index, command in enumerate(commands):
         earlier = captures[:index]
-        for name in re.findall(r"\{\{([A-Z_0-9]+)\}\}", " ".join(command.argv)):
+        for name in re.findall(r"\{\{([A-Z_0-9]+)\}\}", " ".join([*command.argv, *command.env.values()])):
             if name not in earlier:
                 yield f"No step before '{command.name}' captures {name}.{did_you_mean(name, earlier)}"
 
 
-def _unsupported_switches(config: Config, job: Job) -> Iterator[str]:
+def _unsupported_switches(config: Config, job: str) -> Iterator[str]:
     """Find steps of a branch's script that are on but that tfci lacks. Skipping one would be a false pass."""
-    if not built_in_job(config, job):
-        return
     helpers = ["setup", "setup_docker"]
     if config.system == "macos":
         helpers.append("setup_macos")
-    if job.name == "wheel":
+    if job == "wheel":
         helpers.append("rename_and_verify_wheels")
-    scripts = [f"{SHELL_CI}/{job.name}.sh", *(f"{SHELL_CI}/utilities/{helper}.sh" for helper in helpers)]
+    scripts = [f"{SHELL_CI}/{job}.sh", *(f"{SHELL_CI}/utilities/{helper}.sh" for helper in helpers)]
     for name, value in config.settings.export.items():
         if re.fullmatch(r"TFCI_\w+_ENABLE", name) and value == "1":
             for script in scripts:
                 if name in (config.checkout.text(script) or ""):
                     yield f"{name} asks {script} for a step that tfci cannot do. Set it to 0 to go without."
-
-
-def _takes_arguments(config: Config, job: Job, steps: Sequence[Step]) -> bool:
-    if not isinstance(job, NamedJob):
-        return True
-    built_in = built_in_job(config, job)
-    if built_in and built_in.takes_arguments:
-        return True
-    return any(call.verb in BUILDING_VERBS for call in bazel_calls(steps))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfci.bazel import arguments
+from tfci.errors import UsageError
 from tfci.jobs import actions, common
 from tfci.jobs.builder import Builder, Steps
 from tfci.plan import ActionStep
@@ -45,7 +46,7 @@ def installer_wheel(builder: Builder) -> Steps:
     folder = f"{builder.scratch}/installer"
     words = (
         *settings.wheel.base_args,
-        *builder.request.arguments,
+        *builder.take_arguments(),
         *builder.required_words("installer.args"),
         folder,
     )
@@ -72,7 +73,10 @@ def _setup(builder: Builder, test_flags: Sequence[str]) -> Steps:
         pairs = (value.partition("=") for value in arguments.values(in_force, "--repo_env"))
         return {name: value for name, _, value in pairs}.get(placeholder[1], "")
 
-    for step in map(builder.run_step, settings.wheel.setup):
+    for spec in settings.wheel.setup:
+        if not spec.run or spec.always or spec.junit:
+            raise UsageError("wheel.setup takes only run steps, with neither always nor junit.")
+        step = builder.run_step(spec)
         yield replace(step, argv=tuple(map(fill, step.argv)))
 
 

@@ -21,6 +21,7 @@ from tfci.profiles.ordering import entries_of, split_list
 from tfci.release import versions
 from tfci.request import MatrixSpec, Request, RunOptions, TerminalSpec
 from tfci.result import Result
+from tfci.units import today
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.undo import UndoLog
 
@@ -51,7 +52,7 @@ class Cell:
         if not version.nightly:
             return version.date
         if UndoLog.pending(self.config.checkout).changes():  # Any bump in the checkout is another job's.
-            return version.date or versions.today()
+            return version.date or today()
         return versions.nightly_date(self.config.checkout.root, version.fields, version.date)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from tfci.errors import did_you_mean
-from tfci.profiles.file_specs import SYSTEMS, ProfileSpec
+from tfci.profiles.file_specs import ARCHES, SYSTEMS, ProfileSpec, arch_named
 from tfci.profiles.layers import Origin, Profile
 from tfci.profiles.toml_reader import Table, read_profile, read_project, read_table
 from tfci.workspace.checkout import PROJECT_FILE, SHELL_CI, Checkout
@@ -167,7 +167,8 @@ class Catalog:
             return ProfileSpec.model_construct(kind="python")
         for system in SYSTEMS:
             if name.startswith(f"{system}_"):
-                return ProfileSpec.model_construct(kind="platform", os=system)
+                arch = next((word for word in map(arch_named, name.split("_")) if word in ARCHES), None)
+                return ProfileSpec.model_construct(kind="platform", os=system, arch=arch)
         return ProfileSpec.model_construct()
 
 

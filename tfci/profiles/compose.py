@@ -1,19 +1,21 @@
 """Composing a profile list and overrides into validated settings."""
 
 from dataclasses import replace
+from itertools import filterfalse
 
 from tfci.bazel.rc import BazelRc
 from tfci.errors import ConfigErrors, UsageError, did_you_mean
-from tfci.profiles import overrides
+from tfci.profiles import overrides, project_vars
 from tfci.profiles.catalog import BASE, SHELL_DEFAULTS, Catalog, ProfileDirs
+from tfci.profiles.conditions import Facts
 from tfci.profiles.config import Config, Selection
+from tfci.profiles.file_specs import KINDS
 from tfci.profiles.layers import Assignment, Origin, Profile
 from tfci.profiles.ordering import Ordering, order
 from tfci.profiles.resolver import Resolver, describe_errors
 from tfci.profiles.settings import KEY_OF_VARIABLE, SETTINGS, Settings, setting
-from tfci.profiles.specs import JobSpec
 from tfci.profiles.values import UNSET_MARKER
-from tfci.workspace.checkout import HOST_OS, Checkout
+from tfci.workspace.checkout import Checkout
 
 
 def compose(checkout: Checkout, selection: Selection, dirs: ProfileDirs | None = None) -> Config:
@@ -24,10 +26,12 @@ def compose(checkout: Checkout, selection: Selection, dirs: ProfileDirs | None =
     ordering = order(names, catalog, use_replacements=selection.use_replacements)
     given = overrides.from_variables(selection.environ) if selection.reads_variables else []
     given += overrides.from_flags(selection.sets, problems)
+    project_defaults, project_settings = _split_off_vars(catalog.project.settings)
     layers = [
         *catalog.base(),
-        *ordering.profiles(final=False),
-        catalog.project.settings,
+        project_defaults,
+        *_with_python_appends_kept(ordering.profiles(final=False)),
+        project_settings,
         *ordering.profiles(final=True),
         Profile("overrides", Origin("overrides"), assignments=given),
     ]
@@ -39,14 +43,15 @@ def compose(checkout: Checkout, selection: Selection, dirs: ProfileDirs | None =
     warnings = _check_names(layers, references, relied_on, catalog)
 
     resolver = _resolver(layers, catalog, ordering, selection)
-    settings = resolver.settings()
-    _check_needed_configs(layers, resolver, checkout)
     jobs = {}
     for name, table in catalog.project.jobs.items():
         try:
-            jobs[name] = JobSpec.model_validate(resolver.expand(table.data))
+            jobs[name] = resolver.job(table)
         except ValueError as error:
             problems += describe_errors(error, table.origin, f"job '{name}'", depth=0)
+    settings = resolver.settings()
+    _check_needed_configs(layers, resolver, checkout)
+    _check_vars(layers, resolver, catalog)
     if problems or resolver.problems:
         raise ConfigErrors([*problems, *resolver.problems])
     return Config(
@@ -70,12 +75,37 @@ def compose(checkout: Checkout, selection: Selection, dirs: ProfileDirs | None =
 
 def tensorflow_settings(checkout: Checkout) -> Settings:
     """Return TensorFlow's defaults alone, for the commands that fall back on it in any folder."""
-    return Resolver(Catalog(checkout).built_in(BASE).assignments, checkout, HOST_OS, {}).settings()
+    host = Ordering((), [])
+    facts = Facts(checkout, host.system, host.arch, {})
+    return Resolver(Catalog(checkout).built_in(BASE).assignments, facts).settings()
+
+
+def _split_off_vars(project: Profile) -> tuple[Profile, Profile]:
+    """Return tfci.toml's `[vars]`, which are defaults under the list, and its settings, which win over it."""
+    defaults = [one for one in project.assignments if project_vars.is_var(one.key)]
+    settings = [one for one in project.assignments if not project_vars.is_var(one.key)]
+    return Profile(project.name, project.origin, assignments=defaults), replace(project, assignments=settings)
+
+
+def _with_python_appends_kept(profiles: list[Profile]) -> list[Profile]:
+    """Move what a Python profile appends to a list after the platform, if that may replace the list."""
+    pythons, platforms, modifiers = ([one for one in profiles if one.spec.kind == kind] for kind in KINDS)
+    replaced = {one.key for platform in platforms for one in platform.assignments if not one.append}
+    has_script = any(platform.script for platform in platforms)
+
+    def is_late(assignment: Assignment) -> bool:
+        return assignment.append and (has_script or assignment.key in replaced)
+
+    early = [replace(one, assignments=list(filterfalse(is_late, one.assignments))) for one in pythons]
+    late = [
+        Profile(one.name, one.origin, assignments=list(filter(is_late, one.assignments))) for one in pythons
+    ]
+    return [*early, *platforms, *late, *modifiers]
 
 
 def _resolver(layers: list[Profile], catalog: Catalog, ordering: Ordering, selection: Selection) -> Resolver:
     assignments = (assignment for layer in layers for assignment in layer.assignments)
-    return Resolver(assignments, catalog.checkout, ordering.system, selection.environ)
+    return Resolver(assignments, Facts(catalog.checkout, ordering.system, ordering.arch, selection.environ))
 
 
 def _check_refusals(layers: list[Profile], resolver: Resolver) -> None:
@@ -90,7 +120,7 @@ def _read_scripts(
     """Fill in the assignments of the shell files, and return the variables that they read and rely on."""
     from tfci.profiles.shell_reader import ShellReader
 
-    winners = (catalog.project.settings, layers[-1])
+    winners = (_split_off_vars(catalog.project.settings)[1], layers[-1])
     pins = [a for layer in winners for a in layer.assignments if not a.append]
     environ = {**selection.environ, "TFCI": ",".join(ordering.names)}
     platform = ordering.platform.name if ordering.platform else ""
@@ -119,7 +149,7 @@ def _read_scripts(
 def _as_variables(resolver: Resolver, keys: set[str]) -> dict[str, str]:
     return {
         setting(key).variable: UNSET_MARKER.sub("", setting(key).form.render(resolver.value(key)))
-        for key in keys
+        for key in filterfalse(project_vars.is_var, keys)
     }
 
 
@@ -149,11 +179,30 @@ def _check_names(
     return warnings
 
 
+def _check_vars(layers: list[Profile], resolver: Resolver, catalog: Catalog) -> None:
+    """Record the `[vars]` that are read or overridden but that no file declares, as they may be misspelt."""
+    *files, given = layers
+    overridden = {one.key: one.origin for one in given.assignments if project_vars.is_var(one.key)}
+    read = resolver.vars_read
+    doubtful = {key: origin for key, origin in read.items() if origin and key not in overridden}
+    doubtful |= {key: origin for key, origin in overridden.items() if key not in read}
+    declared = project_vars.keys_in(one for layer in files for one in layer.assignments)
+    if doubtful.keys() - declared:
+        # A catalog of its own, because the faults of a profile that is not in the list do not matter.
+        other = Catalog(catalog.checkout, catalog.dirs)
+        profiles = (profile for name in other.names() for profile in other.chain(name, name))
+        declared |= project_vars.keys_in(one for profile in profiles for one in profile.assignments)
+    for key, origin in doubtful.items():
+        if key not in declared:
+            advice = did_you_mean(key, declared) or " Give it a default under [vars] in tfci.toml."
+            resolver.problems.append(f"{origin}: nothing declares {key}.{advice}")
+
+
 def _check_needed_configs(layers: list[Profile], resolver: Resolver, checkout: Checkout) -> None:
     for profile in (layer for layer in layers if layer.spec.needs_config):
         origin = profile.origin.at("needs_config")
         try:
-            config = resolver.expand(profile.spec.needs_config)
+            config = resolver.expand(profile.spec.needs_config, origin)
         except ValueError as error:
             resolver.problems += describe_errors(error, origin, "needs_config")
             continue

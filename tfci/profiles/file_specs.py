@@ -7,13 +7,17 @@ from pydantic import BeforeValidator, Field, StrictBool, ValidationInfo, WithJso
 
 from tfci.errors import did_you_mean
 from tfci.profiles.settings import SETTINGS
-from tfci.profiles.values import FrozenModel
+from tfci.profiles.values import FrozenModel, as_text
 
 FORMAT = 1
 Kind = Literal["python", "platform", "modifier"]
 KINDS: tuple[Kind, ...] = ("python", "platform", "modifier")
 System = Literal["linux", "macos", "windows"]
 SYSTEMS: tuple[System, ...] = ("linux", "macos", "windows")
+ARCHES = ("x86_64", "arm64", "ppc64le", "s390x", "riscv64")
+_ARCH_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "x86": "x86_64", "aarch64": "arm64"}
+# What a condition asks of a variable: that it is on or off, or that it has one of some values.
+Wanted = bool | tuple[str, ...]
 _SWITCHES = [key for key, setting in SETTINGS.items() if setting.form.label == "switch"]
 
 
@@ -49,6 +53,29 @@ def _one_of(choices: Sequence[str]) -> BeforeValidator:
     return BeforeValidator(validate)
 
 
+def arch_named(name: str) -> str:
+    """Return tfci's spelling of an architecture."""
+    return _ARCH_ALIASES.get(name.lower(), name.lower())
+
+
+def _arches(value: Any, info: ValidationInfo) -> list[str]:
+    names = [arch_named(name) for name in _parse_names(value, info.field_name)]
+    return _parse_names(names, info.field_name, ARCHES)
+
+
+def _one_arch(value: Any, info: ValidationInfo) -> str | None:
+    names = _arches(value, info)
+    if len(names) > 1:
+        raise ValueError(f"'{info.field_name}' takes one value.")
+    return names[0] if names else None
+
+
+def _wanted(value: Any) -> Wanted:
+    if isinstance(value, bool):
+        return value
+    return tuple(map(as_text, value if isinstance(value, list) else [value]))
+
+
 def _file_names(value: Any, info: ValidationInfo) -> list[str]:
     """Accept a list of paths, or one path, which may hold spaces."""
     return [value] if isinstance(value, str) else _parse_names(value, info.field_name)
@@ -56,17 +83,28 @@ def _file_names(value: Any, info: ValidationInfo) -> list[str]:
 
 _TEXT_OR_LIST = WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})
 Names = Annotated[tuple[str, ...], _names(), _TEXT_OR_LIST]
+_ANY_VALUE = WithJsonSchema({"type": ["string", "integer", "boolean", "array"]})
+_WantedByName = dict[str, Annotated[Wanted, BeforeValidator(_wanted), _ANY_VALUE]]
 
 
 class ConditionSpec(FrozenModel):
-    """The `if` table of a [[when]] block. It holds when each key that is given holds."""
+    """The `if` table of a [[when]] block or a step. It holds when each key that is given holds."""
 
     os: Annotated[tuple[System, ...], _names(SYSTEMS), _TEXT_OR_LIST] = Field(
         (), description="The platform's operating system is one of these."
     )
+    arch: Annotated[tuple[str, ...], BeforeValidator(_arches), _TEXT_OR_LIST] = Field(
+        (), description="The platform's architecture is one of these, such as `x86_64` or `arm64`."
+    )
     python: Names = Field((), description="The Python version is one of these.")
     switch: Annotated[tuple[str, ...], _names(_SWITCHES), _TEXT_OR_LIST] = Field(
         (), description="All of these settings are on."
+    )
+    vars: _WantedByName = Field(
+        {}, description="Each of these `[vars]` has one of the given values, or is on (true) or off (false)."
+    )
+    env: _WantedByName = Field(
+        {}, description="Each of these host variables has one of the given values, or is on or off."
     )
     file: Annotated[tuple[str, ...], BeforeValidator(_file_names), _TEXT_OR_LIST] = Field(
         (), description="One of these files exists in the checkout."
@@ -99,6 +137,9 @@ class ProfileSpec(_FileSpec):
     )
     os: Annotated[System | None, _one_of(SYSTEMS)] = Field(
         None, description="The operating system of a platform profile. The default is the host's."
+    )
+    arch: Annotated[str | None, BeforeValidator(_one_arch)] = Field(
+        None, description="The architecture that a platform profile builds for. The default is the host's."
     )
     extends: Names = Field((), description="The profiles to apply before this one.")
     conflicts: Names = Field((), description="The profiles that may not be in the same list as this one.")

@@ -1,12 +1,13 @@
 """Turning a list of names into the profiles that apply, in order."""
 
 import os
+import platform
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from tfci.profiles.catalog import Catalog
-from tfci.profiles.file_specs import KINDS, Kind
+from tfci.profiles.file_specs import KINDS, Kind, arch_named
 from tfci.profiles.layers import Profile
 from tfci.workspace.checkout import HOST_OS
 
@@ -34,6 +35,10 @@ class Entry:
     def os(self) -> str | None:
         return next((profile.spec.os for profile in reversed(self.chain) if profile.spec.os), None)
 
+    @property
+    def arch(self) -> str | None:
+        return next((profile.spec.arch for profile in reversed(self.chain) if profile.spec.arch), None)
+
     def conflict_with(self, other: "Entry") -> Profile | None:
         """Return the profile of this entry that declares a conflict with the other, if there is one."""
         names = {PurePath(profile.name).stem for profile in other.chain}
@@ -56,6 +61,11 @@ class Ordering:
     def system(self) -> str:
         """The operating system that the list is for."""
         return (self.platform and self.platform.os) or HOST_OS
+
+    @property
+    def arch(self) -> str:
+        """The architecture that the list is for."""
+        return (self.platform and self.platform.arch) or arch_named(platform.machine())
 
     def profiles(self, *, final: bool) -> list[Profile]:
         """Return the profiles that apply before tfci.toml, or after it. A shared parent applies once."""

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tfci.errors import closest_match, did_you_mean
 from tfci.profiles.layers import Assignment, Origin
-from tfci.profiles.settings import KEY_OF_VARIABLE, SETTINGS, setting
-from tfci.profiles.toml_reader import VARIABLE_NAME
+from tfci.profiles.project_vars import is_var
+from tfci.profiles.settings import FREE_SECTIONS, KEY_OF_VARIABLE, SETTINGS, setting
+from tfci.profiles.values import VARIABLE_NAME
 from tfci.workspace.checkout import SHELL_CI, Checkout
 
 PREFIX = "TFCI_"
@@ -29,14 +30,15 @@ def from_flags(flags: Iterable[str], problems: list[str]) -> list[Assignment]:
         name = left.removesuffix("+")
         key = KEY_OF_VARIABLE.get(name, f"export.{name}" if name.startswith(PREFIX) else name)
         origin = Origin(f"--set {name}")
-        exported = key.startswith("export.") and VARIABLE_NAME.fullmatch(key.removeprefix("export."))
+        section, _, own_name = key.partition(".")
+        is_free_name = section in FREE_SECTIONS and VARIABLE_NAME.fullmatch(own_name)
         if not equals:
             problems.append(f"{origin}: write KEY=VALUE, or KEY+=VALUE to append.")
-        elif key not in SETTINGS and not exported:
+        elif key not in SETTINGS and not is_free_name:
             problems.append(
                 f"{origin}: unknown key '{name}'.{did_you_mean(name, [*SETTINGS, *KEY_OF_VARIABLE])}"
             )
-        elif name != left and not setting(key).form.is_list:
+        elif name != left and not (setting(key).form.is_list or is_var(key)):
             problems.append(f"{origin}: '{name}' is not a list, so nothing can be appended.")
         else:
             found.append(Assignment(key, value, origin, append=name != left, literal=True))
@@ -47,7 +49,7 @@ def literal_warnings(given: Iterable[Assignment]) -> Iterator[str]:
     """Warn of each override that has what would be a reference in a profile."""
     for override in given:
         for name in re.findall(r"\$\{([\w.]+)(?:\}|:-)", override.value):
-            if name == "commit" or name in SETTINGS or name.startswith("env."):
+            if name == "commit" or name in SETTINGS or name.startswith("env.") or is_var(name):
                 yield (
                     f"{override.origin}: an override is literal, so ${{{name}}} is not expanded. "
                     "Write the value itself, or set it in a profile."

@@ -7,7 +7,7 @@ from pydantic.json_schema import models_json_schema
 
 from tfci.profiles.file_specs import ConditionSpec, ProfileSpec, ProjectSpec, WhenSpec
 from tfci.profiles.settings import SECTIONS
-from tfci.profiles.specs import JobSpec
+from tfci.profiles.specs import JobSpec, StepSpec
 
 
 def json_schema() -> dict[str, Any]:
@@ -15,9 +15,12 @@ def json_schema() -> dict[str, Any]:
     models = [*SECTIONS.values(), JobSpec]
     references, definitions = models_json_schema([(model, "validation") for model in models])
     sections = {name: references[model, "validation"] for name, model in SECTIONS.items()}
-    settings = sections | {"append": _table(sections), "export": _table_of({"type": "string"})}
+    appendable = sections | {"vars": _table_of({"type": ["string", "integer", "boolean", "array"]})}
+    settings = appendable | {"append": _table(appendable), "export": _table_of({"type": "string"})}
 
-    when = _table(settings | _keys(WhenSpec) | {"if": _table(_keys(ConditionSpec))}) | {"required": ["if"]}
+    condition = _table(_keys(ConditionSpec))
+    definitions["$defs"][StepSpec.__name__]["properties"]["if"] |= condition
+    when = _table(settings | _keys(WhenSpec) | {"if": condition}) | {"required": ["if"]}
     body = settings | {"when": {"type": "array", "items": when}}
     profile = _keys(ProfileSpec) | body
     project = _keys(ProjectSpec) | body

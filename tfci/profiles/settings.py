@@ -404,6 +404,7 @@ class Settings(FrozenModel):
     package: Package
     macos: Macos
     export: dict[str, String] = Field(description="Further variables for every command.")
+    vars: dict[str, str | tuple[str, ...]] = Field(description="The project's own values.")
 
     def get(self, key: str) -> Any:
         """Return a value by its key, such as `docker.image`."""
@@ -429,8 +430,10 @@ class Setting:
     form: Form
 
 
+# The tables whose keys the user chooses.
+FREE_SECTIONS = ("export", "vars")
 SECTIONS: dict[str, Any] = {
-    name: f.annotation for name, f in Settings.model_fields.items() if name != "export"
+    name: f.annotation for name, f in Settings.model_fields.items() if name not in FREE_SECTIONS
 }
 SETTINGS = {
     f"{section}.{name}": Setting(
@@ -447,5 +450,5 @@ KEY_OF_VARIABLE = {setting.variable: key for key, setting in SETTINGS.items()}
 
 
 def setting(key: str) -> Setting:
-    """Return a declared setting, or the plain variable that an `export.NAME` key stands for."""
+    """Return a declared setting, or the one that an `export.NAME` or `vars.NAME` key stands for."""
     return SETTINGS.get(key) or Setting(key, key.removeprefix("export."), "", "", Form("text"))

@@ -13,13 +13,13 @@ from tfci.errors import UsageError, did_you_mean
 from tfci.files import read_text
 from tfci.profiles.file_specs import FORMAT, ConditionSpec, ProfileSpec, ProjectSpec, WhenSpec
 from tfci.profiles.layers import Assignment, Condition, Origin, Profile, Refusal
-from tfci.profiles.settings import KEY_OF_VARIABLE, SECTIONS, SETTINGS
+from tfci.profiles.settings import FREE_SECTIONS, KEY_OF_VARIABLE, SECTIONS, SETTINGS
+from tfci.profiles.values import VARIABLE_NAME
 
 Model = TypeVar("Model", bound=BaseModel)
 MAX_DEPTH = 16
-VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # The resolver validates these, once their references are expanded.
-_SETTINGS_TABLES = (*SECTIONS, "export", "append")
+_SETTINGS_TABLES = (*SECTIONS, *FREE_SECTIONS, "append")
 # By the type of pydantic's error.
 _EXPECTED = {
     "string_type": "text in quotes",
@@ -161,13 +161,14 @@ def _read_settings(table: Table, when_blocks: list[Any], profile: Profile) -> No
             continue
         block = Table(data, origin, table.problems)
         when = block.validate(WhenSpec, _SETTINGS_TABLES)
-        condition = _condition(Table(when.condition, origin.at("if"), table.problems))
+        condition = read_condition(Table(when.condition, origin.at("if"), table.problems))
         profile.assignments += _assignments(block, condition)
         if when.refuse:
             profile.refusals.append(Refusal(when.refuse, condition))
 
 
-def _condition(table: Table) -> Condition:
+def read_condition(table: Table) -> Condition:
+    """Validate the `if` table of a [[when]] block or a step."""
     spec = table.validate(ConditionSpec)
     if (spec.contains or spec.lacks) and "file" not in table.data:
         table.add_problem("file", "'contains' and 'lacks' need a 'file'.")
@@ -177,11 +178,11 @@ def _condition(table: Table) -> Condition:
 def _assignments(body: Table, condition: Condition | None) -> list[Assignment]:
     appended = body.table("append")
     for name in appended.data:
-        if name not in SECTIONS:
+        if name not in (*SECTIONS, "vars"):
             appended.add_problem(name, _unknown_key(name, list(SECTIONS)))
     found = []
     for table, appends in ((body, False), (appended, True)):
-        for section_name in (name for name in table.data if name in SECTIONS or name == "export"):
+        for section_name in (name for name in table.data if name in SECTIONS or name in FREE_SECTIONS):
             section = table.table(section_name)
             for name, value in section.data.items():
                 key = f"{section_name}.{name}"
@@ -194,10 +195,14 @@ def _assignments(body: Table, condition: Condition | None) -> list[Assignment]:
 
 def _key_problem(key: str, appends: bool) -> str | None:
     section, _, name = key.partition(".")
-    if section == "export":
-        if name in KEY_OF_VARIABLE:
-            return f"{name} is the setting '{KEY_OF_VARIABLE[name]}'; set that."
-        return None if VARIABLE_NAME.fullmatch(name) else f"'{name}' is not the name of a variable."
+    if section == "export" and name in KEY_OF_VARIABLE:
+        return f"{name} is the setting '{KEY_OF_VARIABLE[name]}'; set that."
+    if section in FREE_SECTIONS:
+        return (
+            None
+            if VARIABLE_NAME.fullmatch(name)
+            else f"'{name}' is not the name of a variable. Use letters, digits and _."
+        )
     if key not in SETTINGS:
         return f"unknown key '{key}'.{did_you_mean(key, SETTINGS)}"
     if appends and not SETTINGS[key].form.is_list:

@@ -13,6 +13,7 @@ from tfci.units import format_exact_size, parse_date, parse_duration, parse_size
 
 # Stands in a value for a variable or setting that is not set. Only a step that uses the value fails.
 UNSET_MARKER = re.compile(r"⟦([\w.]+)⟧")
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("", "0", "false", "no", "off"), False
 )
@@ -44,7 +45,7 @@ class Form:
         """Return a value as the text of its variable."""
         if value is None or value is False or value == ():
             return ""
-        if self.style == "words":
+        if self.style != "json" and isinstance(value, tuple):
             return " ".join(shlex.quote(w) if not w or re.search(r"""[\s'"]""", w) else w for w in value)
         if self.style == "json":
             items = [
@@ -77,6 +78,18 @@ def _text(value: Any) -> str:
     if "\0" in value:
         raise ValueError("a NUL character cannot be passed to a command")
     return value
+
+
+def as_text(value: Any) -> str:
+    """Return text, a whole number or a boolean as text. A fraction is refused, as 3.10 would become 3.1."""
+    if isinstance(value, int):
+        return str(value).lower()
+    return _text(value)
+
+
+def is_off(text: str) -> bool:
+    """Return whether a text is empty, or is a way to write a switch that is off."""
+    return _SWITCH.get(text.strip().lower()) is False
 
 
 def _switch(value: Any) -> bool:
@@ -138,6 +151,7 @@ def _json_types(*types: str) -> WithJsonSchema:
 
 String = Annotated[str, BeforeValidator(_text)]
 Text = Annotated[String, Form("text")]
+Scalar = Annotated[str, BeforeValidator(as_text), _json_types("string", "integer", "boolean")]
 Switch = Annotated[
     bool, BeforeValidator(_switch), _json_types("boolean", "string", "integer"), Form("switch")
 ]

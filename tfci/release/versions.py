@@ -5,13 +5,11 @@ import re
 import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
 
 from tfci.errors import ConfigErrors, UsageError
 from tfci.profiles.specs import VERSION_PARTS, VersionField
-from tfci.units import parse_date
+from tfci.units import parse_date, today
 from tfci.workspace.undo import Edit
 
 _BOM = "\ufeff"
@@ -51,12 +49,6 @@ class Version:
 
     def __str__(self) -> str:
         return self.numbers + self.suffix
-
-
-@cache
-def today() -> str:
-    """Return the date in UTC. It is fixed on first use, or a nightly that crosses midnight would get two."""
-    return datetime.now(UTC).strftime("%Y%m%d")
 
 
 def read(root: Path, fields: Sequence[VersionField]) -> Version:

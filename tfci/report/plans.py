@@ -14,10 +14,11 @@ def lines(steps: Sequence[Step]) -> Iterator[Line]:
     """Yield each step's heading and body. Empty inputs and details are left out."""
     for number, step in enumerate(steps, 1):
         as_root = ", as root" if isinstance(step, Command) and step.root and step.where == "container" else ""
+        always = ", always" if step.always else ""
         yield [
             (f"{number:>2}. ", "dim"),
             (step.name, "bold"),
-            (f"  ({step.where}{as_root})", "dim"),
+            (f"  ({step.where}{as_root}{always})", "dim"),
             ("  PUBLISHES" if step.publishes else "", "bold red"),
         ]
         for text in _body(step):
@@ -33,6 +34,8 @@ def _body(step: Step) -> Iterator[str]:
     if isinstance(step, Command):
         assignments = (f"{name}={shlex.quote(value)}" for name, value in step.env.items())
         yield " ".join([*assignments, shlex.join(step.argv)])
+        if step.junit:
+            yield f"junit: {shlex.join(step.junit)}"
         return
     for name, value in step.action.inputs(details=False).items():
         if value:
@@ -41,7 +44,7 @@ def _body(step: Step) -> Iterator[str]:
 
 
 def _step_document(step: Step) -> dict[str, Any]:
-    head = {"name": step.name, "where": step.where, "publishes": step.publishes}
+    head = {"name": step.name, "where": step.where, "publishes": step.publishes, "always": bool(step.always)}
     if isinstance(step, Command):
         return head | {"argv": list(step.argv), "env": dict(step.env)}
     return head | _action_document(step.action)

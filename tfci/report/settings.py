@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from tfci.errors import UsageError, did_you_mean
+from tfci.profiles import project_vars
 from tfci.profiles.config import Config
 from tfci.profiles.settings import KEY_OF_VARIABLE, SETTINGS, setting
 from tfci.profiles.values import UNSET_MARKER
@@ -26,7 +27,7 @@ def explanation_lines(config: Config) -> Iterator[Line]:
 
 def setting_lines(config: Config, wanted: str) -> Iterator[Line]:
     """Explain one setting, which is named by its key or by its variable."""
-    variables = config.settings.variables()
+    variables = with_vars(config)
     names = {name: name for name in variables} | {_key_of(name): name for name in variables}
     if wanted not in names:
         raise UsageError(f"There is no setting '{wanted}'.{did_you_mean(wanted, names)}")
@@ -36,9 +37,16 @@ def setting_lines(config: Config, wanted: str) -> Iterator[Line]:
         yield [(known.description, "")]
 
 
+def with_vars(config: Config) -> dict[str, str]:
+    """Return the variables, and then the project's `[vars]`, which are not exported, by their keys."""
+    own = {project_vars.PREFIX + name: value for name, value in sorted(config.settings.vars.items())}
+    texts = {key: UNSET_MARKER.sub("", setting(key).form.render(value)) for key, value in own.items()}
+    return config.settings.variables() | texts
+
+
 def _worth_showing(config: Config) -> Mapping[str, str]:
     """Return the variables. Outside TensorFlow, leave out the defaults that are for its jobs."""
-    variables = config.settings.variables()
+    variables = with_vars(config)
     if config.catalog.base():
         return variables
     return {
@@ -49,13 +57,15 @@ def _worth_showing(config: Config) -> Mapping[str, str]:
 
 
 def _key_of(variable: str) -> str:
+    if project_vars.is_var(variable):
+        return variable
     return KEY_OF_VARIABLE.get(variable, f"export.{variable}")
 
 
 def _explanation(config: Config, name: str, value: str) -> Iterator[Line]:
     key = _key_of(name)
     changes = config.changes.get(key, ())
-    yield [*_assignment(name, value), (f"  ({key})", "dim")]
+    yield [*_assignment(name, value), (f"  ({key})" if key != name else "", "dim")]
     for change in changes:
         text = UNSET_MARKER.sub(r"<\1 is not set>", setting(key).form.render(change.value))
         verb = "added" if change.append else "set"

@@ -35,7 +35,7 @@ def failed_part(result: Result, internal: Internal) -> tuple[Narrowing, Rerun] |
         return Narrowing(tuple(result.rerun_targets)), how
     labels = tuple(target.label for target in result.build_failures)
     for number, index in enumerate(internal.build_steps):
-        if labels and result.steps[index].status == "failed" and not internal.build_only:
+        if labels and result.steps[index] is result.failed_step and not internal.build_only:
             return Narrowing(labels), Rerun(number, counts_builds=True, stops_after_step=True)
     return None
 
@@ -55,13 +55,11 @@ def obstacles(result: Result, internal: Internal) -> Iterator[str]:
         yield f"The step '{step.name}' failed, and it is no test."
     elif rerun.is_cut_short(result):
         yield "Some targets were never tried: a package did not load, or the build had no --keep_going."
-    later = [
-        one.name
-        for index, one in enumerate(result.steps)
-        if index > at and index not in internal.optional_steps
-    ]
-    if later:
-        yield f"Later steps never ran: {format_names(later)}."
+    later = result.steps_left_open()
+    if names := [one.name for one in later if one.status == "skipped"]:
+        yield f"Later steps never ran: {format_names(names)}."
+    if names := [one.name for one in later if one.status != "skipped"]:
+        yield f"Later steps failed too: {format_names(names)}."
 
 
 def change_since(result: Result, internal: Internal, now: Tree) -> str:

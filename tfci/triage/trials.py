@@ -14,7 +14,7 @@ from tfci.execution.base_checkout import check_out_base, local_files
 from tfci.execution.preflight import check_runnable
 from tfci.execution.uncached_runs import EVERY_RUN_COUNTS, KEEP_GOING, missing_labels, reached_targets
 from tfci.jobs.planning import make_plan, share_disk_cache
-from tfci.plan import Command, Plan, verb_of
+from tfci.plan import TESTING_VERBS, Command, Plan, verb_of
 from tfci.profiles.catalog import is_path
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, Selection
@@ -89,11 +89,13 @@ class Site:
     def patterns(self) -> list[str]:
         """The job's own target patterns for the step that failed."""
         try:
-            step = make_plan(self.config, replace(self._request, narrowing=None)).steps[-1]
+            steps = make_plan(self.config, replace(self._request, narrowing=None)).steps
         except UsageError:
             return []  # `any` had all of its targets from --only.
+        step = next(one for one in reversed(steps) if verb_of(one) in ("build", *TESTING_VERBS))
         assert isinstance(step, Command)
-        verb = verb_of(step)
+        assert step.bazel
+        verb = step.bazel.verb
         return self.config.target_patterns(verb, step.argv[step.argv.index(verb) + 1 :])
 
     def run(self, runs: Mapping[str, int], description: str, listener: TriageListener) -> Trial:

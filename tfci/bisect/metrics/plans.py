@@ -14,7 +14,8 @@ def for_metric(config: Config, plan: Plan, metric: str) -> Plan:
     if metric == WHEEL_SIZE:
         return replace(plan, steps=_up_to_wheel(config, plan.steps))
     commands = [step for step in plan.steps if isinstance(step, Command) and not is_optional(step)]
-    if metric == SECONDS and not any(verb_of(step) in ("", "run", "test", "coverage") for step in commands):
+    verbs = [step.bazel.verb if step.bazel else "" for step in commands]
+    if metric == SECONDS and not any(verb in ("", "run", "test", "coverage") for verb in verbs):
         raise UsageError(
             "--metric seconds times tests and commands, and this job only builds.",
             "Bazel builds nothing twice. To time a build, use --command 'bazel clean && bazel build ...'.",

@@ -30,9 +30,10 @@ def stage(context: RunContext, action: actions.Stage) -> None:
     for path in files:
         context.artifacts.setdefault(path, None)
         provenance.check_is_bumped(context, path)
+        provenance.check_has_date(path, action.date)
     provenance.note_source_changes(context)
     result, bump = context.result, context.release.bump
-    date = bump.date if bump and bump.version.date else None
+    date = bump.date if bump and bump.version.date else action.date or None
     source = Provenance(result.job, result.commit, result.dirty, tuple(result.profiles), result.image, date)
     staging.stage(files, storage.open_store(action.uri), source, context.events)
 
