@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from support.browser import opened
+from support.job_logs import commands_that_github_obeys
 from support.wheels import build_wheel, noise
 
 HOSTILE = "</pre><script>alert(1)</script><img src=x.png> ]]> [/bold] "
@@ -35,18 +36,6 @@ def done(project):
     )
     env = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(project.root / "summary")}
     return project.tfci("run", "any", "--", "//x", env=env, code=3)
-
-
-def commands_that_github_obeys(out):
-    token = None
-    for line in out.split("\n"):
-        if token:
-            token = None if line == f"::{token}::" else token
-        elif line.startswith("::stop-commands::"):
-            token = line.rpartition(":")[2]
-        elif line.lstrip().startswith("::"):
-            yield line
-    assert token is None
 
 
 def test_workflow_commands(done):

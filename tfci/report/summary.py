@@ -87,6 +87,11 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         yield "Remote", f"{counted(cache.remote_runs, 'action')} ran on remote workers"
     for link in (link for step in result.steps for link in step.links):
         yield "Results", link
+    # The run's message tells only of the first failure.
+    for step in result.steps:
+        if step.status == "failed" and step is not result.failed_step:
+            code = f", with exit code {step.exit_code}" if step.exit_code else ""
+            yield "Also", f"the step '{step.name}' failed{code}"
 
 
 def next_commands(result: Result, *, by_id: bool = False) -> Iterator[tuple[str, str]]:

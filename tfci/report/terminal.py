@@ -52,17 +52,18 @@ class Terminal(Messages):
     def __init__(self, screen: Screen, output: Path) -> None:
         super().__init__(screen)
         self.folder = output
-        self._total = self._number = 0
+        self._planned: list[tuple[str, list[str]]] = []
+        self._number = 0
         self._progress = ""
 
     def run_started(self, result: Result) -> None:
-        self._total = len(result.steps)
+        self._planned = [(step.name, step.argv) for step in result.steps]
 
     def step_started(self, step: StepResult) -> None:
-        self._number += 1
+        self._number = self._number_of(step)
         self._progress, started = "", time.monotonic()
         self.screen.lines(summary.step_heading(step))
-        head = f"[{self._number}/{self._total}] {step.name}"
+        head = f"[{self._number}/{len(self._planned)}] {step.name}"
         self.screen.status(lambda: f"{head}  {format_duration(time.monotonic() - started)}  {self._progress}")
 
     def progress(self, text: str) -> None:
@@ -74,3 +75,10 @@ class Terminal(Messages):
     def run_finished(self, result: Result) -> None:
         self.screen.lines(summary.details(result, self.folder))
         self.screen.lines(summary.verdict(result), to_stderr=result.verdict != "passed")
+
+    def _number_of(self, step: StepResult) -> int:
+        """Return a step's number in the plan. After a failure, those before it may have been skipped."""
+        try:
+            return self._planned.index((step.name, step.argv), self._number) + 1
+        except ValueError:  # A secret that was captured since the start has changed how it is masked.
+            return self._number + 1
