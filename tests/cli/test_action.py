@@ -1,33 +1,82 @@
-"""The composite action's own script, run as GitHub runs it."""
+"""The composite action's own scripts, run as GitHub runs them."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import pytest
 import yaml
 
 from support.project import REPOSITORY
 
-ACTION = yaml.safe_load((REPOSITORY / ".github/actions/tfci/action.yml").read_text())
+FOLDER = REPOSITORY / ".github/actions/tfci"
+ACTION = yaml.safe_load((FOLDER / "action.yml").read_text())
+SCRIPTS = {step["name"]: step["run"] for step in ACTION["runs"]["steps"] if "run" in step}
+PYTHON = Path(sys._base_executable).resolve()
+
+
+def run_step(project, name, **env):
+    temporary = project.home / "runner temp"
+    temporary.mkdir(parents=True, exist_ok=True)
+    outputs = project.write(temporary / "outputs", "")
+    env |= {"GITHUB_ACTIONS": "true", "GITHUB_ACTION_PATH": str(FOLDER)}
+    env |= {"RUNNER_TEMP": str(temporary), "GITHUB_OUTPUT": str(outputs)}
+    done = subprocess.run(
+        [shutil.which("bash"), "-eo", "pipefail", "-c", SCRIPTS[name]],
+        cwd=project.root,
+        env=os.environ | project.env | env,
+    )
+    return done.returncode, dict(line.split("=", 1) for line in outputs.read_text().splitlines())
 
 
 def run_action(project, args, profiles=""):
-    (project.home / "tfci").parent.mkdir(exist_ok=True)
-    (project.home / "tfci").symlink_to(sys.prefix)
-    env = {
-        "RUNNER_TEMP": str(project.home),
-        "GITHUB_ACTIONS": "true",
-        "GITHUB_OUTPUT": str(project.home / "outputs"),
-    }
-    env |= {"INPUT_ARGS": args, "INPUT_PROFILES": profiles}
-    script = ACTION["runs"]["steps"][-1]["run"]
-    done = subprocess.run(
-        ["bash", "-eo", "pipefail", "-c", script], cwd=project.root, env=os.environ | project.env | env
-    )
-    return done.returncode, dict(
-        line.split("=", 1) for line in (project.home / "outputs").read_text().splitlines()
-    )
+    (project.home / "runner temp").mkdir(parents=True)
+    (project.home / "runner temp/tfci").symlink_to(sys.prefix)
+    return run_step(project, "Run tfci", INPUT_ARGS=args, INPUT_PROFILES=profiles)
+
+
+def test_a_python_on_path_is_taken_if_there_is_one(project):
+    folder = project.home / "bin"
+    folder.mkdir(parents=True)
+    (folder / "bash").symlink_to(shutil.which("bash"))
+    assert run_step(project, "Look for a Python", PATH=str(folder)) == (0, {})
+    (folder / "python3").symlink_to(PYTHON)
+    assert run_step(project, "Look for a Python", PATH=str(folder)) == (0, {"python-path": str(PYTHON)})
+
+
+@pytest.fixture
+def moved_python(project):
+    """This Python as setup-python leaves it on a self-hosted runner: away from where it seeks libpython."""
+    prefix = project.home / "tool cache"
+    (prefix / "bin").mkdir(parents=True)
+    (prefix / "lib").symlink_to(Path(sys.base_prefix, "lib"))
+    python = shutil.copy(PYTHON, prefix / "bin")
+    if "libpython" in Path("/proc/self/maps").read_text():
+        patchelf = Path(sys.executable).with_name("patchelf")
+        subprocess.run([patchelf, "--set-rpath", project.home / "absent", python], check=True)
+    return python
+
+
+@pytest.mark.docker  # It needs no engine, but is too slow for the quick tests.
+def test_on_a_self_hosted_runner(project, moved_python):
+    own = project.write("lib/click.py", "raise ImportError('the job has modules of its own')").parent
+    env = {"PYTHON": moved_python, "INSTALLED_PYTHON": "", "PYTHONPATH": str(own), "LD_LIBRARY_PATH": ""}
+    assert run_step(project, "Install tfci", PIP_COMPILE="false", **env) == (0, {})
+    # A job's second use of the action installs nothing.
+    assert run_step(project, "Install tfci", PIP_NO_INDEX="true", **env) == (0, {})
+
+    project.job("job", 'echo "$LD_LIBRARY_PATH,$PYTHONPATH" >seen; cat /proc/$PPID/maps >maps')
+    code, outputs = run_step(project, "Run tfci", INPUT_ARGS="run job", **env)
+    assert (code, outputs["verdict"], project.read("seen")) == (0, "passed", f",{own}\n")
+    # The system may have another libpython of the same name.
+    assert libpython_in(project.read("maps")) == libpython_in(Path("/proc/self/maps").read_text())
+
+
+def libpython_in(maps):
+    return {line.partition("/")[2] for line in maps.split("\n") if "libpython" in line}
 
 
 def test_inputs_reach_tfci_as_words_and_never_as_a_script(project):
