@@ -9,7 +9,17 @@ import yaml
 
 from support.package_index import PackageIndex
 from support.project import REPOSITORY, Project
-from support.releases import FIELDS, LISTINGS, make_releasable, set_clock, wheel_name
+from support.releases import (
+    BUILD,
+    BUMP,
+    FIELDS,
+    LISTINGS,
+    STAGE,
+    make_releasable,
+    names,
+    set_clock,
+    wheel_name,
+)
 from support.servers import BUCKET, Bucket, gcs_environment, serve, strict_gcs
 
 WORKFLOW = yaml.safe_load((REPOSITORY / "docs/workflows/nightly.yml").read_text())
@@ -102,3 +112,43 @@ def test_the_profile_has_nothing_of_tensorflows_own_pipeline(tensorflow):
         )
         assert f"gs://{BUCKET}/staging/" in plan
         assert not re.search("cache_push|KOKORO|gs://tensorflow", plan)
+
+
+@pytest.fixture
+def without_version_file(project):
+    """Its build takes a nightly's date as an argument, as a Bazel build takes it as a flag."""
+    make_releasable(project)
+    project.replace("tfci.toml", FIELDS, "")
+    project.replace("build.py", ".strip()", '.strip() + "".join(sys.argv[1:])')
+    dated = BUILD[0].replace('"build.py"', '"build.py", "${vars.suffix}"')
+    project.job("nightly", BUMP, dated, BUILD[1], STAGE)
+    project.append("tfci.toml", '[vars]\nsuffix = ""')
+    project.append(
+        "tfci.toml", '[[when]]\nif.switch = "version.nightly"\nvars.suffix = ".dev${version.date}"'
+    )
+    project.commit()
+    return project
+
+
+def test_a_nightly_needs_no_version_file_and_is_uploaded_on_the_next_day(without_version_file):
+    project = without_version_file
+    set_clock(project, BEFORE_MIDNIGHT)
+    project.tfci("run", "nightly", "--set=version.nightly=1", "--yes")
+    assert "version.date=20260105" in project.result["repeat"]
+    assert not project.result["dirty"]
+    set_clock(project, AFTER_MIDNIGHT)
+    project.tfci("run", "upload", "--set=version.nightly=1", "--yes")
+    assert names(project.store / "final" / VERSION) == [wheel_name(VERSION)]
+
+
+def test_a_nightly_whose_date_reaches_no_command_is_refused(without_version_file):
+    done = without_version_file.tfci("run", "wheel", "--set=version.nightly=1", "--yes", code=2)
+    assert "a flag that gives ${version.date} to the build" in done.err
+
+
+def test_a_nightly_whose_build_ignores_the_date_stages_nothing(without_version_file):
+    project = without_version_file
+    project.replace("build.py", "sys.argv[1:]", "[]")
+    done = project.tfci("run", "nightly", "--set=version.nightly=1", "--yes", code=1)
+    assert "is not the nightly of" in done.err
+    assert not any((project.store / "staging").iterdir())

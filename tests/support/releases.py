@@ -74,14 +74,14 @@ def set_clock(project, moment):
     project.inject(
         f"""
         import datetime
-        from tfci.release import versions
+        from tfci import units
 
         class Clock(datetime.datetime):
             @classmethod
             def now(cls, zone):
                 return cls.fromisoformat("{moment}Z").astimezone(zone)
 
-        versions.datetime = Clock
+        units.datetime = Clock
         """
     )
 

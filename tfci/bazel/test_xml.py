@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from xml.parsers import expat
 
 from tfci.result import Case, Failure
@@ -26,7 +26,7 @@ def is_too_large(path: str) -> bool:
         return False
 
 
-def read_cases(path: str) -> Iterator[Case]:
+def read_cases(path: str, on_damage: Callable[[Exception], None] | None = None) -> Iterator[Case]:
     """Yield a file's cases. A damaged file gives those before the damage, and a missing or huge one none."""
     if is_too_large(path):
         return
@@ -40,8 +40,9 @@ def read_cases(path: str) -> Iterator[Case]:
                 reader.parser.Parse(_hide_controls(text.removesuffix(rest)))
                 yield from reader.take_cases()
         reader.parser.Parse(rest, True)
-    except (OSError, ValueError, expat.ExpatError):
-        pass
+    except (OSError, ValueError, expat.ExpatError) as error:
+        if on_damage:
+            on_damage(error)
     del reader.parser  # Its handlers refer to the reader, and a cycle would keep its buffers for long.
     yield from reader.take_cases()
 

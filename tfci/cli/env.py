@@ -46,8 +46,8 @@ def command(
     else:
         other_config = options.load_config(replace(selection, profiles=split_list(other)))
         masker.add(other_config.secrets())
-        before, variables = variables, report.changed_variables(variables, other_config.settings.variables())
-        lines = report.difference_lines(before, variables)
+        variables = report.changed_variables(variables, other_config.settings.variables())
+        lines = report.difference_lines(config, other_config)
 
     if output_format == "text":
         Screen().lines([(masker.text(text), style) for text, style in line] for line in lines)

@@ -40,15 +40,18 @@ class _Files:
     def new_cases(self) -> list[Case]:
         cases: list[Case] = []
         for path, stamp in dict(self._stamps()).items():
-            if self._before.get(path) == stamp:
-                continue
-            if test_xml.is_too_large(str(path)):
-                limit = format_size(test_xml.LARGEST_FILE)
-                self._context.events.warn(
-                    f"{path} is over the limit of {limit}, so its cases are not listed."
-                )
-            cases += test_xml.read_cases(str(path))
+            if self._before.get(path) != stamp:
+                cases += self._read(path)
         return cases
+
+    def _read(self, path: Path) -> Iterator[Case]:
+        warn = self._context.events.warn
+        if test_xml.is_too_large(str(path)):
+            limit = format_size(test_xml.LARGEST_FILE)
+            warn(f"{path} is over the limit of {limit}, so its cases are not listed.")
+        return test_xml.read_cases(
+            str(path), on_damage=lambda error: warn(f"{path} is damaged, so cases may be missing: {error}")
+        )
 
     def _stamps(self) -> Iterator[tuple[Path, tuple[int, ...]]]:
         """Yield each matching file, with what changes when it is written."""

@@ -29,14 +29,14 @@ class OwnJobs:
 
     def job(self, builder: Builder, name: str) -> Steps:
         """Yield the steps of one of the project's jobs."""
+        specs = self._jobs[name].steps
+        yield from self._steps(builder, specs, (name,), takes_arguments=self._shares_arguments(name))
         if not self._has_work(name):
             # A job that does nothing would pass.
             raise UsageError(
                 f"The job '{name}' has no step whose `if` holds with these profiles.",
                 "Choose other profiles. In a matrix, pass --exclude.",
             )
-        specs = self._jobs[name].steps
-        return self._steps(builder, specs, (name,), takes_arguments=self._shares_arguments(name))
 
     def setup(self, builder: Builder, job: str) -> Steps:
         """Yield the steps of `host.setup`, for a run of a job."""

@@ -27,7 +27,7 @@ def explanation_lines(config: Config) -> Iterator[Line]:
 
 def setting_lines(config: Config, wanted: str) -> Iterator[Line]:
     """Explain one setting, which is named by its key or by its variable."""
-    variables = with_vars(config)
+    variables = _with_vars(config)
     names = {name: name for name in variables} | {_key_of(name): name for name in variables}
     if wanted not in names:
         raise UsageError(f"There is no setting '{wanted}'.{did_you_mean(wanted, names)}")
@@ -37,7 +37,7 @@ def setting_lines(config: Config, wanted: str) -> Iterator[Line]:
         yield [(known.description, "")]
 
 
-def with_vars(config: Config) -> dict[str, str]:
+def _with_vars(config: Config) -> dict[str, str]:
     """Return the variables, and then the project's `[vars]`, which are not exported, by their keys."""
     own = {project_vars.PREFIX + name: value for name, value in sorted(config.settings.vars.items())}
     texts = {key: UNSET_MARKER.sub("", setting(key).form.render(value)) for key, value in own.items()}
@@ -46,7 +46,7 @@ def with_vars(config: Config) -> dict[str, str]:
 
 def _worth_showing(config: Config) -> Mapping[str, str]:
     """Return the variables. Outside TensorFlow, leave out the defaults that are for its jobs."""
-    variables = with_vars(config)
+    variables = _with_vars(config)
     if config.catalog.base():
         return variables
     return {
@@ -80,9 +80,10 @@ def changed_variables(before: Mapping[str, str], after: Mapping[str, str]) -> di
     return {name: after.get(name, "") for name in names}
 
 
-def difference_lines(before: Mapping[str, str], changed: Mapping[str, str]) -> Iterator[Line]:
+def difference_lines(config: Config, other: Config) -> Iterator[Line]:
     """Yield the old and the new value of each changed variable."""
-    for name, value in changed.items():
+    before = _with_vars(config)
+    for name, value in changed_variables(before, _with_vars(other)).items():
         yield [(f"- {name}={before.get(name, '')}", "red")]
         yield [(f"+ {name}={value}", "green")]
 
