@@ -74,7 +74,7 @@ def read_result(folder: Path) -> Result:
     """Read and validate a folder's result.json. Its paths come back absolute."""
     path = folder / RESULT
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(path.read_bytes(), parse_constant=int)  # That refuses NaN and Infinity.
         if document["format"] != FORMAT:
             raise UsageError(f"{path} has format {document['format']}, from a later tfci.", "Upgrade tfci.")
         result = TypeAdapter(Result).validate_python(document)

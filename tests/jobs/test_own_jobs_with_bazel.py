@@ -77,7 +77,7 @@ def test_a_bisection_follows_the_first_failure_and_names_the_other(suite):
     suite.tfci("run", "both", code=3)
     answer = suite.tfci("bisect", "--failed", "--format=json").json
     assert answer["culprits"] == [{"commit": culprit, "tests": ["//:first"]}]
-    assert "failed or never ran: bazel test" in answer["message"]
+    assert "later steps too, which are left out: bazel test" in answer["message"]
 
 
 def test_mode_build_builds_the_tests_and_runs_none(suite):

@@ -51,8 +51,11 @@ def latest_red(past: PastRuns, job: str | None, given: rerun.Given, notifier: No
         notifier.warn(f"{describe(red)} had uncommitted changes, which the probes lack. --with adds files.")
     tests = [test.label for test in result.tests if test.status in FAILING and test.status != "unbuilt"]
     notes = []
-    if rerun.is_cut_short(result) or result.steps_left_open():
+    later = result.steps_left_open()
+    if rerun.is_cut_short(result) or any(step.status == "skipped" for step in later):
         notes.append(f"{describe(red)} stopped early, so other tests may fail too.")
+    if names := [step.name for step in later if step.status != "skipped"]:
+        notes.append(f"{describe(red)} failed in later steps too, which are left out: {', '.join(names)}")
     notifier.info(f"{describe(red)} has {len(result.rerun_targets):,} failed targets to search for.")
     return RedRun(
         replace(restored.request, affected=None),

@@ -51,7 +51,8 @@ def compose(checkout: Checkout, selection: Selection, dirs: ProfileDirs | None =
             problems += describe_errors(error, table.origin, f"job '{name}'", depth=0)
     settings = resolver.settings()
     _check_needed_configs(layers, resolver, checkout)
-    _check_vars(layers, resolver, catalog)
+    if not problems:  # A file that could not be read may declare them.
+        _check_vars(layers, resolver, catalog)
     if problems or resolver.problems:
         raise ConfigErrors([*problems, *resolver.problems])
     return Config(

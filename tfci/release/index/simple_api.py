@@ -109,7 +109,8 @@ class SimpleApi:
             is_json = "json" in response.headers.get("Content-Type", "")
             found = _from_json(bytes(page)) if is_json else _from_html(page.decode(errors="replace"))
             return {name.lower(): _Link(urljoin(response.url, url), hashes) for name, url, hashes in found}
-        except (ValueError, KeyError, TypeError, AttributeError):
+        # html.parser raises AssertionError for a declaration that it cannot read.
+        except (ValueError, KeyError, TypeError, AttributeError, AssertionError, RecursionError):
             self.obstacle = f"{response.url} is no list of files"
             return None
 
