@@ -1,3 +1,4 @@
+import ast
 import re
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from support.project import REPOSITORY
 
 PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
+TROUBLESHOOTING = REPOSITORY / "docs/troubleshooting.md"
 EXAMPLES = [text for page in PAGES for text in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)]
 
 
@@ -23,3 +25,19 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
+
+
+def wording(node):
+    """The text of a string in the code, with … for each value that is put into it."""
+    if isinstance(node, ast.JoinedStr):
+        return "".join(part.value if isinstance(part, ast.Constant) else "…" for part in node.values)
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def test_each_message_in_troubleshooting_is_in_the_code():
+    quoted = re.findall(r"(?m)^\| `(?!tfci doctor|tfci env|tfci --)(.+?)` \|", TROUBLESHOOTING.read_text())
+    trees = (ast.parse(path.read_text()) for path in REPOSITORY.glob("tfci/**/*.py"))
+    strings = "\n".join(filter(None, (wording(node) for tree in trees for node in ast.walk(tree))))
+    assert quoted
+    # A … at either end may also stand for words that the page leaves out.
+    assert [message for message in quoted if message.strip("…") not in strings] == []
