@@ -1,14 +1,16 @@
-"""Renews the output that the manual shows, by running the commands on its pages. It needs scripts/demo's image.
+"""Renews the output that the manual shows, by running the commands on its pages.
 
     python scripts/outputs.py [PAGE...]
 
-A page asks for the output of an `sh` block with two comments below it:
+It needs g++, and the image that scripts/demo builds. A page asks for the output of an `sh` block
+with two comments below it:
 
     <!-- output in SCENE from PATTERN -->
     <!-- end of output -->
 
-SCENE is a key of SCENES. Each page gets its scenes anew, and its blocks run there in order. The optional PATTERN
-is a regular expression for the start of the first line to show. Paths are shown as for a clone in /home/you/tfci.
+SCENE is a key of SCENES. Each page gets its scenes anew, and its blocks run there in order. The optional
+PATTERN is a regular expression for the start of the first line to show. Paths are shown as they would be
+for a clone in /home/you/tfci.
 """
 
 import os

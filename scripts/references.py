@@ -51,7 +51,7 @@ def profiles() -> Iterator[str]:
 def commands(command: click.Command = group, parent: click.Context | None = None) -> Iterator[str]:
     ctx = click.Context(command, parent, command.name, terminal_width=100, max_content_width=100)
     if parent is None:
-        yield f"{NOTICE}\n\n# Commands\n\nUse this page to look up a command's options, as `--help` shows them."
+        yield f"{NOTICE}\n\n# Commands\n\nUse this page to look up a command's options."
         yield "[Formats](formats.md) has the exit codes and the JSON."
     if parent is None or not isinstance(command, click.Group):
         yield f"\n## {ctx.command_path}\n\n```text\n{command.get_help(ctx)}\n```"

@@ -19,7 +19,7 @@ PROMISES = [
     (0, "Tests    3 passed", "PASSED pycpp (py311,linux_x86,disk_cache)"),
     (
         3,
-        "FAILED   //tensorflow/c:c_api_test\n  | expected 3, got -1\n  | tensorflow/c/c_api_test.c:5\n  cases ",
+        "FAILED   //tensorflow/c:c_api_test\n  | expected 3, got -1\n  | tensorflow/c/c_api_test.c:5",
         "FAILED   //tensorflow/lite:arena_test",
         "  log    build_output/logs/tensorflow/c/c_api_test.log\n  repeat tfci run any",
         "Report   build_output/index.html",
