@@ -42,6 +42,7 @@ def test_a_key_that_a_later_tfci_added_is_ignored(tmp_path):
         SAMPLE | {"rerun_mode": "clean"},
         SAMPLE | {"rerun_step": -1},
         SAMPLE | {"arguments": [7]},
+        SAMPLE | {"seconds": float("nan")},
         SAMPLE | {"tests": [{"label": "//x", "status": "fine"}]},
     ],
 )

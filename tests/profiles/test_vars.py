@@ -87,6 +87,11 @@ def test_a_misspelt_override_is_refused(project):
     assert "Did you mean 'vars.flavour'" in refusal(project, "", "vars.flavor=nightly")
 
 
+def test_a_file_that_cannot_be_read_is_not_blamed_for_lacking_a_name(project):
+    project.append("tfci.toml", "[")
+    assert "declares" not in refusal(project, "", "vars.x64=1")
+
+
 def test_a_version_without_quotes_is_refused_and_not_rounded(project):
     project.replace("tfci.toml", "cases = 25", "cases = 3.10")
     assert "quotes" in refusal(project)

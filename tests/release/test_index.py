@@ -130,6 +130,21 @@ def test_a_redirect_to_another_index_means_that_this_one_lacks_the_project(wheel
         assert set(change(wheels, login(url)).verbs.values()) == {"add"}
 
 
+@pytest.mark.parametrize(
+    ("kind", "page"),
+    [("text/html", b"<![>[x]]>"), ("application/json", b"[" * 100_000)],
+    ids=["html", "json"],
+)
+def test_a_page_that_no_parser_reads_is_no_crash(wheels, kind, page):
+    def garbling(environ, start_response):
+        start_response("200 OK", [("Content-Type", kind)])
+        return [page]
+
+    with serve(garbling) as url:
+        # A later Python's parser skips the declaration, and then finds no file on the page.
+        assert set(change(wheels, login(url)).verbs.values()) in ({"send"}, {"add"})
+
+
 def test_a_private_list_is_read_with_the_login(tmp_path, wheels):
     import pypiserver
 
