@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from tfci.masking import MaskedStream, Masker, without_escapes
+from tfci.masking.announcements import Announcements
 from tfci.plain_stream import PlainStream
 from tfci.result import Result, StepResult
 
@@ -55,6 +56,8 @@ class Events:
         self.listeners = listeners
         self.masker = masker
         self.warnings: list[str] = []
+        self._announcements = Announcements(masker)
+        self._is_styled = False  # How the output came that the announcements hold back.
         self._stream = MaskedStream(masker)
         self._styled_stream = MaskedStream(masker)
         self._plain_stream = PlainStream()
@@ -79,25 +82,32 @@ class Events:
 
     def output(self, chunk: bytes) -> None:
         """Send a command's output as it is."""
-        self._send_unmasked(chunk)
-        masked = self._stream.feed(chunk)
-        self._send_output(styled=masked, plain=masked)
+        self._receive(chunk, is_styled=False)
 
     def styled_output(self, chunk: bytes) -> None:
         """Send output that may be meant for a terminal. Its plain form is masked on its own."""
-        self._send_unmasked(chunk)
-        plain = self._after_styles.feed(self._plain_stream.feed(chunk))
-        self._send_output(styled=self._styled_stream.feed(chunk), plain=plain)
+        self._receive(chunk, is_styled=True)
 
     def flush(self) -> None:
         """Send the output that was held back. Call it when a command has ended."""
+        self._mask_and_send(self._announcements.finish())
         rest = self._stream.finish()
         plain = self._after_styles.feed(self._plain_stream.finish()) + self._after_styles.finish()
         self._send_output(styled=rest + self._styled_stream.finish(), plain=rest + plain)
 
-    def _send_unmasked(self, chunk: bytes) -> None:
+    def _receive(self, chunk: bytes, *, is_styled: bool) -> None:
         for listener in self.listeners:
             listener.unmasked_output(chunk)
+        self._is_styled = is_styled
+        self._mask_and_send(self._announcements.feed(chunk))
+
+    def _mask_and_send(self, chunk: bytes) -> None:
+        if self._is_styled:
+            plain = self._after_styles.feed(self._plain_stream.feed(chunk))
+            self._send_output(styled=self._styled_stream.feed(chunk), plain=plain)
+        else:
+            masked = self._stream.feed(chunk)
+            self._send_output(styled=masked, plain=masked)
 
     def _send_output(self, *, styled: bytes, plain: bytes) -> None:
         self._tail = (self._tail + plain[-_TAIL_BYTES:])[-_TAIL_BYTES:]

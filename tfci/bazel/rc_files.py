@@ -52,7 +52,6 @@ class RcFiles:
         self._home = home
         self._latest: dict[str, tuple[Path, Section]] = {}
         self.sections: list[Section] = []
-        self.lines: list[str] = []
         self.paths: list[Path] = []  # Every file that is asked for, present or not.
         for path in dict.fromkeys(self._top_level_files()):
             self._read(path, importers=())
@@ -99,7 +98,6 @@ class RcFiles:
                 imported = self._root / words[-1].removeprefix("%workspace%/")
                 self._read(imported, (*importers, path))
             elif not head.startswith("try-import"):
-                self.lines.append(line)
                 self._section(path, head).words += words
 
     def _is_import_for_this_version(self, head: str, words: Sequence[str]) -> bool:

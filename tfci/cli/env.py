@@ -45,7 +45,7 @@ def command(
         lines = report.assignment_lines(config)
     else:
         other_config = options.load_config(replace(selection, profiles=split_list(other)))
-        masker.add(other_config.secrets())
+        masker.add(other_config.secrets)
         before, variables = variables, report.changed_variables(variables, other_config.settings.variables())
         lines = report.difference_lines(before, variables)
 

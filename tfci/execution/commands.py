@@ -51,6 +51,9 @@ def _run(context: RunContext, command: Command, sink: Sink | None = None, stdout
     env = environment.variables(command.where, with_version=not command.bazel)
     env |= {name: environment.fill(value) for name, value in command.env.items()}
     argv = [environment.fill(word) for word in command.argv]
+    if environment.has_captures:  # A value can turn out to be a secret by where it is used.
+        masker = context.events.masker
+        masker.add([*masker.finder.in_variables(env), *masker.finder.in_arguments(argv)])
     executor = context.executors[command.where]
     try:
         return executor.run(argv, env, sink or context.events.output, root=command.root, stdout=stdout)
@@ -59,13 +62,45 @@ def _run(context: RunContext, command: Command, sink: Sink | None = None, stdout
 
 
 def _run_and_capture(context: RunContext, command: Command) -> int:
-    file = context.new_folder("capture") / "output"
-    code = _run(context, command, stdout=file)
+    file, masker = context.new_folder("capture") / "output", context.events.masker
+    if command.secret or masker.finder.is_secret_name(command.capture):
+        code = _run_for_secret(context, command, file)
+    else:
+        code = _run(context, command, stdout=file)
     if code == 0:
-        if file.stat().st_size > _LONGEST_CAPTURE or b"\0" in file.read_bytes():
+        value = _captured(file)
+        if value is None:
             raise UsageError(f"The output of '{command.name}' is binary, or too long to be an argument.")
-        context.environment.capture(command.capture, file.read_text(errors="replace").strip())
+        masker.add(masker.finder.in_variables({command.capture: value}))
+        context.environment.capture(command.capture, value)
     return code
+
+
+def _run_for_secret(context: RunContext, command: Command, file: Path) -> int:
+    """Hold back the command's standard error until its secret is known, since `set -x` prints it there."""
+    events, finder = context.events, context.events.masker.finder
+    with file.with_name("errors").open("w+b") as held:
+
+        def hold(chunk: bytes) -> None:
+            held.write(chunk)
+
+        try:
+            return _run(context, command, hold, file)
+        finally:
+            value = _captured(file) or ""
+            if command.secret or finder.is_secret(command.capture, value):
+                events.masker.add(finder.in_secret(value))
+            held.seek(0)
+            while chunk := held.read(1 << 20):
+                events.output(chunk)
+            events.flush()
+
+
+def _captured(file: Path) -> str | None:
+    """Return a command's output, or None if it cannot be an argument."""
+    if not file.exists() or file.stat().st_size > _LONGEST_CAPTURE or b"\0" in file.read_bytes():
+        return None
+    return file.read_text(errors="replace").strip()
 
 
 def _run_and_read_tap(context: RunContext, command: Command) -> int:

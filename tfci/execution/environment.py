@@ -31,6 +31,10 @@ class Environment:
                 variables |= versions.variables(self._root, self._version_fields)
         return {name: self.fill(value) for name, value in variables.items()}
 
+    @property
+    def has_captures(self) -> bool:
+        return bool(self._captured)
+
     def capture(self, name: str, value: str) -> None:
         """Make `{{name}}` stand for a value in later commands."""
         self._captured[name] = value

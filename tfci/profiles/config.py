@@ -1,14 +1,16 @@
 """What the user selected, and the validated configuration that it gives."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tfci import log, masking
+from tfci import log
 from tfci.bazel.arguments import PATTERN_FILE, last_value
 from tfci.bazel.rc import BazelRc
+from tfci.masking import Finder, Masker
+from tfci.profiles import secrets
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.layers import Profile
 from tfci.profiles.resolver import Change
@@ -50,9 +52,13 @@ class Config:
     def checkout(self) -> Checkout:
         return self.catalog.checkout
 
+    @property
+    def _home(self) -> Path:
+        return Path(self.environ.get("HOME") or os.path.expanduser("~"))
+
     @cached_property
     def rc(self) -> BazelRc:
-        home = None if self.settings.docker.enable else Path(self.environ.get("HOME") or Path.home())
+        home = None if self.settings.docker.enable else self._home
         return BazelRc(self.checkout.root, self.settings.bazel.startup_args, home=home, system=self.system)
 
     @property
@@ -91,31 +97,31 @@ class Config:
         """Return the settings as variables, with an absolute output folder."""
         return self.settings.variables() | {"TFCI_OUTPUT_DIR": str(self.output)}
 
-    def new_masker(self, arguments: Iterable[str] = ()) -> masking.Masker:
+    def new_masker(self, arguments: Iterable[str] = ()) -> Masker:
         """Build a masker for the secrets here and in some arguments. The debug log learns them too."""
-        secrets = [*self.secrets(), *masking.in_arguments(arguments)]
-        log.masker.add(secrets)
-        return masking.Masker(secrets)
+        finder = self._finder
+        # Until now the debug log went by the usual rules alone.
+        log.masker.finder = finder
+        log.masker.remove(value for name, value in self.environ.items() if finder.is_exempt(name))
+        return Masker([*self.secrets, *finder.in_arguments(arguments)], finder, log.masker)
 
-    def secrets(self) -> Iterator[str]:
-        """Yield the secrets in the environment, the rc files, the jobs' steps and the settings."""
-        yield from masking.in_variables({**self.environ, **self.settings.variables()})
-        yield from masking.in_lines(self.rc.files.lines)
-        job_steps = (step for job in self.jobs.values() for step in job.steps)
-        for step in (*job_steps, *self.settings.host.setup, *self.settings.wheel.setup):
-            yield from masking.in_arguments(step.bazel)
-            yield from masking.in_arguments([step.run] if isinstance(step.run, str) else step.run)
-        for key, changes in self.changes.items():
-            # Values that were overridden still show in --explain.
-            for value in (change.value for change in changes):
-                if setting(key).form.style == "words":
-                    yield from masking.in_arguments(
-                        map(_long_password, value) if "index_args" in key else value
-                    )
-                elif key == "remote.headers":
-                    yield from masking.in_arguments(f"--remote_header={header}" for header in value)
-                elif isinstance(value, str):
-                    yield from masking.in_variables({setting(key).variable: value})
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self.settings.mask.variables, self.settings.mask.exempt, self.checkout.root, self._home)
+
+    @cached_property
+    def secrets(self) -> frozenset[str]:
+        """The secrets in the environment, the settings, the jobs' steps and the rc files."""
+        finder = self._finder
+        found = {
+            *finder.in_variables(self.environ),
+            *secrets.in_settings(finder, self.settings, self.changes),
+            *secrets.in_jobs(finder, self.jobs.values()),
+            *secrets.in_rc_files(finder, self.rc.files),
+        }
+        if self.settings.docker.enable:
+            found.update(secrets.in_host_rc_files(finder, self.checkout.root, self._home))
+        return frozenset(found)
 
     def size_limit_origin(self) -> str:
         """Say which setting limits a wheel's size and where it was set, or return an empty string."""
@@ -136,10 +142,3 @@ class Config:
             return any(assignment.key == key and assignment.value for assignment in profile.assignments)
         lines = (self.checkout.text(str(profile.script)) or "").splitlines()
         return any(line.strip().startswith(f"{setting(key).variable}=") for line in lines)
-
-
-def _long_password(twine_word: str) -> str:
-    """Spell twine's `-p` and `-pVALUE` as `--password`."""
-    if twine_word == "-p":
-        return "--password"
-    return f"--password={twine_word[2:].removeprefix('=')}" if twine_word.startswith("-p") else twine_word

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfci import log, masking
+from tfci import log
 from tfci.report.screen import STDERR, Screen
 
 _LIBRARIES = ("tfci", "click", "docker", "pydantic", "rich")
@@ -39,7 +39,8 @@ def learn_process_secrets() -> None:
     """Teach the log's masker the secrets in tfci's own environment and command line."""
     # `--set export.MY_TOKEN=x` holds a secret as `--export.MY_TOKEN=x` would.
     flags = (f"--{word}" if "=" in word and not word.startswith("-") else word for word in sys.argv)
-    log.masker.add([*masking.in_variables(os.environ), *masking.in_arguments(flags)])
+    finder = log.masker.finder
+    log.masker.add([*finder.in_variables(os.environ), *finder.in_arguments(flags)])
 
 
 def crash_report(error: BaseException) -> str:
@@ -48,7 +49,7 @@ def crash_report(error: BaseException) -> str:
 
     calls = "\n".join(map(_one_line, _recent_calls))
     trace = "".join(traceback.format_exception(error))
-    log.masker.add(masking.in_lines(trace.splitlines()))
+    log.masker.add(log.masker.finder.in_script(trace))
     sections = [
         "\n".join(_versions()),
         f"Command: {shlex.join(['tfci', *sys.argv[1:]])}",

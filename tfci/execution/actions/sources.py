@@ -43,8 +43,10 @@ def show_environment(context: RunContext, action: actions.ShowEnvironment) -> No
     where: Where = "container" if action.in_container else "host"
     variables = context.executors[where].read_environment(context.environment.variables(where))
     # The image, and docker.args, can hold secrets that the host does not.
-    context.events.masker.add(masking.in_variables(variables))
+    masker = context.events.masker
+    masker.add(masker.finder.in_variables(variables))
     for name, value in sorted(variables.items()):
         # Even a value that is too short for the masker.
-        shown = masking.MASK if value and masking.is_secret_name(name) else value
+        shown = masking.MASK if value and masker.finder.is_secret(name, value) else value
         context.events.output(os.fsencode(f"{name}={shown}\n"))
+    context.events.flush()

@@ -51,7 +51,7 @@ def test_other_names(name):
     ],
 )
 def test_credential_flags(words):
-    assert "hunter2" in list(masking.in_arguments(words))
+    assert "hunter2" in list(masking.Finder().in_arguments(words))
 
 
 def test_a_secret_split_across_chunks_is_in_no_output_or_file(project):

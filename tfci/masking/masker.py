@@ -1,0 +1,143 @@
+"""Replacing known secrets in text and in records."""
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any, TypeVar, cast
+from urllib.parse import quote
+
+from tfci.masking.escapes import VisibleText, control_sequences, without_escapes
+from tfci.masking.finder import Finder
+from tfci.masking.literals import Span
+from tfci.masking.search import SHORTEST, SecretSearch
+
+T = TypeVar("T")
+MASK = "***"
+_NOT_SECRET = {"true", "false", "none", "null"}
+# Metadata for a dataclass field that holds tfci's own words, or names from the checkout.
+# A password like "test" must not break those.
+UNMASKED = {"unmasked": True}
+# A short secret can occur in a hash by chance, and the hash must stay usable.
+_HASH = re.compile(r"(sha256:)?[0-9a-f]{40,64}")
+_FEW = 16  # For this many secrets, a loop over a short text is quicker than encoding it for a search.
+
+
+class Masker:
+    """Replaces known secrets with asterisks. A run has one, which is on its plan.
+
+    Its `finder` has the rules for the secrets that turn up later. Its `parent` learns all that it learns.
+    """
+
+    def __init__(
+        self, secrets: Iterable[str] = (), finder: Finder | None = None, parent: "Masker | None" = None
+    ) -> None:
+        self.finder = finder or Finder()
+        self._parent = parent
+        self._texts: frozenset[str] = frozenset()
+        self._search: SecretSearch | None = None
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        """Mask these values too from now on."""
+        distinct = set(secrets)
+        self._become(self._texts.union(*map(_forms, distinct)))
+        if self._parent:
+            self._parent.add(distinct)
+
+    def remove(self, values: Iterable[str]) -> None:
+        """Stop masking these values."""
+        self._become(self._texts.difference(*map(_forms, values)))
+
+    def _become(self, texts: frozenset[str]) -> None:
+        if texts != self._texts:
+            self._texts, self._search = texts, None
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._texts
+
+    @property
+    def search(self) -> SecretSearch:
+        """The search for the secrets that are known so far."""
+        if self._search is None:
+            self._search = SecretSearch(map(_encoded, self._texts))
+        return self._search
+
+    def text(self, text: str) -> str:
+        """Return the text with its secrets masked."""
+        if len(self._texts) <= _FEW and "\x1b" not in text:
+            for secret in self._texts:  # A plain loop, since this runs for every name of every test case.
+                if secret in text:
+                    break
+            else:
+                return text
+        data = _encoded(text)
+        spans = self.search.spans(data, VisibleText(data))
+        return os.fsdecode(replace_spans(data, spans)) if spans else text
+
+    def data(self, value: T) -> T:
+        """Return a deep copy with every string masked. Mask before escaping, which disguises a secret."""
+        return cast(T, self._copy(value))
+
+    def _copy(self, value: Any) -> Any:
+        if isinstance(value, str):
+            if _HASH.fullmatch(value) and value not in self._texts:
+                return value
+            return self.text(value)
+        if value is None or isinstance(value, int | float):
+            return value
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            masked = {name: self._copy(getattr(value, name)) for name in _masked_fields(type(value))}
+            return dataclasses.replace(value, **masked)
+        if isinstance(value, list | tuple):
+            return type(value)(map(self._copy, value))
+        if isinstance(value, Mapping):
+            return {key: self._copy(item) for key, item in value.items()}
+        if hasattr(value, "model_copy"):  # A pydantic model.
+            return value.model_copy(update=self._copy(dict(value)))
+        return value
+
+
+def replace_spans(data: bytes, spans: Iterable[Span], covered: int = 0) -> bytes:
+    """Put one mask in place of each run of overlapping spans. The first `covered` bytes have theirs already.
+
+    The colours that were set inside a secret are kept, since they hold for the text after it.
+    """
+    parts = [control_sequences(data[:covered])]
+    for start, end in spans:
+        if start >= covered:
+            parts += [data[covered:start], MASK.encode()]
+        parts.append(control_sequences(data[max(start, covered) : end]))
+        covered = max(covered, end)
+    return b"".join([*parts, data[covered:]])
+
+
+@cache
+def _masked_fields(record_type: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(record_type) if not field.metadata.get("unmasked")]
+
+
+def _encoded(text: str) -> bytes:
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:  # JSON can hold half of a surrogate pair.
+        return text.encode(errors="replace")
+
+
+def _forms(secret: str) -> Iterator[str]:
+    """Yield the ways in which a secret can show up in output."""
+    # A tool that believes it has a terminal may have coloured the value that a step captured.
+    for part in without_escapes(secret).split("\0"):
+        value = part.strip()
+        if len(value) < SHORTEST or value.lower() in _NOT_SECRET:
+            continue
+        yield value
+        if value.isascii() and value.isalnum():
+            continue
+        yield from (value.replace("'", "'\"'\"'"), value.replace("'", "'\\''"))  # As shells quote it.
+        yield from (json.dumps(value)[1:-1], quote(_encoded(value), safe=""))
+        lines = (line.strip() for line in value.splitlines())
+        yield from (line for line in lines if len(line) >= 2 * SHORTEST and not line.startswith("-----"))
