@@ -68,7 +68,9 @@ class Builder:
         """Make the step that a `run` table describes."""
         argv = ("sh", "-ec", spec.run) if isinstance(spec.run, str) else spec.run
         text = spec.run if isinstance(spec.run, str) else " ".join(spec.run)
-        name = (spec.name or text.strip()).partition("\n")[0][:_LONGEST_STEP_NAME]
+        name = (spec.name or text.strip()).partition("\n")[0]
+        if len(name) > _LONGEST_STEP_NAME:  # Half a secret could not be masked.
+            name = self.config.new_masker(self.request.words).text(name)[:_LONGEST_STEP_NAME]
         return Command(
             name,
             argv,

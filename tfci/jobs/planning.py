@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfci.errors import UsageError
-from tfci.jobs import custom, fingerprint, publishing, registry
+from tfci.jobs import custom, fingerprint, publishing, registry, secrets
 from tfci.jobs.builder import Builder
 from tfci.jobs.container import container_steps
 from tfci.jobs.validation import validate
@@ -25,6 +25,7 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
 
     job = registry.function_of(config, request.job)
     steps = list(job(builder))
+    masker.add(secrets.in_steps(config, masker.finder, steps))
     identity = _fingerprint(builder, job, steps, masker)
     if request.narrowing:
         steps = _narrow(builder, job, steps)
@@ -36,6 +37,7 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     # A single program only needs somewhere to run: no set-up steps, and no push of the image.
     is_job = not isinstance(request.job, Program)
     setup = list(custom.from_specs(builder, config.settings.host.setup)) if is_job else []
+    masker.add(secrets.in_steps(config, masker.finder, setup))
     if any(step.where == "container" for step in steps):
         steps = [*container_steps(builder, disk_cache_of([*setup, *steps]), push=is_job), *steps]
     steps = [*setup, *steps]
