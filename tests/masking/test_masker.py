@@ -1,24 +1,86 @@
+import os
+import sys
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfci import masking
+from tfci.events import Events, Listener
+from tfci.jobs.secrets import in_steps
 from tfci.masking import MaskedStream, Masker
+from tfci.plan import Command
+
+SECRETS = st.lists(st.text("abé", min_size=4, max_size=7), min_size=1, max_size=3)
+SEQUENCES = st.sampled_from(["\x1b[31m", "\x1b[m\x1b[K", "\x1b(B", "\x1b]8;;x\x1b\\", "\x1b]0;x\x07"])
+
+
+def streamed(masker, whole, cuts):
+    stream = MaskedStream(masker)
+    chunks = (whole[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True))
+    return b"".join(map(stream.feed, chunks)) + stream.finish()
 
 
 @settings(max_examples=500, derandomize=True, deadline=None)
-@given(st.lists(st.text("abé", min_size=4, max_size=7), min_size=1, max_size=3), st.data())
-def test_masking_is_the_same_for_any_chunking(secrets, data):
+@given(SECRETS, st.data())
+def test_masking_is_the_same_for_any_chunking_and_any_colouring(secrets, data):
     pieces = data.draw(st.lists(st.sampled_from(secrets) | st.text("abé\n", max_size=5), max_size=8))
-    whole, masker = "".join(pieces).encode(), Masker(secrets)
-    cuts = sorted(data.draw(st.lists(st.integers(0, len(whole)))))
-    stream = MaskedStream(masker)
-    masked = (
-        b"".join(stream.feed(whole[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True))
-        + stream.finish()
-    )
-    assert masked.decode() == masker.text(whole.decode())
-    assert not any(secret.encode() in masked for secret in secrets)
+    letters, masker = list("".join(pieces)), Masker(secrets)
+    for sequence in data.draw(st.lists(SEQUENCES, max_size=4)):
+        letters.insert(data.draw(st.integers(0, len(letters))), sequence)
+    whole = "".join(letters).encode()
+    masked = streamed(masker, whole, sorted(data.draw(st.lists(st.integers(0, len(whole)))))).decode()
+    assert masked == masker.text(whole.decode())
+    assert masking.without_escapes(masked) == masker.text("".join(pieces))
+    assert not any(secret in masking.without_escapes(masked) for secret in secrets)
+
+
+def test_hundreds_of_secrets_in_a_long_output():
+    """This much is searched with Hyperscan. Some secrets are long and end alike, and some are not text."""
+    secrets = [f"{n}.*[é\udcff{'x' * (n % 100)}!" for n in range(1000, 1300)]
+    filler = b"an ordinary line, with 1000.* in it\n" * 100
+    whole = b"".join(filler + os.fsencode(secret) for secret in secrets)
+    masked = streamed(Masker(secrets), whole, range(4001, len(whole), 4001))
+    assert masked == (filler + b"***") * len(secrets)
+    assert "hyperscan" in sys.modules
+
+
+def test_a_short_run_does_not_load_hyperscan(project):
+    project.job("job", "echo $A_TOKEN")
+    done = project.tfci("run", "job", env={"A_TOKEN": "hunter2", "PYTHONPROFILEIMPORTTIME": "1"})
+    assert "tfci.masking.literals" in done.err
+    assert "hyperscan" not in done.err
+
+
+def test_an_announced_secret_is_masked_wherever_the_output_is_cut():
+    line = b"\x1b[32mINFO: \x1b[0m  'build' options: -k --remote_header=x-api-key=hunter2 --jobs=4\nhunter2\n"
+    for cut in range(len(line)):
+        chunks, listener = [], Listener()
+        listener.output = chunks.append
+        events = Events([listener], Masker())
+        events.output(line[:cut])
+        events.output(line[cut:])
+        events.flush()
+        assert b"".join(chunks) == line.replace(b"hunter2", b"***")
+
+
+def test_a_commands_own_variables_are_searched_by_name_and_by_value(project):
+    env = {
+        "A_TOKEN": "by-name",
+        "INDEX": "https://me:by-value@example.test",
+        "LATER_TOKEN": "{{X}}",
+        "B": "plain",
+    }
+    masker = Masker(in_steps(project.compose(), masking.Finder(), [Command("step", ("true",), "host", env)]))
+    assert masker.text("by-name by-value {{X}} plain") == "*** *** {{X}} plain"
+
+
+def test_a_secret_capture_that_fails_still_shows_its_errors_masked(project):
+    project.write("value", "hunter2")
+    project.job("job", '{ run = "cat value; cat value >&2; exit 4", capture = "X", secret = true }')
+    out = project.tfci("run", "job", code=4).out
+    assert "\n***\n" in out
+    assert "hunter2" not in out
 
 
 def test_output_that_cannot_begin_a_secret_is_not_held_back():
@@ -87,21 +149,3 @@ def test_a_secret_that_is_one_of_our_own_words_breaks_nothing(project):
         "passed",
         project.git("rev-parse", "HEAD"),
     )
-
-
-def test_credentials_in_rc_files_and_steps_and_split_by_a_colour(project):
-    project.write(
-        ".bazelrc", "build --remote_header=x-api-key=from-rc-file --google_default_credentials //x\n"
-    )
-    coloured = 'printf "%s\\033[31m%s\\n" from-the -variable'
-    project.job(
-        "job",
-        '{ run = ["echo", "--password=from-words"] }',
-        f"cat .bazelrc; true --token from-text; {coloured}; false",
-    )
-    out = project.tfci("run", "job", env={"MYSQL_PWD": "from-the-variable"}, code=1).out
-    assert "x-api-key=*** --google_default_credentials //x" in out
-    left = out + "".join(
-        project.read(f"build_output/{name}") for name in ("index.html", "junit.xml", "result.json")
-    )
-    assert not any(secret in left for secret in ("from-rc", "from-words", "from-text", "from-the-variable"))

@@ -1,6 +1,7 @@
 """Finding the secrets in URLs, logins and HTTP headers."""
 
 import base64
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -9,6 +10,8 @@ from urllib.parse import unquote
 from tfci.masking import names, values
 
 _SCHEMES = r"(?i)(bearer|basic|token|apikey|api-key|oauth|negotiate|bot|key) +"
+# A short word, first.last, an address, or the name that a service asks for beside a token.
+_USER = r"[A-Za-z]?[a-z]{0,7}|[a-z]+\.[a-z]+|.*(@|%40).*|x-access-token|gitlab-ci-token|__token__|oauth2"
 # A header with one of these words in its name describes the request, or the machine that is to do the work.
 _DESCRIBING = (
     "accept|content|agent|cache|connection|host|origin|referer|range|version|os|osfamily|family|arch|isa"
@@ -19,8 +22,7 @@ _DESCRIBING = (
 
 def in_urls(text: str) -> Iterator[str]:
     """Yield the password of each URL in a text, and a token that stands in the place of its user."""
-    pieces = text.split("://")
-    for before, piece in zip(pieces, pieces[1:], strict=False):
+    for before, piece in itertools.pairwise(text.split("://")):
         # A user or password may have an @, so the last one counts. A slash counts too, unless after a port.
         match = re.match(r"([^\s/]*)@|([^\s/:@]*:(?!\d*/)[^\s@]*)@", piece)
         if not match or piece.startswith("sha256:", match.end()):  # That is an image's tag and digest.
@@ -28,7 +30,7 @@ def in_urls(text: str) -> Iterator[str]:
         user, _, password = (match[1] or match[2] or "").partition(":")
         password = "" if password == "x-oauth-basic" else password
         takes_tokens = before.lower().endswith(("http", "https", "grpc", "grpcs", "redis", "rediss"))
-        is_person = re.fullmatch(r"[A-Za-z_.-]{0,7}|[A-Za-z][a-z]{0,11}(\.[a-z]+)?|.*(@|%40).*", user)
+        is_person = re.fullmatch(_USER, user) or f"/{user}/" in piece
         if values.looks_random(user) or (takes_tokens and not (password or is_person)):
             yield from (user, unquote(user))
         yield from in_login(f"{user}:{password}")
@@ -56,7 +58,7 @@ def in_header(name: str, value: str) -> Iterator[str]:
 
 
 def in_credentials(value: str) -> Iterator[str]:
-    """Yield the parts of a secret that a log may show alone: a token without `Bearer`, and Basic's password."""
+    """Yield the parts of a secret that may show alone: a token without `Bearer`, and Basic's password."""
     token = without_scheme(value)
     if token != value:
         yield token

@@ -9,7 +9,10 @@ from tfci.masking import values
 # Every name that has a secret word has one of these, in lower case.
 HINT = "token|secret|pass|pw|cred|auth|key|pat|cookie|bearer|jwt|psk|webhook"
 _PASSWORD = r"[a-z]*(password|passwd|passphrase|passcode)s?|(db|pg|ssh|store|key|user|admin|root)pass|pwd?"
-_KEY_KINDS = "api|access|private|secret|ssh|auth|app|account|client|deploy|encryption|license|master|signing"
+_KEY_KINDS = (
+    "api|access|private|secret|ssh|gpg|pgp|auth|app|account|service|client|deploy|encryption|license|master"
+    "|signing"
+)
 _CLEAR = (
     rf"{_PASSWORD}|[a-z]*(token|secret|credential|authorization|({_KEY_KINDS})key)s?(v|value)?|creds?|psk"
 )
@@ -20,16 +23,18 @@ _LOCATION = r"[a-z]*(file|path|dir)s?|folder|sock|socket|url|uri|env|helper|enab
 # As the last word: the value describes a secret, or the service that takes it.
 _DESCRIPTION = (
     "name|type|kind|mode|method|provider|backend|store|format|algorithm|alg|scheme|prefix|version|scopes?"
-    "|length|len|size|bits|rate|ttl|timeout|duration|expiry|expires|expiration|lifetime|seconds|days"
+    "|source|length|len|size|bits|rate|ttl|timeout|duration|expiry|expires|expiration|lifetime|seconds|days"
     "|host|port|domain|endpoint|server|region|realm|issuer|audience|user|username|email|policy|suffixes"
 )
-# Before the secret word: it is a key of a table, a language model's token or a compiler's pass.
-_OTHER_SENSE = (
+# Before `key` or `pass`: it is a key of a table, or a compiler's pass. A job's token is a secret all the same.
+_LABEL = (
     "cache|silo|sort|partition|primary|foreign|hash|index|lookup|group|step|job|project|concurrency|hot"
-    "|eos|bos|pad|unk|sep|stop|first|second|last|single|multi|llvm|mlir|compiler|optimization|must"
-    "|no|use|skip|disable|enable|require|allow|has"
+    "|config|first|second|last|single|multi|llvm|mlir|compiler|optimization|must"
 )
+# Before any secret word: it is a language model's token, or a switch.
+_OTHER_SENSE = "eos|bos|pad|unk|sep|stop|no|use|skip|disable|enable|require|allow|has"
 _QUANTITY = "max|min|num|count|limit|per|budget|total"
+_LONGEST_COUNT = 7  # A longer number may be a code.
 
 
 class _Secret(Enum):
@@ -53,7 +58,7 @@ def holds_secret(name: str, value: str) -> bool:
     if when is _Secret.NEVER or values.is_switch(value) or values.is_path(value):
         return False
     if when is _Secret.UNLESS_NUMBER:
-        return not values.is_number(value)
+        return not values.is_number(value) or len(value) > _LONGEST_COUNT
     if when is _Secret.UNLESS_PLAIN:
         return not values.is_plain(value)
     return when is _Secret.ALWAYS or values.looks_random(value)
@@ -95,12 +100,11 @@ def _judge_words(words: list[str], found: list[int]) -> _Secret:
         return _Secret.IF_RANDOM
     is_password = any(re.fullmatch(_PASSWORD, words[at]) for at in found)
     is_clear = any(re.fullmatch(_CLEAR, words[at]) for at in found)
-    # A job's token is a secret, though its key is only a label.
-    has_owner = is_clear and before in ("cache", "job", "project", "group", "primary", "first", "second")
-    if re.fullmatch(_OTHER_SENSE, before) and not (is_password or has_owner or len(found) > 1):
+    is_label = words[found[0]] in ("key", "keys", "pass") and re.fullmatch(_LABEL, before)
+    if (is_label or re.fullmatch(_OTHER_SENSE, before)) and not (is_password or len(found) > 1):
         return _Secret.IF_RANDOM
     if any(re.fullmatch(_QUANTITY, word) for word in words):
-        return _Secret.UNLESS_NUMBER
+        return _Secret.UNLESS_PLAIN
     if is_password or (is_last and last not in ("tokens", "keys")):
         return _Secret.ALWAYS
     return _Secret.UNLESS_NUMBER if is_clear or re.fullmatch(_KEY_KINDS, before) else _Secret.UNLESS_PLAIN

@@ -2,19 +2,17 @@
 
 import re
 
-_SWITCHES = frozenset(
-    {"auto", "default", "disabled", "enabled", "optional", "required", "undefined", "unset"}
-)
+_SWITCHES = "always|never|auto|default|disabled|enabled|optional|required|undefined|unset|anonymous|basic|bearer|oauth"
 
 
 def is_switch(value: str) -> bool:
-    """Return whether a value only turns something on or off."""
-    return value.lower() in _SWITCHES
+    """Return whether a value only turns something on or off, or picks a way to log in."""
+    return bool(re.fullmatch(_SWITCHES, value.lower()))
 
 
 def is_number(value: str) -> bool:
     """Return whether a value is a count, a size, a time or a version."""
-    return len(value) < 12 and bool(re.fullmatch(r"v?\d[\d._]*([kKMG]i?B?|m?s|[mhd%])?", value))
+    return len(value) < 12 and bool(re.fullmatch(r"[v-]?\d[\d.,_]*([kKMG]i?B?|m?s|[mhd%])?", value))
 
 
 def is_plain(value: str) -> bool:

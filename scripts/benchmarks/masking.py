@@ -1,0 +1,59 @@
+"""Streaming build output with 300 secrets, beside the same output with none."""
+
+import os
+import random
+import string
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from measuring import TFCI, holds, medians, workspace
+from output import CHUNK, GIGABYTE, SECRETS, write_chunk
+
+COUNT = 300
+# On the host, where no engine slows the stream and hides the cost.
+PROJECT = """
+jobs.plain.steps = [{ run = "for n in $(seq %d); do cat plain; done" }]
+jobs.coloured.steps = [{ run = "for n in $(seq %d); do cat coloured; done" }]
+"""
+CHUNKS = {"plain": GIGABYTE, "coloured": GIGABYTE // 5}
+
+
+def many_secrets() -> dict[str, str]:
+    """Of many lengths and first letters. One of them is in the output."""
+    chance, letters = random.Random(0), string.ascii_letters + string.digits + "-_/+"
+    values = ("".join(chance.choices(letters, k=chance.randint(8, 80))) for _ in range(COUNT - len(SECRETS)))
+    return SECRETS | {f"SERVICE_{n}_TOKEN": value for n, value in enumerate(values)}
+
+
+def run(job: str, secrets: dict[str, str]) -> Callable[[], object]:
+    """In a bare environment, so that none means none."""
+    env = {name: os.environ[name] for name in ("PATH", "XDG_CACHE_HOME", "XDG_STATE_HOME")}
+    env |= {"HOME": str(Path.cwd()), **secrets}
+    return lambda: subprocess.run([TFCI, "run", job], env=env, stdout=subprocess.DEVNULL, check=True)
+
+
+def measure(root: Path, job: str) -> bool:
+    times = medians({"none": run(job, {}), "many": run(job, many_secrets())}, runs=5)
+    with (root / "build_output/script.log").open("rb") as file:
+        head = file.read(CHUNK)
+    assert b"***" in head
+    assert SECRETS["SECRET_0_TOKEN"].encode() not in head
+    size = f"{CHUNKS[job] * CHUNK / 1e9:g} GB, {job}"
+    print(f"{size}: {COUNT} secrets {times['many']:.2f}s, none {times['none']:.2f}s")
+    return holds(f"{size}, {COUNT} secrets to none", times["many"] / times["none"], 2)
+
+
+def main() -> bool:
+    with workspace() as root:
+        (root / "tfci.toml").write_text(PROJECT % tuple(CHUNKS.values()))
+        write_chunk(root / "plain")
+        text = (root / "plain").read_text().replace("[", "\x1b[32m[").replace("]", "]\x1b[0m")
+        (root / "coloured").write_text(text[:CHUNK])
+        held = [measure(root, job) for job in CHUNKS]
+    return all(held)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
