@@ -12,7 +12,9 @@ from tfci.masking import MaskedStream, Masker
 from tfci.plan import Command
 
 SECRETS = st.lists(st.text("abé", min_size=4, max_size=7), min_size=1, max_size=3)
-SEQUENCES = st.sampled_from(["\x1b[31m", "\x1b[m\x1b[K", "\x1b(B", "\x1b]8;;x\x1b\\", "\x1b]0;x\x07"])
+SEQUENCES = st.sampled_from(
+    ["\x1b[31m", "\x1b[m\x0f", "\x1b[m\x1b[K", "\x1b(B", "\x1b]8;;x\x1b\\", "\x1b]0;x\x07"]
+)
 
 
 def streamed(masker, whole, cuts):

@@ -75,6 +75,8 @@ SECRETS = {
     "git's header": Case(other_step=f'git -c http.extraHeader="Authorization: Basic {S}" fetch'),
     "a header in a nested shell": Case(other_step=f"""bash -c "curl -sSH 'authorization:bearer {S}' x" """),
     "a header on a continued line": Case(other_step=f"curl \\\n  -H \\\n  'X-Auth-Token: {S}' x"),
+    "a flag in shell text": Case(step=f"true --token {S}"),
+    "a flag among words": Case(step=f'{{ run = ["echo", "--password={S}"] }}'),
     "a cookie": Case(other_step=f"curl -H 'Cookie: theme=dark; session={S}' x"),
     "curl's login": Case(other_step=f"curl -u me:{S} example.test"),
     "docker's login": Case(other_step=f"docker login -u me -p {S} example.test"),
@@ -182,6 +184,7 @@ ORDINARY = {
     "a content type": Case("application/json", step="true -H 'Content-Type: application/json'"),
     "a header's scheme": Case("Bearer"),
     "a reference to a secret": Case("$UPLOAD_TOKEN", other_step='curl -H "X-Token: $UPLOAD_TOKEN" x'),
+    "a target after a switch": Case("//app:all", rc="build:unused --google_default_credentials //app:all"),
     "a folder to make": Case(other_step=f"mkdir -p {S}"),
     "an ordinary capture": capture("VERSION"),
     "a capture that counts tokens": Case(

@@ -1,6 +1,7 @@
 """A terminal's escape sequences, which can stand inside a secret without being seen."""
 
 import re
+from collections.abc import Iterable
 
 ESC = b"\x1b"
 _LONGEST = 4096
@@ -10,7 +11,7 @@ _OPEN_STRING = rf"[\]PX^_][^\x07\x1b\n]{{0,{_LONGEST}}}+"
 # ECMA-48's three forms: a control sequence, a string such as a link, and a short one such as `ESC ( B`.
 _SEQUENCE = rf"\x1b(?:{_CONTROL}|{_OPEN_STRING}(?:\x07|\x1b\\)|[ -/]{{1,8}}+[0-~]|[0-OQ-WYZ\\`-~])"
 _UNFINISHED = rf"\x1b(?:\[[0-?]{{0,256}}+[ -/]{{0,8}}+|{_OPEN_STRING}\x1b?|[ -/]{{0,8}}+)\Z".encode()
-SEQUENCE = f"({_SEQUENCE})".encode()
+_BYTES_SEQUENCE = _SEQUENCE.encode()
 
 
 def without_escapes(text: str) -> str:
@@ -33,7 +34,7 @@ def unfinished_from(data: bytes) -> int:
 def outside_sequence(data: bytes, position: int) -> int:
     """Return a position, or the start of the sequence that it is inside."""
     start = data.rfind(ESC, 0, position)
-    match = re.compile(SEQUENCE).match(data, start) if start >= 0 else None
+    match = re.compile(_BYTES_SEQUENCE).match(data, start) if start >= 0 else None
     return start if match and match.end() > position else position
 
 
@@ -41,23 +42,26 @@ class VisibleText:
     """Output without its escape sequences, and the way back to positions in that output."""
 
     def __init__(self, data: bytes) -> None:
-        self._parts = re.split(SEQUENCE, data) if ESC in data else [data]  # Text and sequences, in turn.
-        self.text = b"".join(self._parts[::2])
-        self.has_escapes = len(self._parts) > 1
-        # The part that was last asked about, and where it starts in the text and in the output.
-        self._index = len(self._parts) - 1
-        self._start = len(self.text) - len(self._parts[-1])
-        self._raw_start = len(data) - len(self._parts[-1])
+        self._data = data
+        self.text = re.sub(_BYTES_SEQUENCE, b"", data) if ESC in data else data
+        self.has_escapes = len(self.text) < len(data)
 
-    def raw_position(self, position: int) -> int:
-        """Return where a byte of the text is in the output. It is quick near the last one, or the end."""
-        parts = self._parts
-        while position < self._start:
-            self._index -= 2
-            self._start -= len(parts[self._index])
-            self._raw_start -= len(parts[self._index]) + len(parts[self._index + 1])
-        while position >= self._start + len(parts[self._index]):
-            self._start += len(parts[self._index])
-            self._raw_start += len(parts[self._index]) + len(parts[self._index + 1])
-            self._index += 2
-        return self._raw_start + position - self._start
+    def raw_positions(self, positions: Iterable[int]) -> dict[int, int]:
+        """Return where some bytes of the text are in the output."""
+        found, removed = {}, 0
+        sequences = re.finditer(_BYTES_SEQUENCE, self._data)
+        sequence = next(sequences, None)
+        for position in sorted(positions):
+            while sequence and sequence.start() <= position + removed:
+                removed += len(sequence[0])
+                sequence = next(sequences, None)
+            found[position] = position + removed
+        return found
+
+    def raw_position_near_end(self, position: int) -> int:
+        """Return where one byte is in the output, reading only from its line on. No sequence spans lines."""
+        start = len(self._data)
+        for _ in range(self.text.count(b"\n", position) + 1):
+            start = self._data.rfind(b"\n", 0, start)
+        in_line = position - self.text.rfind(b"\n", 0, position) - 1
+        return start + 1 + VisibleText(self._data[start + 1 :]).raw_positions([in_line])[in_line]

@@ -26,7 +26,7 @@ _DESCRIPTION = (
     "|source|length|len|size|bits|rate|ttl|timeout|duration|expiry|expires|expiration|lifetime|seconds|days"
     "|host|port|domain|endpoint|server|region|realm|issuer|audience|user|username|email|policy|suffixes"
 )
-# Before `key` or `pass`: it is a key of a table, or a compiler's pass. A job's token is a secret all the same.
+# Before `key` or `pass`: it is a key of a table, or a compiler's pass.
 _LABEL = (
     "cache|silo|sort|partition|primary|foreign|hash|index|lookup|group|step|job|project|concurrency|hot"
     "|config|first|second|last|single|multi|llvm|mlir|compiler|optimization|must"

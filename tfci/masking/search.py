@@ -21,9 +21,9 @@ class SecretSearch:
     def spans(self, data: bytes, visible: VisibleText) -> list[Span]:
         """Return in order where the secrets are in the data. They may overlap."""
         spans = self.literals.spans(data)  # One can be inside a sequence too, as in the address of a link.
-        if visible.has_escapes:
-            seen = sorted(self.literals.spans(visible.text))
-            spans += ((visible.raw_position(start), visible.raw_position(end - 1) + 1) for start, end in seen)
+        if visible.has_escapes and (seen := self.literals.spans(visible.text)):
+            raw = visible.raw_positions(position for start, end in seen for position in (start, end - 1))
+            spans += ((raw[start], raw[end - 1] + 1) for start, end in seen)
         return sorted(spans)
 
     def undecided_from(self, data: bytes) -> int:

@@ -26,7 +26,7 @@ class MaskedStream:
         if whole != data or visible.has_escapes:
             undecided = search.undecided_from(visible.text)
             if undecided < len(visible.text):
-                safe = min(safe, visible.raw_position(undecided))
+                safe = min(safe, visible.raw_position_near_end(undecided))
             safe = escapes.outside_sequence(data, safe)
         masked = self._release(data, visible, safe)
         if len(self._held) > _MOST_ESCAPES_HELD:

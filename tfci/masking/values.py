@@ -2,7 +2,10 @@
 
 import re
 
-_SWITCHES = "always|never|auto|default|disabled|enabled|optional|required|undefined|unset|anonymous|basic|bearer|oauth"
+_SWITCHES = (
+    "always|never|auto|default|disabled|enabled|optional|required|undefined|unset"
+    "|anonymous|basic|bearer|oauth"
+)
 
 
 def is_switch(value: str) -> bool:
