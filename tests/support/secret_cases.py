@@ -57,9 +57,16 @@ output.index_html = true
 [mask]
 variables = ["LICENCE", "VAULT_*"]
 exempt = ["DESIGN_TOKEN", "LEXER_*"]
+
+[vars]
+api_token = ""
+flags = []
 """
 
 SECRETS = {
+    "one of [vars]": Case(set=f"vars.api_token={S}"),
+    "a flag in one of [vars]": Case(set=f"vars.flags+=--remote_header=x-api-key={S}"),
+    "a step's variable": Case(other_step=f'{{ run = "true", env = {{ DB_PASSWORD = "{S}" }} }}'),
     "a capture named like a secret": capture("ACCESS_TOKEN"),
     "a capture in lower case": capture("api_key"),
     "a capture marked as secret": capture("ANSWER", more=", secret = true"),
