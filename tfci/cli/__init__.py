@@ -12,12 +12,12 @@ COMMANDS = {
     "run": ("run:command", "Run a job."),
     "matrix": ("matrix:command", "Run a job for each combination of profiles."),
     "affected": ("affected:command", "List the targets of a job that a change affects."),
-    "triage": ("triage:command", "Say of each failure whether it is new, old or flaky."),
+    "triage": ("triage:command", "Tell whether each failure is new, already failing or flaky."),
     "history": ("history:command", "List the kept runs, or show one test over time."),
-    "bisect": ("bisect:command", "Find the commit that broke something."),
+    "bisect": ("bisect:command", "Find the commit that broke a test or changed a number."),
     "bazel": ("attach:bazel", "Run any Bazel command with the profiles' flags."),
-    "exec": ("attach:execute", "Run a command where jobs run."),
-    "shell": ("attach:shell", "Open a shell where jobs run."),
+    "exec": ("attach:execute", "Run a command in the jobs' container."),
+    "shell": ("attach:shell", "Open a shell in the jobs' container."),
     "env": ("env:command", "Show the settings that a profile list gives."),
     "profiles": ("profiles:command", "List, show and check profiles."),
     "version": ("version:command", "Show, bump and restore the project's version."),
@@ -72,10 +72,12 @@ def _change_folder(_ctx: click.Context, _param: click.Parameter, folder: str | N
     type=click.Path(exists=True, file_okay=False),
     callback=_change_folder,
     expose_value=False,
-    help="Start in this folder.",
+    help="Run as if tfci had been started in this folder.",
 )
-@click.option("-p", "--profiles", metavar="LIST", multiple=True, help="As the commands' own option.")
-@click.option("--set", "sets", metavar="KEY=VALUE", multiple=True, help="As the commands' own option.")
+@click.option("-p", "--profiles", metavar="LIST", multiple=True, help="The same as -p after the command.")
+@click.option(
+    "--set", "sets", metavar="KEY=VALUE", multiple=True, help="The same as --set after the command."
+)
 @click.option("--verbose", is_flag=True, help="Log tfci's own git, engine and Bazel calls, with their times.")
 @click.version_option(package_name="tfci", message="tfci %(version)s")
 def group(profiles: tuple[str, ...], sets: tuple[str, ...], verbose: bool) -> None:

@@ -50,18 +50,36 @@ def _not_nan(_ctx: click.Context, _param: click.Parameter, value: float | None) 
     "--good",
     metavar="REV",
     envvar="TF_BISECT_GOOD",
-    help="A commit that works. Default: the last pass in the history, or else it steps back.",
+    help="A commit that works. Default: the last pass in the history, or else one found by stepping back.",
 )
 @click.option("--bad", metavar="REV", envvar="TF_BISECT_BAD", help="A commit that fails. Default: HEAD.")
-@click.option("--failed", is_flag=True, help="Search for the failing tests of the latest red run.")
+@click.option(
+    "--failed", is_flag=True, help="Find the culprit of each test that failed in the latest red run."
+)
 @click.option("--fixed", is_flag=True, help="Find the commit that fixed it. --bad is then the older end.")
 @click.option(
-    "--with", "overlay", metavar="PATH", multiple=True, help="Lay this file or folder over every probe."
+    "--with",
+    "overlay",
+    metavar="PATH",
+    multiple=True,
+    help="Copy this file or folder into every commit that is tried.",
 )
-@click.option("--command", metavar="CMD", help="A shell command: 0 is good, 125 skips, up to 127 is bad.")
-@click.option("--symptom", type=click.Choice(["test", "build"]), help="What is broken. Default: test.")
 @click.option(
-    "--match", metavar="REGEX", type=_pattern, default="", help="Count only failures with this text."
+    "--command",
+    metavar="CMD",
+    help="Test with this shell command: exit code 0 is good, 125 skips, and any other up to 127 is bad.",
+)
+@click.option(
+    "--symptom",
+    type=click.Choice(["test", "build"]),
+    help="Whether a test or the build is broken. Default: test.",
+)
+@click.option(
+    "--match",
+    metavar="REGEX",
+    type=_pattern,
+    default="",
+    help="Count only the failures whose output matches.",
 )
 @click.option(
     "--metric",
@@ -74,25 +92,29 @@ def _not_nan(_ctx: click.Context, _param: click.Parameter, value: float | None) 
 @click.option(
     "--flaky/--no-flaky",
     default=None,
-    help="Assume that the test is flaky, or that it is not. By default, repeats find out.",
+    help="Assume that the test is flaky, or that it is not. By default, tfci repeats it to find out.",
 )
 @click.option(
     "--confidence",
     metavar="CHANCE",
     type=click.FloatRange(0.5, 1, max_open=True),
     callback=_not_nan,
-    help=f"Where the flaky search, or that of a noisy number, stops. Default: {SearchOptions.confidence}.",
+    help="How sure the answer for a flaky test or a noisy number must be. "
+    f"Default: {SearchOptions.confidence}.",
 )
 @click.option(
-    "--max-probes", metavar="N", type=click.IntRange(1), help=f"Default: {SearchOptions.max_probes}."
+    "--max-probes",
+    metavar="N",
+    type=click.IntRange(1),
+    help=f"Give up after trying commits this many times. Default: {SearchOptions.max_probes}.",
 )
 @click.option(
     "--probe-timeout",
     metavar="TIME",
     type=parse_duration,
-    help="Skip a commit whose build and run take longer. It is bad if the bad end does too.",
+    help="Skip a commit whose build and run take longer. If --bad does too, count it as bad.",
 )
-@click.option("--resume", is_flag=True, help="Go on with this checkout's last bisection.")
+@click.option("--resume", is_flag=True, help="Continue this checkout's last bisection.")
 @options.selection
 @options.mode
 @options.timeout

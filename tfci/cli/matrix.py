@@ -33,13 +33,20 @@ from tfci.request import Mode
     metavar="LIST",
     multiple=True,
     shell_complete=options.complete_profiles,
-    help="Profiles of which each run takes one.",
+    help="Profiles of which each run takes one. Repeat it for more axes.",
 )
 @click.option(
-    "--exclude", metavar="LIST", multiple=True, help="Leave out the combinations that have all of these."
+    "--exclude",
+    metavar="LIST",
+    multiple=True,
+    help="Leave out the combinations that have all of these profiles.",
 )
-@click.option("--fail-fast", is_flag=True, help="Stop at the first failure.")
-@click.option("--failed", is_flag=True, help="Run what the latest red matrix left open. Never publishes.")
+@click.option("--fail-fast", is_flag=True, help="Stop after the first combination that fails.")
+@click.option(
+    "--failed",
+    is_flag=True,
+    help="Run again what failed in the latest red matrix, with its settings. Never publishes.",
+)
 @options.affected
 @options.base
 @click.option(
@@ -68,7 +75,12 @@ def command(
     output_format: str,
     rest: tuple[str, ...],
 ) -> None:
-    """Run a job for each combination of profiles, on top of the selected list."""
+    """Run a job for each combination of profiles, on top of the selected list.
+
+    \b
+      tfci matrix test --axis py311,py312 --axis linux_x86,linux_arm64
+      tfci matrix --failed
+    """
     signals.set_deadline(timeout)
     checkout, messages = options.current_checkout(), options.messages()
     screen = formats.screen_for(output_format)

@@ -65,7 +65,7 @@ def selection(function: Handler) -> Handler:
         metavar="LIST",
         multiple=True,
         shell_complete=complete_profiles,
-        help="The profiles, with commas between. Default: $TFCI.",
+        help="The profiles to use, separated by commas. Default: $TFCI.",
     )
     @click.option(
         "--set",
@@ -130,10 +130,13 @@ timeout = click.option(
 mode = click.option(
     "--mode",
     type=click.Choice(MODES),
-    help="The verb for the job's Bazel tests. Only `any` takes run. Default: test.",
+    help="The Bazel command for the job's test steps. Only the job `any` takes run. Default: test.",
 )
 from_run = click.option(
-    "--from", "from_run", metavar="RUN", help="The run's ID. Default: the latest red run."
+    "--from",
+    "from_run",
+    metavar="RUN",
+    help="Use the run with this ID in `tfci history`. Default: the latest red run.",
 )
 base = click.option(
     "--base",
@@ -142,7 +145,9 @@ base = click.option(
     "default branch.",
 )
 affected = click.option(
-    "--affected", is_flag=True, help="Run only what the change since --base affects. Never publishes."
+    "--affected",
+    is_flag=True,
+    help="Run only the targets that the change since --base affects. Never publishes.",
 )
 yes = click.option("--yes", "-y", is_flag=True, help="Publish without asking.")
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and do nothing.")

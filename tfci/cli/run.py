@@ -36,17 +36,32 @@ def _folder_name(text: str) -> str:
 @options.selection
 @options.mode
 @click.option(
-    "--only", metavar="TARGET", multiple=True, help="Narrow the job to this target. Never publishes."
+    "--only",
+    metavar="TARGET",
+    multiple=True,
+    help="Run only this target of the job. Can be repeated. Never publishes.",
 )
-@click.option("--failed", is_flag=True, help="Run what the latest red run left open, with its settings.")
+@click.option(
+    "--failed",
+    is_flag=True,
+    help="Run again what failed in the latest red run, with its settings. Never publishes.",
+)
 @options.from_run
 @options.affected
 @options.base
-@click.option("--script", metavar="FILE", help="In place of a job, run this with the settings exported.")
 @click.option(
-    "--version", metavar="VERSION", type=_folder_name, default="", help="For `upload`: the release to take."
+    "--script", metavar="FILE", help="Run this script in place of a job, with the settings exported."
 )
-@click.option("--preview", is_flag=True, help="For `upload`: check and list the change, and publish nothing.")
+@click.option(
+    "--version",
+    metavar="VERSION",
+    type=_folder_name,
+    default="",
+    help="For `upload`: the staged version to publish.",
+)
+@click.option(
+    "--preview", is_flag=True, help="For `upload`: list what would be published, and publish nothing."
+)
 @options.timeout
 @options.yes
 @options.dry_run
@@ -70,7 +85,7 @@ def command(
     output_format: str,
     rest: tuple[str, ...],
 ) -> None:
-    """Run a job. Arguments after -- go to its Bazel commands.
+    """Run a job. Arguments after -- go to its Bazel builds and tests, or to the steps that ask for them.
 
     \b
       tfci run test -p disk_cache -- --keep_going
@@ -87,7 +102,9 @@ def command(
     rest = (*targets, *rest)
     given = requests.JobArguments(rest, mode, only, version, preview)
     if from_run and not failed:
-        raise UsageError("--from goes with --failed.")
+        raise UsageError(
+            "--from goes with --failed.", f"To run that run's failures: tfci run --failed --from {from_run}"
+        )
     since = options.affected_since(base, affected=affected, is_narrowed=bool(failed or only or script))
     if failed:
         if script or only:

@@ -30,10 +30,10 @@ def command(
     output_format: str,
     rest: tuple[str, ...],
 ) -> None:
-    """Say of each failure of a red run whether it is new, already failing or flaky.
+    """Tell whether each failure of a red run is new, already failing or flaky.
 
-    The exit code is 0 only if none is the change's doing, and every other test has passed. The run's own
-    settings apply; --set and the arguments only give back its secrets, which are not stored.
+    The exit code is 0 only if the change caused no failure, and every other test has passed. The run's own
+    profiles and settings apply. Its secrets are not stored, so give them again with --set or after --.
 
     \b
       tfci run test || tfci triage --base main

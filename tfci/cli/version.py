@@ -37,7 +37,7 @@ def show(selection: Selection, output_format: str) -> None:
 
 @command.command()
 @options.selection
-@click.option("--nightly", is_flag=True, help="Make it a nightly of the same numbers.")
+@click.option("--nightly", is_flag=True, help="Make the version a nightly, and keep its numbers.")
 @click.option(
     "--date",
     metavar="YYYYMMDD",
@@ -45,7 +45,7 @@ def show(selection: Selection, output_format: str) -> None:
     help="The nightly's date. Default: version.date, or today in UTC.",
 )
 @click.option(
-    "--to", metavar="VERSION", type=versions.Version.parse, help="Make it this, such as 2.21.0-rc1."
+    "--to", metavar="VERSION", type=versions.Version.parse, help="The new version, such as 2.21.0-rc1."
 )
 @options.dry_run
 def bump(

@@ -1,27 +1,24 @@
 """tfci wheel: check and compare any wheels, with no checkout or container."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from tfci.cli import formats
 from tfci.errors import CheckFailed, UsageError
-from tfci.findings import Row, printable
+from tfci.findings import printable
 from tfci.release.wheels.archive import open_wheel
 from tfci.release.wheels.check import check_wheel
-from tfci.release.wheels.diff import Progress, WheelDiff, compare
+from tfci.release.wheels.diff import Progress, compare
 from tfci.release.wheels.report import WheelReport
 from tfci.release.wheels.rules import CHECKS, Growth, Rules
+from tfci.report import wheel_documents
 from tfci.report.findings import deep_lines, diff_lines, progress_bar, wheel_lines
 from tfci.report.screen import STDERR, Screen
 from tfci.units import parse_size
-
-if TYPE_CHECKING:
-    from tfci.release.wheels.deep_diff import DeepDiff
 
 _PATH = click.Path(path_type=Path)
 
@@ -57,7 +54,7 @@ def command() -> None:
     "--profiles",
     metavar="LIST",
     multiple=True,
-    help="The profiles, with commas between. Default: $TFCI.",
+    help="The profiles to use, separated by commas. Default: $TFCI.",
 )
 @click.option(
     "--set",
@@ -79,8 +76,8 @@ def check(
 ) -> None:
     """Check size, integrity, metadata and platform.
 
-    With no --size-limit, the profiles give it. Exits with 1 if a check fails,
-    and with 2 if a file is no readable wheel.
+    Without --size-limit, the profiles give the limit. Exits with 1 if a check fails,
+    and with 2 if a file cannot be read as a wheel.
     """
     rules = Rules(
         size_limit=size_limit, limit_origin="--size-limit", baseline=baseline, max_growth=max_growth
@@ -92,7 +89,7 @@ def check(
 
     if output_format == "json":
         reports = [_check(wheel, rules) for wheel in wheels]
-        formats.print_json(_check_document(reports), one_line=True)
+        formats.print_json(wheel_documents.of_checks(reports), one_line=True)
     else:
         reports = [_check_and_print(wheel, rules) for wheel in wheels]
     if failed := [report for report in reports if not report.ok]:
@@ -115,7 +112,7 @@ def diff(old: Path, new: Path, deep: bool, output_format: str) -> None:
             with _status("Reading the libraries") as progress:
                 inside = look_inside(before, after, result, progress)
     if output_format == "json":
-        formats.print_json(_diff_document(result) | (_deep_document(inside) if inside else {}), one_line=True)
+        formats.print_json(wheel_documents.of_diff(result, inside), one_line=True)
         return
     Screen().lines(diff_lines(result))
     if inside:
@@ -172,51 +169,3 @@ def _check_and_print(wheel: Path, rules: Rules) -> WheelReport:
 
 def _failure(report: WheelReport) -> str:
     return f"{printable(report.path.name)} failed: {', '.join(finding.check for finding in report.failures)}."
-
-
-def _check_document(reports: list[WheelReport]) -> dict[str, object]:
-    wheels = [
-        {
-            "path": str(report.path),
-            "ok": report.ok,
-            "size": report.size,
-            "limit": report.limit,
-            "checks": [
-                {"name": f.check, "status": f.status, "message": "\n".join([f.message, *f.details])}
-                for f in report.findings
-            ],
-        }
-        for report in reports
-    ]
-    return {"schema": 1, "ok": all(report.ok for report in reports), "wheels": wheels}
-
-
-def _diff_document(result: WheelDiff) -> dict[str, object]:
-    return {
-        "schema": 1,
-        "old": {"path": str(result.old), "size": result.old_size},
-        "new": {"path": str(result.new), "size": result.new_size},
-        "growth": result.growth,
-        "members": [
-            {"change": c.kind, "name": c.name, "old_name": c.old_name, "growth": c.growth}
-            for c in result.changes
-        ],
-    }
-
-
-def _deep_document(inside: "DeepDiff") -> dict[str, object]:
-    def entries(rows: Sequence[Row]) -> list[dict[str, object]]:
-        return [{"name": name, "growth": growth} for name, growth in rows]
-
-    libraries = [
-        {
-            "name": library.change.name,
-            "growth": library.growth,
-            "sections": entries(library.sections),
-            "namespaces": entries(library.namespaces),
-            "symbols": entries(library.symbols),
-            "note": library.note,
-        }
-        for library in inside.libraries
-    ]
-    return {"libraries": libraries, "folders": entries(inside.folders)}
