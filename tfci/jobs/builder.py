@@ -99,7 +99,9 @@ class Builder:
             shell_name = ("sh",) if isinstance(spec.run, str) else ()  # That is $0.
             argv = (*argv, *shell_name, *self.take_arguments())
         text = spec.run if isinstance(spec.run, str) else " ".join(spec.run)
-        name = (spec.name or text.strip()).partition("\n")[0][:_LONGEST_STEP_NAME]
+        name = (spec.name or text.strip()).partition("\n")[0]
+        if len(name) > _LONGEST_STEP_NAME:  # Half a secret could not be masked.
+            name = self.config.new_masker(self.request.words).text(name)[:_LONGEST_STEP_NAME]
         return Command(
             name,
             argv,
