@@ -6,7 +6,6 @@ import pytest
 from support.project import REPOSITORY
 
 PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
-TROUBLESHOOTING = REPOSITORY / "docs/troubleshooting.md"
 EXAMPLES = [text for page in PAGES for text in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)]
 
 
@@ -18,10 +17,11 @@ def test_each_toml_example_is_valid(project, text):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
-        assert (page.parent / path).exists()
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
         if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", (page.parent / path).read_text())
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
@@ -35,7 +35,8 @@ def wording(node):
 
 
 def test_each_message_in_troubleshooting_is_in_the_code():
-    quoted = re.findall(r"(?m)^\| `(?!tfci doctor|tfci env|tfci --)(.+?)` \|", TROUBLESHOOTING.read_text())
+    _, _, sections = (REPOSITORY / "docs/troubleshooting.md").read_text().partition("\n## ")
+    quoted = re.findall(r"(?m)^\| `(.+?)` \|", sections)
     trees = (ast.parse(path.read_text()) for path in REPOSITORY.glob("tfci/**/*.py"))
     strings = "\n".join(filter(None, (wording(node) for tree in trees for node in ast.walk(tree))))
     assert quoted
