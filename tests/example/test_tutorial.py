@@ -63,7 +63,7 @@ def test_the_first_steps_and_then_the_tutorial(project):
     reader = {"PATH": ":".join(elsewhere), "TFCI": "no_such_profile"}
     out = follow(project, "\n".join(line for line in lines if line not in in_tutorial), **reader)
     assert "PASSED any" in out
-    assert "PASSED pycpp (py312," in out
+    assert "PASSED pycpp (linux_x86,disk_cache,py312)" in out
 
     for (commands, shown), (code, *phrases) in zip(STEPS, PROMISES, strict=True):
         out = follow(project, f"{ACTIVATE}\n{commands}", code, **reader)
