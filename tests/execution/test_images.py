@@ -88,7 +88,7 @@ def test_a_pull_tells_its_progress(boxed, remote):
         derive(image, BUSYBOX, "head -c 3000000 /dev/urandom >/stamp")
         docker("push", image)
         docker("rmi", image)
-        images.pull(Engine(), image, Events([listener], Masker()), 0.1, may_fail=False)
+        images.pull(Engine("docker"), image, Events([listener], Masker()), 0.1, may_fail=False)
     assert seen[-1].endswith(" of 2.9 MiB")
 
 

@@ -64,6 +64,8 @@ class Project:
         self.root, self.home = root, home
         self.env = {f"XDG_{name.upper()}_HOME": str(home / name) for name in ("cache", "state", "config")}
         self.launcher = [TFCI]
+        self.engine = docker  # Runs the program of the engine that has the project's containers.
+        self.owner = None  # The user who is given the files that the test writes as root.
         self.may_crash = False
         self._started = []
         root.mkdir(parents=True, exist_ok=True)
@@ -82,6 +84,9 @@ class Project:
     def beside(self, name):
         other = Project(self.root.with_name(name), self.home)
         other._started = self._started
+        if self.engine is not docker:
+            other.engine, other.owner = self.engine, self.owner
+            other.launcher, other.env = list(self.launcher), dict(self.env)
         return other
 
     def _tidy(self):
@@ -89,11 +94,11 @@ class Project:
             process.kill()
             process.communicate()
         if any(self.home.glob("cache/tfci/checkouts/*/homes")) and (ids := self.containers()):
-            docker("rm", "-f", *ids)
+            self.engine("rm", "-f", *ids)
         remove_tree(self.home / "cache")
 
     def containers(self):
-        return docker("ps", "-aq", "--filter", f"label=tfci.cache={self.home}/cache/tfci").split()
+        return self.engine("ps", "-aq", "--filter", f"label=tfci.cache={self.home}/cache/tfci").split()
 
     def write(self, name, text, executable=False):
         path = self.root / name
@@ -139,7 +144,8 @@ class Project:
         self.commit("the example")
 
     def git(self, *args):
-        done = subprocess.run(["git", *args], cwd=self.root, capture_output=True, text=True)
+        trust = ["-c", "safe.directory=*"] if self.owner else []
+        done = subprocess.run(["git", *trust, *args], cwd=self.root, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
@@ -154,6 +160,9 @@ class Project:
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
         } | options
+        if self.owner and os.getuid() == 0:
+            owner = f"{self.owner}:{self.owner}"
+            subprocess.run(["chown", "-hR", "--from=0", owner, self.root.parent], check=True)
         environ = os.environ | self.env | (env or {})
         process = subprocess.Popen([*self.launcher, *map(str, args)], cwd=self.root, env=environ, **options)
         self._started.append(process)

@@ -4,8 +4,8 @@ import click
 
 from tfci.cli import formats, options
 from tfci.errors import CannotRun
-from tfci.execution.containers.engine import Engine
 from tfci.maintenance import cleanup
+from tfci.maintenance.engines import engines_in_use
 from tfci.profiles.config import Selection
 from tfci.report.screen import Screen
 from tfci.units import format_size
@@ -48,7 +48,7 @@ def container() -> None:
 @formats.option()
 def list_containers(output_format: str) -> None:
     """List your containers, one for each checkout."""
-    containers = cleanup.own_containers(Engine())
+    containers = cleanup.own_containers(engines_in_use(options.messages()))
     if output_format == "json":
         rows = [
             {"name": one.name, "state": one.state, "image": one.image, "checkout": str(one.checkout)}
@@ -68,7 +68,9 @@ def list_containers(output_format: str) -> None:
 def remove(names: tuple[str, ...], everything: bool) -> None:
     """Remove this checkout's container, or the named ones. Bazel's output stays."""
     screen = Screen()
-    chosen = cleanup.containers_to_remove(options.current_checkout(), names, everything=everything)
+    chosen = cleanup.containers_to_remove(
+        options.current_checkout(), names, options.messages(), everything=everything
+    )
     for one in chosen:
         if not one.remove_if_idle():
             raise CannotRun(f"A run is using {one.name}.", "Stop that run first.")

@@ -51,8 +51,8 @@ class RunContext:
 
     @cached_property
     def engine(self) -> Engine:
-        """The Docker engine, connected on first use."""
-        return Engine(self.engine_timeout)
+        """The container engine, connected on first use."""
+        return Engine(self.engine_name, self.engine_timeout)
 
     def job_commands(self) -> BoundExecutor:
         """Return a way for an action to run commands of its own where the job's commands run."""

@@ -17,6 +17,7 @@ from tfci.files import folder_size, remove_tree
 from tfci.history import bookmark
 from tfci.history.lookup import locate
 from tfci.history.store import History
+from tfci.maintenance.engines import engines_in_use
 from tfci.profiles.config import Selection
 from tfci.workspace.checkout import Checkout, cache_home, owner_of, state_home
 from tfci.workspace.worktree import remove_worktrees
@@ -30,6 +31,7 @@ class OwnContainer:
     checkout: Path
     image: str
     state: str
+    engine: Engine
 
 
 @dataclass(frozen=True)
@@ -50,19 +52,21 @@ class Removable:
             return idle
 
 
-def own_containers(engine: Engine) -> list[OwnContainer]:
+def own_containers(engines: Sequence[Engine]) -> list[OwnContainer]:
     """Return this user's containers, by name."""
     containers = (
-        OwnContainer(found.name, Path(found.labels[CHECKOUT_LABEL]), found.image, found.state)
+        OwnContainer(found.name, Path(found.labels[CHECKOUT_LABEL]), found.image, found.state, engine)
+        for engine in engines
         for found in engine.containers(OWNER_LABEL, str(cache_home()))
     )
     return sorted(containers, key=lambda container: container.name)
 
 
-def containers_to_remove(checkout: Checkout, names: Sequence[str], *, everything: bool) -> list[Removable]:
+def containers_to_remove(
+    checkout: Checkout, names: Sequence[str], notifier: Notifier, *, everything: bool
+) -> list[Removable]:
     """Return all containers, or the named ones, or else the checkout's."""
-    engine = Engine()
-    containers = own_containers(engine)
+    containers = own_containers(engines_in_use(notifier))
     if unknown := set(names) - {container.name for container in containers}:
         raise UsageError(f"tfci has no container {min(unknown)}.", "`tfci container list` shows them.")
     if not everything:
@@ -70,7 +74,7 @@ def containers_to_remove(checkout: Checkout, names: Sequence[str], *, everything
             containers = [container for container in containers if container.name in names]
         else:
             containers = [container for container in containers if _serves(container, checkout)]
-    return [_removable_container(engine, container) for container in containers]
+    return [_removable_container(container) for container in containers]
 
 
 def _serves(container: OwnContainer, checkout: Checkout) -> bool:
@@ -92,14 +96,12 @@ def things_to_clean(checkout: Checkout, notifier: Notifier, *, everything: bool)
         return everything or root == checkout.root or not root.exists()
 
     try:
-        engine = Engine()
+        engines = engines_in_use(notifier)
     except CannotRun as error:
         notifier.warn(f"Containers are left out. {error.message}")
         return list(_folders(is_included, everything))
-    containers = [
-        _removable_container(engine, one) for one in own_containers(engine) if is_included(one.checkout)
-    ]
-    images = _images(engine) if everything else ()
+    containers = [_removable_container(one) for one in own_containers(engines) if is_included(one.checkout)]
+    images = [image for engine in engines for image in _images(engine)] if everything else []
     return [*containers, *_folders(is_included, everything), *images]
 
 
@@ -127,8 +129,8 @@ def _remove_history(history: History, checkout_key: str) -> None:
     bookmark.remove(state_home() / "checkouts" / checkout_key)
 
 
-def _removable_container(engine: Engine, container: OwnContainer) -> Removable:
-    remove = partial(engine.remove_container, container.name)
+def _removable_container(container: OwnContainer) -> Removable:
+    remove = partial(container.engine.remove_container, container.name)
     return Removable("container", container.name, None, remove, (checkout_key_of(container.name),))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tfci.bazel import arguments, version
 from tfci.errors import CannotRun, TfciError, did_you_mean
 from tfci.execution import programs
-from tfci.execution.containers.endpoint import docker_program
+from tfci.execution.containers.endpoint import require_program
 from tfci.execution.containers.engine import Engine
 from tfci.execution.containers.info import EngineInfo, ImageInfo
 from tfci.findings import Finding, Status
@@ -43,16 +43,18 @@ def _all_checks(config: Config) -> Iterator[Finding]:
 
 def _check_container(docker: Docker) -> list[Finding]:
     try:
-        docker_program()
-        engine = Engine(docker.timeout)
+        engine = Engine(docker.engine, docker.timeout)
+        require_program(engine.program)
         info = engine.info()
         image = engine.image(docker.image) if docker.image else None
     except CannotRun as error:
         return [
-            Finding("engine", Status.FAILED, error.message, fix=error.hint or "Check Docker's configuration.")
+            Finding(
+                "engine", Status.FAILED, error.message, fix=error.hint or "Check the engine's configuration."
+            )
         ]
     return [
-        Finding("engine", Status.PASSED, f"Docker {info.version} at {engine.endpoint}"),
+        Finding("engine", Status.PASSED, f"Version {info.version} of {engine.title}"),
         _check_image(docker, image),
         _check_gpu(docker, info),
     ]

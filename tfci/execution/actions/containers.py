@@ -43,12 +43,12 @@ def start_container(context: RunContext, action: actions.StartContainer) -> None
         image = _local_image(context, name)
     context.result.image = Image(name, image.id, next(iter(image.digests), None))
     if action.disk_cache:
-        disk_cache.record_use(Path(action.disk_cache), image.id[:19], context.events)
+        disk_cache.record_use(Path(action.disk_cache), image.content, context.events, alias=image.id[:19])
     folders = [Path(folder) for folder in action.folders]
     if action.bazel_output:
         folders += _bazel_output_mounts(context, action, Path(action.bazel_output), image)
     spec = ContainerSpec(
-        context.checkout, image.id, action.arguments, action.as_root, folders, action.has_output_user_root
+        context.checkout, name, image, action.arguments, action.as_root, folders, action.has_output_user_root
     )
     context.executors["container"] = provisioning.ensure_container(context.engine, spec, context.events)
 
@@ -60,7 +60,9 @@ def _bazel_output_mounts(
     if any(re.search(rf"[:=]{re.escape(str(folder))}/?([:,]|$)", word) for word in action.arguments):
         return []
     try:
-        disk_cache.record_use(folder, image.id[:19], context.events, subject="Bazel's output folder")
+        disk_cache.record_use(
+            folder, image.content, context.events, alias=image.id[:19], subject="Bazel's output folder"
+        )
     except OSError as error:
         raise CannotRun(
             f"Bazel's startup flags put its output in {folder}. tfci must mount that folder to read "
@@ -74,6 +76,6 @@ def _local_image(context: RunContext, name: str) -> ImageInfo:
     if image := context.engine.image(name):
         return image
     raise CannotRun(
-        f"The Docker engine at {context.engine.endpoint} has no image {name}.",
+        f"T{context.engine.title[1:]} has no image {name}.",
         f"Build or pull it, or set docker.pull. {NO_DOCKER_HINT}",
     )

@@ -1,5 +1,7 @@
-"""The client of the Docker engine. The SDK is slow to import, so it is loaded with the first client."""
+"""The client of Docker's API, which Podman serves too. The slow SDK is loaded with the first client."""
 
+import hashlib
+import json
 import shlex
 import socket
 import subprocess
@@ -11,17 +13,26 @@ from typing import Any
 
 from tfci import log
 from tfci.errors import CannotRun
-from tfci.execution.containers.endpoint import connection_error, docker_program, find_endpoint
+from tfci.execution.containers import frames, podman
+from tfci.execution.containers.endpoint import (
+    choose_program,
+    connection_error,
+    find_endpoint,
+    require_program,
+)
 from tfci.execution.containers.info import ContainerInfo, EngineInfo, ExecState, ImageInfo, TransferUpdate
 
 _NOT_FOUND, _CONFLICT = 404, 409
+# A transfer is silent while a layer is unpacked, and a script may walk a whole checkout.
+_TIMEOUTS_FOR_LONG_WORK = 10
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class Refused(CannotRun):
     """The engine answered a request with an error, which may be a registry's that it passes on."""
 
-    def __init__(self, endpoint: str, reason: str, status: int | None = None) -> None:
-        super().__init__(f"The Docker engine at {endpoint} refused: {reason}")
+    def __init__(self, engine: str, reason: str, status: int | None = None) -> None:
+        super().__init__(f"{engine[0].upper()}{engine[1:]} refused: {reason}")
         self.reason = reason
         self.status = status
 
@@ -29,15 +40,15 @@ class Refused(CannotRun):
 class Engine:
     """A connection to the engine. Every error is a CannotRun that names the endpoint."""
 
-    def __init__(self, timeout: float = 60.0) -> None:
-        import docker
+    def __init__(self, name: str, timeout: float = 60.0) -> None:
+        """Connect to the engine that a value of docker.engine stands for."""
+        self.timeout = self._longest_wait = timeout
+        self._endpoint = find_endpoint(choose_program(name), timeout)
+        self.program, self.title = self._endpoint.program, self._endpoint.title
+        with self._request(f"connect to {self._endpoint.url}"):
+            from tfci.execution.containers.client import Client
 
-        self.timeout = timeout
-        self.endpoint, tls = find_endpoint()
-        with self._request(f"connect to {self.endpoint}"):
-            self._api: Any = docker.APIClient(self.endpoint, version="auto", timeout=timeout, tls=tls)  # type: ignore[arg-type]
-        # The environment's proxies are for the internet, and looking them up slows each request.
-        self._api.trust_env = False
+            self._api: Any = Client(self._endpoint, timeout)
 
     def info(self) -> EngineInfo:
         with self._request("info"):
@@ -46,7 +57,7 @@ class Engine:
         return EngineInfo(
             version=data["ServerVersion"],
             runtimes=tuple(data.get("Runtimes") or ()),
-            is_rootless="name=rootless" in security,
+            seems_rootless="name=rootless" in security or bool(data.get("Rootless")),
             has_selinux="name=selinux" in security,
         )
 
@@ -58,7 +69,8 @@ class Engine:
     def images(self, repository: str) -> list[ImageInfo]:
         """Return the local images of one repository."""
         with self._request(f"list images {repository}"):
-            return [_image_info(data) for data in self._api.images(repository)]
+            ids = dict.fromkeys(data["Id"] for data in self._api.images(repository))
+        return list(filter(None, map(self.image, ids)))
 
     def remove_image(self, name: str) -> None:
         with self._request(f"remove image {name}"):
@@ -77,6 +89,7 @@ class Engine:
         data = self._inspect(f"inspect container {name}", self._api.inspect_container, name)
         if not data:
             return None
+        variables = dict(entry.partition("=")[::2] for entry in data["Config"].get("Env") or ())
         return ContainerInfo(
             id=data["Id"],
             name=data["Name"].lstrip("/"),
@@ -84,6 +97,7 @@ class Engine:
             state=data["State"]["Status"],
             labels=data["Config"]["Labels"] or {},
             mount_targets=_mount_targets(data),
+            search_path=variables.get("PATH", _DEFAULT_PATH),
         )
 
     def containers(self, label: str, value: str) -> list[ContainerInfo]:
@@ -135,19 +149,21 @@ class Engine:
         with closing(stream):
             yield created["Id"], getattr(stream, "_sock", stream)
 
-    def exec_and_wait(self, container: str, argv: Sequence[str], *, user: str) -> int:
-        """Run a short command in a container, ignore its output, and return its exit code."""
-        with self._request(f"run a helper script in {container[:12]}") as call:
-            exec_id = self._api.exec_create(container, list(argv), user=user)["Id"]
-            self._api.exec_start(exec_id, detach=True)
-            pause = 0.005
-            while True:
-                state = _exec_state(self._api.exec_inspect(exec_id))
-                if state.exit_code is not None and not state.is_running:
-                    call.exit_code = state.exit_code
-                    return state.exit_code
-                pause = min(2 * pause, 0.2)
-                time.sleep(pause)
+    def run_script(
+        self, container: str, script: str, arguments: Sequence[str], *, user: str, is_long: bool = False
+    ) -> tuple[int, str]:
+        """Run a shell script of tfci's own in a container, and return its exit code and output."""
+        # It is attached, since Podman 4 reports a detached command as running for five minutes.
+        argv = ["sh", "-c", f"read -r _ || exit; exec 2>&1; {script}", "sh", *arguments]
+        limit = self.timeout * (_TIMEOUTS_FOR_LONG_WORK if is_long else 1)
+        deadline = time.monotonic() + limit
+        with self.exec_attached(container, argv, {}, user=user, folder=Path("/")) as (exec_id, connection):
+            output = frames.read_all(connection, deadline)
+        while (state := self.exec_state(exec_id)).is_running or state.exit_code is None:
+            if time.monotonic() > deadline:
+                raise connection_error(self._endpoint, limit, TimeoutError("timed out"))
+            time.sleep(0.01)
+        return state.exit_code, output.decode(errors="replace")
 
     def exec_state(self, exec_id: str) -> ExecState:
         """Return the state of a command. It is polled all through a silent build, so it is not logged."""
@@ -155,12 +171,13 @@ class Engine:
             return _exec_state(self._api.exec_inspect(exec_id))
 
     def run_program(self, *args: str, timeout: float) -> subprocess.CompletedProcess[str]:
-        """Run the docker program, for what takes the user's own arguments or has no API."""
-        argv = [docker_program(), *args]
+        """Run the engine's program, for what takes the user's own arguments or has no API."""
+        argv = [require_program(self.program), *args]
         with log.timed(shlex.join(argv)) as call:
             try:
                 done = subprocess.run(
                     argv,
+                    env=podman.lasting_environment(),
                     stdin=subprocess.DEVNULL,
                     capture_output=True,
                     text=True,
@@ -168,7 +185,7 @@ class Engine:
                     timeout=timeout,
                 )
             except subprocess.TimeoutExpired:
-                raise connection_error(self.endpoint, self.timeout, TimeoutError("timed out")) from None
+                raise connection_error(self._endpoint, timeout, TimeoutError("timed out")) from None
             call.exit_code = done.returncode
         return done
 
@@ -188,12 +205,20 @@ class Engine:
     ) -> Iterator[TransferUpdate]:
         from docker.utils import parse_repository_tag
 
+        from tfci.execution.containers.client import CredentialsError, credentials_for
+
         repository, tag = parse_repository_tag(name)
-        with self._request(description):
-            for message in start(repository, tag or "latest", stream=True, decode=True):
+        with self._allowing_long_silence(), self._request(description):
+            try:
+                credentials = credentials_for(repository)
+            except CredentialsError as cause:
+                raise Refused(self.title, f"the credential helper failed: {cause}") from None
+            for message in start(
+                repository, tag or "latest", stream=True, decode=True, auth_config=credentials
+            ):
                 # The SDK raises nothing for an error that comes inside the stream.
                 if error := message.get("errorDetail", {}).get("message") or message.get("error"):
-                    raise Refused(self.endpoint, error)
+                    raise Refused(self.title, error)
                 progress = message.get("progressDetail") or {}
                 yield TransferUpdate(
                     status=message.get("status", ""),
@@ -201,6 +226,14 @@ class Engine:
                     bytes_done=progress.get("current", 0),
                     bytes_total=progress.get("total", 0),
                 )
+
+    @contextmanager
+    def _allowing_long_silence(self) -> Iterator[None]:
+        self._api.stream_timeout = self._longest_wait = self.timeout * _TIMEOUTS_FOR_LONG_WORK
+        try:
+            yield
+        finally:
+            self._api.stream_timeout = self._longest_wait = self.timeout
 
     @contextmanager
     def _request(self, description: str) -> Iterator[log.Call]:
@@ -216,19 +249,37 @@ class Engine:
         try:
             yield
         except docker.errors.APIError as error:
-            raise Refused(self.endpoint, str(error.explanation), error.status_code) from None
+            raise Refused(self.title, str(error.explanation), error.status_code) from None
         except (
             docker.errors.DockerException,
             requests.RequestException,
             urllib3.exceptions.HTTPError,
         ) as error:
-            raise connection_error(self.endpoint, self.timeout, error) from None
+            raise connection_error(self._endpoint, self._longest_wait, error) from None
 
 
 def _image_info(data: dict[str, Any]) -> ImageInfo:
+    config = data.get("Config") or {}
+    # The rest of the configuration is labels, or is overridden when the container starts.
+    content = [data["RootFS"].get("Layers"), config.get("Env") or [], sorted(config.get("Volumes") or ())]
     return ImageInfo(
-        data["Id"], tuple(data.get("RepoTags") or ()), tuple(data.get("RepoDigests") or ()), data["Size"]
+        id=data["Id"],
+        tags=tuple(data.get("RepoTags") or ()),
+        digests=tuple(one for one in data.get("RepoDigests") or () if _is_from_registry(one, data["Id"])),
+        size=data["Size"],
+        content=hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16],
     )
+
+
+def _is_from_registry(digest: str, image_id: str) -> bool:
+    """Tell a registry's digest from those that Podman and the containerd image store give a local build."""
+    if digest.startswith("localhost/"):
+        return False
+    if not digest.endswith(f"@{image_id}"):
+        return True
+    # In that store the ID is the digest, whatever the origin. Only a registry in the name is a sign.
+    host, slash, _ = digest.partition("/")
+    return bool(slash) and ("." in host or ":" in host)
 
 
 def _mount_targets(data: dict[str, Any]) -> tuple[Path, ...]:

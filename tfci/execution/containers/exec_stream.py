@@ -4,10 +4,9 @@ import contextlib
 import socket
 from collections.abc import Iterator
 
+from tfci.execution.containers import frames
 from tfci.execution.containers.engine import Engine
 
-_STDOUT = 1
-_HEADER_BYTES = 8
 _LONGEST_SILENCE = 5.0
 
 
@@ -32,23 +31,5 @@ def read(engine: Engine, exec_id: str, connection: socket.socket) -> Iterator[tu
             return
         if not data:
             return
-        stdout, stderr, rest = _demultiplex(rest + data)
+        stdout, stderr, rest = frames.demultiplex(rest + data)
         yield stdout, stderr
-
-
-def _demultiplex(data: bytes) -> tuple[bytes, bytes, bytes]:
-    """Split Docker's frames into the two outputs, and a last frame that is not whole yet."""
-    view, start = memoryview(data), 0
-    stdout: list[memoryview] = []
-    stderr: list[memoryview] = []
-    while start + _HEADER_BYTES <= len(data):
-        payload = start + _HEADER_BYTES
-        end = payload + int.from_bytes(view[start + 4 : payload], "big")
-        if end > len(data):
-            break
-        if data[start] == _STDOUT:
-            stdout.append(view[payload:end])
-        else:
-            stderr.append(view[payload:end])
-        start = end
-    return b"".join(stdout), b"".join(stderr), data[start:]

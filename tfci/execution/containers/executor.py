@@ -19,7 +19,7 @@ from tfci import log, masking
 from tfci.errors import CannotRun, CommandFailed
 from tfci.execution import processes, signals
 from tfci.execution.containers import exec_stream
-from tfci.execution.containers.endpoint import docker_program
+from tfci.execution.containers.endpoint import require_program
 from tfci.execution.containers.engine import Engine
 from tfci.executor import Sink
 from tfci.workspace.checkout import Checkout
@@ -43,8 +43,14 @@ done
 exit $none
 """
 _STILL_RUNS = 'read -r pid <"$1" && kill -0 "$pid"'
-_CHOWN = 'owner=$1; shift; find "$@" -user 0 -exec chown -h "$owner" {} +'
+# It first makes sure that a folder of the caller's really has that owner here.
+_CHOWN = """
+owner=$1 own=$2; shift 2
+[ -n "$(find "$own" -prune -user "${owner%:*}")" ] && find "$@" -user 0 -exec chown -h "$owner" {} +
+"""
 _KILLED = 137
+# The prefixes of the variables that change what the docker or podman program does.
+_ENGINE_VARIABLES = ("DOCKER_", "CONTAINER", "PODMAN_", "STORAGE_", "XDG_", "TMPDIR")
 
 
 @dataclass
@@ -72,7 +78,7 @@ class ContainerExecutor:
         root: bool = False,
         stdout: Path | None = None,
     ) -> int:
-        if root and not self.always_root and self.caller != ROOT:
+        if root and not self.always_root and not self._caller_is_root:
             # Bazel refuses an output folder that another user owns, so root keeps its own, inside.
             env = {**env, "HOME": "/root", "USER": "root", "GIT_CONFIG_GLOBAL": str(self.home / ".gitconfig")}
         redirect = ["sh", "-c", _REDIRECT, str(stdout)] if stdout else []
@@ -126,21 +132,23 @@ class ContainerExecutor:
 
     def restore_ownership(self) -> None:
         """Give the caller the files that root left in the shared folders."""
-        if self.caller != ROOT:
+        if not self._caller_is_root:
             own = [
                 path for path in self.shared_folders if path.exists() and path.stat().st_uid == os.getuid()
             ]
-            self.run_root_script(_CHOWN, self.caller, *map(str, own))
+            self.run_root_script(_CHOWN, self.caller, *map(str, (self.checkout.run_dir, *own)), is_long=True)
 
-    def run_root_script(self, script: str, *arguments: str) -> bool:
+    def run_root_script(self, script: str, *arguments: str, is_long: bool = False) -> bool:
         """Run a shell script as root, and return whether it succeeded. With no container, it does not."""
         container = self.engine.container(self.container_id)
         if not container or container.state != "running":
             return False
-        return (
-            self.engine.exec_and_wait(self.container_id, ["sh", "-c", script, "sh", *arguments], user=ROOT)
-            == 0
-        )
+        code, _ = self.engine.run_script(self.container_id, script, arguments, user=ROOT, is_long=is_long)
+        return code == 0
+
+    @property
+    def _caller_is_root(self) -> bool:
+        return self.caller.startswith("0:")
 
     def _stream(self, argv: Sequence[str], env: Mapping[str, str], sink: Sink, user: str) -> int:
         started = time.time()
@@ -164,7 +172,7 @@ class ContainerExecutor:
             )
             raise CannotRun(
                 f"The step ended with no exit code: {cause}.",
-                f"Check the Docker engine at {self.engine.endpoint}, and run again.",
+                f"Check {self.engine.title}, and run again.",
             )
         code = int(reported[1])
         if code:
@@ -188,13 +196,18 @@ class ContainerExecutor:
 
     def _docker_exec(self, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
         """Return the start of a `docker exec` that passes on `env`, and the environment to run it in."""
-        argv = [docker_program(), "exec", "--interactive", f"--workdir={self.checkout.root}"]
+        argv = [
+            require_program(self.engine.program),
+            "exec",
+            "--interactive",
+            f"--workdir={self.checkout.root}",
+        ]
         if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty():
             argv.append("--tty")
         environ = dict(os.environ)
         for name, value in env.items():
-            # Values go through the environment, which `ps` does not show, unless docker itself reads them.
-            if name in ("HOME", "PATH") or name.startswith("DOCKER_"):
+            # Values go through the environment, which `ps` does not show, unless the program reads them.
+            if name in ("HOME", "PATH") or name.startswith(_ENGINE_VARIABLES):
                 argv.append(f"--env={name}={value}")
             else:
                 argv.append(f"--env={name}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfci.errors import CannotRun, ConfigErrors
 from tfci.events import Events
-from tfci.execution.containers.endpoint import NO_DOCKER_HINT, docker_program
+from tfci.execution.containers.endpoint import NO_DOCKER_HINT, require_program
 from tfci.execution.containers.engine import Engine, Refused
 from tfci.execution.containers.info import ImageInfo, TransferUpdate
 from tfci.executor import Executor
@@ -21,7 +21,8 @@ PACKAGES_REPOSITORY = "tfci-packages"
 _TRIES = 4
 _TRIES_WITH_LOCAL_COPY = 2
 _PERMANENT_ERROR = re.compile(
-    r"not found|manifest unknown|denied|unauthorized|no basic auth|invalid reference", re.IGNORECASE
+    r"not found|manifest unknown|denied|unauthorized|no basic auth|invalid reference|credential helper",
+    re.IGNORECASE,
 )
 _PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.*-]*(:[a-z0-9]+)?([=/][\w.:~+*-]+)?", re.ASCII)
 
@@ -32,9 +33,7 @@ def pull(engine: Engine, name: str, events: Events, backoff: float, *, may_fail:
     if local and "@" in name:
         return  # A digest always names the same image.
     try:
-        _transfer(
-            engine, lambda: engine.pull(name), events, backoff, _TRIES_WITH_LOCAL_COPY if local else _TRIES
-        )
+        _transfer(engine, engine.pull, name, events, backoff, _TRIES_WITH_LOCAL_COPY if local else _TRIES)
     except Refused as error:
         if local:
             events.warn(f"Cannot pull {name}, so going on with the local copy: {error.reason}")
@@ -43,27 +42,32 @@ def pull(engine: Engine, name: str, events: Events, backoff: float, *, may_fail:
         else:
             raise CannotRun(
                 f"Cannot pull {name}, and there is no local copy: {error.reason}",
-                f"Check docker.image, the network and `docker login`. {NO_DOCKER_HINT}",
+                f"Check docker.image, the network and `{engine.program} login`. {NO_DOCKER_HINT}",
             ) from None
 
 
 def push(engine: Engine, name: str, events: Events, backoff: float) -> None:
     """Push an image to its registry."""
     try:
-        _transfer(engine, lambda: engine.push(name), events, backoff, _TRIES)
+        _transfer(engine, engine.push, name, events, backoff, _TRIES)
     except Refused as error:
         raise CannotRun(
-            f"Cannot push {name}: {error.reason}", "Check the network and `docker login`."
+            f"Cannot push {name}: {error.reason}", f"Check the network and `{engine.program} login`."
         ) from None
 
 
 def _transfer(
-    engine: Engine, start: Callable[[], Iterable[TransferUpdate]], events: Events, backoff: float, tries: int
+    engine: Engine,
+    start: Callable[[str], Iterable[TransferUpdate]],
+    name: str,
+    events: Events,
+    backoff: float,
+    tries: int,
 ) -> None:
     for attempt in range(1, tries + 1):
         try:
-            if not _show_progress(start(), events):
-                raise Refused(engine.endpoint, "the transfer was cut short")
+            if not _is_complete(engine, name, _show_progress(start(name), events)):
+                raise Refused(engine.title, "the transfer was cut short")
             return
         except Refused as error:
             if attempt == tries or _PERMANENT_ERROR.search(error.reason):
@@ -73,30 +77,51 @@ def _transfer(
             time.sleep(wait)
 
 
-def _show_progress(updates: Iterable[TransferUpdate], events: Events) -> bool:
-    """Report a transfer as it goes, and return whether it reached its end."""
+def _is_complete(engine: Engine, name: str, last: TransferUpdate | None) -> bool:
+    """Return whether a transfer's last message is one that ends it. A cut connection gives no error."""
+    if last is None:
+        return False
+    if _is_summary(last):
+        return True
+    # Podman ends a pull with no summary, but with a message about the image itself, by its ID.
+    image = engine.image(name) if last.layer and last.status.endswith(" complete") else None
+    return image is not None and image.id.removeprefix("sha256:").startswith(last.layer)
+
+
+def _is_summary(update: TransferUpdate) -> bool:
+    return update.status.startswith("Status:") or "digest: " in update.status
+
+
+def _show_progress(updates: Iterable[TransferUpdate], events: Events) -> TransferUpdate | None:
+    """Report a transfer as it goes, and return its summary, or else its last message."""
     layers: dict[str, TransferUpdate] = {}
-    finished = False
+    summary = update = None
     for update in updates:
         if update.status in ("Downloading", "Pushing") and update.bytes_total:
             layers[update.layer] = update
             done = sum(layer.bytes_done for layer in layers.values())
             total = sum(layer.bytes_total for layer in layers.values())
             events.progress(f"{format_size(done)} of {format_size(max(done, total))}")
-        elif update.status.startswith("Status:") or "digest: " in update.status:
-            finished = True
+        elif _is_summary(update):
+            summary = update
             events.info(update.status)
-    return finished
+    return summary or update
 
 
 def build(engine: Engine, host: Executor, name: str, arguments: Sequence[str], events: Events) -> None:
-    """Run `docker build`, with an earlier image of the same name as its cache."""
-    # From version 23, BuildKit is the default, and asking for it fails where its plugin is missing.
-    client = re.search(r"version (\d+)", engine.run_program("--version", timeout=engine.timeout).stdout)
-    env = {"DOCKER_BUILDKIT": "1"} if client and int(client[1]) < 23 else {}
-    cache = ["--cache-from", name] if engine.image(name) else []
-    if code := host.run([docker_program(), "build", *cache, "-t", name, *arguments], env, events.output):
-        raise CannotRun(f"Cannot build {name}: docker build ended with code {code}.", "Its output is above.")
+    """Run the engine's `build`, with an earlier image of the same name as its cache."""
+    program = require_program(engine.program)
+    env, cache = {}, []
+    # Podman uses local layers by itself, and its --cache-from means a registry's.
+    if program == "docker":
+        # From version 23, BuildKit is the default, and asking for it fails where its plugin is missing.
+        client = re.search(r"version (\d+)", engine.run_program("--version", timeout=engine.timeout).stdout)
+        env = {"DOCKER_BUILDKIT": "1"} if client and int(client[1]) < 23 else {}
+        cache = ["--cache-from", name] if engine.image(name) else []
+    if code := host.run([program, "build", *cache, "-t", name, *arguments], env, events.output):
+        raise CannotRun(
+            f"Cannot build {name}: {program} build ended with code {code}.", "Its output is above."
+        )
 
 
 def read_packages(lists: Iterable[Path]) -> list[str]:
@@ -117,7 +142,7 @@ def with_packages(
     engine: Engine, host: Executor, base: ImageInfo, packages: Sequence[str], folder: Path, events: Events
 ) -> str:
     """Return the name of an image that adds packages to a base. If there is none, build it from `folder`."""
-    digest = hashlib.sha256(json.dumps([base.id, packages]).encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps([base.content, packages]).encode()).hexdigest()
     name = f"{PACKAGES_REPOSITORY}:{digest[:16]}"
     if engine.image(name):
         return name

@@ -10,17 +10,18 @@ class EngineInfo(NamedTuple):
 
     version: str
     runtimes: tuple[str, ...]
-    is_rootless: bool
+    seems_rootless: bool  # Only a look from inside a container tells for sure.
     has_selinux: bool
 
 
 class ImageInfo(NamedTuple):
-    """A local image. Only one that came from a registry, or went to one, has digests."""
+    """A local image."""
 
     id: str
     tags: tuple[str, ...]
-    digests: tuple[str, ...]
+    digests: tuple[str, ...]  # Only of an image that is known to have come from a registry, or gone to one.
     size: int
+    content: str  # A hash of its files and variables. Unlike the ID, it survives an identical rebuild.
 
 
 class ContainerInfo(NamedTuple):
@@ -32,6 +33,7 @@ class ContainerInfo(NamedTuple):
     state: str  # Such as running, paused, exited or removing.
     labels: Mapping[str, str]
     mount_targets: tuple[Path, ...]
+    search_path: str = ""  # Its own PATH, which only `Engine.container` gives.
 
 
 class ExecState(NamedTuple):

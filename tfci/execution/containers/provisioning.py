@@ -13,18 +13,22 @@ from pathlib import Path
 from tfci.bazel import rc_files
 from tfci.errors import CannotRun
 from tfci.events import Notifier
+from tfci.execution.containers import homes, probe
 from tfci.execution.containers.engine import Engine
 from tfci.execution.containers.executor import ROOT, ContainerExecutor
-from tfci.execution.containers.info import ContainerInfo
+from tfci.execution.containers.info import ContainerInfo, EngineInfo
 from tfci.execution.containers.spec import ContainerSpec, container_name, downloads_dir
-from tfci.files import make_git_ignored_folder
+from tfci.files import make_git_ignored_folder, write_atomically
 from tfci.workspace.checkout import Checkout, cache_home
 
 CHECKOUT_LABEL = "tfci.checkout"
 OWNER_LABEL = "tfci.cache"
 _CALLER_LABEL = "tfci.caller"
 _FINGERPRINT_LABEL = "tfci.spec"
+_IMAGE_LABEL = "tfci.image"
 _MOUNTS_LABEL = "tfci.mounts"
+_ENGINE_FILE = "engine"
+_NO_SOURCE = re.compile(r"source path does not exist|statfs .*no such file|is not shared from the host")
 # Python build actions need the entry, and `rbe` mounts credentials under root's home.
 _ADD_USER = """
 grep -q "^[^:]*:[^:]*:$1:" /etc/passwd || printf '%s\\n' "$3:x:$1:$2::$4:/bin/sh" >>/etc/passwd
@@ -39,6 +43,8 @@ def ensure_container(engine: Engine, spec: ContainerSpec, notifier: Notifier) ->
         folder.mkdir(parents=True, exist_ok=True)
     for folder in spec.folders:
         make_git_ignored_folder(folder)
+    os.utime(spec.home)  # This is when it was last used.
+    _switch_to(engine, spec.checkout)
     name = container_name(spec.checkout)
     if container := engine.container(name):
         reason = _reason_to_recreate(container, spec)
@@ -48,13 +54,31 @@ def ensure_container(engine: Engine, spec: ContainerSpec, notifier: Notifier) ->
         _remove_and_wait(engine, name)
     executor = _create(engine, spec)
     notifier.info(f"Started the container {name}.")
+    homes.remove_unused(engine, spec.home, notifier)
     return executor
+
+
+def engine_of(cache_dir: Path) -> str | None:
+    """Return the name of the engine that has the container of a checkout's cache folder, if it had one."""
+    try:
+        return (cache_dir / _ENGINE_FILE).read_text()
+    except OSError:
+        return None
+
+
+def _switch_to(engine: Engine, checkout: Checkout) -> None:
+    """Record the checkout's engine. A container on the other would have a server on the same output."""
+    earlier = engine_of(checkout.cache_dir)
+    if earlier != engine.program:
+        if earlier:
+            remove_container(checkout)
+        write_atomically(checkout.cache_dir / _ENGINE_FILE, engine.program.encode())
 
 
 def stop_leftovers(checkout: Checkout) -> bool:
     """Stop the step that a killed run left in the container. Return whether it was still running."""
     try:
-        engine, name = Engine(), container_name(checkout)
+        engine, name = Engine(engine_of(checkout.cache_dir) or "docker"), container_name(checkout)
         container = engine.container(name)
         caller = container.labels.get(_CALLER_LABEL, ROOT) if container else ROOT
         executor = ContainerExecutor(
@@ -68,15 +92,19 @@ def stop_leftovers(checkout: Checkout) -> bool:
 
 
 def remove_container(checkout: Checkout) -> None:
-    """Remove a checkout's container, if the engine can be reached."""
+    """Remove a checkout's container, if it has had one and the engine can be reached."""
+    if not (checkout.cache_dir / "homes").exists():
+        return
     with contextlib.suppress(CannotRun):
-        engine, name = Engine(), container_name(checkout)
+        engine, name = Engine(engine_of(checkout.cache_dir) or "docker"), container_name(checkout)
         if engine.container(name):
             engine.remove_container(name)
 
 
 def _reason_to_recreate(container: ContainerInfo, spec: ContainerSpec) -> str | None:
-    if container.image != spec.image_id:
+    if _IMAGE_LABEL not in container.labels:
+        return "an earlier tfci made it"
+    if container.labels[_IMAGE_LABEL] != spec.image.content:
         return "the image changed"
     if container.labels.get(_FINGERPRINT_LABEL) != spec.fingerprint:
         return "its arguments changed"
@@ -101,41 +129,81 @@ def _remove_and_wait(engine: Engine, name: str) -> None:
 
 def _create(engine: Engine, spec: ContainerSpec) -> ContainerExecutor:
     checkout, info, mounts = spec.checkout, engine.info(), spec.mounts()
-    # On a rootless engine, the container's root is the caller.
-    uid, gid = (0, 0) if info.is_rootless or spec.as_root else (os.getuid(), os.getgid())
-    user = _user_name() if uid else "root"
-    labels = {
-        CHECKOUT_LABEL: str(checkout.root),
-        OWNER_LABEL: str(cache_home()),
-        _FINGERPRINT_LABEL: spec.fingerprint,
-        _MOUNTS_LABEL: json.dumps({str(path): _inode(path) for path in mounts}),
-        _CALLER_LABEL: ROOT if info.is_rootless else f"{os.getuid()}:{os.getgid()}",
-    }
-    env = {"HOME": spec.home, "USER": user, "BAZELISK_HOME": downloads_dir() / "bazelisk"}
-    options = ["--user", f"{uid}:{gid}", "--workdir", str(checkout.root)]
-    if uid:
-        options += [f"--group-add={group}" for group in os.getgroups()]
-    if info.has_selinux:
-        options.append("--security-opt=label=disable")
-    options += [f"--label={key}={value}" for key, value in labels.items()]
-    options += [f"--env={key}={value}" for key, value in env.items()]
-    options += [f"--mount={_bind_mount(path)}" for path in mounts]
-
     _write_home_files(spec)
     for stale in (checkout.step_pid_file, *checkout.run_dir.glob("ready-*")):
         stale.unlink(missing_ok=True)
-    container = _docker_run(engine, container_name(checkout), spec.image_id, [*options, *spec.arguments])
+    container = _start_as_caller(engine, info, spec, mounts)
     executor = _executor(engine, container, spec)
-    if uid:
-        executor.run_root_script(_ADD_USER, str(uid), str(gid), user, str(spec.home))
+    uid, gid = _user_of(spec, executor.caller).split(":")
+    if uid != "0":
+        executor.run_root_script(_ADD_USER, uid, gid, _user_name(), str(spec.home))
     _link_root_mounts_into_home(container, spec.home, mounts)
     _ready_file(checkout, container).touch()
     return executor
 
 
-def _docker_run(engine: Engine, name: str, image: str, options: list[str]) -> ContainerInfo:
+def _start_as_caller(
+    engine: Engine, info: EngineInfo, spec: ContainerSpec, mounts: list[Path]
+) -> ContainerInfo:
+    """Start a container as the user that the caller is likely to be there, and again if a look disagrees."""
+    name = container_name(spec.checkout)
+    writable = [mount for mount in mounts if not spec.is_borrowed(mount)]
+    caller = ROOT if info.seems_rootless else f"{os.getuid()}:{os.getgid()}"
+    for _ in range(2):
+        container = _docker_run(engine, spec, [*_options(info, spec, mounts, caller), *spec.arguments])
+        try:
+            seen = probe.find_caller(engine, container.id, spec.checkout, writable, caller)
+        except CannotRun:
+            with contextlib.suppress(CannotRun):
+                engine.remove_container(name)
+            raise
+        # A folder can give its files a group of its own, so only the user counts.
+        if seen.partition(":")[0] == caller.partition(":")[0]:
+            return container
+        _remove_and_wait(engine, name)
+        caller = seen
+    raise CannotRun(
+        f"Your files have another owner in each container of {engine.title}.",
+        "Leave the options that map users out of docker.args.",
+    )
+
+
+def _user_of(spec: ContainerSpec, caller: str) -> str:
+    return ROOT if spec.as_root else caller
+
+
+def _options(info: EngineInfo, spec: ContainerSpec, mounts: list[Path], caller: str) -> list[str]:
+    """Return tfci's own arguments for `docker run`."""
+    checkout, user = spec.checkout, _user_of(spec, caller)
+    is_root = user.startswith("0:")
+    labels = {
+        CHECKOUT_LABEL: str(checkout.root),
+        OWNER_LABEL: str(cache_home()),
+        _FINGERPRINT_LABEL: spec.fingerprint,
+        _MOUNTS_LABEL: json.dumps({str(path): _inode(path) for path in mounts}),
+        _IMAGE_LABEL: spec.image.content,
+        _CALLER_LABEL: caller,
+    }
+    env = {
+        "HOME": spec.home,
+        "USER": "root" if is_root else _user_name(),
+        "BAZELISK_HOME": downloads_dir() / "bazelisk",
+    }
+    options = ["--user", user, "--workdir", str(checkout.root)]
+    if not is_root and not info.seems_rootless:  # A rootless engine has no IDs for the host's groups.
+        options += [f"--group-add={group}" for group in os.getgroups()]
+    if info.has_selinux:
+        options.append("--security-opt=label=disable")
+    options += [f"--label={key}={value}" for key, value in labels.items()]
+    options += [f"--env={key}={value}" for key, value in env.items()]
+    options += [f"--mount={_bind_mount(path, read_only=spec.is_borrowed(path))}" for path in mounts]
+    return options
+
+
+def _docker_run(engine: Engine, spec: ContainerSpec, options: list[str]) -> ContainerInfo:
     """Start a container that idles until it is removed."""
-    idle = ("--entrypoint", "sh", image, "-c", "while sleep 86400; do :; done")
+    name = container_name(spec.checkout)
+    idle = ("--entrypoint", "sh", spec.image.id, "-c", "while sleep 86400; do :; done")
     done = engine.run_program(
         "run", "--detach", "--init", "--name", name, *options, *idle, timeout=5 * engine.timeout
     )
@@ -144,6 +212,10 @@ def _docker_run(engine: Engine, name: str, image: str, options: list[str]) -> Co
         return container
     logs = engine.run_program("logs", name, timeout=engine.timeout) if container else done
     engine.remove_container(name)
+    if _NO_SOURCE.search(done.stderr):
+        for mount in spec.mounts():
+            if re.search(rf"{re.escape(str(mount))}(?![\w/-])", done.stderr):
+                raise probe.cannot_see(engine, mount)
     raise CannotRun(
         f"Cannot start a container: {(done.stderr or logs.stdout + logs.stderr).strip()[:1000]}",
         "Check docker.args, and that the image has `sh` and `sleep`. `tfci doctor` may tell more.",
@@ -166,6 +238,7 @@ def _executor(engine: Engine, container: ContainerInfo, spec: ContainerSpec) -> 
 def _write_home_files(spec: ContainerSpec) -> None:
     """Configure Bazel and git in files, not flags, so that any call of `bazel` finds the same server."""
     home = spec.home
+    homes.record_image(home, spec.image_name)
     # Bazel reads this file after the project's, but applies `always` before every other command's lines.
     rc = f"always --repository_cache={rc_files.quote(str(downloads_dir() / 'repositories'))}\n"
     if not spec.has_output_user_root:
@@ -189,10 +262,12 @@ def _ready_file(checkout: Checkout, container: ContainerInfo) -> Path:
     return checkout.run_dir / f"ready-{container.id[:12]}"
 
 
-def _bind_mount(path: Path) -> str:
+def _bind_mount(path: Path, *, read_only: bool) -> str:
     """Return the value of --mount for a path. It is a line of CSV, which unlike -v can hold a colon."""
     line = io.StringIO()
-    csv.writer(line).writerow(["type=bind", f"source={path}", f"target={path}"])
+    csv.writer(line).writerow(
+        ["type=bind", f"source={path}", f"target={path}", *(["readonly"] if read_only else [])]
+    )
     return line.getvalue().removesuffix("\r\n")
 
 

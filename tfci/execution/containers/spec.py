@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfci.execution.containers.info import ImageInfo
+from tfci.workspace import alternates
 from tfci.workspace.checkout import Checkout, cache_home
 
-_REVISION = 2  # Raise this when containers are made differently, so that old ones are replaced.
+_REVISION = 3  # Raise this when containers are made differently, so that old ones are replaced.
 
 
 def container_name(checkout: Checkout) -> str:
@@ -30,7 +32,8 @@ class ContainerSpec:
     """The image, arguments and folders that a run needs of its container."""
 
     checkout: Checkout
-    image_id: str
+    image_name: str
+    image: ImageInfo
     arguments: Sequence[str]
     as_root: bool
     folders: Sequence[Path]  # To mount besides the checkout.
@@ -40,7 +43,7 @@ class ContainerSpec:
     def home(self) -> Path:
         """The home folder, with Bazel's output. Each image has its own: Bazel's keys leave out its tools."""
         suffix = "-root" if self.as_root and os.getuid() else ""
-        return self.checkout.cache_dir / "homes" / f"{self.image_id.rpartition(':')[2][:12]}{suffix}"
+        return self.checkout.cache_dir / "homes" / f"{self.image.content}{suffix}"
 
     @property
     def own_folders(self) -> tuple[Path, ...]:
@@ -49,17 +52,27 @@ class ContainerSpec:
 
     @property
     def fingerprint(self) -> str:
-        """A hash of all but the folders that a container must be recreated for."""
+        """A hash of all but the image and the folders that a container must be recreated for."""
         # `-e NAME` takes the value that the variable has at that moment.
         inherited = [os.environ.get(word.removeprefix("--env=")) for word in self.arguments]
-        parts = [_REVISION, self.image_id, self.arguments, inherited, self.as_root, os.getuid(), os.getgid()]
+        parts = [_REVISION, self.arguments, inherited, self.as_root, os.getuid(), os.getgid()]
         parts.append(self.has_output_user_root)
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     def mounts(self) -> list[Path]:
         """Return the fewest folders that cover all that is needed. Each has the same path on both sides."""
+        paths = self._writable_folders()
+        if repository := self.checkout.repository:
+            paths |= alternates.borrowed_folders(repository.common_dir)
+        return sorted(path for path in paths if paths.isdisjoint(path.parents))
+
+    def is_borrowed(self, mount: Path) -> bool:
+        """Return whether a mount holds only another repository's objects, which a run must not change."""
+        return not any(folder.is_relative_to(mount) for folder in self._writable_folders())
+
+    def _writable_folders(self) -> set[Path]:
         paths = {self.checkout.root, *self.own_folders, *self.folders}
         paths |= {folder.resolve() for folder in self.folders}
         if repository := self.checkout.repository:
             paths |= {repository.top, repository.common_dir}
-        return sorted(path for path in paths if paths.isdisjoint(path.parents))
+        return paths

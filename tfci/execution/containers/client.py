@@ -1,0 +1,39 @@
+"""The Docker SDK's client, with a limit on every wait. Importing this loads the SDK, which is slow."""
+
+from typing import Any
+
+import docker
+from docker import auth
+
+from tfci.execution.containers.endpoint import Endpoint
+
+
+class Client(docker.APIClient):
+    """A client on which a stream may be silent only for `stream_timeout`. The SDK would wait for ever."""
+
+    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+        self.stream_timeout = timeout
+        super().__init__(endpoint.url, version="auto", timeout=timeout, tls=endpoint.tls)  # type: ignore[arg-type]
+        # The environment's proxies are for the internet, and looking them up slows each request.
+        self.trust_env = False
+
+    def send(self, request: Any, **options: Any) -> Any:
+        if options.get("stream") or options.get("timeout") is None:
+            options["timeout"] = self.stream_timeout
+        return super().send(request, **options)
+
+
+class CredentialsError(Exception):
+    """The program that Docker's configuration names for a registry's credentials has failed."""
+
+
+def credentials_for(repository: str) -> dict[str, str] | None:
+    """Return the credentials that `docker login` has for a repository's registry, if any."""
+    registry, _ = auth.resolve_repository_name(repository)
+    try:
+        found: dict[str, str] | None = auth.load_config().resolve_authconfig(registry)
+    except docker.errors.DockerException as error:
+        raise CredentialsError(str(error.__cause__ or error).strip()) from None
+    except (ValueError, KeyError, TypeError):
+        raise CredentialsError("it printed something other than credentials") from None
+    return found
