@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import click
 
+from tfci import search_path
 from tfci.cli import formats, options
 from tfci.errors import UsageError
 from tfci.profiles.config import Selection
@@ -54,5 +55,6 @@ def command(
     elif output_format == "json":
         formats.print_json({name: value for name, value in variables.items() if name.startswith("TFCI_")})
     else:
+        variables = search_path.resolved(variables, config.environ.get("PATH", ""))
         text = report.as_shell(variables) if output_format == "shell" else report.as_dotenv(variables)
         click.echo(text.encode(errors="surrogateescape"), nl=False)

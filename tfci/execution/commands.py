@@ -5,6 +5,7 @@ import os
 import time
 from pathlib import Path
 
+from tfci import search_path
 from tfci.bazel import build_events, exit_codes
 from tfci.bazel.build_events import Build
 from tfci.errors import CommandFailed, UsageError
@@ -49,7 +50,7 @@ def run_command(
 def _run(context: RunContext, command: Command, sink: Sink | None = None, stdout: Path | None = None) -> int:
     environment = context.environment
     env = environment.variables(command.where, with_version=not command.bazel)
-    env |= {name: environment.fill(value) for name, value in command.env.items()}
+    env = search_path.layered(env, {name: environment.fill(value) for name, value in command.env.items()})
     argv = [environment.fill(word) for word in command.argv]
     executor = context.executors[command.where]
     try:
