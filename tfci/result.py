@@ -180,6 +180,12 @@ class Image:
     name: str
     id: str
     digest: str | None
+    content: str | None = None  # A hash that survives an identical rebuild. Earlier releases left it out.
+
+    @property
+    def identity(self) -> str:
+        """What is the same for two images exactly if they give a build the same tools."""
+        return self.content or self.id
 
 
 @dataclass

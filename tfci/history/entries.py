@@ -86,7 +86,7 @@ def entry_of(result: Result, checkout: str, kind: Kind = "run", folder: str = ""
         failures=len(result.failures),
         series=series_of(result),
         scope="part" if result.only else "whole",
-        image=result.image.id if result.image else "",
+        image=result.image.identity if result.image else "",
     )
     if internal := result.internal:
         return entry._replace(

@@ -49,7 +49,8 @@ class Inquiry:
 
     def repeat_here(self, site: Site) -> None:
         trial = self._trial(site, dict.fromkeys(self._requested, FEW_RUNS), "here")
-        if trial.result.image and self._run.entry.image != trial.result.image.id:
+        image = trial.result.image
+        if image and self._run.entry.image not in (image.identity, image.id):
             self.obstacles.append("The image has changed since that run.")
             self._is_same_code = False
         self._tests.update(test.label for test in trial.result.tests)
