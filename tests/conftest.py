@@ -1,9 +1,11 @@
+import contextlib
 import functools
 import os
 import subprocess
 
 import pytest
 
+from support import private_engines
 from support.project import Project
 
 IMAGES = ("tfci-busybox:latest", "tfci-example:latest", "tfci-example:bazel9")
@@ -61,11 +63,24 @@ def project(tmp_path):
         yield made
 
 
+@pytest.fixture(scope="module")
+def engines():
+    """Gives a private engine by its name. Each is started when a file's tests first ask for it."""
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda name: stack.enter_context(private_engines.ENGINES[name]()))
+
+
 @pytest.fixture
-def boxed(project):
-    """A project whose jobs run in a small container."""
-    project.use_container()
-    return project
+def boxed(request, engines):
+    """A project whose jobs run in a small container, on the machine's engine or on the one of `on`."""
+    name = getattr(request, "param", private_engines.DOCKER)
+    with contextlib.ExitStack() as stack:
+        if name == private_engines.DOCKER:
+            project = request.getfixturevalue("project")
+        else:
+            project = stack.enter_context(engines(name).project())
+        project.use_container()
+        yield project
 
 
 @pytest.fixture

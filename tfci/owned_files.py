@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from tfci import output_folder
+from tfci import output_folder, root_files
 from tfci.errors import UsageError
 from tfci.files import make_git_ignored_folder, read_tail, write_atomically
 
@@ -52,6 +52,7 @@ class OwnedFiles:
 
     def check_is_usable(self, *, with_page: bool) -> None:
         """Refuse a folder in which a report's name is taken, since the folder then has another purpose."""
+        root_files.refuse_closed([self.folder])
         taken = [
             name
             for name in (output_folder.RESULT, output_folder.JUNIT)

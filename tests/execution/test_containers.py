@@ -5,6 +5,7 @@ import time
 import pytest
 
 from support.engines import derive, engine_proxy, own_image
+from support.private_engines import DOCKER, PODMAN, on
 from support.project import BUSYBOX, docker, wait_for
 from support.users import as_another_user
 
@@ -32,6 +33,7 @@ def assert_the_next_run_works_and_nothing_is_left(project):
     assert project.read("beats") == before
 
 
+@on(DOCKER, PODMAN)
 def test_the_container_is_kept_and_settings_travel_with_each_command(boxed):
     first = container_id(boxed, "-p", "py311", env={"MY_A": "old"})
     script = 'hostname; echo "$TFCI_PYTHON_VERSION $MY_A [$OTHER]"'
@@ -55,6 +57,7 @@ def test_new_arguments_or_a_new_image_replace_the_container(boxed):
         boxed.tfci("container", "remove")
 
 
+@on(DOCKER, PODMAN)
 def test_a_worktree_gets_its_own_container_and_its_own_files(boxed):
     boxed.job("job", "grep good state && { test -d .git || cat $(sed 's/gitdir: //' .git)/HEAD; }")
     boxed.write("state", "good")
@@ -69,6 +72,33 @@ def test_a_worktree_gets_its_own_container_and_its_own_files(boxed):
     assert {row["checkout"] for row in listed} == {str(boxed.root), str(other.root)}
 
 
+@on(DOCKER, PODMAN)
+def test_a_clone_that_borrows_objects_can_read_them_but_not_change_them(boxed):
+    boxed.commit()
+    middle, clone = boxed.beside("middle"), boxed.beside("clone")
+    for source, target in ((boxed, middle), (middle, clone)):
+        boxed.git("clone", "-q", "--shared", source.root, target.root)
+    objects, commit = boxed.root / ".git/objects", boxed.git("rev-parse", "HEAD")
+    clone.tfci(
+        "exec", "--", "cat", middle.root / ".git/objects/info/alternates", objects / commit[:2] / commit[2:]
+    )
+    assert "Read-only" in clone.tfci("exec", "--", "touch", objects / "new", code=1).err
+
+
+def test_git_works_in_a_clone_with_a_reference_and_in_its_submodule(project):
+    library, clone = project.beside("library"), project.beside("clone")
+    library.git("init", "-q")
+    library.commit("the library")
+    project.use_container("tfci-example:latest")
+    project.commit("the project")
+    project.git("clone", "-q", "--reference", project.root, f"file://{project.root}", clone.root)
+    add = ("submodule", "add", "--reference", library.root, f"file://{library.root}", "third_party/library")
+    clone.git("-c", "protocol.file.allow=always", *add)
+    log = "git log -1 --format=%s && git -C third_party/library log --format=%s"
+    assert clone.tfci("exec", "--", "sh", "-c", log).out == "the project\nthe library\n"
+
+
+@on(DOCKER, PODMAN)
 def test_a_checkout_made_again_at_the_same_path_is_the_one_that_runs(boxed):
     boxed.job("job", "grep good state")
     boxed.write("state", "good")
@@ -78,6 +108,7 @@ def test_a_checkout_made_again_at_the_same_path_is_the_one_that_runs(boxed):
     assert "its folders changed" in boxed.tfci("run", "job", code=1).out
 
 
+@on(DOCKER, PODMAN, "rootless docker")
 def test_files_belong_to_the_caller_even_after_a_step_as_root(boxed):
     (secrets := boxed.root.with_name("credentials")).mkdir()
     (secrets / "file").write_text("readable")
@@ -91,7 +122,10 @@ def test_files_belong_to_the_caller_even_after_a_step_as_root(boxed):
         "readablereadable"
         in boxed.tfci("run", "job", "--set", f"docker.args+=-v {secrets}:/root/.config/tool").out
     )
-    assert (boxed.read("mine"), boxed.read("deep/roots")) == (f"{uid}\n", "0\n")
+    assert (boxed.read("mine"), boxed.read("deep/roots")) == (
+        f"{uid if boxed.engine is docker else 0}\n",
+        "0\n",
+    )
     assert boxed.tfci("exec", "--set", "docker.root=1", "--", "sh", "-c", "touch more; id -u").out == "0\n"
     assert {path.lstat().st_uid for path in boxed.root.rglob("*")} == {uid}
 
@@ -99,13 +133,15 @@ def test_files_belong_to_the_caller_even_after_a_step_as_root(boxed):
 @pytest.mark.parametrize(
     ("how", "expected"), [(["kill"], "killed or stopped"), (["rm", "-f"], "during the step")]
 )
+@on(DOCKER, PODMAN)
 def test_a_container_that_dies_during_a_step(boxed, how, expected):
     process = start_waiting(boxed)
-    docker(*how, *boxed.containers())
+    boxed.engine(*how, *boxed.containers())
     assert expected in boxed.finish(process, 125).err
     assert_the_next_run_works_and_nothing_is_left(boxed)
 
 
+@on(DOCKER, PODMAN, "rootless docker")
 def test_what_a_killed_root_step_left_is_handed_back_by_the_next_run(boxed):
     boxed.job("job", f'{{ run = "{WAIT}", root = true }}')
     boxed.job("next", "true")
@@ -118,6 +154,7 @@ def test_what_a_killed_root_step_left_is_handed_back_by_the_next_run(boxed):
     assert (boxed.root / "beats").stat().st_uid == uid
 
 
+@on(DOCKER, PODMAN)
 def test_a_signal_just_as_a_step_starts_leaves_nothing_running(boxed):
     boxed.job("job", "sleep 777")
     for pause in (0, 0.01, 0.02, 0.04, 0.06):
@@ -128,7 +165,7 @@ def test_a_signal_just_as_a_step_starts_leaves_nothing_running(boxed):
         process.terminate()
         boxed.finish(process, 143)
         time.sleep(0.5)
-        assert "sleep 777" not in docker("top", *boxed.containers())
+        assert "sleep 777" not in boxed.engine("exec", *boxed.containers(), "ps")
 
 
 def test_a_container_that_runs_out_of_memory(boxed):
@@ -162,6 +199,7 @@ def test_an_engine_that_hangs(boxed):
     assert_the_next_run_works_and_nothing_is_left(boxed)
 
 
+@on(DOCKER, PODMAN)
 def test_a_silent_step_outlasts_the_engines_timeout(boxed):
     boxed.job("job", "sleep 7; echo awake")
     assert "awake\n" in boxed.tfci("run", "job", "--set", "docker.timeout=5s").out
@@ -197,6 +235,7 @@ def test_no_permission_is_125_with_the_way_out(boxed):
         assert "no permission" in boxed.tfci("run", "job", env={"DOCKER_HOST": proxy.host}, code=125).err
 
 
+@on(DOCKER, PODMAN)
 def test_clean_lists_with_sizes_and_removes_this_checkouts_and_deleted_ones(boxed):
     deleted, living = boxed.beside("deleted"), boxed.beside("living")
     for one in (deleted, living):
@@ -215,6 +254,7 @@ def test_clean_lists_with_sizes_and_removes_this_checkouts_and_deleted_ones(boxe
     assert (boxed.containers(), list(boxed.home.glob("cache/tfci/*/*"))) == ([], [])
 
 
+@on(DOCKER, PODMAN)
 def test_clean_leaves_what_a_run_is_using(boxed):
     process = start_waiting(boxed)
     assert "A run is using" in boxed.tfci("clean", "--all").err
@@ -251,6 +291,7 @@ def test_debug_tfci_masks_secrets_from_both_sides(boxed):
     assert "-secret" not in "".join([done.text, *files])
 
 
+@on(DOCKER, PODMAN)
 def test_what_the_host_may_and_may_not_change_in_a_commands_surroundings(boxed):
     boxed.job("job", 'echo "$PWD|$HOME|$PATH|$TAKEN" >seen')
     sets = ["--set=docker.pass_env=P* H*", "--set=docker.args+=-w /tmp -e TAKEN"]

@@ -1,13 +1,18 @@
+import json
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
+from tfci.errors import CannotRun
 from tfci.events import Events, Listener
+from tfci.execution import disk_cache
 from tfci.execution.containers import images
 from tfci.execution.containers.engine import Engine
 from tfci.masking import Masker
 
-from support.engines import derive, own_image, registry
+from support.engines import derive, engine_proxy, own_image, registry
 from support.project import BUSYBOX, docker, wait_for
 from support.servers import free_port
 
@@ -90,6 +95,104 @@ def test_a_pull_tells_its_progress(boxed, remote):
         docker("rmi", image)
         images.pull(Engine("docker"), image, Events([listener], Masker()), 0.1, may_fail=False)
     assert seen[-1].endswith(" of 2.9 MiB")
+
+
+def test_a_stream_that_falls_silent_has_a_deadline(remote, monkeypatch):
+    with engine_proxy() as proxy:
+        monkeypatch.setenv("DOCKER_HOST", proxy.host)
+        engine = Engine("docker")
+        engine.timeout = 0.1
+        proxy.flowing.clear()
+        with pytest.raises(CannotRun, match=r"No answer came .* in 1 seconds"):
+            list(engine.pull(remote[0]))
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [("echo the login has expired; exit 1", "login has expired"), ("echo hello", "other than credentials")],
+)
+def test_a_failing_credential_helper_is_quoted_and_the_local_image_serves(boxed, remote, script, expected):
+    image, _ = remote
+    boxed.fake("docker-credential-mine", script)
+    config = boxed.write(boxed.home / "docker/config.json", json.dumps({"credsStore": "mine"}))
+    env = {"DOCKER_CONFIG": str(config.parent)}
+    done = boxed.tfci("run", "job", env=env, code=125)
+    assert expected in done.err
+    assert "Try 1" not in done.out
+    derive(image, BUSYBOX, "echo local >/stamp")
+    done = boxed.tfci("run", "job", env=env)
+    assert "going on with the local copy: the credential helper failed" in done.err
+    assert "\nlocal\n" in done.out
+
+
+def relabel(image, instruction):
+    docker("build", "-q", "--force-rm", "-t", image, "-", input=f"FROM {BUSYBOX}\n{instruction}\n")
+
+
+def test_an_image_with_a_new_id_and_the_same_content_stays_warm(boxed):
+    boxed.job("home", "ls ~; touch ~/kept")
+    with own_image() as image:
+        boxed.env["TFCI_DOCKER_IMAGE"] = image
+        relabel(image, "LABEL built=monday")
+        boxed.tfci("run", "home")
+        before = boxed.result["image"]
+        relabel(image, "LABEL built=tuesday")
+        out = boxed.tfci("run", "home").out
+        assert "\nkept\n" in out
+        assert "Replacing" not in out
+        assert boxed.result["image"]["id"] != before["id"]
+        assert boxed.result["image"]["content"] == before["content"]
+        relabel(image, "ENV CC=clang")
+        assert "\nkept\n" not in boxed.tfci("run", "home").out
+        boxed.tfci("container", "remove")
+        docker("rmi", before["id"])
+
+
+def test_the_output_of_an_image_that_is_gone_is_removed_in_time(boxed):
+    def use(image):
+        return Path(
+            boxed.tfci("exec", f"--set=docker.image={image}", "--", "sh", "-c", "echo $HOME").out.strip()
+        )
+
+    with own_image() as image:
+        still_here = use(BUSYBOX)
+        relabel(image, "ENV VERSION=1")
+        old = use(image)
+        relabel(image, "ENV VERSION=2")
+        recent = use(image)
+        for home in (still_here, old):
+            os.utime(home, (0, 0))
+        relabel(image, "ENV VERSION=3")
+        current = use(image)
+        assert set(current.parent.iterdir()) == {still_here, recent, current}
+        boxed.tfci("container", "remove")
+
+
+def test_a_disk_cache_that_names_the_image_by_its_id_is_no_other_images(tmp_path):
+    (tmp_path / "cas").mkdir()
+    (tmp_path / "tfci-images.txt").write_text("sha256:0123456789ab\n")
+    events = Events([], Masker())
+    for alias in ("sha256:0123456789ab", "sha256:rebuilt"):
+        disk_cache.record_use(tmp_path, "content", events, alias=alias)
+    assert events.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("name", "digest", "pull"),
+    [
+        ("mine", "sha256:own", "false"),
+        ("team/mine", "sha256:own", "false"),
+        ("registry.example/mine", "sha256:own", "true"),
+        ("team/pulled", "sha256:manifest", "true"),
+    ],
+)
+def test_init_with_the_digests_of_the_containerd_store(project, name, digest, pull):
+    """That store gives every image a digest, which is its ID. This engine is too old to have it."""
+    data = {"Id": "sha256:own", "RepoDigests": [f"{name}@{digest}"], "Size": 1, "RootFS": {}}
+    project.inject(f"import docker; docker.APIClient.inspect_image = lambda *_: {data}")
+    project.write("MODULE.bazel", "")
+    project.tfci("init", "--image", name)
+    assert f"pull = {pull}" in project.read("tfci.toml")
 
 
 def test_a_failed_image_build_is_125(boxed):

@@ -4,24 +4,29 @@ As root, they run in a mount namespace that has the tests' user in its /etc, so 
 """
 
 import contextlib
+import functools
 import os
 import subprocess
 import tempfile
 from pathlib import Path
 
 import psutil
+import pytest
 
 from support.project import BUSYBOX, Project, need, wait_for
 from support.users import UID, become
 
+DOCKER, PODMAN = "docker", "podman"  # The machine's own engine, and a rootless Podman.
+
 _NAMESPACE = """
-for name in passwd subuid subgid; do mount --bind "$0/$name" "/etc/$name"; done
+for name in passwd group subuid subgid; do mount --bind "$0/$name" "/etc/$name"; done
 for folder in /run /var/lib /var/tmp /dev/shm; do mount -t tmpfs none "$folder"; done
 echo ready; read -r _
 """
 _CONTAINERS_CONF = """
 [containers]
 netns = "none"
+{limits}
 [engine]
 runtime = "runc"
 cgroup_manager = "cgroupfs"
@@ -60,8 +65,7 @@ class PrivateEngine:
 
     def __call__(self, *args, **options):
         """Run the engine's program as its user."""
-        host = ["--host", self.host] if self.program == "docker" else []
-        argv = [*self.launcher, self.program, *host, *map(str, args)]
+        argv = [*self.launcher, self.program, *map(str, args)]
         done = subprocess.run(
             argv, env=os.environ | self.env, cwd=self.folder, capture_output=True, text=True, **options
         )
@@ -106,12 +110,13 @@ class PrivateEngine:
                 daemon.terminate()
         socket.unlink(missing_ok=True)
 
-    def processes(self):
+    def processes(self, words=""):
         """The processes that were started for this engine, which is the one to give them its folder."""
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get("XDG_RUNTIME_DIR") == self.env["XDG_RUNTIME_DIR"]:
+                is_own = process.environ().get("XDG_RUNTIME_DIR") == self.env["XDG_RUNTIME_DIR"]
+                if is_own and words in " ".join(process.cmdline()):
                     found.append(process)
         return found
 
@@ -137,6 +142,7 @@ def _namespace(folder):
     """Yield the words that run a command where `UID` has a name and subordinate IDs."""
     passwd = f"{Path('/etc/passwd').read_text()}someone:x:{UID}:{UID}::{folder}:/bin/sh\n"
     (folder / "passwd").write_text(passwd)
+    (folder / "group").write_text(f"{Path('/etc/group').read_text()}someone:x:{UID}:\n")
     for name in ("subuid", "subgid"):
         (folder / name).write_text("someone:200000:65536\n")
     argv = [need("unshare"), "--mount", "sh", "-ec", _NAMESPACE, folder]
@@ -163,14 +169,18 @@ def podman(*, rootless=True):
             "CONTAINERS_STORAGE_CONF": _STORAGE_CONF,
             "CONTAINERS_REGISTRIES_CONF": _REGISTRIES_CONF,
         }
+        # As root it would ask for higher limits than a machine may allow.
+        limits = "" if rootless else 'default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]'
         for variable, text in files.items():
-            (path := engine.folder / variable.lower()).write_text(text.format(folder=engine.folder))
+            (path := engine.folder / variable.lower()).write_text(
+                text.format(folder=engine.folder, limits=limits)
+            )
             engine.env[variable] = str(path)
         try:
             engine.load(BUSYBOX)
             yield engine
         finally:
-            engine("rm", "--all", "--force")
+            engine("rm", "--all", "--force", "--time=0")
             if os.getuid():  # Only inside Podman's namespace can a user delete a subordinate's files.
                 engine("rmi", "--all", "--force")
 
@@ -191,6 +201,25 @@ def dockerd(*options, rootless):
         if rootless:
             copies = ["--copy-up=/etc", "--copy-up=/run", "--propagation=rslave"]
             argv[:0] = [need("rootlesskit"), f"--state-dir={folder}/run/kit", "--net=host", *copies]
+        else:  # With no bridge of its own, it would delete the machine's.
+            argv[:0] = [need("unshare"), "--net"]
+        engine.env["DOCKER_HOST"] = engine.host
         with engine.serving(*argv):
             engine.load(BUSYBOX)
             yield engine
+            engine("system", "prune", "--all", "--force")  # A user cannot delete a subordinate's files.
+
+
+ENGINES = {
+    PODMAN: podman,
+    "rootless docker": functools.partial(dockerd, rootless=True),
+    "rootful podman": functools.partial(podman, rootless=False),
+    "remapped docker": functools.partial(dockerd, "--userns-remap=someone", rootless=False),
+}
+_ONLY_ROOT_CAN_START = ("rootful podman", "remapped docker")
+
+
+def on(*names):
+    """Run a test with `boxed` on each of these engines. A user who is not root has no rootful one."""
+    cases = [name for name in names if os.getuid() == 0 or name not in _ONLY_ROOT_CAN_START]
+    return pytest.mark.parametrize("boxed", cases, indirect=True)

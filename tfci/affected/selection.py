@@ -100,7 +100,7 @@ class _Selector:
         triggers.check_flags(config, change, questions.flags_in_force)
         self._notifier.info(f"Asking Bazel what the change affects in '{questions.step.name}'.")
         image = questions.analyse().image
-        image_id = image.id if image else ""
+        image_id = image.identity if image else ""
         triggers.check_image(self._past_runs(), self._request.job.name, self._fingerprint, image_id)
 
         asked = [without_reporting(questions.flags_in_force), questions.patterns, config.rc.startup_flags()]

@@ -13,7 +13,10 @@ from tfci.report.screen import Screen
 @click.command("doctor")
 @options.selection
 def command(selection: Selection) -> None:
-    """Check the engine, image, Bazel, disk space, GPU runtime and configs. Exits with 1 if one fails."""
+    """Check the engine, image, owners, Bazel, disk space, GPU runtime and configs.
+
+    Exits with 1 if one fails.
+    """
     screen, exit_code = Screen(), 0
     for finding in doctor.findings(options.load_config(selection)):
         screen.lines(doctor_lines(finding))

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tfci import root_files
 from tfci.events import Notifier
 from tfci.files import make_git_ignored_folder
 
@@ -15,6 +16,7 @@ def record_use(
 
     `alias` is the image's ID, by which earlier releases recorded it.
     """
+    root_files.refuse_closed([cache, *root_files.at_top([cache])])
     make_git_ignored_folder(cache)
     listing = cache / _IMAGES_FILE
     is_filled = any(path.is_dir() for path in cache.iterdir())

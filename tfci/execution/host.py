@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, cast
 
-from tfci import log
+from tfci import log, search_path
 from tfci.errors import CommandFailed
 from tfci.execution import processes, signals
 from tfci.executor import Sink
@@ -63,7 +63,7 @@ class HostExecutor:
             return call.exit_code
 
     def read_environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        return {**os.environ, **env}
+        return {**os.environ, **search_path.resolved(env, os.environ.get("PATH", os.defpath))}
 
     def tool_variables(self, env: Mapping[str, str]) -> dict[str, str]:
         # tfci's environment is on no PATH if it was installed with pipx or uv.
@@ -106,7 +106,7 @@ class HostExecutor:
             raise
 
     def _full_environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        return {**os.environ, **env, "PWD": str(self._checkout.root)}
+        return {**self.read_environment(env), "PWD": str(self._checkout.root)}
 
 
 def _cannot_start_code(error: OSError) -> int:

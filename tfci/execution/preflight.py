@@ -1,5 +1,6 @@
 """Checks of this machine that are made before the first step, so that a run does not fail hours in."""
 
+from tfci import root_files
 from tfci.errors import CannotRun
 from tfci.execution.actions import registry
 from tfci.plan import ActionStep, Plan
@@ -18,6 +19,8 @@ def check_runnable(config: Config, plan: Plan) -> None:
         )
     if in_container and config.system != "linux":
         raise CannotRun(f"tfci cannot run containers on {config.system}.", "Add the profile no_docker.")
+    if config.checkout.has_shell_ci and not in_container:  # A container's start hands them back.
+        root_files.refuse_closed(root_files.at_top([config.checkout.root, config.output]))
     for step in plan.steps:
         if isinstance(step, ActionStep):
             registry.preflight(config.checkout.root, step.action)

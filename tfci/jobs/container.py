@@ -5,12 +5,18 @@ from pathlib import Path
 from tfci.bazel.arguments import last_value
 from tfci.jobs import actions, bazel_flags
 from tfci.jobs.builder import Builder, Steps
+from tfci.jobs.variables import path_in_container
 
 
 def container_steps(builder: Builder, disk_cache: Path | None, *, push: bool) -> Steps:
     """Get the image as the settings say, and start a container that sees the run's folders."""
     docker, keep_image = builder.settings.docker, builder.options.keep_image
     image = builder.required_text("docker.image")
+    if "PATH" in builder.settings.export and path_in_container(builder.config) is None:
+        builder.warnings.append(
+            "A shell profile replaces PATH, which has no effect in the container. "
+            'To extend the image\'s, write PATH="$PATH:FOLDER".'
+        )
     if docker.pull:
         pull = actions.PullImage(
             image=image, only_if_missing=keep_image, may_fail=docker.rebuild, backoff=docker.pull_backoff

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
+from tfci import search_path
 from tfci.jobs.publishing import PUBLISHING_SWITCHES
 from tfci.plan import Where
 from tfci.profiles.config import Config
@@ -17,10 +18,20 @@ def exported_variables(config: Config, *, may_publish: bool) -> Mapping[Where, M
     on_host = config.variables()
     if not may_publish:
         on_host |= {SETTINGS[key].variable: "" for key in PUBLISHING_SWITCHES}
-    from_settings = dict(on_host)
-    if config.shell_sets_path:
-        del from_settings["PATH"]  # That is the host's, and means nothing in the image.
-    return {"host": on_host, "container": _passed_from_host(config) | from_settings}
+    from_settings = {name: value for name, value in on_host.items() if name != "PATH"}
+    if (path := path_in_container(config)) is not None:
+        from_settings["PATH"] = path
+    return {"host": on_host, "container": search_path.layered(_passed_from_host(config), from_settings)}
+
+
+def path_in_container(config: Config) -> str | None:
+    """Return the PATH that the settings give a container. None leaves the image's."""
+    path = config.settings.export.get("PATH")
+    if path is None or not config.shell_sets_path:
+        return path
+    # Bash has put the host's PATH into it, which means nothing in the image.
+    path = search_path.as_extension(path, config.environ.get("PATH", ""))
+    return path if search_path.extends(path) else None
 
 
 def _passed_from_host(config: Config) -> dict[str, str]:

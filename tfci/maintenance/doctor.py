@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tfci import root_files
 from tfci.bazel import arguments, version
 from tfci.errors import CannotRun, TfciError, did_you_mean
 from tfci.execution import programs
@@ -33,7 +34,11 @@ def _all_checks(config: Config) -> Iterator[Finding]:
     else:
         container = [Finding("engine", Status.SKIPPED, "Jobs run on the host.")]
     yield from container
-    if all(finding.status in (Status.PASSED, Status.SKIPPED) for finding in container):
+    owners = _check_owners(config)
+    yield owners
+    if owners.status is Status.FAILED:
+        yield Finding("bazel", Status.SKIPPED, "Root's files are in the way.")
+    elif all(finding.status in (Status.PASSED, Status.SKIPPED) for finding in container):
         yield _check_bazel(config)
     else:
         yield Finding("bazel", Status.SKIPPED, "There is no container to look in yet.")
@@ -79,6 +84,18 @@ def _check_gpu(docker: Docker, info: EngineInfo) -> Finding:
     message = "docker.args asks for a GPU, but the engine has no NVIDIA runtime."
     fix = "Install the NVIDIA Container Toolkit, or build without a GPU: --set docker.args="
     return Finding("gpu", Status.FAILED, message, fix=fix)
+
+
+def _check_owners(config: Config) -> Finding:
+    root, output = config.checkout.root, config.output
+    found = list(root_files.anywhere(root))
+    if not output.is_relative_to(root):
+        found += [*root_files.closed([output]), *root_files.anywhere(output)]
+    if not found:
+        return Finding("owners", Status.PASSED, "Root has left nothing in the way.")
+    blocking = root_files.closed(path for path in found if path.is_relative_to(output))
+    status = Status.FAILED if blocking else Status.WARNING
+    return Finding("owners", status, root_files.describe(found), fix=root_files.advice(found))
 
 
 def _check_bazel(config: Config) -> Finding:

@@ -44,7 +44,7 @@ def create(checkout: Checkout, image: str | None) -> Path:
     path = checkout.root / PROJECT_FILE
     if path.exists():
         raise UsageError(f"{path} exists already.", "Edit it, or delete it to start again.")
-    if (checkout.root / SHELL_CI).is_dir():
+    if checkout.has_shell_ci:
         raise UsageError(
             f"This checkout has {SHELL_CI}, so it needs no {PROJECT_FILE}.", "See `tfci profiles list`."
         )

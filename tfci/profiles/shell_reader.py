@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Self, cast
 
-from tfci import log
+from tfci import log, search_path
 from tfci.errors import UsageError
 from tfci.files import read_tail, read_text
 from tfci.profiles.layers import Assignment, Origin
@@ -79,6 +79,8 @@ class ShellReader:
 
     def read(self, path: Path, given: Mapping[str, str], pinned: Mapping[str, str]) -> list[Assignment]:
         """Source a file. It starts from the `given` values, and sees the `pinned` ones throughout."""
+        inherited = self._environ.get("PATH", os.defpath)
+        given, pinned = search_path.resolved(given, inherited), search_path.resolved(pinned, inherited)
         self._variables |= {**given, **pinned}
         (self._scratch / "output").write_bytes(b"")
         request = f"{_assign(given)}\n__tfci_pins={shlex.quote(_assign(pinned))}\n"

@@ -92,6 +92,11 @@ class Checkout:
     def commit(self) -> str | None:
         return self.repository.commit if self.repository else None
 
+    @property
+    def has_shell_ci(self) -> bool:
+        """Whether it has TensorFlow's shell scripts, which run as root and leave root's files behind."""
+        return (self.root / SHELL_CI).is_dir()
+
     @cached_property
     def key(self) -> str:
         """The name of this checkout's folders, lock and container. Two users of one checkout get two."""

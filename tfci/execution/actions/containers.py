@@ -3,10 +3,12 @@
 import re
 from pathlib import Path
 
+from tfci import root_files
 from tfci.errors import CannotRun
 from tfci.execution import disk_cache
 from tfci.execution.containers import images, provisioning
 from tfci.execution.containers.endpoint import NO_DOCKER_HINT
+from tfci.execution.containers.executor import ContainerExecutor
 from tfci.execution.containers.info import ImageInfo
 from tfci.execution.containers.spec import ContainerSpec
 from tfci.execution.context import RunContext
@@ -41,16 +43,30 @@ def start_container(context: RunContext, action: actions.StartContainer) -> None
         host, folder = context.executors["host"], context.new_folder("image")
         name = images.with_packages(context.engine, host, image, packages, folder, context.events)
         image = _local_image(context, name)
-    context.result.image = Image(name, image.id, next(iter(image.digests), None))
-    if action.disk_cache:
-        disk_cache.record_use(Path(action.disk_cache), image.content, context.events, alias=image.id[:19])
+    context.result.image = Image(name, image.id, next(iter(image.digests), None), image.content)
     folders = [Path(folder) for folder in action.folders]
     if action.bazel_output:
         folders += _bazel_output_mounts(context, action, Path(action.bazel_output), image)
     spec = ContainerSpec(
         context.checkout, name, image, action.arguments, action.as_root, folders, action.has_output_user_root
     )
-    context.executors["container"] = provisioning.ensure_container(context.engine, spec, context.events)
+    executor = provisioning.ensure_container(context.engine, spec, context.events)
+    context.executors["container"] = executor
+    if context.checkout.has_shell_ci:
+        _take_back_roots_files(context, executor)
+    if action.disk_cache:
+        disk_cache.record_use(Path(action.disk_cache), image.content, context.events, alias=image.id[:19])
+
+
+def _take_back_roots_files(context: RunContext, executor: ContainerExecutor) -> None:
+    """Hand the caller what the shell scripts left. A rootless engine cannot, so then say how."""
+    folders = (context.root, context.output_files.folder)
+    if found := root_files.at_top(folders):
+        executor.hand_back(path for folder in folders for path in root_files.anywhere(folder))
+        left = root_files.at_top(folders)
+        root_files.refuse_closed(left)
+        if left != found:
+            context.events.info("The files that root had left in the checkout are yours again.")
 
 
 def _bazel_output_mounts(

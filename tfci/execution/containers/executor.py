@@ -11,11 +11,11 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfci import log, masking
+from tfci import log, masking, search_path
 from tfci.errors import CannotRun, CommandFailed
 from tfci.execution import processes, signals
 from tfci.execution.containers import exec_stream
@@ -46,8 +46,9 @@ _STILL_RUNS = 'read -r pid <"$1" && kill -0 "$pid"'
 # It first makes sure that a folder of the caller's really has that owner here.
 _CHOWN = """
 owner=$1 own=$2; shift 2
-[ -n "$(find "$own" -prune -user "${owner%:*}")" ] && find "$@" -user 0 -exec chown -h "$owner" {} +
+[ -n "$(find "$own" -prune -user "${owner%:*}")" ] && find "$@" -xdev -user 0 -exec chown -h "$owner" {} +
 """
+_PATHS_PER_CALL = 500
 _KILLED = 137
 # The prefixes of the variables that change what the docker or podman program does.
 _ENGINE_VARIABLES = ("DOCKER_", "CONTAINER", "PODMAN_", "STORAGE_", "XDG_", "TMPDIR")
@@ -67,6 +68,7 @@ class ContainerExecutor:
     always_root: bool = False
     home: Path = Path("/root")
     shared_folders: Sequence[Path] = ()  # Where the files that root makes must end up the caller's.
+    own_path: str = ""  # The container's own PATH.
     _ended_sessions: list[str] = field(default_factory=list)
 
     def run(
@@ -81,7 +83,8 @@ class ContainerExecutor:
         if root and not self.always_root and not self._caller_is_root:
             # Bazel refuses an output folder that another user owns, so root keeps its own, inside.
             env = {**env, "HOME": "/root", "USER": "root", "GIT_CONFIG_GLOBAL": str(self.home / ".gitconfig")}
-        redirect = ["sh", "-c", _REDIRECT, str(stdout)] if stdout else []
+        env = search_path.resolved(env, self.own_path)
+        redirect = [_shell(env), "-c", _REDIRECT, str(stdout)] if stdout else []
         with (
             log.timed(f"container: {shlex.join(argv)}") as call,
             self._stoppable(self.checkout.step_pid_file, as_root=root or self.always_root),
@@ -94,12 +97,14 @@ class ContainerExecutor:
         pid_file = self.checkout.step_pid_file
         if not holds_lock:
             pid_file = self.checkout.run_dir / f"shell-{os.getpid()}.pid"
-        docker_exec, docker_env = self._docker_exec(env)
+        docker_exec, docker_env = self._docker_exec(search_path.resolved(env, self.own_path))
         with (
             log.timed(f"container: {shlex.join(argv)}") as call,
             self._stoppable(pid_file, as_root=self.always_root),
         ):
-            done = subprocess.run([*docker_exec, "sh", "-c", _ATTACHED, pid_file, *argv], env=docker_env)
+            done = subprocess.run(
+                [*docker_exec, _shell(env), "-c", _ATTACHED, pid_file, *argv], env=docker_env
+            )
             # The docker program can end first, even with 0, when it loses its output or its engine.
             if self.run_root_script(_STILL_RUNS, str(pid_file)):
                 if done.returncode == 0:
@@ -132,11 +137,18 @@ class ContainerExecutor:
 
     def restore_ownership(self) -> None:
         """Give the caller the files that root left in the shared folders."""
-        if not self._caller_is_root:
-            own = [
-                path for path in self.shared_folders if path.exists() and path.stat().st_uid == os.getuid()
-            ]
-            self.run_root_script(_CHOWN, self.caller, *map(str, (self.checkout.run_dir, *own)), is_long=True)
+        self.hand_back(
+            path for path in self.shared_folders if path.exists() and path.stat().st_uid == os.getuid()
+        )
+
+    def hand_back(self, paths: Iterable[Path]) -> None:
+        """Give the caller root's files at and below some paths, on the file systems that those are on."""
+        if self._caller_is_root:
+            return
+        names = list(map(str, paths))
+        for start in range(0, len(names), _PATHS_PER_CALL):
+            some = names[start : start + _PATHS_PER_CALL]
+            self.run_root_script(_CHOWN, self.caller, str(self.checkout.run_dir), *some, is_long=True)
 
     def run_root_script(self, script: str, *arguments: str, is_long: bool = False) -> bool:
         """Run a shell script as root, and return whether it succeeded. With no container, it does not."""
@@ -152,7 +164,7 @@ class ContainerExecutor:
 
     def _stream(self, argv: Sequence[str], env: Mapping[str, str], sink: Sink, user: str) -> int:
         started = time.time()
-        wrapped = ["sh", "-c", _STEP, str(self.checkout.step_pid_file), *argv]
+        wrapped = [_shell(env), "-c", _STEP, str(self.checkout.step_pid_file), *argv]
         wrapper_output = b""
         with self.engine.exec_attached(
             self.container_id, wrapped, env, user=user, folder=self.checkout.root
@@ -235,6 +247,11 @@ class ContainerExecutor:
             if as_root:
                 with signals.shielded(), contextlib.suppress(CannotRun):
                     self.restore_ownership()
+
+
+def _shell(env: Mapping[str, str]) -> str:
+    """Return the shell for tfci's wrappers, which must start even if a project's PATH leaves it out."""
+    return "/bin/sh" if "PATH" in env else "sh"
 
 
 def _stop_file(pid_file: Path) -> Path:

@@ -16,10 +16,11 @@ from tfci.execution.containers.executor import ROOT
 from tfci.workspace.checkout import Checkout
 
 # Its arguments are the token, the file whose owner is wanted, and the other files that hold the token.
+# It tries to read and write, since some shells' `test` says yes to any root.
 _LOOK = """
 token=$1; shift
 echo "owner $(ls -lnd "$1")"
-[ -r "${1%/*}" ] && [ -w "${1%/*}" ] || echo closed
+ls "${1%/*}" >/dev/null 2>&1 && { [ ! -e "$1" ] || (: >>"$1") 2>/dev/null; } || echo closed
 for file; do
   read -r found 2>/dev/null <"$file" && [ "$found" = "$token" ] || echo "unseen ${file%/*}"
 done

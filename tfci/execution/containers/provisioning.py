@@ -231,6 +231,7 @@ def _executor(engine: Engine, container: ContainerInfo, spec: ContainerSpec) -> 
         caller=container.labels[_CALLER_LABEL],
         always_root=spec.as_root,
         home=spec.home,
+        own_path=container.search_path,
         shared_folders=(checkout.root, *spec.folders, checkout.run_dir, downloads_dir()),
     )
 
