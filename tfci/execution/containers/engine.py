@@ -127,6 +127,8 @@ class Engine:
 
     def events_since(self, container: str, since: float) -> set[str]:
         """Return what has happened to a container since a time, such as "oom" or "die"."""
+        if self.program == "podman":
+            return set()  # Its log of events may be off, and it cuts short an answer about the past.
         with self._request(f"events of {container[:12]}"):
             events = self._api.events(
                 decode=True,
