@@ -57,7 +57,6 @@ def test_new_arguments_or_a_new_image_replace_the_container(boxed):
         boxed.tfci("container", "remove")
 
 
-@on(DOCKER, PODMAN)
 def test_a_worktree_gets_its_own_container_and_its_own_files(boxed):
     boxed.job("job", "grep good state && { test -d .git || cat $(sed 's/gitdir: //' .git)/HEAD; }")
     boxed.write("state", "good")
@@ -254,7 +253,6 @@ def test_clean_lists_with_sizes_and_removes_this_checkouts_and_deleted_ones(boxe
     assert (boxed.containers(), list(boxed.home.glob("cache/tfci/*/*"))) == ([], [])
 
 
-@on(DOCKER, PODMAN)
 def test_clean_leaves_what_a_run_is_using(boxed):
     process = start_waiting(boxed)
     assert "A run is using" in boxed.tfci("clean", "--all").err
@@ -291,7 +289,6 @@ def test_debug_tfci_masks_secrets_from_both_sides(boxed):
     assert "-secret" not in "".join([done.text, *files])
 
 
-@on(DOCKER, PODMAN)
 def test_what_the_host_may_and_may_not_change_in_a_commands_surroundings(boxed):
     boxed.job("job", 'echo "$PWD|$HOME|$PATH|$TAKEN" >seen')
     sets = ["--set=docker.pass_env=P* H*", "--set=docker.args+=-w /tmp -e TAKEN"]

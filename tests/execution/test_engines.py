@@ -162,8 +162,10 @@ def test_podman_builds_pushes_and_pulls(boxed, tmp_path):
     rebuild = ["--set=docker.rebuild=1", "--set=docker.rebuild_args=image"]
     with registry(tmp_path) as address:
         image = boxed.env["TFCI_DOCKER_IMAGE"] = f"{address}/team/image:latest"
-        boxed.tfci("run", "job", *rebuild)
-        assert "Replacing" not in boxed.tfci("run", "job", *rebuild, "--set=docker.push=1", "--yes").out
+        push = ["--set=docker.push=1", "--set=docker.pull_backoff=0.01", "--yes"]
+        assert "HTTP response to HTTPS client" in boxed.tfci("run", "job", *rebuild, *push, code=125).err
+        boxed.engine.trust(address)
+        boxed.tfci("run", "job", *rebuild, *push)
         boxed.tfci("container", "remove")
         boxed.engine("rmi", image)
         boxed.env["TFCI_DOCKER_PULL_ENABLE"] = "1"

@@ -42,7 +42,6 @@ driver = "overlay"
 graphroot = "{folder}/storage"
 runroot = "{folder}/run/storage"
 """
-_REGISTRIES_CONF = '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n'
 
 
 class PrivateEngine:
@@ -80,6 +79,12 @@ class PrivateEngine:
         """Copy an image from the machine's engine."""
         with subprocess.Popen(["docker", "save", image], stdout=subprocess.PIPE) as save:
             self("load", stdin=save.stdout)
+
+    def trust(self, registry):
+        """Let Podman speak plain HTTP to a registry."""
+        text = f'[[registry]]\nlocation = "{registry}"\ninsecure = true\n'
+        (folder := self.folder / ".config/containers").mkdir(parents=True, exist_ok=True)
+        (folder / "registries.conf").write_text(text)
 
     @contextlib.contextmanager
     def project(self):
@@ -167,7 +172,6 @@ def podman(*, rootless=True):
         files = {
             "CONTAINERS_CONF": _CONTAINERS_CONF,
             "CONTAINERS_STORAGE_CONF": _STORAGE_CONF,
-            "CONTAINERS_REGISTRIES_CONF": _REGISTRIES_CONF,
         }
         # As root it would ask for higher limits than a machine may allow.
         limits = "" if rootless else 'default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]'

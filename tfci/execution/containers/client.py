@@ -20,7 +20,19 @@ class Client(docker.APIClient):
     def send(self, request: Any, **options: Any) -> Any:
         if options.get("stream") or options.get("timeout") is None:
             options["timeout"] = self.stream_timeout
-        return super().send(request, **options)
+        response = super().send(request, **options)
+        if not response.ok:
+            raise docker.errors.APIError(response.reason, response, _explanation(response))
+        return response
+
+
+def _explanation(response: Any) -> str:
+    """Return what an error's body says. The SDK needs a `message` there, and Podman may give an `error`."""
+    try:
+        body = response.json()
+        return str(body.get("message") or body["error"]).strip()
+    except (ValueError, KeyError, AttributeError):
+        return str(response.text.strip() or response.reason)
 
 
 class CredentialsError(Exception):

@@ -254,6 +254,7 @@ class Engine:
             raise Refused(self.title, str(error.explanation), error.status_code) from None
         except (
             docker.errors.DockerException,
+            docker.errors.StreamParseError,
             requests.RequestException,
             urllib3.exceptions.HTTPError,
         ) as error:
