@@ -5,10 +5,11 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tfci import root_files
 from tfci.bazel import arguments, version
 from tfci.errors import CannotRun, TfciError, did_you_mean
 from tfci.execution import programs
-from tfci.execution.containers.endpoint import docker_program
+from tfci.execution.containers.endpoint import require_program
 from tfci.execution.containers.engine import Engine
 from tfci.execution.containers.info import EngineInfo, ImageInfo
 from tfci.findings import Finding, Status
@@ -33,7 +34,11 @@ def _all_checks(config: Config) -> Iterator[Finding]:
     else:
         container = [Finding("engine", Status.SKIPPED, "Jobs run on the host.")]
     yield from container
-    if all(finding.status in (Status.PASSED, Status.SKIPPED) for finding in container):
+    owners = _check_owners(config)
+    yield owners
+    if owners.status is Status.FAILED:
+        yield Finding("bazel", Status.SKIPPED, "Root's files are in the way.")
+    elif all(finding.status in (Status.PASSED, Status.SKIPPED) for finding in container):
         yield _check_bazel(config)
     else:
         yield Finding("bazel", Status.SKIPPED, "There is no container to look in yet.")
@@ -43,16 +48,18 @@ def _all_checks(config: Config) -> Iterator[Finding]:
 
 def _check_container(docker: Docker) -> list[Finding]:
     try:
-        docker_program()
-        engine = Engine(docker.timeout)
+        engine = Engine(docker.engine, docker.timeout)
+        require_program(engine.program)
         info = engine.info()
         image = engine.image(docker.image) if docker.image else None
     except CannotRun as error:
         return [
-            Finding("engine", Status.FAILED, error.message, fix=error.hint or "Check Docker's configuration.")
+            Finding(
+                "engine", Status.FAILED, error.message, fix=error.hint or "Check the engine's configuration."
+            )
         ]
     return [
-        Finding("engine", Status.PASSED, f"Docker {info.version} at {engine.endpoint}"),
+        Finding("engine", Status.PASSED, f"Version {info.version} of {engine.title}"),
         _check_image(docker, image),
         _check_gpu(docker, info),
     ]
@@ -77,6 +84,18 @@ def _check_gpu(docker: Docker, info: EngineInfo) -> Finding:
     message = "docker.args asks for a GPU, but the engine has no NVIDIA runtime."
     fix = "Install the NVIDIA Container Toolkit, or build without a GPU: --set docker.args="
     return Finding("gpu", Status.FAILED, message, fix=fix)
+
+
+def _check_owners(config: Config) -> Finding:
+    root, output = config.checkout.root, config.output
+    found = list(root_files.anywhere(root))
+    if not output.is_relative_to(root):
+        found += [*root_files.closed([output]), *root_files.anywhere(output)]
+    if not found:
+        return Finding("owners", Status.PASSED, "Root has left nothing in the way.")
+    blocking = root_files.closed(path for path in found if path.is_relative_to(output))
+    status = Status.FAILED if blocking else Status.WARNING
+    return Finding("owners", status, root_files.describe(found), fix=root_files.advice(found))
 
 
 def _check_bazel(config: Config) -> Finding:
