@@ -126,6 +126,23 @@ def test_doctor_finds_a_config_that_no_rc_file_defines(project):
     assert out.count(" fix ") == out.count("failed  ") + out.count("warning  ")
 
 
+@pytest.mark.parametrize(
+    ("program", "prints", "advice"),
+    [
+        ("git", "git version 2.30.9", "Upgrade git to 2.31"),
+        ("git", "git version 2.9.0", "Upgrade git to 2.31"),
+        ("git", "git version 2.31.0.windows.1", ""),
+        ("bazel", "bazel 6.5.0", "Upgrade bazel to 7"),
+        ("bazel", "bazel 10.0.0", ""),
+    ],
+)
+def test_doctor_warns_of_a_program_that_is_too_old(project, program, prints, advice):
+    project.fake("bazel", "echo bazel 7.0.0")
+    real = need("git")
+    project.fake(program, f'case "$*" in *--version) echo {prints} ;; *) exec {real} "$@" ;; esac')
+    assert "".join(re.findall(r"Upgrade \w+ to [\d.]+", project.tfci("doctor").out)) == advice
+
+
 COMPLETE = {
     "bash": 'eval "$(_TFCI_COMPLETE=bash_source tfci)"; COMP_WORDS=({line});'
     " COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1));"

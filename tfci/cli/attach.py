@@ -14,7 +14,10 @@ from tfci.profiles.config import Selection
 @options.selection
 @options.timeout
 def execute(argv: tuple[str, ...], selection: Selection, timeout: float | None) -> None:
-    """Run a command where jobs run. Its input, output and exit code pass straight through."""
+    """Run a command in the jobs' container, or on the host if they have none.
+
+    Its input, output and exit code pass straight through.
+    """
     signals.set_deadline(timeout)
     config = compose(options.current_checkout(), selection)
     plan = programs.plan_program(config, program_request(*argv))
@@ -25,7 +28,7 @@ def execute(argv: tuple[str, ...], selection: Selection, timeout: float | None) 
 @click.argument("words", metavar="ARGS...", nargs=-1, type=click.UNPROCESSED)
 @options.selection
 def bazel(words: tuple[str, ...], selection: Selection) -> None:
-    """Run any Bazel command where jobs run, with the profiles' startup and build flags.
+    """Run any Bazel command in the jobs' container, with the profiles' startup and build flags.
 
     It shares the jobs' server and analysis cache. Give tfci's own options before Bazel's command.
 
@@ -41,6 +44,9 @@ def bazel(words: tuple[str, ...], selection: Selection) -> None:
 @click.command("shell")
 @options.selection
 def shell(selection: Selection) -> None:
-    """Open a shell where jobs run. The settings are exported, and `bazel` gets the profiles' flags."""
+    """Open a shell in the jobs' container, or on the host if they have none.
+
+    The settings are exported, and `bazel` gets the profiles' flags.
+    """
     config = compose(options.current_checkout(), selection)
     click.get_current_context().exit(programs.open_shell(config, options.messages()))

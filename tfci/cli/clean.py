@@ -13,7 +13,7 @@ from tfci.units import format_size
 
 @click.command("clean")
 @click.option(
-    "--all", "everything", is_flag=True, help="Every checkout's, and the shared downloads and images."
+    "--all", "everything", is_flag=True, help="Clean every checkout, and the shared downloads and images."
 )
 @click.option("--history", "with_history", is_flag=True, help="Remove the history of runs too.")
 @options.selection
@@ -64,7 +64,7 @@ def list_containers(output_format: str) -> None:
 
 @container.command()
 @click.argument("names", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Those of every checkout.")
+@click.option("--all", "everything", is_flag=True, help="Remove the containers of every checkout.")
 def remove(names: tuple[str, ...], everything: bool) -> None:
     """Remove this checkout's container, or the named ones. Bazel's output stays."""
     screen = Screen()

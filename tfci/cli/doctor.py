@@ -13,9 +13,10 @@ from tfci.report.screen import Screen
 @click.command("doctor")
 @options.selection
 def command(selection: Selection) -> None:
-    """Check the engine, image, owners, Bazel, disk space, GPU runtime and configs.
+    """Check that this machine can run the jobs. The exit code is 1 if a check fails.
 
-    Exits with 1 if one fails.
+    It checks git, the engine, the image, the GPU runtime, files that belong to root, Bazel, the disk space
+    and the rc files' configs.
     """
     screen, exit_code = Screen(), 0
     for finding in doctor.findings(options.load_config(selection)):

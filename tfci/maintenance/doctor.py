@@ -15,6 +15,7 @@ from tfci.execution.containers.info import EngineInfo, ImageInfo
 from tfci.findings import Finding, Status
 from tfci.jobs.builder import BUILDING_VERBS
 from tfci.jobs.requests import program_request
+from tfci.maintenance.prerequisites import check_git, check_version
 from tfci.profiles.config import Config
 from tfci.profiles.settings import Docker
 from tfci.units import format_size
@@ -33,17 +34,26 @@ def _all_checks(config: Config) -> Iterator[Finding]:
         container = _check_container(config.settings.docker)
     else:
         container = [Finding("engine", Status.SKIPPED, "Jobs run on the host.")]
+    yield check_git()
     yield from container
     owners = _check_owners(config)
     yield owners
     if owners.status is Status.FAILED:
         yield Finding("bazel", Status.SKIPPED, "Root's files are in the way.")
-    elif all(finding.status in (Status.PASSED, Status.SKIPPED) for finding in container):
+    elif _can_start(container):
         yield _check_bazel(config)
     else:
         yield Finding("bazel", Status.SKIPPED, "There is no container to look in yet.")
     yield from _check_disks(config)
     yield from _check_configs(config)
+
+
+def _can_start(container: Sequence[Finding]) -> bool:
+    """Return whether a container can start with no pull. An old engine is worth a try."""
+    return not any(
+        finding.status is Status.FAILED or (finding.check, finding.status) == ("image", Status.WARNING)
+        for finding in container
+    )
 
 
 def _check_container(docker: Docker) -> list[Finding]:
@@ -59,7 +69,7 @@ def _check_container(docker: Docker) -> list[Finding]:
             )
         ]
     return [
-        Finding("engine", Status.PASSED, f"Version {info.version} of {engine.title}"),
+        check_version("engine", engine.program, info.version, f"Version {info.version} of {engine.title}"),
         _check_image(docker, image),
         _check_gpu(docker, info),
     ]
@@ -115,7 +125,7 @@ def _check_bazel(config: Config) -> Finding:
         return Finding("bazel", Status.FAILED, message, fix=f"Install Bazelisk in {place}.")
     if message := version.mismatch(config.checkout.root, found[1]):
         return Finding("bazel", Status.WARNING, message, fix=f"Install Bazelisk in {place}, or that Bazel.")
-    return Finding("bazel", Status.PASSED, f"Bazel {found[1]} in {place}")
+    return check_version("bazel", "bazel", found[1], f"Bazel {found[1]} in {place}")
 
 
 def _check_disks(config: Config) -> Iterator[Finding]:

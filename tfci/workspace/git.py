@@ -58,6 +58,11 @@ def check_output(folder: Path, *args: str) -> str:
     return done.stdout
 
 
+def version() -> str:
+    """Return git's version, such as `2.39.5 (Apple Git-154)`."""
+    return check_output(Path.cwd(), "--version").strip().removeprefix("git version ")
+
+
 def find_repository(folder: Path) -> Repository | str:
     """Return the repository that holds a folder, or else git's reason, which is empty if there is none."""
     if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
