@@ -1,7 +1,7 @@
 """Finding the run that `--failed` or a triage is about."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from tfci.history import bookmark, series
 from tfci.history.bookmark import Mark
 from tfci.history.entries import Entry, entry_of
 from tfci.history.store import History
-from tfci.output_folder import read_result, run_id_in
+from tfci.output_folder import RESULT, read_result, run_id_in
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, Selection
 from tfci.result import Result
@@ -65,6 +65,9 @@ class PastRuns:
             missed = self._missed(mark)
             if job in (None, missed.entry.job):
                 return missed
+        unrecorded = self._newer_run_of_first_release()
+        if unrecorded and unrecorded.entry.verdict != "passed" and job in (None, unrecorded.entry.job):
+            return unrecorded
         runs = [entry for entry in self.runs if job in (None, entry.job)]
         if red := series.latest_red(runs):
             return self.load(red)
@@ -87,6 +90,18 @@ class PastRuns:
     def _last_in_output(self) -> PastRun:
         # The first release kept no history, and a pipeline may have handed on only the output folder.
         return self._in_output(Path(self.bookmark.last.output) if self.bookmark.last else self.config.output)
+
+    def _newer_run_of_first_release(self) -> PastRun | None:
+        """Return the output folder's run, if the first release made it after every run of the history."""
+        folder = self.config.output
+        if not self.runs or run_id_in(folder):
+            return None
+        try:
+            run = self._in_output(folder)
+        except UsageError:  # It has no result, or a damaged one.
+            return None
+        entry = run.entry._replace(started_ns=(folder / RESULT).stat().st_mtime_ns)
+        return replace(run, entry=entry) if entry.started_ns > self.runs[0].started_ns else None
 
     def _missed(self, mark: Mark) -> PastRun:
         if run_id_in(Path(mark.output)) == mark.id:
