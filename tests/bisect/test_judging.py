@@ -2,7 +2,8 @@
 
 import pytest
 
-from tfci.bisect.judging import Matcher, Undecidable, judge
+from tfci.bisect.judging import Undecidable, judge
+from tfci.bisect.matcher import Matcher
 from tfci.bisect.spec import BisectSpec
 from tfci.errors import CannotRun
 from tfci.request import ANY, Request

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tfci import output_folder
 from tfci.bazel.exit_codes import NO_TESTS
-from tfci.bisect.judging import Matcher, first_error, judge, judge_test, load_error
+from tfci.bisect.judging import first_error, judge, judge_test, load_error
 from tfci.bisect.listener import BisectListener
+from tfci.bisect.matcher import Matcher
 from tfci.bisect.metrics.reading import Meter, wheel_of
 from tfci.bisect.metrics.wheels import KeptWheels
 from tfci.bisect.result import Probe, ProbeOutcome, Sample, short

@@ -8,7 +8,7 @@ from tfci.history.lookup import PastRun, PastRuns
 from tfci.jobs import rerun
 from tfci.jobs.rerun import Given
 from tfci.profiles.compose import compose
-from tfci.triage import subject, trials
+from tfci.triage import obstacles, subject, trials
 from tfci.triage.inquiry import Inquiry
 from tfci.triage.result import Finding, TriageListener, TriageResult
 from tfci.triage.trials import Site
@@ -26,8 +26,8 @@ def triage(
     restored = rerun.restore(result, given, needs_targets=False)
     config = compose(checkout, restored.selection)
     tree = config.tree()
-    changed = subject.change_since(result, internal, tree)
-    found = TriageResult(run, obstacles=[*subject.obstacles(result, internal), *filter(None, [changed])])
+    changed = obstacles.change_since(result, internal, tree)
+    found = TriageResult(run, obstacles=[*obstacles.in_run(result, internal), *filter(None, [changed])])
     part = subject.failed_part(result, internal)
     base = base or internal.affected_base
     if base or part:
@@ -59,6 +59,6 @@ def triage(
             inquiry.run_at_base(there, found.base)
         inquiry.repeat_unsteady(here)
     found.findings, found.obstacles = inquiry.findings(), [*found.obstacles, *inquiry.obstacles]
-    if not changed and (edited := subject.change_since(result, internal, config.tree())):
+    if not changed and (edited := obstacles.change_since(result, internal, config.tree())):
         found.obstacles.append(edited)  # While the trials ran.
     return found
