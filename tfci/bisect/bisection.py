@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from tfci.bisect import answer, hints, past, probes, resolving, steady
+from tfci.bisect import answer, from_history, hints, probes, resolving, steady
 from tfci.bisect.commit_range import Range
 from tfci.bisect.commits import Commits
 from tfci.bisect.costs import measure_costs
@@ -19,10 +19,10 @@ from tfci.bisect.packages.versions import Versions
 from tfci.bisect.resolving import BisectArguments
 from tfci.bisect.result import WHOLE, BisectResult, Probe, SearchState
 from tfci.bisect.search import RUNS_ONLY
-from tfci.bisect.searches import Searches, failing_tests, next_search
+from tfci.bisect.searches import Searches, next_search, probe_of_failures
 from tfci.bisect.snapshot import Snapshot
 from tfci.bisect.spec import BisectSpec, SearchOptions, Targets
-from tfci.bisect.subject import Order, Subject
+from tfci.bisect.subject import ProbeTask, Subject
 from tfci.bisect.values import WHEEL_SIZE
 from tfci.errors import Interrupted, TfciError, UsageError
 from tfci.execution import locks, signals
@@ -104,7 +104,7 @@ class Bisection:
         try:
             message = self._search()
         except Undecidable as reason:
-            message = "\n".join([str(reason), *self._subject.advice(None)])
+            message = "\n".join([str(reason), *self._subject.hints_for(None)])
         except (TfciError, Interrupted):
             with signals.shielded():
                 self._finish("It was cut short. `tfci bisect --resume` goes on from here.")
@@ -154,7 +154,7 @@ class Bisection:
         """Return the targets that each have a search, once they are known."""
         if self._spec.targets:
             return self._spec.targets
-        probe = failing_tests(self._evidence(), self._spec.bad)
+        probe = probe_of_failures(self._evidence(), self._spec.bad)
         if probe is None:
             return None
         return Targets(
@@ -165,7 +165,7 @@ class Bisection:
         targets = self._targets()
         if targets and self._journal.flaky_tests is None:
             runs = PastRuns(self._subject.config.checkout, self._subject.selection, self._listener)
-            self._journal.add_flaky_tests(past.flaky_among(runs, targets.labels))
+            self._journal.add_flaky_tests(from_history.flaky_among(runs, targets.labels))
 
     def _announce_flakes(self, states: Mapping[str, SearchState]) -> None:
         for test, state in states.items():
@@ -181,8 +181,8 @@ class Bisection:
         assert commit
         self._listener.probe_started(state, self._subject.describe([commit])[commit], earlier)
         narrowed = targets and replace(targets, labels=tuple(open_tests))
-        order = Order(commit, state.next_runs, narrowed, self.options.probe_timeout)
-        probe = self._prober.probe(order, len(earlier) + 1, self._listener)
+        task = ProbeTask(commit, state.next_runs, narrowed, self.options.probe_timeout)
+        probe = self._prober.probe(task, len(earlier) + 1, self._listener)
         with signals.shielded():
             self._journal.add_probe(replace(probe, flaky=state.flaky))
         self._listener.probe_finished(probe)
@@ -242,20 +242,22 @@ class Bisection:
 
     def _result(self, states: Mapping[str, SearchState]) -> BisectResult:
         spec, probes = self._spec, self._evidence()
-        states = {test: self._subject.checked(test, state, probes) for test, state in states.items()}
-        shown = failing_tests(probes, spec.bad)
+        states = {
+            test: self._subject.withdraw_if_doubtful(test, state, probes) for test, state in states.items()
+        }
+        shown = probe_of_failures(probes, spec.bad)
         if error := spec.load_error or (shown.load_error if shown else ""):
             states[_THE_BUILD] = replace(next(iter(states.values())), verdict="undecided", message=error)
         return answer.combine(self._subject, spec, states, self._journal.probes)
 
     def _finish(self, stopped_because: str) -> BisectResult:
         subject = self._subject
-        result = subject.complete(self._result(self._states()), self._targets())
+        result = subject.add_details(self._result(self._states()), self._targets())
         state = result.state
         if stopped_because:
             state = replace(state, verdict="undecided", message=stopped_because)
         elif state.problem:
-            state = replace(state, message="\n".join([state.message, *subject.advice(state.problem)]))
+            state = replace(state, message="\n".join([state.message, *subject.hints_for(state.problem)]))
         if self._spec.metric == WHEEL_SIZE and not stopped_because:
             result = self._with_wheel_changes(result)
         notes = list(hints.notes(self._spec, self._evidence(), result.culprits))

@@ -8,7 +8,7 @@ from typing import Protocol
 from tfci.workspace import git
 
 # From this depth of merges on, a line goes through all further ones.
-DEEP = 2
+DEEP_NESTING = 2
 
 
 class Range(Protocol):

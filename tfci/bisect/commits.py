@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfci.bazel import queries
-from tfci.bisect import doubts, hints
+from tfci.bisect import hints, moved_files
 from tfci.bisect.commit_range import CommitRange, Range
 from tfci.bisect.listener import BisectListener
 from tfci.bisect.metrics import plans
 from tfci.bisect.result import BisectResult, Culprit, Probe, Problem, SearchState
 from tfci.bisect.snapshot import Snapshot
 from tfci.bisect.spec import BisectSpec, Targets
-from tfci.bisect.subject import Order, Setup, Subject, Untestable
+from tfci.bisect.subject import ProbeTask, Setup, Subject, Untestable
 from tfci.errors import UsageError
 from tfci.events import Listener
 from tfci.execution import locks, programs, recovery
@@ -75,7 +75,7 @@ class Commits(Subject):
 
     def relevant_commits(self, commits: Range, listener: BisectListener) -> list[str]:
         """Return the commits that touch what the targets depend on, or none if Bazel cannot tell."""
-        config, plan = self._plan(Order(self._spec.bad, 1, self._spec.targets, None), self.output)
+        config, plan = self._plan(ProbeTask(self._spec.bad, 1, self._spec.targets, None), self.output)
         query = _dependencies_query(config, plan)
         if not query:
             return []
@@ -90,21 +90,23 @@ class Commits(Subject):
         changes = git.files_changed_in(self._root, f"{commits.line[0]}..{commits.line[-1]}")
         return [commit for commit, files in changes if any(map(matters, files))]
 
-    def set_up(self, order: Order, folder: Path, listener: BisectListener) -> Setup:
+    def set_up(self, task: ProbeTask, folder: Path, listener: BisectListener) -> Setup:
         try:
-            config, plan = self._plan(order, folder)
+            config, plan = self._plan(task, folder)
         except UsageError as error:
-            if self._spec.is_given_end(order.commit):
-                raise UsageError(f"At {order.commit[:12]}: {error.message}", error.hint) from None
+            if self._spec.is_given_end(task.commit):
+                raise UsageError(f"At {task.commit[:12]}: {error.message}", error.hint) from None
             raise Untestable(error.message.rstrip(".")) from None
         # One image for every probe, or a new one could be taken for a commit's doing.
         self._options = replace(self._options, keep_image=True)
         return Setup(config, plan)
 
-    def checked(self, test: str, state: SearchState, probes: Sequence[Probe]) -> SearchState:
-        return state if self._spec.metric else doubts.checked(self._root, self._spec, test, state, probes)
+    def withdraw_if_doubtful(self, test: str, state: SearchState, probes: Sequence[Probe]) -> SearchState:
+        if self._spec.metric:
+            return state
+        return moved_files.withdraw_if_moved(self._root, self._spec, test, state, probes)
 
-    def advice(self, problem: Problem | None) -> list[str]:
+    def hints_for(self, problem: Problem | None) -> list[str]:
         spec, good = self._spec, self.good_ends()[0]
         if problem == "good-end-fails":
             return list(hints.for_failing_good_end(self._root, spec, good))
@@ -114,7 +116,7 @@ class Commits(Subject):
             return [hint] if is_from_branch else []
         return list(hints.for_missing_file(self._root, spec, good))
 
-    def complete(self, result: BisectResult, targets: Targets | None) -> BisectResult:
+    def add_details(self, result: BisectResult, targets: Targets | None) -> BisectResult:
         return replace(result, culprits=[self._with_details(one, targets) for one in result.culprits])
 
     def finish(self, *, has_verdict: bool) -> None:
@@ -132,16 +134,16 @@ class Commits(Subject):
         files = git.files_changed_by(self._root, commit)
         return replace(culprit, files=files, reproduce=f"git checkout {commit[:12]} && {command}")
 
-    def _plan(self, order: Order, output: Path) -> tuple[Config, Plan]:
-        checkout = self._worktree.switch(order.commit, self._snapshot.untracked)
+    def _plan(self, task: ProbeTask, output: Path) -> tuple[Config, Plan]:
+        checkout = self._worktree.switch(task.commit, self._snapshot.untracked)
         self._worktree.overlay(self._snapshot.overlay)
         sets = (*self.selection.sets, f"output.dir={output}", *self._cache_overrides)
         config = compose(checkout, replace(self.selection, sets=sets), self._snapshot.profile_dirs)
         options = self._options
-        if order.runs > 1:
-            flags = (*options.extra_bazel_flags, f"--runs_per_test={order.runs}")
+        if task.runs > 1:
+            flags = (*options.extra_bazel_flags, f"--runs_per_test={task.runs}")
             options = replace(options, extra_bazel_flags=flags)
-        plan = make_plan(config, self._spec.request_for(order.targets), options)
+        plan = make_plan(config, self._spec.request_for(task.targets), options)
         plan = plans.for_metric(config, plan, self._spec.metric)
         check_runnable(config, plan)
         return config, plan

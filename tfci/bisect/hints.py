@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfci.bisect.result import Culprit, Probe
-from tfci.bisect.searches import failing_tests
+from tfci.bisect.searches import probe_of_failures
 from tfci.bisect.spec import BisectSpec
 from tfci.request import ShellCommand
 from tfci.workspace import git
@@ -52,7 +52,7 @@ def notes(spec: BisectSpec, probes: Sequence[Probe], culprits: Sequence[Culprit]
         has_passed = any(one.passes or (one.outcome == "good" and not one.is_missing) for one in samples)
         if not has_passed and any(one.is_missing for one in samples):
             yield f"{test} has failed since it was added."
-    probe = failing_tests(probes, spec.bad)
+    probe = probe_of_failures(probes, spec.bad)
     if probe is None:
         return
     if others := [label for label, one in probe.tests.items() if one.outcome == "other"]:

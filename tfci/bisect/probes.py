@@ -1,4 +1,4 @@
-"""Running the job at one commit as often as ordered, and judging each run."""
+"""Running the job at one commit as often as a probe needs, and judging each run."""
 
 import re
 import time
@@ -15,7 +15,7 @@ from tfci.bisect.metrics.reading import Meter, wheel_of
 from tfci.bisect.metrics.wheels import KeptWheels
 from tfci.bisect.result import Probe, ProbeOutcome, Sample, short
 from tfci.bisect.spec import BisectSpec, Targets
-from tfci.bisect.subject import OUTPUT_FOLDER, Order, Setup, Subject, Untestable
+from tfci.bisect.subject import OUTPUT_FOLDER, ProbeTask, Setup, Subject, Untestable
 from tfci.bisect.time_limit import TimeLimit
 from tfci.bisect.totals import merged
 from tfci.bisect.values import WHEEL_SIZE
@@ -48,17 +48,17 @@ class Prober:
         self.masker = subject.config.new_masker(spec.request.words)
         self.wheels = KeptWheels(subject.config.checkout)
 
-    def probe(self, order: Order, number: int, listener: BisectListener) -> Probe:
-        """Set up a commit, run the job there as often as ordered, and judge the results."""
-        started, folder = time.monotonic(), self._subject.output / f"{number:03}-{short(order.commit)}"
-        calls = [self._call(replace(order, runs=1), folder, listener, is_first=True)]
+    def probe(self, task: ProbeTask, number: int, listener: BisectListener) -> Probe:
+        """Set up a commit, run the job there as often as the task says, and judge the results."""
+        started, folder = time.monotonic(), self._subject.output / f"{number:03}-{short(task.commit)}"
+        calls = [self._call(replace(task, runs=1), folder, listener, is_first=True)]
         first_seconds = time.monotonic() - started
         done = 1
-        while done < order.runs and _is_worth_repeating(calls[-1]):
+        while done < task.runs and _is_worth_repeating(calls[-1]):
             # Bazel repeats tests itself. Anything else is run again from a clean checkout.
-            targets = order.targets or self.targets_of(calls[-1])
-            runs = order.runs - done if targets and self._spec.symptom == "test" else 1
-            again = replace(order, runs=runs, targets=targets)
+            targets = task.targets or self._failed_targets(calls[-1])
+            runs = task.runs - done if targets and self._spec.symptom == "test" else 1
+            again = replace(task, runs=runs, targets=targets)
             calls.append(self._call(again, folder / f"run-{done + 1}", listener, is_first=False))
             done += runs
             if not targets and calls[-1].outcome in (call.outcome for call in calls[:-1]):
@@ -72,53 +72,51 @@ class Prober:
             run_seconds=run_seconds,
         )
 
-    def targets_of(self, probe: Probe) -> Targets | None:
+    def _failed_targets(self, probe: Probe) -> Targets | None:
         """Return the tests that failed in a run of the whole job at the bad end."""
         failed = tuple(label for label, sample in probe.tests.items() if sample.outcome == "bad")
         return Targets(failed, probe.step) if failed and probe.commit == self._spec.bad else None
 
-    def _call(self, order: Order, folder: Path, listener: BisectListener, *, is_first: bool) -> Probe:
-        """Run the job once. Its tests run as often as ordered."""
+    def _call(self, task: ProbeTask, folder: Path, listener: BisectListener, *, is_first: bool) -> Probe:
+        """Run the job once. Its tests run as often as the task says."""
         try:
-            setup = self._subject.set_up(order, folder, listener)
+            setup = self._subject.set_up(task, folder, listener)
         except Untestable as cause:
             skip = Sample("skip", self.masker.text(cause.reason), error=cause.output)
-            tests = dict.fromkeys(order.targets.labels if order.targets else (), skip)
-            return _probe_of(order, skip, tests, cause.log)
-        probe = self._run(order, setup, listener, is_first=is_first)
+            tests = dict.fromkeys(task.targets.labels if task.targets else (), skip)
+            return _probe_of(task, skip, tests, cause.log)
+        probe = self._run(task, setup, listener, is_first=is_first)
         return replace(probe, installed=setup.installed)
 
-    def _run(self, order: Order, setup: Setup, listener: BisectListener, *, is_first: bool) -> Probe:
+    def _run(self, task: ProbeTask, setup: Setup, listener: BisectListener, *, is_first: bool) -> Probe:
         config, plan, metric = setup.config, setup.plan, self._spec.metric
-        matcher, limit = Matcher(self._spec.match), TimeLimit(order.timeout and order.timeout * order.runs)
+        matcher, limit = Matcher(self._spec.match), TimeLimit(task.timeout and task.timeout * task.runs)
         reports = listener.probe_listeners(config, plan) if is_first else listener.repeat_listeners(config)
         meters = [Meter(metric, listener)] if metric else []
         result = runner.run(config, plan, [limit, *reports, matcher, *meters])
         try:
             signals.raise_if_stopped()
-            if limit.has_passed and result.verdict == "interrupted":
+            if limit.has_expired and result.verdict == "interrupted":
                 whole = Sample("hang", "it took longer than --probe-timeout")
             else:
-                outcome, reason = judge(result, self._spec, order.commit, matched=matcher.found)
-                whole = Sample(outcome, reason, order.runs, error=first_error(result))
+                outcome, reason = judge(result, self._spec, task.commit, matched=matcher.found)
+                whole = Sample(outcome, reason, task.runs, error=first_error(result))
             log = config.output / output_folder.LOG
             if not meters:
-                return self._by_test(order, result, whole, matcher, log)
-            probe = meters[0].add_number(_probe_of(order, whole, {}, str(log)), result)
+                return self._by_test(task, result, whole, matcher, log)
+            probe = meters[0].add_number(_probe_of(task, whole, {}, str(log)), result)
             if metric == WHEEL_SIZE and (wheel := wheel_of(result)):
-                self.wheels.add(order.commit, wheel)
+                self.wheels.add(task.commit, wheel)
             return replace(probe, reason=plan.masker.text(probe.reason))
         finally:
             for artifact in result.artifacts:
                 Path(artifact.path).unlink(missing_ok=True)
 
-    def _by_test(self, order: Order, result: Result, whole: Sample, matcher: Matcher, log: Path) -> Probe:
+    def _by_test(self, task: ProbeTask, result: Result, whole: Sample, matcher: Matcher, log: Path) -> Probe:
         """Return the probe of one call, with a sample for each test that has a search, or may get one."""
-        if order.targets:
-            return _probe_of(
-                order, whole, self._samples(order.targets, result, whole, matcher, log), str(log)
-            )
-        probe = _probe_of(order, whole, {}, str(log))
+        if task.targets:
+            return _probe_of(task, whole, self._samples(task.targets, result, whole, matcher, log), str(log))
+        probe = _probe_of(task, whole, {}, str(log))
         is_by_test = self._spec.symptom == "test" and whole.outcome != "hang" and result.rerun_targets
         if not is_by_test or len(result.failures) > MOST_TESTS:
             return probe
@@ -156,21 +154,21 @@ class Prober:
         return samples
 
 
-def _probe_of(order: Order, whole: Sample, tests: Mapping[str, Sample], log: str) -> Probe:
+def _probe_of(task: ProbeTask, whole: Sample, tests: Mapping[str, Sample], log: str) -> Probe:
     # Of several tests, one that does not build says nothing of the others.
     outcomes = {sample.outcome for sample in tests.values()}
-    telling: tuple[ProbeOutcome, ...] = ("bad", "hang", "good")
+    by_priority: tuple[ProbeOutcome, ...] = ("bad", "hang", "good")
     return Probe(
-        order.commit,
-        next((outcome for outcome in telling if outcome in outcomes), whole.outcome),
+        task.commit,
+        next((outcome for outcome in by_priority if outcome in outcomes), whole.outcome),
         whole.reason,
         0.0,
         log,
         runs=whole.runs,
         error=whole.error,
-        is_narrowed=order.targets is not None,
+        is_narrowed=task.targets is not None,
         tests=tests,
-        timeout=order.timeout,
+        timeout=task.timeout,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfci.bisect import past
+from tfci.bisect import from_history
 from tfci.bisect.ends import resolve_ends
 from tfci.bisect.metrics.plans import for_metric
 from tfci.bisect.packages import index
@@ -78,7 +78,7 @@ def resolve(
         if given.command is not None or given.mode or given.symptom:
             raise UsageError("--failed goes with none of --command, --mode and --symptom.")
         again = Given(selection, given.rest, given.has_profiles)
-        red = past.latest_red(PastRuns(checkout, selection, notifier), given.job, again, notifier)
+        red = from_history.latest_red(PastRuns(checkout, selection, notifier), given.job, again, notifier)
         request, selection = red.request, replace(red.selection, use_replacements=True)
         bad, targets = bad or red.commit, Targets(red.targets, red.step)
         symptom = "build" if red.is_build_break else "test"
@@ -106,7 +106,9 @@ def resolve(
     plan = for_metric(config, make_plan(config, spec.request_for(targets), spec.run_options()), spec.metric)
     if spec.steps_back and not spec.metric:  # A pass says nothing of a number.
         runs, labels = PastRuns(checkout, selection, notifier), targets.labels if targets else ()
-        spec = replace(spec, good=past.last_pass(runs, request.job.name, labels, plan.fingerprint, spec.bad))
+        spec = replace(
+            spec, good=from_history.last_pass(runs, request.job.name, labels, plan.fingerprint, spec.bad)
+        )
     return ResolvedSpec(spec, config, plan.masker.data(StoredSpec.of(spec)), plan)
 
 

@@ -102,7 +102,7 @@ def next_search(states: Collection[SearchState]) -> SearchState | None:
     return min((state for state in states if state.next_commit), key=lambda state: state.flaky, default=None)
 
 
-def failing_tests(probes: Sequence[Probe], bad: str) -> Probe | None:
+def probe_of_failures(probes: Sequence[Probe], bad: str) -> Probe | None:
     """Return the probe that showed which tests fail at the bad end, if one has."""
     for probe in probes:
         has_failure = any(sample.outcome == "bad" for sample in probe.tests.values())

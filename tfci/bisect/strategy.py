@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tfci.bisect import line_search
-from tfci.bisect.commit_range import DEEP, Range
+from tfci.bisect.commit_range import DEEP_NESTING, Range
 from tfci.bisect.line_search import Contradiction, Method
 from tfci.bisect.result import Sample, SearchState, short
 from tfci.bisect.search import Advice, Outcome
@@ -68,7 +68,7 @@ class Strategy:
     ) -> SearchState:
         """Search the branch that a merge brought in, whose tip is like the merge, or gives no result."""
         _, tip, merge = fork
-        lines = self.commits.lines_to(tip, cleared, longest=depth >= DEEP)
+        lines = self.commits.lines_to(tip, cleared, longest=depth >= DEEP_NESTING)
         for line in lines if side.verdict in ("culprit", "ambiguous") else ():
             if side.verdict == "ambiguous":
                 line = [*line, merge]

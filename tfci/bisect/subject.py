@@ -17,7 +17,7 @@ OUTPUT_FOLDER = "bisect"
 
 
 @dataclass(frozen=True)
-class Order:
+class ProbeTask:
     """What one probe is to do."""
 
     commit: str
@@ -76,19 +76,19 @@ class Subject(ABC):
         return []
 
     @abstractmethod
-    def set_up(self, order: Order, folder: Path, listener: BisectListener) -> Setup:
+    def set_up(self, task: ProbeTask, folder: Path, listener: BisectListener) -> Setup:
         """Get a commit ready, and plan a run with its output in `folder`. Raise Untestable to skip it."""
 
-    def checked(self, test: str, state: SearchState, probes: Sequence[Probe]) -> SearchState:
+    def withdraw_if_doubtful(self, test: str, state: SearchState, probes: Sequence[Probe]) -> SearchState:
         """Return a search's state, as undecided if there is reason to doubt its answer."""
         return state
 
     @abstractmethod
-    def advice(self, problem: Problem | None) -> list[str]:
+    def hints_for(self, problem: Problem | None) -> list[str]:
         """Return hints for a search that has a problem, or else that had to stop."""
 
     @abstractmethod
-    def complete(self, result: BisectResult, targets: Targets | None) -> BisectResult:
+    def add_details(self, result: BisectResult, targets: Targets | None) -> BisectResult:
         """Add to a result what changed at each culprit, and how to see it again."""
 
     @abstractmethod

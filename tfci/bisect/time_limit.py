@@ -12,7 +12,7 @@ class TimeLimit(Listener):
         self._timer = signals.RunTimer(seconds) if seconds else None
 
     @property
-    def has_passed(self) -> bool:
+    def has_expired(self) -> bool:
         return bool(self._timer and self._timer.has_fired)
 
     def step_started(self, step: StepResult) -> None:

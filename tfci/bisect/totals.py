@@ -8,16 +8,16 @@ from tfci.bisect.result import WHOLE, Probe, Sample
 
 def merged(calls: Sequence[Probe]) -> Probe:
     """Return one probe for all the calls of the job at a commit."""
-    telling = next((call for call in calls if call.outcome == "bad"), calls[0])
-    showing = next((call for call in calls if call.tests), telling)
+    deciding = next((call for call in calls if call.outcome == "bad"), calls[0])
+    with_tests = next((call for call in calls if call.tests), deciding)
     labels = dict.fromkeys(label for call in calls for label in call.tests)
     tests = {label: _total([sample for call in calls if (sample := call.sample(label))]) for label in labels}
     probe = replace(
-        showing,
-        outcome=telling.outcome,
-        reason=telling.reason,
-        error=telling.error,
-        log=telling.log,
+        with_tests,
+        outcome=deciding.outcome,
+        reason=deciding.reason,
+        error=deciding.error,
+        log=deciding.log,
         tests=tests,
         values=tuple(value for call in calls for value in call.values),
         failed_values=tuple(value for call in calls for value in call.failed_values),

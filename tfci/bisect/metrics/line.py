@@ -12,7 +12,7 @@ from tfci.bisect.line_search import Method
 from tfci.bisect.metrics import gaps
 from tfci.bisect.metrics.gaps import Gap
 from tfci.bisect.metrics.levels import Levels, pooled, z_score
-from tfci.bisect.metrics.repeats import FEWEST_RUNS, Measure, Repeats
+from tfci.bisect.metrics.repeats import FEWEST_RUNS, NextProbe, Repeats
 from tfci.bisect.search import Outcome, weights_for
 from tfci.bisect.values import Estimate, Step
 
@@ -32,7 +32,7 @@ class Progress:
     """The steps that a line is known to have, and the next probe if there may be more."""
 
     steps: Sequence[Step] = ()
-    probe: Measure | None = None
+    probe: NextProbe | None = None
     suspects: Sequence[str] = ()  # The commits that the probe is to narrow.
 
 
@@ -151,7 +151,7 @@ class LineSearch:
     def _confidence(self, gap: Gap) -> float:
         return gap.chance * NormalDist().cdf(abs(z_score(self._own_change(gap.left, gap.right))))
 
-    def _next_probe(self, gap: Gap, least: float) -> Measure | None:
+    def _next_probe(self, gap: Gap, least: float) -> NextProbe | None:
         """Return the probe that settles a doubt, or else narrows the gap, or else confirms its step."""
         for at in sorted(gap.doubts, key=lambda at: -gap.doubts[at]):
             commit = self.line[at]
@@ -164,7 +164,7 @@ class LineSearch:
             return self.repeats.visit(commit, gap.change.value)
         return self._confirm(gap, least)
 
-    def _follow_lead(self, gap: Gap) -> Measure | None:
+    def _follow_lead(self, gap: Gap) -> NextProbe | None:
         """Return more runs for the side of a gap whose value is the less certain, or else for the other."""
         for side in sorted(gap.sides, key=lambda side: -pooled([self._measured[at] for at in side]).error):
             for commit in sorted((self.line[at] for at in side), key=self._levels.is_current, reverse=True):
@@ -180,7 +180,7 @@ class LineSearch:
         advice = steady.advise(self._weights[gap.left : gap.right + 1], evidence, confirm=False)
         return "" if advice.probe is None else part[advice.probe]
 
-    def _confirm(self, gap: Gap, least: float) -> Measure | None:
+    def _confirm(self, gap: Gap, least: float) -> NextProbe | None:
         """Measure the two sides in turn. A change in the machine's speed does not follow them."""
         levels, repeats = self._levels, self.repeats
         if repeats.single_runs:
@@ -188,7 +188,7 @@ class LineSearch:
         pair = (self.line[gap.left], self.line[gap.right])
         for commit in sorted(pair, key=levels.is_current, reverse=True):
             if levels.runs_at(commit) < FEWEST_RUNS:
-                return Measure(commit, FEWEST_RUNS - levels.runs_at(commit))
+                return NextProbe(commit, FEWEST_RUNS - levels.runs_at(commit))
         # A drifting machine shows as further changes, or as one visit that is unlike all others.
         is_suspect = len(gaps.plateaus(self._measured, self._z)) > 2 or min(map(len, gap.sides)) == 1
         if levels.revisits_to(pair) < repeats.revisits_to_confirm(is_suspect=is_suspect):

@@ -14,14 +14,14 @@ _MOST_VISITS = 6
 # With fewer returns to the two sides of a step, a change in the machine's speed can pass for it.
 ENOUGH_REVISITS = 4
 # Work of up to this many seconds counts as cheap, whatever a move costs.
-_PATIENCE = 30
+_CHEAP_SECONDS = 30
 _CHEAP_RUNS = 10
 _LEAST_CAP, _GREATEST_CAP = 16, 64
 # The part of a search's time that may go to moving between the two sides of a step, to confirm it.
 _SHARE_FOR_CONFIRMING = 0.1
 
 
-class Measure(NamedTuple):
+class NextProbe(NamedTuple):
     """The next probe: a commit, and how often to run it."""
 
     commit: str
@@ -39,7 +39,7 @@ class Repeats:
 
     @property
     def _runs_per_move(self) -> float:
-        return max(self.costs.move, _PATIENCE) / self.costs.run
+        return max(self.costs.move, _CHEAP_SECONDS) / self.costs.run
 
     @property
     def _are_cheap(self) -> bool:
@@ -66,26 +66,26 @@ class Repeats:
         """The standard error of a change between two commits that have had all their runs."""
         return math.sqrt(2 * (self.levels.noise**2 / self.cap + self.levels.drift**2 / _MOST_VISITS))
 
-    def to_outvote_outliers(self) -> Measure | None:
+    def to_outvote_outliers(self) -> NextProbe | None:
         """Return more runs for the last visit, if it is not clear which of its values are outliers."""
-        return Measure(self.levels.visits[-1].commit, 2) if self.levels.is_split else None
+        return NextProbe(self.levels.visits[-1].commit, 2) if self.levels.is_split else None
 
-    def at_end(self, commit: str) -> Measure | None:
+    def at_end(self, commit: str) -> NextProbe | None:
         """Return the runs that an end still lacks before the noise can be judged."""
         done = self.levels.runs_at(commit)
         if not done:
             # The first probe also shows what a run costs.
-            return Measure(commit, 1 if self.single_runs else FEWEST_RUNS + 1)
+            return NextProbe(commit, 1 if self.single_runs else FEWEST_RUNS + 1)
         wanted = 2 * (FEWEST_RUNS + 1) if self._are_cheap and self.levels.is_current(commit) else FEWEST_RUNS
-        return Measure(commit, wanted - done) if done < wanted and not self.single_runs else None
+        return NextProbe(commit, wanted - done) if done < wanted and not self.single_runs else None
 
-    def visit(self, commit: str, change: float) -> Measure:
+    def visit(self, commit: str, change: float) -> NextProbe:
         """Return a visit that will probably show on which side of a change a commit is."""
         # The mean length of a sequential probability ratio test.
         needed = 2 * math.log(1 / self.tolerated_doubt) * (self.levels.noise / change) ** 2
-        return Measure(commit, max(self._fewest, math.ceil(min(needed, self.cap, self._useful_in_a_row))))
+        return NextProbe(commit, max(self._fewest, math.ceil(min(needed, self.cap, self._useful_in_a_row))))
 
-    def more(self, commit: str, *, cap: int | None = None) -> Measure | None:
+    def more(self, commit: str, *, cap: int | None = None) -> NextProbe | None:
         """Return more runs for a commit, or None if they would not make its value more precise."""
         levels, cap = self.levels, cap or self.cap
         done = levels.runs_at(commit)
@@ -93,16 +93,16 @@ class Repeats:
             return None
         if not levels.is_current(commit) and levels.drift:
             runs = max(self._fewest, int(min(cap / 2, self._useful_in_a_row)))
-            return Measure(commit, runs) if levels.visits_to(commit) < _MOST_VISITS else None
+            return NextProbe(commit, runs) if levels.visits_to(commit) < _MOST_VISITS else None
         if done >= cap or (
             levels.is_current(commit) and len(levels.visits[-1].values) >= self._useful_in_a_row
         ):
             return None
         if levels.is_current(commit):
-            return Measure(commit, min(cap - done, max(FEWEST_RUNS, done // 2)))
-        return Measure(commit, max(self._fewest, min(cap - done, done)))
+            return NextProbe(commit, min(cap - done, max(FEWEST_RUNS, done // 2)))
+        return NextProbe(commit, max(self._fewest, min(cap - done, done)))
 
-    def more_of_pair(self, pair: Sequence[str], *, cap: int | None = None) -> Measure | None:
+    def more_of_pair(self, pair: Sequence[str], *, cap: int | None = None) -> NextProbe | None:
         """Return more runs for one of two commits that are being compared, or None if none would help."""
         levels = self.levels
         first, second = sorted(pair, key=lambda commit: -levels.by_commit[commit].error)
@@ -118,7 +118,7 @@ class Repeats:
             return 0
         runs = sum(len(visit.values) for visit in levels.visits)
         spent = len(levels.by_commit) * costs.move + runs * costs.run
-        allowed = max(_SHARE_FOR_CONFIRMING * spent, _PATIENCE)
+        allowed = max(_SHARE_FOR_CONFIRMING * spent, _CHEAP_SECONDS)
         if levels.drift or self.confidence > DEFAULT_CONFIDENCE or allowed >= _MOST_VISITS * costs.revisit:
             return _MOST_VISITS
         return max(ENOUGH_REVISITS if is_suspect else 1, int(allowed / costs.revisit))

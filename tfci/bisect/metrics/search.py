@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tfci.bisect.commit_range import DEEP, Range
+from tfci.bisect.commit_range import DEEP_NESTING, Range
 from tfci.bisect.line_search import Method
 from tfci.bisect.metrics.levels import Levels
 from tfci.bisect.metrics.line import LineSearch, Progress
@@ -111,7 +111,9 @@ class MetricSearch:
     def _branches(self, commits: Range, merge: Step, depth: int) -> Iterator[Sequence[str]]:
         """Yield a line for each branch that a commit merged, if both its ends can be measured."""
         for tip in commits.parents(merge.new):
-            lines = commits.lines_to(tip, (merge.old,), longest=depth >= DEEP) if tip != merge.old else []
+            lines = (
+                commits.lines_to(tip, (merge.old,), longest=depth >= DEEP_NESTING) if tip != merge.old else []
+            )
             usable = [line for line in lines if len(line) > 1 and not self._skipped & {line[0], line[-1]}]
             yield from usable[:1]
 

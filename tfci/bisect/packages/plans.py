@@ -49,7 +49,7 @@ class VersionPlanner:
             env.install(requirement, self._downloads),
         ]
 
-    def commit_question(self) -> Command | None:
+    def commit_command(self) -> Command | None:
         """Return the command that prints the commit that the version was built from, if one is known."""
         text = self.config.settings.package.commit_command
         if not text and _TENSORFLOW.fullmatch(canonicalize_name(self.package.name)):

@@ -15,7 +15,7 @@ from tfci.bisect.packages.plans import ON_THIS_MACHINE, VersionPlanner, environm
 from tfci.bisect.result import BisectResult, Installed, Problem
 from tfci.bisect.snapshot import Snapshot
 from tfci.bisect.spec import BisectSpec, Package, Targets
-from tfci.bisect.subject import Order, Setup, Subject, Untestable
+from tfci.bisect.subject import ProbeTask, Setup, Subject, Untestable
 from tfci.errors import CannotRun, UsageError
 from tfci.execution import programs
 from tfci.files import remove_tree
@@ -86,8 +86,8 @@ class Versions(Subject):
             raise UsageError(f"The command is to run in {self._package.folder}, which is gone.")
         remove_tree(environments_folder(self.config))  # A killed search may have left half of one.
 
-    def set_up(self, order: Order, folder: Path, listener: BisectListener) -> Setup:
-        version = order.commit
+    def set_up(self, task: ProbeTask, folder: Path, listener: BisectListener) -> Setup:
+        version = task.commit
         if version in self._package.without_wheel:
             raise Untestable("it has no wheel for this Python")
         installed = self._installed.pop(version, None) or self._install(version, folder / "install", listener)
@@ -95,12 +95,12 @@ class Versions(Subject):
         planner = self._planner(version, folder)
         return Setup(planner.config, planner.run(), installed)
 
-    def advice(self, problem: Problem | None) -> list[str]:
+    def hints_for(self, problem: Problem | None) -> list[str]:
         if problem == "good-end-fails" and self._spec.steps_back:
             return ["Stepping back 1, 2, 4 and so on versions found none that passes."]
         return []
 
-    def complete(self, result: BisectResult, targets: Targets | None) -> BisectResult:
+    def add_details(self, result: BisectResult, targets: Targets | None) -> BisectResult:
         return replace(result, releases=list(releases.changes(result, self._spec, self._package)))
 
     def finish(self, *, has_verdict: bool) -> None:
@@ -134,10 +134,10 @@ class Versions(Subject):
         return Installed(env.packages(), self._commit_of(planner))
 
     def _commit_of(self, planner: VersionPlanner) -> str:
-        question = planner.commit_question()
-        if question is None:
+        command = planner.commit_command()
+        if command is None:
             return ""
-        result, output = programs.capture_output(planner.config, pip.plan_of(planner.config, [question]))
+        result, output = programs.capture_output(planner.config, pip.plan_of(planner.config, [command]))
         commits = _COMMIT.findall(output) if result.verdict == "passed" else []
         return commits[-1] if commits else ""
 

@@ -10,7 +10,7 @@ from tfci.bisect.spec import BisectSpec
 from tfci.workspace import git
 
 
-def checked(
+def withdraw_if_moved(
     root: Path, spec: BisectSpec, test: str, state: SearchState, probes: Sequence[Probe]
 ) -> SearchState:
     """Return a search's state, as undecided if the commit that it names may only have moved a file."""
