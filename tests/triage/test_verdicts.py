@@ -11,8 +11,8 @@ from tfci.triage.verdicts import (
     FEW_RUNS,
     MANY_RUNS,
     NO_RESULT,
-    Case,
     Evidence,
+    FailureFacts,
     judge,
     needs_more_runs,
 )
@@ -31,33 +31,33 @@ def unbuilt(*names):
 @pytest.mark.parametrize(
     ("case", "verdict"),
     [
-        (Case(ran(3, 3), ran(0, 3)), "new"),
-        (Case(ran(3, 3), ran(3, 3)), "already-failing"),
-        (Case(ran(3, 3), ran(3, 3, {A: 3, B: 3})), "already-failing"),
-        (Case(ran(3, 3, {A: 3, B: 3}), ran(3, 3)), "new"),
-        (Case(ran(3, 3, {A: 3, B: 3}), ran(20, 20, {A: 20, B: 1})), "new"),
-        (Case(ran(3, 3), ran(3, 3), failed_cases=["B"]), "unknown"),
-        (Case(ran(3, 3, {A: 3, NO_XML: 3}), ran(3, 3)), "new"),
-        (Case(ran(3, 3, {TIMEOUT: 3}), ran(3, 3, {"output:no": 3})), "new"),
+        (FailureFacts(ran(3, 3), ran(0, 3)), "new"),
+        (FailureFacts(ran(3, 3), ran(3, 3)), "already-failing"),
+        (FailureFacts(ran(3, 3), ran(3, 3, {A: 3, B: 3})), "already-failing"),
+        (FailureFacts(ran(3, 3, {A: 3, B: 3}), ran(3, 3)), "new"),
+        (FailureFacts(ran(3, 3, {A: 3, B: 3}), ran(20, 20, {A: 20, B: 1})), "new"),
+        (FailureFacts(ran(3, 3), ran(3, 3), failed_cases=["B"]), "unknown"),
+        (FailureFacts(ran(3, 3, {A: 3, NO_XML: 3}), ran(3, 3)), "new"),
+        (FailureFacts(ran(3, 3, {TIMEOUT: 3}), ran(3, 3, {"output:no": 3})), "new"),
         (
-            Case(ran(2, 2, {"output:id x": 1, "output:id y": 1}), ran(3, 3, {"output:id z": 1})),
+            FailureFacts(ran(2, 2, {"output:id x": 1, "output:id y": 1}), ran(3, 3, {"output:id z": 1})),
             "already-failing",
         ),
-        (Case(ran(23, 23), ran(2, 3)), "unknown"),
-        (Case(ran(23, 23), ran(10, 20)), "new"),
-        (Case(ran(11, 23), ran(9, 20)), "flaky"),
-        (Case(ran(0, 23), ran(0, 20)), "flaky"),
-        (Case(ran(4, 23), ran(0, 20)), "unknown"),
-        (Case(ran(4, 23), ran(0, 20), has_flaked=True), "flaky"),
-        (Case(ran(11, 23), ran(0, 20), has_flaked=True), "new"),
-        (Case(ran(0, 3), Evidence("absent")), "new"),
-        (Case(ran(0, 3), ran(0, 3), is_same_code=False), "unknown"),
-        (Case(ran(3, 3), unbuilt("error:x")), "unknown"),
-        (Case(ran(3, 3), NO_RESULT), "unknown"),
-        (Case(NO_RESULT, ran(3, 3)), "unknown"),
-        (Case(unbuilt("error:x"), ran(3, 3)), "new"),
-        (Case(unbuilt("error:x"), unbuilt("error:x")), "already-failing"),
-        (Case(unbuilt("needs://:a", "needs://:b"), unbuilt("needs://:a")), "new"),
+        (FailureFacts(ran(23, 23), ran(2, 3)), "unknown"),
+        (FailureFacts(ran(23, 23), ran(10, 20)), "new"),
+        (FailureFacts(ran(11, 23), ran(9, 20)), "flaky"),
+        (FailureFacts(ran(0, 23), ran(0, 20)), "flaky"),
+        (FailureFacts(ran(4, 23), ran(0, 20)), "unknown"),
+        (FailureFacts(ran(4, 23), ran(0, 20), has_flaked=True), "flaky"),
+        (FailureFacts(ran(11, 23), ran(0, 20), has_flaked=True), "new"),
+        (FailureFacts(ran(0, 3), Evidence("absent")), "new"),
+        (FailureFacts(ran(0, 3), ran(0, 3), is_same_code=False), "unknown"),
+        (FailureFacts(ran(3, 3), unbuilt("error:x")), "unknown"),
+        (FailureFacts(ran(3, 3), NO_RESULT), "unknown"),
+        (FailureFacts(NO_RESULT, ran(3, 3)), "unknown"),
+        (FailureFacts(unbuilt("error:x"), ran(3, 3)), "new"),
+        (FailureFacts(unbuilt("error:x"), unbuilt("error:x")), "already-failing"),
+        (FailureFacts(unbuilt("needs://:a", "needs://:b"), unbuilt("needs://:a")), "new"),
     ],
 )
 def test_verdicts(case, verdict):
@@ -72,9 +72,9 @@ def share_excused(before, after):
         return ran(sum(generator.random() < rate for _ in range(runs)), runs)
 
     for _ in range(1000):
-        case = Case(trial(after, FEW_RUNS), trial(before, MANY_RUNS))
+        case = FailureFacts(trial(after, FEW_RUNS), trial(before, MANY_RUNS))
         if needs_more_runs(case):
-            case = Case(case.here.plus(trial(after, MANY_RUNS)), case.base)
+            case = FailureFacts(case.here.plus(trial(after, MANY_RUNS)), case.base)
         excused += judge(case).verdict in EXCUSED
     return excused / 1000
 

@@ -14,7 +14,7 @@ class Limits(NamedTuple):
     runs: int
     size: int
 
-    def are_passed(self, runs: int, size: int) -> bool:
+    def are_exceeded(self, runs: int, size: int) -> bool:
         return 0 < self.runs < runs or 0 < self.size < size
 
     def with_room(self) -> "Limits":
@@ -33,7 +33,7 @@ def expired(entries: Sequence[Entry], limits: Limits, *, keep: str) -> list[Entr
     total = sum(sizes[owner] for owner in kept)
     for owner in (owner for owner in sizes if owner not in kept):
         total += sizes[owner]
-        if limits.are_passed(len(kept) + 1, total):
+        if limits.are_exceeded(len(kept) + 1, total):
             break
         kept.add(owner)
     return [entry for entry in entries if entry.owner not in kept]

@@ -82,7 +82,7 @@ class History:
 
     def prune(self, limits: retention.Limits, *, keep: str) -> None:
         """Remove the oldest runs that are past the limits, but not the folder `keep`."""
-        if not limits.are_passed(*self._use_index(Index.totals)):
+        if not limits.are_exceeded(*self._use_index(Index.totals)):
             return
         with self._lock:
             if doomed := retention.expired(self.entries(), limits.with_room(), keep=keep):

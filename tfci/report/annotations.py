@@ -19,7 +19,7 @@ def of_run(result: Result, root: Path) -> Iterator[Annotation]:
     for level, targets in levels.items():
         for group in failures.grouped(targets)[:MOST_PER_LEVEL]:
             target = group.first
-            message = "\n".join(failures.account(group, tail_lines=15)) or target.status
+            message = "\n".join(failures.description_lines(group, tail_lines=15)) or target.status
             yield Annotation(level, message, f"{target.label}: {target.status}", *location_of(target, root))
     if result.verdict != "passed" and not result.failures:
         yield Annotation("error", result.message, f"tfci {result.job}")

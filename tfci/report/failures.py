@@ -9,7 +9,7 @@ from tfci.result import Target
 
 _TAIL_LINES = 8
 _NAMES_SHOWN = 50
-_TELLING = re.compile(r"[Ee]rror\b|Sanitizer|^E   |incompatible")
+_ERROR_WORDS = re.compile(r"[Ee]rror\b|Sanitizer|^E   |incompatible")
 
 
 @dataclass
@@ -52,8 +52,8 @@ def error_lines(target: Target, tail_lines: int) -> list[str]:
 def gist(target: Target) -> str:
     """Return one line about a failure: its first case, and the line of its error that says the most."""
     lines = [line.strip() for line in error_lines(target, 1)]
-    telling = next((line for line in lines if _TELLING.search(line)), " ".join(lines))
-    return f"{case_names(target, 1)}: {telling}" if target.failed_cases else telling
+    error = next((line for line in lines if _ERROR_WORDS.search(line)), " ".join(lines))
+    return f"{case_names(target, 1)}: {error}" if target.failed_cases else error
 
 
 def some_of(names: Iterable[str], count: int, most: int) -> str:
@@ -72,7 +72,7 @@ def case_names(target: Target, most: int) -> str:
     return some_of((case.name for case in target.failed_cases), target.failed_case_count, most)
 
 
-def account(group: FailureGroup, tail_lines: int) -> Iterator[str]:
+def description_lines(group: FailureGroup, tail_lines: int) -> Iterator[str]:
     """Yield a group's error, its failed cases, and the other targets that it concerns."""
     target = group.first
     yield from error_lines(target, tail_lines)

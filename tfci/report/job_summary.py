@@ -30,7 +30,7 @@ def of_run(result: Result) -> Iterator[str]:
     rows = (f"<tr><th>{name}</th><td>{inert(text)}</td></tr>" for name, text in facts)
     yield f"<table>{''.join(rows)}</table>"
     for group in failures.grouped([*result.failures, *result.flaky_tests]):
-        target, log = group.first, inert("\n".join(failures.account(group, tail_lines=40)))
+        target, log = group.first, inert("\n".join(failures.description_lines(group, tail_lines=40)))
         repeat = f"<p><code>{inert(target.repeat)}</code></p>" if target.repeat else ""
         title = f"<b>{target.status}</b> <code>{inert(target.label)}</code>"
         yield f"<details><summary>{title}</summary><pre>{log}</pre>{repeat}</details>"

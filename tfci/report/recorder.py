@@ -34,7 +34,7 @@ class Recorder:
         self.has_failed = False  # Then only the final result is tried, since each try may wait for a lock.
 
     @contextlib.contextmanager
-    def warning_of_errors(self) -> Iterator[None]:
+    def errors_as_warnings(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # Damage can show as any error, and none may change a job's result.
@@ -46,7 +46,7 @@ class Recorder:
     def timelines(self, labels: Collection[str]) -> Mapping[str, Timeline]:
         """Return the recent timelines of some tests, or none if the history cannot be read."""
         if labels and not self.has_failed:
-            with self.warning_of_errors():
+            with self.errors_as_warnings():
                 return timelines(self.history, labels, most_runs=_RUNS_IN_STRIPS)
         return {}
 
@@ -75,7 +75,7 @@ class Recorder:
         """Keep an output folder's run if the history missed it. Return whether the folder may be cleared."""
         if self.has_failed:
             return False
-        with self.warning_of_errors():
+        with self.errors_as_warnings():
             run_id = output_folder.run_id_in(output)
             if run_id and not self._was_missed(run_id):
                 return True

@@ -54,7 +54,7 @@ class Recording:
         """Enter the run as running, and make room for it."""
         assert self._begun
         entry = entry_of(self._begun, self._checkout.key)
-        with self.recorder.warning_of_errors():
+        with self.recorder.errors_as_warnings():
             self.recorder.keep(entry, self._begun, self.output)
             self.recorder.prune(entry)
 
@@ -64,7 +64,7 @@ class Recording:
         entry = entry_of(result, self._checkout.key, self.kind, self.folder)
         if self.kind == "run" and result.verdict == "passed":
             self._set_bookmark(entry, result, red=False)
-        with self.recorder.warning_of_errors():
+        with self.recorder.errors_as_warnings():
             self.recorder.keep(entry, result, self.output)
             self.recorder.prune(entry)
 
@@ -77,7 +77,7 @@ class Recording:
             still_red = mark
         elif still_red and still_red.series == entry.series and entry.scope != "part":
             still_red = None
-        with self.recorder.warning_of_errors():
+        with self.recorder.errors_as_warnings():
             bookmark.write(self._checkout, Bookmark(mark, still_red))
 
 
@@ -99,7 +99,7 @@ class BisectionRecording:
             profiles=storable(",".join(config.profiles)),
             commit=config.checkout.commit,
         )
-        with recorder.warning_of_errors():
+        with recorder.errors_as_warnings():
             recorder.history.add(self._entry)
 
     def of_probe(self, output: Path) -> Recording:
@@ -107,7 +107,7 @@ class BisectionRecording:
 
     def finish(self, verdict: str, page: bytes) -> None:
         history, seconds = self._recorder.history, (time.time_ns() - self._entry.started_ns) / 1e9
-        with self._recorder.warning_of_errors():
+        with self._recorder.errors_as_warnings():
             write_atomically(history.make_folder(self._entry) / output_folder.PAGE, page)
             history.add(self._entry._replace(verdict=verdict, seconds=seconds))
 

@@ -79,7 +79,7 @@ class TriageReport(JobLog):
         section = pages.render("triage.html", Path(), result=result, title=title(result), tally=tally(result))
         output, found = self._recorder.config.output, None
         kept = result.run.folder / output_folder.PAGE
-        with self._recorder.warning_of_errors():
+        with self._recorder.errors_as_warnings():
             if result.run.folder != output and kept.is_file():
                 write_atomically(kept, _with_section(kept, section))
                 found = kept

@@ -9,7 +9,7 @@ from tfci.jobs import rerun
 from tfci.jobs.rerun import Given
 from tfci.profiles.compose import compose
 from tfci.triage import obstacles, subject, trials
-from tfci.triage.inquiry import Inquiry
+from tfci.triage.collector import EvidenceCollector
 from tfci.triage.result import Finding, TriageListener, TriageResult
 from tfci.triage.trials import Site
 from tfci.workspace.base import resolve_base
@@ -50,15 +50,15 @@ def triage(
         found.obstacles.append(changed)
     with locks.triage_lock(checkout):
         listener.trials_started(config, run, past.history.folder)
-        inquiry = Inquiry(past, run, narrowing, listener, is_same_code=not changed)
+        collector = EvidenceCollector(past, run, narrowing, listener, is_same_code=not changed)
         here = Site("here", config, config, restored.selection, request)
-        inquiry.repeat_here(here)
-        if inquiry.labels_for_base():
+        collector.repeat_here(here)
+        if collector.labels_for_base():
             there = trials.at_base(config, restored.selection, request, found.base, listener)
-            inquiry.mark_added_to_job(here.patterns, there.patterns)
-            inquiry.run_at_base(there, found.base)
-        inquiry.repeat_unsteady(here)
-    found.findings, found.obstacles = inquiry.findings(), [*found.obstacles, *inquiry.obstacles]
+            collector.mark_added_to_job(here.patterns, there.patterns)
+            collector.run_at_base(there, found.base)
+        collector.repeat_unsteady(here)
+    found.findings, found.obstacles = collector.findings(), [*found.obstacles, *collector.obstacles]
     if not changed and (edited := obstacles.change_since(result, internal, config.tree())):
         found.obstacles.append(edited)  # While the trials ran.
     return found

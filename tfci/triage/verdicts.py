@@ -55,7 +55,7 @@ NO_RESULT = Evidence("no-result")
 
 
 @dataclass(frozen=True)
-class Case:
+class FailureFacts:
     """All that is known of one failure."""
 
     here: Evidence
@@ -73,11 +73,11 @@ class Judgement(NamedTuple):
     remark: str = ""  # What the counts alone do not say.
 
 
-def judge(case: Case) -> Judgement:
-    here, base = case.here, case.base
+def judge(facts: FailureFacts) -> Judgement:
+    here, base = facts.here, facts.base
     if here.state in ("absent", "no-result"):
         return Judgement("unknown")
-    if here.state == "built" and not here.failed_runs and not case.is_same_code:
+    if here.state == "built" and not here.failed_runs and not facts.is_same_code:
         return Judgement("unknown", "the code has changed since it failed")
     if base.state == "no-result":
         return Judgement("unknown")
@@ -85,39 +85,39 @@ def judge(case: Case) -> Judgement:
         return Judgement("new", "the change adds it to the job")
     if base.is_manual and not here.is_manual:
         return Judgement("new", "at the base it is tagged manual")
-    if case.has_passed_at_base and (base.always_fails or base.state == "unbuilt"):
+    if facts.has_passed_at_base and (base.always_fails or base.state == "unbuilt"):
         return Judgement(
             "unknown", "but it has passed there lately, so the worktree may lack an ignored file"
         )
     if here.state == "unbuilt":
         if base.state == "built":
             return Judgement("new")
-        return _other_symptom(case, least_runs=1) or Judgement("already-failing")
+        return _other_symptom(facts, least_runs=1) or Judgement("already-failing")
     if base.state == "unbuilt":
         return Judgement("unknown")
-    return _judge_runs(case)
+    return _judge_runs(facts)
 
 
-def evidence_line(case: Case, remark: str) -> str:
+def evidence_line(facts: FailureFacts, remark: str) -> str:
     """Return the evidence, such as "fails 3 of 3 here, passes 3 of 3 at the base"."""
-    source = " (from the history)" if case.base.is_reused else ""
-    once = "failed in the run, but " if case.here.state == "built" and not case.here.failed_runs else ""
-    return f"{once}{case.here} here, {case.base} at the base{source}" + (f"; {remark}" if remark else "")
+    source = " (from the history)" if facts.base.is_reused else ""
+    once = "failed in the run, but " if facts.here.state == "built" and not facts.here.failed_runs else ""
+    return f"{once}{facts.here} here, {facts.base} at the base{source}" + (f"; {remark}" if remark else "")
 
 
-def needs_more_runs(case: Case) -> bool:
+def needs_more_runs(facts: FailureFacts) -> bool:
     """Return whether a test is unsteady on either side, so that only many runs can compare its rates."""
-    here, base = case.here, case.base
-    if not (here.runs and base.runs and (here.failed_runs or case.is_same_code)):
+    here, base = facts.here, facts.base
+    if not (here.runs and base.runs and (here.failed_runs or facts.is_same_code)):
         return False
-    return not here.always_fails or base.is_mixed or (case.has_flaked and not base.failed_runs)
+    return not here.always_fails or base.is_mixed or (facts.has_flaked and not base.failed_runs)
 
 
-def _judge_runs(case: Case) -> Judgement:
-    here, base = case.here, case.base
+def _judge_runs(facts: FailureFacts) -> Judgement:
+    here, base = facts.here, facts.base
     if here.always_fails and not base.failed_runs:
         return Judgement("new")
-    if base.failed_runs and (other := _other_symptom(case, least_runs=2)):
+    if base.failed_runs and (other := _other_symptom(facts, least_runs=2)):
         return other
     if _has_risen(here.failed_runs, here.runs, base.failed_runs, base.runs):
         return Judgement("new", "it fails more often")
@@ -128,17 +128,17 @@ def _judge_runs(case: Case) -> Judgement:
         if base.always_fails or base.runs >= MANY_RUNS:
             return Judgement("already-failing")
         return Judgement("unknown", "it may fail more often")
-    if here.failed_runs > 1 and not (base.failed_runs or case.has_flaked):
+    if here.failed_runs > 1 and not (base.failed_runs or facts.has_flaked):
         return Judgement("unknown", "the change may have made it flaky")
     return Judgement("flaky")
 
 
-def _other_symptom(case: Case, *, least_runs: int) -> Judgement | None:
+def _other_symptom(facts: FailureFacts, *, least_runs: int) -> Judgement | None:
     """Judge a way of failing that the base does not show. One that is seen in `least_runs` is no accident."""
-    seen = Counter({symptoms.symptom("case", name): 1 for name in case.failed_cases}) | case.here.symptoms
-    others = [(name, count) for name, count in seen.most_common() if name not in case.base.symptoms]
+    seen = Counter({symptoms.symptom("case", name): 1 for name in facts.failed_cases}) | facts.here.symptoms
+    others = [(name, count) for name, count in seen.most_common() if name not in facts.base.symptoms]
     # Where every run words its failure differently, the words say nothing.
-    base_has_words = any(symptoms.kind_of(name) != "case" for name in case.base.symptoms)
+    base_has_words = any(symptoms.kind_of(name) != "case" for name in facts.base.symptoms)
     doubt = None
     for name, count in others:
         kind = symptoms.kind_of(name)

@@ -8,7 +8,7 @@ ANONYMOUS = "(anonymous namespace)"
 GLOBAL = "(global namespace)"
 NOT_MANGLED = "(C symbols)"
 _LONGEST_NAME = 200
-_PATIENCE = 10
+_TIMEOUT_SECONDS = 10
 
 _START = re.compile(
     rb"""_Z
@@ -40,7 +40,7 @@ def readable(symbols: Sequence[bytes]) -> list[str]:
     lines = [symbol.replace(b"\n", b" ") for symbol in symbols]
     try:
         done = subprocess.run(
-            ["c++filt"], input=b"\n".join(lines), capture_output=True, timeout=_PATIENCE, check=True
+            ["c++filt"], input=b"\n".join(lines), capture_output=True, timeout=_TIMEOUT_SECONDS, check=True
         )
         names = done.stdout.split(b"\n")[: len(lines)]
     except (OSError, subprocess.SubprocessError):

@@ -14,7 +14,7 @@ from tfci.result import Target
 from tfci.triage import verdicts
 from tfci.triage.result import Finding, Side, TriageListener
 from tfci.triage.trials import Site, Trial
-from tfci.triage.verdicts import FEW_RUNS, MANY_RUNS, NO_RESULT, Case, Evidence
+from tfci.triage.verdicts import FEW_RUNS, MANY_RUNS, NO_RESULT, Evidence, FailureFacts
 
 # A test can depend on more than its code, so an old result excuses nothing.
 REUSE_HOURS = 24
@@ -25,8 +25,8 @@ _MOST_REPEATED = 500  # Each is a flag.
 _RUNS_SEARCHED, _MOST_LOOKED_UP = 300, 2000
 
 
-class Inquiry:
-    """The evidence on a run's failures, which grows with each trial."""
+class EvidenceCollector:
+    """Runs the trials, and keeps what they and the history show of each failure."""
 
     def __init__(
         self,
@@ -43,7 +43,9 @@ class Inquiry:
         self._tests = {test.label for test in run.result.tests}
         self._timelines = self._read_timelines()
         self._logs: dict[str, dict[Side, str]] = {}
-        self._cases = {label: self._new_case(target, is_same_code) for label, target in self._targets.items()}
+        self._facts = {
+            label: self._initial_facts(target, is_same_code) for label, target in self._targets.items()
+        }
         self._is_same_code = is_same_code
         self.obstacles: list[str] = []
 
@@ -55,23 +57,23 @@ class Inquiry:
         self._tests.update(test.label for test in trial.result.tests)
         # With --keep_going, Bazel may find errors that the run did not get to.
         for target in trial.result.failures if trial.is_usable else ():
-            self._cases.setdefault(target.label, self._new_case(target, self._is_same_code))
+            self._facts.setdefault(target.label, self._initial_facts(target, self._is_same_code))
             self._targets[target.label] = target
         is_cut_short = rerun.is_cut_short(self._run.result)
-        for label, case in self._cases.items():
+        for label, facts in self._facts.items():
             evidence = trial.evidence(label, is_test=label in self._tests)
             # It may be a pattern, or what the stopped build was at, and so was not tried at all.
             if is_cut_short and evidence == Evidence("built") and label not in self._requested:
                 evidence = NO_RESULT
-            self._cases[label] = replace(case, here=evidence, is_same_code=self._is_same_code)
+            self._facts[label] = replace(facts, here=evidence, is_same_code=self._is_same_code)
             self._logs[label] = {"here": trial.log_of(label)}
 
     def labels_for_base(self) -> list[str]:
         """Return the targets that have a result here, and need one at the base."""
         return [
             label
-            for label, case in self._cases.items()
-            if case.here.state in ("built", "unbuilt") and case.base == NO_RESULT
+            for label, facts in self._facts.items()
+            if facts.here.state in ("built", "unbuilt") and facts.base == NO_RESULT
         ]
 
     def mark_added_to_job(self, here: Sequence[str], at_base: Sequence[str]) -> None:
@@ -79,17 +81,17 @@ class Inquiry:
         for label in self.labels_for_base() if here != at_base else ():
             before = patterns.includes(at_base, label)
             if before is False or (before is None and patterns.includes(here, label)):
-                self._cases[label] = replace(self._cases[label], base=Evidence("absent"))
+                self._facts[label] = replace(self._facts[label], base=Evidence("absent"))
 
     def run_at_base(self, site: Site, commit: str) -> None:
         """Get the base's evidence: from the history where that has enough, and else from one trial."""
         wanted = {label: self._runs_needed(label) for label in self.labels_for_base()}
         for label, sightings in self._seen_at(site, wanted).items():
-            case, known = self._cases[label], _evidence_in(sightings)
+            facts, known = self._facts[label], _evidence_in(sightings)
             has_passed = any(one.has_passed for one in sightings)
-            self._cases[label] = case = replace(case, has_passed_at_base=has_passed)
-            if case.here.runs and known.runs >= (MANY_RUNS if known.is_mixed else wanted[label]):
-                self._cases[label] = replace(case, base=known)
+            self._facts[label] = facts = replace(facts, has_passed_at_base=has_passed)
+            if facts.here.runs and known.runs >= (MANY_RUNS if known.is_mixed else wanted[label]):
+                self._facts[label] = replace(facts, base=known)
                 del wanted[label]
         if not wanted:
             return
@@ -98,26 +100,26 @@ class Inquiry:
         trial = self._trial(site, self._with_spare_runs(runs or wanted), f"at the base, {commit[:12]}")
         for label in wanted:
             evidence = trial.evidence(label, is_test=label in self._tests)
-            self._cases[label] = replace(self._cases[label], base=evidence)
+            self._facts[label] = replace(self._facts[label], base=evidence)
             self._logs[label]["base"] = trial.log_of(label)
 
     def repeat_unsteady(self, site: Site) -> None:
-        labels = [label for label, case in self._cases.items() if verdicts.needs_more_runs(case)]
+        labels = [label for label, facts in self._facts.items() if verdicts.needs_more_runs(facts)]
         if not labels:
             return
         trial = self._trial(site, dict.fromkeys(labels[:_MOST_REPEATED], MANY_RUNS), "here again")
         for label in labels:
-            case, more = self._cases[label], trial.evidence(label, is_test=True)
+            facts, more = self._facts[label], trial.evidence(label, is_test=True)
             # A few runs cannot show that a rate has stayed as it was.
-            self._cases[label] = replace(case, here=case.here.plus(more) if more.runs else NO_RESULT)
+            self._facts[label] = replace(facts, here=facts.here.plus(more) if more.runs else NO_RESULT)
 
     def findings(self) -> list[Finding]:
         found = []
-        for label, case in self._cases.items():
-            verdict, remark = verdicts.judge(case)
+        for label, facts in self._facts.items():
+            verdict, remark = verdicts.judge(facts)
             found.append(
                 Finding(
-                    self._targets[label], verdict, verdicts.evidence_line(case, remark), self._logs[label]
+                    self._targets[label], verdict, verdicts.evidence_line(facts, remark), self._logs[label]
                 )
             )
         return sorted(found, key=lambda finding: verdicts.VERDICTS.index(finding.verdict))
@@ -131,25 +133,27 @@ class Inquiry:
             )
         return trial
 
-    def _new_case(self, target: Target, is_same_code: bool) -> Case:
+    def _initial_facts(self, target: Target, is_same_code: bool) -> FailureFacts:
         # A flake on this very code may be the change's doing.
         sightings = self._timelines[target.label].sightings if target.label in self._timelines else []
         elsewhere = Timeline(
             target.label, [one for one in sightings if one.run.commit != self._run.entry.commit]
         )
         names = [case.name for case in target.failed_cases]
-        return Case(NO_RESULT, NO_RESULT, names, has_flaked=bool(elsewhere.flakes), is_same_code=is_same_code)
+        return FailureFacts(
+            NO_RESULT, NO_RESULT, names, has_flaked=bool(elsewhere.flakes), is_same_code=is_same_code
+        )
 
     def _runs_needed(self, label: str) -> int:
-        case = self._cases[label]
-        is_unsteady = case.here.runs and (case.has_flaked or not case.here.always_fails)
+        facts = self._facts[label]
+        is_unsteady = facts.here.runs and (facts.has_flaked or not facts.here.always_fails)
         return MANY_RUNS if is_unsteady else FEW_RUNS
 
     def _with_spare_runs(self, runs: Mapping[str, int]) -> dict[str, int]:
         """Give many runs to the quickest tests too, and keep the number of such tests within the limit."""
         many = [label for label, count in runs.items() if count == MANY_RUNS]
         steady = (
-            label for label, count in runs.items() if count == FEW_RUNS and self._cases[label].here.runs
+            label for label, count in runs.items() if count == FEW_RUNS and self._facts[label].here.runs
         )
         spare = float(_SPARE_SECONDS)
         for label in sorted(steady, key=self._seconds_per_run):
@@ -159,7 +163,7 @@ class Inquiry:
         return dict.fromkeys(runs, FEW_RUNS) | dict.fromkeys(many[:_MOST_REPEATED], MANY_RUNS)
 
     def _seconds_per_run(self, label: str) -> float:
-        return max(_LEAST_SECONDS, self._targets[label].seconds / self._cases[label].here.runs)
+        return max(_LEAST_SECONDS, self._targets[label].seconds / self._facts[label].here.runs)
 
     def _seen_at(self, site: Site, labels: Collection[str]) -> dict[str, list[Sighting]]:
         """Return the tests' outcomes in the history's recent runs of a site's code, under its conditions."""
