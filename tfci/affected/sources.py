@@ -56,10 +56,8 @@ class Sources:
 
     def _digest(self, path: str) -> str:
         total = hashlib.sha256()
-        files = (
-            sorted(file for file in Path(path).rglob("*") if file.is_file()) if os.path.isdir(path) else []
-        )
-        for file in files or filter(Path.is_file, [Path(path)]):
+        files = sorted(Path(path).rglob("*")) if os.path.isdir(path) else [Path(path)]
+        for file in filter(Path.is_file, files):
             total.update(os.fsencode(f"{file.relative_to(path)} {os.access(file, os.X_OK)} "))
             if file.stat().st_size > _LARGEST_GENERATED:
                 total.update(sha256(file).encode())

@@ -27,7 +27,9 @@ def for_failing_good_end(root: Path, spec: BisectSpec, good: str) -> Iterator[st
 def for_missing_file(root: Path, spec: BisectSpec, commit: str) -> Iterator[str]:
     """Name each file that the command uses, and that the checkout has but a commit lacks."""
     job = spec.request.job
-    for path in paths_in(job.text) if isinstance(job, ShellCommand) else []:
+    if not isinstance(job, ShellCommand):
+        return
+    for path in paths_in(job.text):
         is_given = any(path.is_relative_to(name) for name in spec.overlay)
         if os.path.isfile(root / path) and not (is_given or git.is_in_commit(root, commit, path)):
             yield f"{commit[:12]} has no {path}. To give it to every probe, pass --with {path}"

@@ -52,7 +52,9 @@ class Strategy:
             if (side.verdict, side.candidates) != ("culprit", [commit]):
                 return self._search_branch(line, fork, side, cleared, depth + 1)
             found = replace(found, confidence=side.confidence)
-        for one in () if self.method.flaky else (line, *forks):
+        if self.method.flaky:  # Its confidence takes the place of the confirming runs.
+            return found
+        for one in (line, *forks):
             state = self._to_state(one, self._advise(one, confirm=True), cleared[:-1])
             if (state.verdict, state.candidates) != ("culprit", [commit]):
                 return state

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 MOST_LINES = 12
 # How far from its first line a recognizer looks. It keeps a scan linear.
 WINDOW = 64 << 10
+# The file and line with which googletest starts a failure in its XML.
+LEADING_PLACE = re.compile(r"\s*([^\s:][^:\n]*\.\w+):(\d{1,9})\b")
 
 
 @dataclass(frozen=True)

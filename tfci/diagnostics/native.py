@@ -23,14 +23,18 @@ _FRAMES_SHOWN = (4, 1, 1)  # Of where it happened, and of where the memory was f
 
 def gtest_failures(text: str) -> Iterator[Excerpt]:
     """Yield each failed assertion."""
-    for found in _GTEST_FAILURE.finditer(text) if ": Failure" in text else ():
+    if ": Failure" not in text:
+        return
+    for found in _GTEST_FAILURE.finditer(text):
         lines = [found[0], *section(text, found.end(), _GTEST_END).splitlines()]
         yield _in_running_case(text, found, shortened(lines), found[1], found[2])
 
 
 def sanitizer_reports(text: str) -> Iterator[Excerpt]:
     """Yield each report's finding, with the top of its stacks and without addresses."""
-    for found in _SANITIZER.finditer(text) if "Sanitizer: " in text else ():
+    if "Sanitizer: " not in text:
+        return
+    for found in _SANITIZER.finditer(text):
         lines = [_without_addresses(found[1])]
         frames: list[re.Match[str]] = []
         stacks = re.split(r"\n\s*\n", section(text, found.end(), _SANITIZER_END).strip())
@@ -65,7 +69,9 @@ def _own_frames(stack: str) -> list[re.Match[str]]:
 
 def fatal_checks(text: str) -> Iterator[Excerpt]:
     """Yield each failed `assert` or CHECK, uncaught exception, or panic."""
-    for found in _FATAL.finditer(text) if any(word in text for word in _FATAL_WORDS) else ():
+    if not any(word in text for word in _FATAL_WORDS):
+        return
+    for found in _FATAL.finditer(text):
         place = re.search(r"(?<![^\s\[])([\w./+-]+\.\w+):(\d+)", found[0])
         file, line = place.groups() if place else ("", "")
         yield _in_running_case(text, found, found[0], file, line)
@@ -73,7 +79,9 @@ def fatal_checks(text: str) -> Iterator[Excerpt]:
 
 def undefined_behaviour(text: str) -> Iterator[Excerpt]:
     """Yield each finding of UndefinedBehaviorSanitizer, which by default does not fail a test."""
-    for found in _UNDEFINED_BEHAVIOUR.finditer(text) if ": runtime error: " in text else ():
+    if ": runtime error: " not in text:
+        return
+    for found in _UNDEFINED_BEHAVIOUR.finditer(text):
         yield _in_running_case(text, found, found[0], found[1], found[2])
 
 

@@ -39,7 +39,9 @@ def last_traceback(text: str) -> Iterator[Excerpt]:
 
 def unittest_failures(text: str) -> Iterator[Excerpt]:
     """Yield each case in the list that unittest or absltest prints at its end."""
-    for found in _UNITTEST_FAILURE.finditer(text) if "=" * 70 in text else ():
+    if "=" * 70 not in text:
+        return
+    for found in _UNITTEST_FAILURE.finditer(text):
         method, holder, parameters = found.groups()
         name = holder.removeprefix("__main__.").removesuffix(f".{method}")
         body = section(text, found.end(), _UNITTEST_END)
@@ -49,8 +51,12 @@ def unittest_failures(text: str) -> Iterator[Excerpt]:
 
 def pytest_failures(text: str) -> Iterator[Excerpt]:
     """Yield each case in pytest's sections of failures and errors."""
-    report = _PYTEST_REPORT.search(text) if " FAILURES =" in text or " ERRORS =" in text else None
-    for found in _PYTEST_FAILURE.finditer(text, report.end()) if report else ():
+    if " FAILURES =" not in text and " ERRORS =" not in text:
+        return
+    report = _PYTEST_REPORT.search(text)
+    if report is None:
+        return
+    for found in _PYTEST_FAILURE.finditer(text, report.end()):
         body = section(text, found.end(), _PYTEST_END)
         excerpt = next(pytest_explanation(body), Excerpt(shortened(body.splitlines())))
         yield replace(excerpt, case=found[1], position=found.start())

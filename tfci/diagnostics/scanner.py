@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from tfci.diagnostics import native, python, toolchain
-from tfci.diagnostics.excerpt import WINDOW, Excerpt, shortened
+from tfci.diagnostics.excerpt import LEADING_PLACE, WINDOW, Excerpt, shortened
 from tfci.files import read_tail
 from tfci.masking import Masker, without_escapes
 from tfci.result import Failure
@@ -94,8 +94,7 @@ class Scanner:
         text = self.clean(failure.text if failure.text.strip() else failure.message)
         if excerpt := _first((python.pytest_explanation, python.last_traceback), text):
             return excerpt
-        # googletest starts with the place.
-        place = re.match(r"\s*([^\s:][^:\n]*\.\w+):(\d{1,9})\b", text)
+        place = LEADING_PLACE.match(text)
         file, line = (place[1], int(place[2])) if place else (self.clean(failure.file), failure.line)
         message = self.clean(failure.message)
         if message.strip() not in text:

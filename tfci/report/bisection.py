@@ -72,10 +72,8 @@ class BisectReport(Messages):
             each = statistics.median(probe.seconds for probe in probes)
             left += f", about {format_duration(each * max(state.probes_left, 1))} to go"
         self.screen.lines([[("     ", ""), (_sparkline(state.chances), "cyan"), (f" {left}", "dim")]])
-        self._probe_heading, self._probe_subject = (
-            f"{len(probes) + 1:>3}  {short(commit.sha)} ",
-            commit.subject[:60],
-        )
+        self._probe_heading = f"{len(probes) + 1:>3}  {short(commit.sha)} "
+        self._probe_subject = commit.subject[:60]
         self._log.begin_section(f"Probe {self._probe_heading} {self._probe_subject}")
         started, runs = time.monotonic(), counted(state.next_runs, "run")
         self.screen.status(

@@ -14,6 +14,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, NamedTuple
 
 from tfci.bazel.test_cases import final_cases
+from tfci.diagnostics.excerpt import LEADING_PLACE
 from tfci.masking import Masker, without_escapes
 from tfci.report.text import last_lines, plain
 from tfci.result import Case, Failure, Result, StepResult, Target
@@ -28,7 +29,6 @@ _ENTITIES = str.maketrans(
     {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\n": "&#10;", "\t": "&#9;"}
 )
 _NEEDS_ESCAPING = re.compile(r"[^ !#-%'-;=?-~]")
-_STARTS_WITH_PLACE = re.compile(r"\s*([^\s:][^:\n]*\.\w+):(\d{1,9})\b")
 
 
 # The XML of a case, and the tag of its outcome, which is empty for a pass.
@@ -115,7 +115,7 @@ def _cases(target: Target) -> Iterator[Case]:
 
 def _masked(failure: Failure, masker: Masker, target: Target) -> Failure:
     message, text = (masker.text(without_escapes(text)) for text in (failure.message, failure.text))
-    place = _STARTS_WITH_PLACE.match(text)
+    place = LEADING_PLACE.match(text)
     if place and not failure.file:
         return Failure(message, text, place[1], int(place[2]))
     return Failure(
@@ -141,10 +141,8 @@ def _entry(case: Case, outcome: str, body: str, escape: Callable[[str], str] | N
 
 
 def _outcome(tag: str, failure: Failure) -> str:
-    message, text = (
-        _escaped(failure.message[:_LONGEST_MESSAGE]),
-        _escaped(failure.text).replace("&#10;", "\n"),
-    )
+    message = _escaped(failure.message[:_LONGEST_MESSAGE])
+    text = _escaped(failure.text).replace("&#10;", "\n")
     return f'<{tag} message="{message}"{_place(failure)}>{text}</{tag}>'
 
 

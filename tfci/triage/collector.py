@@ -41,12 +41,10 @@ class EvidenceCollector:
         self._requested = dict.fromkeys(narrowing.targets)
         self._targets = {target.label: target for target in run.result.failures}
         self._tests = {test.label for test in run.result.tests}
+        self._is_same_code = is_same_code
         self._timelines = self._read_timelines()
         self._logs: dict[str, dict[Side, str]] = {}
-        self._facts = {
-            label: self._initial_facts(target, is_same_code) for label, target in self._targets.items()
-        }
-        self._is_same_code = is_same_code
+        self._facts = {label: self._initial_facts(target) for label, target in self._targets.items()}
         self.obstacles: list[str] = []
 
     def repeat_here(self, site: Site) -> None:
@@ -55,10 +53,11 @@ class EvidenceCollector:
             self.obstacles.append("The image has changed since that run.")
             self._is_same_code = False
         self._tests.update(test.label for test in trial.result.tests)
-        # With --keep_going, Bazel may find errors that the run did not get to.
-        for target in trial.result.failures if trial.is_usable else ():
-            self._facts.setdefault(target.label, self._initial_facts(target, self._is_same_code))
-            self._targets[target.label] = target
+        if trial.is_usable:
+            # With --keep_going, Bazel may find errors that the run did not get to.
+            for target in trial.result.failures:
+                self._facts.setdefault(target.label, self._initial_facts(target))
+                self._targets[target.label] = target
         is_cut_short = rerun.is_cut_short(self._run.result)
         for label, facts in self._facts.items():
             evidence = trial.evidence(label, is_test=label in self._tests)
@@ -78,7 +77,9 @@ class EvidenceCollector:
 
     def mark_added_to_job(self, here: Sequence[str], at_base: Sequence[str]) -> None:
         """Note the targets that the base's patterns leave out. Bazel would run them if asked by name."""
-        for label in self.labels_for_base() if here != at_base else ():
+        if here == at_base:
+            return
+        for label in self.labels_for_base():
             before = patterns.includes(at_base, label)
             if before is False or (before is None and patterns.includes(here, label)):
                 self._facts[label] = replace(self._facts[label], base=Evidence("absent"))
@@ -133,7 +134,7 @@ class EvidenceCollector:
             )
         return trial
 
-    def _initial_facts(self, target: Target, is_same_code: bool) -> FailureFacts:
+    def _initial_facts(self, target: Target) -> FailureFacts:
         # A flake on this very code may be the change's doing.
         sightings = self._timelines[target.label].sightings if target.label in self._timelines else []
         elsewhere = Timeline(
@@ -141,7 +142,7 @@ class EvidenceCollector:
         )
         names = [case.name for case in target.failed_cases]
         return FailureFacts(
-            NO_RESULT, NO_RESULT, names, has_flaked=bool(elsewhere.flakes), is_same_code=is_same_code
+            NO_RESULT, NO_RESULT, names, has_flaked=bool(elsewhere.flakes), is_same_code=self._is_same_code
         )
 
     def _runs_needed(self, label: str) -> int:
