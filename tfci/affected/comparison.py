@@ -72,6 +72,8 @@ def _descriptions(path: Path) -> Iterator[tuple[str, str, str]]:
 
 
 def compare(base: Facts, now: Facts) -> Differences:
+    """Return the labels whose facts are new or changed since the base."""
+
     def labels_of_new(before: list[str], after: list[str]) -> list[str]:
         return sorted({line.partition("\t")[0] for line in set(after).difference(before)})
 

@@ -19,6 +19,7 @@ def path_for(checkout: Checkout, kind: str, *keys: str) -> Path:
 
 
 def load(file: Path, make: Callable[..., T]) -> T | None:
+    """Return what `make` gives for a file's fields, or None if it is missing or damaged."""
     try:
         value = make(**json.loads(file.read_bytes()))
         file.touch()

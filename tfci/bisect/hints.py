@@ -14,6 +14,7 @@ _SHELL_SYNTAX = str.maketrans(dict.fromkeys(";&|()<>'\"=", " "))
 
 
 def for_failing_good_end(root: Path, spec: BisectSpec, good: str) -> Iterator[str]:
+    """Yield the likely reasons why the good end fails, each with its remedy."""
     yield from for_missing_file(root, spec, good)
     if spec.steps_back:
         yield "Stepping back 1, 2, 4 and so on commits found none that passes. Name one with --good."
@@ -42,6 +43,7 @@ def paths_in(command: str) -> list[Path]:
 
 
 def lacks_test(probes: Sequence[Probe], commit: str, test: str) -> bool:
+    """Return whether a probe found that a commit has no such test."""
     samples = (probe.sample(test) for probe in probes if probe.commit == commit)
     return any(sample and sample.is_missing for sample in samples)
 

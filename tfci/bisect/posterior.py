@@ -1,4 +1,4 @@
-"""What some runs say of the culprit's place and of the failure rates.
+"""The posterior distribution of the culprit's position and of the failure rates.
 
 The test fails at one unknown rate before the culprit and at a higher one from the culprit on, or at
 a single rate everywhere if there is no culprit. An *answer* is a position, or 0 for "no culprit".
@@ -58,8 +58,7 @@ class Posterior:
         self._rates, self._prior, self._segment = rates, prior, segment
         self._pairs, self._flat = pairs / total, flat / total
         self._pair_chances = segment_prior @ self._pairs
-        self.chances: Floats = self._pairs.sum(axis=1).take(segment) * prior
-        """Of each answer."""
+        self.chances: Floats = self._pairs.sum(axis=1).take(segment) * prior  # Of each answer.
         self.chances[0] = self._flat.sum()
 
     def bits_of_one_run(self) -> Floats:

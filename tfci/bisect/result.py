@@ -49,7 +49,7 @@ class Installed:
 
 @dataclass(frozen=True)
 class Probe:
-    """One checkout and build, and the runs on it. The first release made one run, of the whole job."""
+    """One checkout and build, and the runs on it. The defaults describe a probe of the first release."""
 
     commit: str
     outcome: ProbeOutcome = field(metadata=UNMASKED)
@@ -134,7 +134,7 @@ class Culprit:
     """A commit that the search names, and the tests that it explains."""
 
     commit: Commit
-    tests: Sequence[str] = field(metadata=UNMASKED)  # None for a job that was searched as a whole.
+    tests: Sequence[str] = field(metadata=UNMASKED)  # Empty for a job that was searched as a whole.
     confidence: float | None
     error: str = ""
     files: Sequence[str] = ()

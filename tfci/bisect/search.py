@@ -1,4 +1,4 @@
-"""What the steady and the flaky search share.
+"""The types and priors that the steady (deterministic) and the flaky (Bayesian) search share.
 
 Commits are positions 0..n: 0 is the good end, n the bad end, and a culprit is one of 1..n. A search
 is a function of the evidence and keeps no state, so a journal can be replayed and commits spliced in.

@@ -1,4 +1,4 @@
-"""The plain search, for a test that always gives the same result on the same commit."""
+"""The binary search, for a test that always gives the same result on the same commit."""
 
 from collections import Counter
 from collections.abc import Sequence

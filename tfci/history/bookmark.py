@@ -24,7 +24,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Bookmark:
-    """The field names are stored keys."""
+    """A checkout's last run and its latest red one. The field names are stored keys."""
 
     last: Mark | None = None
     red: Mark | None = None  # The latest run that did not pass, until its series passes.

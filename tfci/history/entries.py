@@ -100,6 +100,7 @@ def entry_of(result: Result, checkout: str, kind: Kind = "run", folder: str = ""
 
 
 def series_of(result: Result) -> str:
+    """Return the key of a run's series: a hash of its job, arguments, mode, profiles and overrides."""
     mode = result.internal.mode if result.internal else result.rerun_mode
     overrides = [override for override in result.overrides if not is_destination(override)]
     words = [result.job, result.arguments, mode, result.profiles, overrides]

@@ -43,6 +43,7 @@ def spec_of(run: PastRun) -> MatrixSpec | None:
 
 
 def states(past: PastRuns, spec: MatrixSpec) -> list[CellState]:
+    """Return where each cell of a matrix stands."""
     return [_state(past, spec, combination, profiles) for combination, profiles in spec.cells]
 
 

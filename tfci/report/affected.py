@@ -8,6 +8,8 @@ from tfci.report.text import Line
 
 
 def document(found: AffectedTargets) -> dict[str, Any]:
+    """Return the JSON of `tfci affected`."""
+
     def entries(reasons: Mapping[str, str]) -> list[dict[str, str]]:
         return [{"label": label, "because": reason} for label, reason in reasons.items()]
 

@@ -10,6 +10,7 @@ from tfci.workspace import git
 
 
 def lines(resolved: ResolvedSpec) -> Iterator[Line]:
+    """Yield the ends, the size of the range, and a probe's steps."""
     spec, root, plan = resolved.spec, resolved.config.checkout.root, resolved.plan
     known = list(filter(None, (spec.good, spec.bad)))
     if spec.package:
@@ -35,6 +36,7 @@ def lines(resolved: ResolvedSpec) -> Iterator[Line]:
 
 
 def document(resolved: ResolvedSpec) -> dict[str, Any]:
+    """Return the JSON of `tfci bisect --dry-run`."""
     spec, plan = resolved.spec, resolved.plan
     ends = {"good": spec.good or None, "bad": spec.bad, "commits": _count(resolved)}
     return plans.document(plan.masker.data(plan.steps)) | ends

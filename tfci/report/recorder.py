@@ -35,6 +35,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def errors_as_warnings(self) -> Iterator[None]:
+        """Swallow any error of the block, and warn of the first."""
         try:
             yield
         except Exception as error:  # Damage can show as any error, and none may change a job's result.

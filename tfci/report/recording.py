@@ -46,7 +46,7 @@ class Recording:
         self._begun = result
 
     def _enter_in_background(self) -> None:
-        """While a command runs, tfci has time to spare."""
+        """Enter the run in the history on a thread, since tfci is idle while a command runs."""
         if self._begun and not (self._entering.ident or self.recorder.has_failed):
             self._entering.start()
 

@@ -166,6 +166,7 @@ def _row(name: str, text: str) -> Line:
 
 
 def abridged(command: str) -> str:
+    """Return a command, or a pointer to the report if it is too long for the summary."""
     return (
         command if len(command) <= _LONGEST_COMMAND else "The command is long, so it is only in the report."
     )

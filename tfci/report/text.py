@@ -1,4 +1,4 @@
-"""Making a build's output safe to show as text."""
+"""Helpers for text: styled lines, tables, counts, and making a build's output safe to show."""
 
 import os
 import re

@@ -48,6 +48,7 @@ class EvidenceCollector:
         self.obstacles: list[str] = []
 
     def repeat_here(self, site: Site) -> None:
+        """Run every failure again in the user's checkout."""
         trial = self._trial(site, dict.fromkeys(self._requested, FEW_RUNS), "here")
         if trial.result.image and self._run.entry.image != trial.result.image.id:
             self.obstacles.append("The image has changed since that run.")
@@ -105,6 +106,7 @@ class EvidenceCollector:
             self._logs[label]["base"] = trial.log_of(label)
 
     def repeat_unsteady(self, site: Site) -> None:
+        """Run the tests that may be flaky many more times in the user's checkout."""
         labels = [label for label, facts in self._facts.items() if verdicts.needs_more_runs(facts)]
         if not labels:
             return
@@ -115,6 +117,7 @@ class EvidenceCollector:
             self._facts[label] = replace(facts, here=facts.here.plus(more) if more.runs else NO_RESULT)
 
     def findings(self) -> list[Finding]:
+        """Judge each failure, and return the gravest first."""
         found = []
         for label, facts in self._facts.items():
             verdict, remark = verdicts.judge(facts)

@@ -74,6 +74,7 @@ class Judgement(NamedTuple):
 
 
 def judge(facts: FailureFacts) -> Judgement:
+    """Return the verdict on one failure. Where evidence is missing it is `unknown`, which excuses nothing."""
     here, base = facts.here, facts.base
     if here.state in ("absent", "no-result"):
         return Judgement("unknown")
