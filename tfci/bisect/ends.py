@@ -31,7 +31,10 @@ def resolve_ends(root: Path, good: str | None, bad: str | None, *, is_fix: bool)
         if is_fix:
             raise UsageError("--fixed needs --bad REV, an older commit that fails.")
         if not git.resolve_commit(root, f"{new}^"):
-            raise UsageError(f"--bad {new_name} is the first commit, so there is nothing to search.")
+            raise UsageError(
+                f"--bad {new_name} is the first commit, so there is nothing to search.",
+                "Name a later one as --bad.",
+            )
         return Ends("", new)
 
     old = _resolve(root, old_option, old_name)

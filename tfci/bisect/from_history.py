@@ -39,7 +39,9 @@ def latest_red(past: PastRuns, job: str | None, given: rerun.Given, notifier: No
     """Return the latest red run, of one job or of any."""
     red = pending.latest_open(past, job)
     if red is None:
-        raise UsageError("No run has failed, so --failed has nothing to search for.")
+        raise UsageError(
+            "No run has failed, so --failed has nothing to search for.", "Name a job in place of --failed."
+        )
     result = red.result
     if not result.rerun_targets:
         raise UsageError(

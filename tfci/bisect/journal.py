@@ -46,7 +46,9 @@ class Journal:
             for record in records:
                 journal._apply(record)
         except FileNotFoundError:
-            raise UsageError("There is no bisection to resume in this checkout.") from None
+            raise UsageError(
+                "There is no bisection to resume in this checkout.", "Start one, without --resume."
+            ) from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise UsageError(f"{path} is damaged.", "Start again, without --resume.") from None
         return journal

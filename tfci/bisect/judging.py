@@ -105,7 +105,8 @@ def _judge_bazel(code: int, output: str, spec: BisectSpec, commit: str) -> Judge
     is_transient = code in exit_codes.TRANSIENT_ERRORS or exit_codes.download_failed(code, output)
     if is_transient or code == exit_codes.INTERRUPTED:
         raise CannotRun(
-            f"The probe of {short(commit)} says nothing of the commit: {_error_line(output) or reason}"
+            f"The probe of {short(commit)} says nothing of the commit: {_error_line(output) or reason}",
+            "Once that is fixed, go on with `tfci bisect --resume`.",
         )
     if code == exit_codes.BAD_COMMAND_LINE and spec.is_given_end(commit):
         raise Undecidable(f"Bazel refuses the command line at {short(commit)}: {_error_line(output)}")

@@ -55,7 +55,10 @@ class PastRuns:
         """Return the run of `--from`."""
         entry = self.history.entry(run_id)
         if entry.kind != "run":
-            raise UsageError(f"{run_id} is a {entry.kind}, and only a run of a job can be taken up again.")
+            raise UsageError(
+                f"{run_id} is a {entry.kind}, and only a run of a job can be taken up again.",
+                "`tfci history` lists the runs.",
+            )
         return self.load(entry)
 
     def latest_red(self, job: str | None = None) -> PastRun | None:
@@ -75,7 +78,10 @@ class PastRuns:
             return None
         last = self._last_in_output()
         if job not in (None, last.entry.job):
-            raise UsageError(f"The last run was of '{last.entry.job}', not '{job}'.")
+            raise UsageError(
+                f"The last run was of '{last.entry.job}', not '{job}'.",
+                "Leave out the job's name, or run that job whole.",
+            )
         return None if last.entry.verdict == "passed" else last
 
     def latest(self) -> PastRun:

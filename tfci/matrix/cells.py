@@ -135,7 +135,10 @@ def combinations(axes: Sequence[str], exclude: Sequence[str]) -> list[Combinatio
     values = [split_list(axis) for axis in axes]
     excluded = [set(split_list(names)) for names in exclude]
     if unknown := set().union(*excluded).difference(*values):
-        raise UsageError(f"--exclude names '{min(unknown)}', which is on no axis.")
+        raise UsageError(
+            f"--exclude names '{min(unknown)}', which is on no axis.",
+            "Check its spelling, or add it to an --axis.",
+        )
     kept = [
         combination
         for combination in dict.fromkeys(itertools.product(*values))

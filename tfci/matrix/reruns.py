@@ -152,7 +152,10 @@ def _latest_open(past: PastRuns, job: str | None) -> tuple[PastRun, MatrixSpec, 
     runs = [entry for entry in past.runs if entry.matrix and job in (None, entry.job)]
     past.check_has_latest_red()
     if not runs:
-        raise UsageError(f"The history has no matrix{f' of {job!r}' if job else ''} to run again.")
+        raise UsageError(
+            f"The history has no matrix{f' of {job!r}' if job else ''} to run again.",
+            "Name a job and its axes, without --failed.",
+        )
     samples = {runs[0].matrix: runs[0]}
     for entry in (entry for entry in runs if entry.verdict != "passed"):
         samples.setdefault(entry.matrix, entry)

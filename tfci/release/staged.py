@@ -109,7 +109,9 @@ def _check_names(staged: Sequence[_Staged], uri: str) -> None:
                 f"{uri} holds {file.name!r}, which is no safe file name.", "Remove it from there."
             )
         if is_wheel(file.name) and not wheel_version(file.name):
-            raise CheckFailed(f"The staged file {file.name} is not named like a wheel.")
+            raise CheckFailed(
+                f"The staged file {file.name} is not named like a wheel.", f"Remove it from {uri}."
+            )
 
 
 def _is_unsafe(name: str) -> bool:
@@ -174,14 +176,20 @@ def _choose_version(versions: Sequence[str], choice: Choice, uri: str) -> str:
     if choice.version:
         versions = [version for version in versions if Version(version) == parse_version(choice.version)]
         if not versions:
-            raise CheckFailed(f"--version is {choice.version}, but the staged wheels are {listed}.")
+            raise CheckFailed(
+                f"--version is {choice.version}, but the staged wheels are {listed}.",
+                "Pass one of those, or stage that version first.",
+            )
     if choice.date:
         versions = [version for version in versions if choice.date in version]
         if not versions:
             subject = (
                 f"--version is {choice.version}" if choice.version else f"the staged wheels are {listed}"
             )
-            raise CheckFailed(f"version.date is {choice.date}, but {subject}.")
+            raise CheckFailed(
+                f"version.date is {choice.date}, but {subject}.",
+                "Set it to the date of a staged nightly, or unset it.",
+            )
     if len(set(map(Version, versions))) > 1:
         raise CheckFailed(f"{uri} holds wheels of several versions: {', '.join(versions)}.", _HOW_TO_CHOOSE)
     return choice.version or versions[0]

@@ -62,9 +62,14 @@ def read(root: Path, fields: Sequence[VersionField]) -> Version:
         if match:
             parts = match.groupdict() | parts
         elif "{" in field.value:
-            raise UsageError(f"{root / field.file}: '{value}' does not have the form {field.value}.")
+            raise UsageError(
+                f"{root / field.file}: '{value}' does not have the form {field.value}.",
+                "Correct that line, or its entry in version.fields.",
+            )
     if missing := [name for name in ("major", "minor", "patch") if name not in parts]:
-        raise UsageError(f"No entry of version.fields holds {{{missing[0]}}}.")
+        raise UsageError(
+            f"No entry of version.fields holds {{{missing[0]}}}.", "Add it to the `value` of an entry."
+        )
     suffix = parts.get("suffix") or re.sub(r"^\.?(?=.)", "-", parts.get("pep440_suffix", ""))
     if "date" in parts:
         suffix = f"-dev{parts['date']}"

@@ -85,8 +85,8 @@ def sentences(result: BisectResult) -> Iterator[str]:
             yield f"{others.capitalize()} took some of the steps' change back."
     if found.may_be_drift:
         yield (
-            "Moves are slow, so the two sides of a step were compared only briefly. If this machine's speed "
-            "varies, check again with `tfci bisect --resume --confidence 0.999`."
+            "Switching commits is slow, so the two sides of a step were compared only briefly. "
+            "If this machine's speed varies, check again with `tfci bisect --resume --confidence 0.999`."
         )
 
 

@@ -41,7 +41,10 @@ def triage(
     if not base and found.base == tree.id:
         found.obstacles.append("HEAD is the base itself, so there is no change to clear. Pass --base REV.")
     if restored.changes:
-        raise UsageError("With other profiles, settings or arguments, a triage would be of another run.")
+        raise UsageError(
+            "With other profiles, settings or arguments, a triage would be of another run.",
+            "Leave them out, or run the job with them first.",
+        )
     rerun.check_same_settings(result, config, restored.request)
     narrowing, how = part
     request = replace(restored.request, narrowing=narrowing, rerun=how)

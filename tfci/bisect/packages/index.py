@@ -34,7 +34,10 @@ def look_up(config: Config, text: str) -> Package:
         result = pip.run(config, [env.create(), env.list_versions(requirement.name)])
         log = env.take_log()
     if not log:
-        raise CannotRun(f"pip cannot run in a new environment: {pip.error_of(result)}")
+        raise CannotRun(
+            f"pip cannot run in a new environment: {pip.error_of(result)}",
+            "Check python.version, and pip's configuration: `pip config list`.",
+        )
     usable = set(map(Version, _USABLE.findall(log)))
     others = {_version_of(unquote(name), requirement.name) for name in _UNUSABLE.findall(log)}
     without_wheel = {version for version in others - usable if version}
@@ -69,7 +72,10 @@ def resolve_ends(package: Package, good: str | None, bad: str | None, *, is_fix:
         if is_fix:
             raise UsageError("--fixed needs --bad VERSION, an older version that fails.")
         if new == usable[0]:
-            raise UsageError(f"{package.name} has no wheel older than {new}, so there is nothing to search.")
+            raise UsageError(
+                f"{package.name} has no wheel older than {new}, so there is nothing to search.",
+                "Name a later version as --bad.",
+            )
         return Ends("", new)
     old = _find(package, old_option, old_name)
     if old == new:

@@ -83,7 +83,10 @@ class Versions(Subject):
 
     def prepare(self, listener: BisectListener) -> None:
         if not Path(self._package.folder).is_dir():
-            raise UsageError(f"The command is to run in {self._package.folder}, which is gone.")
+            raise UsageError(
+                f"The command is to run in {self._package.folder}, which is gone.",
+                "Put that folder back, or start again without --resume.",
+            )
         remove_tree(environments_folder(self.config))  # A killed search may have left half of one.
 
     def set_up(self, task: ProbeTask, folder: Path, listener: BisectListener) -> Setup:
@@ -127,7 +130,10 @@ class Versions(Subject):
             remove_tree(env.folder)
             error = pip.error_of(result)
             if result.failed_step is result.steps[0]:
-                raise CannotRun(f"Cannot make an environment: {error}")
+                raise CannotRun(
+                    f"Cannot make an environment: {error}",
+                    "Once that is fixed, go on with `tfci bisect --resume`.",
+                )
             reason = f"it does not install ({error.splitlines()[-1] if error else result.message})"
             raise Untestable(reason, str(output / output_folder.LOG), error)
         self._warn_of_shadowing(env, listener)

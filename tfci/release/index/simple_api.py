@@ -104,7 +104,10 @@ class SimpleApi:
         for chunk in response.iter_content(1024**2):
             page += chunk
             if len(page) > MAX_PAGE:
-                raise CannotRun(f"{response.url} is larger than the limit of {format_size(MAX_PAGE)}.")
+                raise CannotRun(
+                    f"{response.url} is larger than the limit of {format_size(MAX_PAGE)}.",
+                    "Check the index's address.",
+                )
         try:
             is_json = "json" in response.headers.get("Content-Type", "")
             found = _from_json(bytes(page)) if is_json else _from_html(page.decode(errors="replace"))

@@ -71,7 +71,10 @@ def put_new(store: Store, name: str, file: Path) -> bool:
     # Another run was quicker, or a retried request met its own first attempt.
     same = store.matches(name, file)
     if same is None:
-        raise CannotRun(f"{store.uri}{name} was refused as taken, but is no file there.", "Look, then retry.")
+        raise CannotRun(
+            f"{store.uri}{name} was refused as taken, but is no file there.",
+            "Check whether a folder or a broken link has that name, and run again.",
+        )
     return same
 
 

@@ -29,7 +29,9 @@ def repair(
             raise
     repaired = sorted(into.glob("*.whl"))
     if len(repaired) != len(wheels):
-        raise CheckFailed(f"auditwheel made {len(repaired)} wheels of {len(wheels)}.")
+        raise CheckFailed(
+            f"auditwheel made {len(repaired)} wheels of {len(wheels)}.", "Its output in the log may say why."
+        )
     return repaired
 
 
