@@ -178,7 +178,7 @@ def _choose_version(versions: Sequence[str], choice: Choice, uri: str) -> str:
         if not versions:
             raise CheckFailed(
                 f"--version is {choice.version}, but the staged wheels are {listed}.",
-                "Pass one of those, or stage that version first.",
+                "Stage that version first, or correct --version.",
             )
     if choice.date:
         versions = [version for version in versions if choice.date in version]
@@ -188,7 +188,7 @@ def _choose_version(versions: Sequence[str], choice: Choice, uri: str) -> str:
             )
             raise CheckFailed(
                 f"version.date is {choice.date}, but {subject}.",
-                "Set it to the date of a staged nightly, or unset it.",
+                "Run that night's jobs first, or correct the date.",
             )
     if len(set(map(Version, versions))) > 1:
         raise CheckFailed(f"{uri} holds wheels of several versions: {', '.join(versions)}.", _HOW_TO_CHOOSE)
