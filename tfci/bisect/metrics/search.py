@@ -111,9 +111,9 @@ class MetricSearch:
     def _branches(self, commits: Range, merge: Step, depth: int) -> Iterator[Sequence[str]]:
         """Yield a line for each branch that a commit merged, if both its ends can be measured."""
         for tip in commits.parents(merge.new):
-            lines = (
-                commits.lines_to(tip, (merge.old,), longest=depth >= DEEP_NESTING) if tip != merge.old else []
-            )
+            if tip == merge.old:
+                continue
+            lines = commits.lines_to(tip, (merge.old,), longest=depth >= DEEP_NESTING)
             usable = [line for line in lines if len(line) > 1 and not self._skipped & {line[0], line[-1]}]
             yield from usable[:1]
 
