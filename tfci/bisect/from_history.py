@@ -79,7 +79,7 @@ def last_pass(past: PastRuns, job: str, tests: Sequence[str], fingerprint: str, 
 
     if tests:
         lines = timelines(past.history, tests, most_runs=_MOST_RUNS_READ).values()
-        passes = [{one.run for one in line.sightings if one.outcome.status == "passed"} for line in lines]
+        passes = [{one.run for one in line.observations if one.outcome.status == "passed"} for line in lines]
         runs = [run for run in past.entries if passes and all(run in passed for passed in passes)]
     else:
         runs = [run for run in past.runs if (run.job, run.verdict, run.scope) == (job, "passed", "whole")]

@@ -53,10 +53,10 @@ def _show_test(history: History, name: str, package: str, *, as_json: bool) -> N
     label = arguments.full_label(name, package)
     found = timelines(history, {label, name})
     # A test that is no Bazel target has the name of its step.
-    timeline = found[name] if found[name].sightings else found[label]
+    timeline = found[name] if found[name].observations else found[label]
     if as_json:
         formats.print_json(report.timeline_document(history, timeline))
-    elif timeline.sightings:
+    elif timeline.observations:
         Screen().lines(report.timeline_lines(timeline))
     else:
         Screen().say(f"No run in the history has the test {label}.")

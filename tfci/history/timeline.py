@@ -8,7 +8,7 @@ from tfci.history.entries import Entry, Outcome
 from tfci.history.store import History
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     """A test's outcome in one run."""
 
     run: Entry
@@ -29,16 +29,16 @@ class Timeline:
     """A test's outcomes, newest first."""
 
     label: str
-    sightings: list[Sighting]
+    observations: list[Observation]
 
     @property
-    def last_pass(self) -> Sighting | None:
-        return next((one for one in self.sightings if one.has_passed), None)
+    def last_pass(self) -> Observation | None:
+        return next((one for one in self.observations if one.has_passed), None)
 
     @property
-    def executions(self) -> list[Sighting]:
+    def executions(self) -> list[Observation]:
         """The runs in which the test really ran. A cached result is no new evidence."""
-        return [one for one in self.sightings if one.outcome.runs]
+        return [one for one in self.observations if one.outcome.runs]
 
     @property
     def flakes(self) -> int:
@@ -59,6 +59,8 @@ def timelines(
     """Return each test's timeline, over all runs or only the latest."""
     entries = history.entries()[:most_runs]
     return {
-        label: Timeline(label, [Sighting(entry, by_run[entry.id]) for entry in entries if entry.id in by_run])
+        label: Timeline(
+            label, [Observation(entry, by_run[entry.id]) for entry in entries if entry.id in by_run]
+        )
         for label, by_run in history.outcomes(labels, entries).items()
     }

@@ -8,7 +8,7 @@ from tfci import output_folder
 from tfci.files import read_tail
 from tfci.history.entries import Entry
 from tfci.history.store import History
-from tfci.history.timeline import Sighting, Timeline
+from tfci.history.timeline import Observation, Timeline
 from tfci.report import summary
 from tfci.report.text import Line, counted, short_path, table
 from tfci.units import format_duration
@@ -53,7 +53,7 @@ def one_run(history: History, entry: Entry) -> list[Line]:
 
 def timeline_lines(timeline: Timeline) -> Iterator[Line]:
     """Yield a test's latest outcomes as a table, and then as a strip with its figures."""
-    shown = timeline.sightings[:ROWS_SHOWN]
+    shown = timeline.observations[:ROWS_SHOWN]
     rows = [
         [
             *_run_columns(one.run),
@@ -64,7 +64,7 @@ def timeline_lines(timeline: Timeline) -> Iterator[Line]:
         for one in shown
     ]
     yield from table(rows)
-    yield from _note_of_earlier(len(timeline.sightings))
+    yield from _note_of_earlier(len(timeline.observations))
     statuses = [one.outcome.status for one in reversed(shown)]
     yield []
     yield [
@@ -74,10 +74,10 @@ def timeline_lines(timeline: Timeline) -> Iterator[Line]:
     yield [(figures(timeline), "")]
 
 
-def describe(sighting: Sighting) -> str:
+def describe(observation: Observation) -> str:
     """Describe an outcome, such as "failed 2 of 3"."""
-    outcome = sighting.outcome
-    if sighting.is_cached:
+    outcome = observation.outcome
+    if observation.is_cached:
         return f"{outcome.status} (cached)"
     if outcome.runs > 1:
         return f"{outcome.status} {outcome.failed_runs or outcome.runs} of {outcome.runs}"
@@ -108,7 +108,7 @@ def timeline_document(history: History, timeline: Timeline) -> dict[str, Any]:
     rows = [
         _row(history, one.run)
         | {"status": one.outcome.status, "cached": one.is_cached, "seconds": one.outcome.seconds}
-        for one in timeline.sightings
+        for one in timeline.observations
     ]
     return {"schema": 1, "runs": rows}
 

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import jinja2
 
 from tfci.history.entries import entry_of, outcomes_of
-from tfci.history.timeline import Sighting, Timeline
+from tfci.history.timeline import Observation, Timeline
 from tfci.output_folder import relative_path
 from tfci.report import failures, history, kokoro, summary
 from tfci.report.text import counted, last_lines, plain
@@ -94,7 +94,9 @@ def _with_this_run(strips: Mapping[str, Timeline], result: Result) -> dict[str, 
     """Add the run to the timelines. The history gets it only after its page."""
     entry = entry_of(result, checkout="")
     return {
-        outcome.label: Timeline(outcome.label, [Sighting(entry, outcome), *strips[outcome.label].sightings])
+        outcome.label: Timeline(
+            outcome.label, [Observation(entry, outcome), *strips[outcome.label].observations]
+        )
         for outcome in outcomes_of(test for test in result.tests if test.label in strips)
         if outcome.label in strips
     }

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tfci.bazel import patterns
 from tfci.history.lookup import PastRun, PastRuns
-from tfci.history.timeline import Sighting, Timeline, timelines
+from tfci.history.timeline import Observation, Timeline, timelines
 from tfci.jobs import rerun
 from tfci.request import Narrowing
 from tfci.result import Target
@@ -88,9 +88,9 @@ class EvidenceCollector:
     def run_at_base(self, site: Site, commit: str) -> None:
         """Get the base's evidence: from the history where that has enough, and else from one trial."""
         wanted = {label: self._runs_needed(label) for label in self.labels_for_base()}
-        for label, sightings in self._seen_at(site, wanted).items():
-            facts, known = self._facts[label], _evidence_in(sightings)
-            has_passed = any(one.has_passed for one in sightings)
+        for label, observations in self._seen_at(site, wanted).items():
+            facts, known = self._facts[label], _evidence_in(observations)
+            has_passed = any(one.has_passed for one in observations)
             self._facts[label] = facts = replace(facts, has_passed_at_base=has_passed)
             if facts.here.runs and known.runs >= (MANY_RUNS if known.is_mixed else wanted[label]):
                 self._facts[label] = replace(facts, base=known)
@@ -139,9 +139,9 @@ class EvidenceCollector:
 
     def _initial_facts(self, target: Target) -> FailureFacts:
         # A flake on this very code may be the change's doing.
-        sightings = self._timelines[target.label].sightings if target.label in self._timelines else []
+        observations = self._timelines[target.label].observations if target.label in self._timelines else []
         elsewhere = Timeline(
-            target.label, [one for one in sightings if one.run.commit != self._run.entry.commit]
+            target.label, [one for one in observations if one.run.commit != self._run.entry.commit]
         )
         names = [case.name for case in target.failed_cases]
         return FailureFacts(
@@ -169,14 +169,14 @@ class EvidenceCollector:
     def _seconds_per_run(self, label: str) -> float:
         return max(_LEAST_SECONDS, self._targets[label].seconds / self._facts[label].here.runs)
 
-    def _seen_at(self, site: Site, labels: Collection[str]) -> dict[str, list[Sighting]]:
+    def _seen_at(self, site: Site, labels: Collection[str]) -> dict[str, list[Observation]]:
         """Return the tests' outcomes in the history's recent runs of a site's code, under its conditions."""
         conditions = (site.config.tree().id, site.fingerprint, self._run.entry.image)
         oldest = time.time_ns() - REUSE_HOURS * 3600 * 10**9
         return {
             label: [
                 one
-                for one in timeline.sightings
+                for one in timeline.observations
                 if one.run.conditions == conditions and one.run.started_ns > oldest
             ]
             for label, timeline in self._timelines.items()
@@ -190,9 +190,9 @@ class EvidenceCollector:
         return timelines(self._past.history, labels, most_runs=_RUNS_SEARCHED)
 
 
-def _evidence_in(sightings: Sequence[Sighting]) -> Evidence:
+def _evidence_in(observations: Sequence[Observation]) -> Evidence:
     total = Evidence("built", is_reused=True)
-    for _, outcome in sightings:
+    for _, outcome in observations:
         if outcome.runs and outcome.symptoms is not None:
             total = total.plus(
                 Evidence("built", outcome.runs, outcome.failed_runs, Counter(outcome.symptoms))
