@@ -10,8 +10,8 @@ from typing import Any, Self
 from tfci.affected import comparison
 from tfci.affected.change import Change
 from tfci.affected.comparison import Base, Differences
-from tfci.affected.questions import Questions, Universe
 from tfci.affected.sources import Sources, read_markers
+from tfci.affected.step_queries import StepQueries, Universe
 from tfci.bazel.queries import is_build_file
 from tfci.bazel.target_graph import TargetGraph
 from tfci.tree import digest
@@ -53,11 +53,11 @@ class Analysis:
         )
 
 
-def analyse(questions: Questions, change: Change, base: Base, settings_key: str) -> Analysis:
+def analyse(queries: StepQueries, change: Change, base: Base, settings_key: str) -> Analysis:
     """Ask Bazel for the graph. Unless all changes are plain edits, also compare with the base."""
-    config, universe = questions.config, questions.universe()
+    config, universe = queries.config, queries.universe()
     graph, files = (
-        TargetGraph.read(questions.target_graph(universe)) if universe.targets else (TargetGraph(), [])
+        TargetGraph.read(queries.target_graph(universe)) if universe.targets else (TargetGraph(), [])
     )
     output_base = Path(universe.output_base)
     locator, sources = Sources(change.top, config.checkout.root, output_base), defaultdict(list)
@@ -65,7 +65,7 @@ def analyse(questions: Questions, change: Change, base: Base, settings_key: str)
         for path in locator.paths_in_repository(graph.labels[node]):
             sources[path].append(node)
     tags = (_ALWAYS_RUN, *config.settings.affected.always_tags)
-    always = set(questions.tests_tagged(tags)).intersection(universe.tests) if universe.tests else set()
+    always = set(queries.tests_tagged(tags)).intersection(universe.tests) if universe.tests else set()
     markers, ignored = read_markers(output_base), change.ignored_files()
     # A name that is not UTF-8 cannot be told from what Bazel prints.
     lost = [path for path in sources if not (path.isascii() or os.path.lexists(change.top / path))]
@@ -75,7 +75,7 @@ def analyse(questions: Questions, change: Change, base: Base, settings_key: str)
     analysis.structural = structural_changes(change, sources, markers)
     if analysis.structural:
         # This side first, since the project may have given both the same output base.
-        now = comparison.gather(questions, universe)
+        now = comparison.gather(queries, universe)
         analysis.differences = comparison.compare(base.facts(f"{settings_key} {universe.bazel_version}"), now)
     return analysis
 

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tfci.affected import stored
-from tfci.affected.questions import Questions, Universe, asking
 from tfci.affected.result import Unsure
 from tfci.affected.sources import Sources
+from tfci.affected.step_queries import StepQueries, Universe, open_queries
 from tfci.bazel.names import label_key
 from tfci.errors import UsageError
 from tfci.events import Notifier
@@ -44,17 +44,17 @@ class Differences:
     aliases: list[str]  # Bazel describes an alias as its actual target, so these have no facts.
 
 
-def gather(questions: Questions, universe: Universe) -> Facts:
+def gather(queries: StepQueries, universe: Universe) -> Facts:
     """Ask Bazel for the facts of one side."""
     from tfci.bazel.action_graph import read_actions
 
     if not universe.targets:
         return Facts([], [], [], [], [])
-    checkout = questions.config.checkout
+    checkout = queries.config.checkout
     sources = Sources(checkout.require_repository().top, checkout.root, Path(universe.output_base))
-    work = {f"{label}\t{digest}" for label, digest in read_actions(questions.actions(universe))}
+    work = {f"{label}\t{digest}" for label, digest in read_actions(queries.actions(universe))}
     outputs, files = set(), set()
-    for label, made, links in _descriptions(questions.descriptions(universe)):
+    for label, made, links in _descriptions(queries.descriptions(universe)):
         if made == "source":
             files.add(label)
         outputs.add(f"{label}\t{made}")
@@ -107,9 +107,9 @@ class Base:
         config = self._config()
         step = job_steps(config, self.request)[self.position]
         assert isinstance(step, Command)
-        with asking(config, step, RunOptions(keep_image=True)) as questions:
+        with open_queries(config, step, RunOptions(keep_image=True)) as queries:
             try:
-                facts = gather(questions, questions.universe())
+                facts = gather(queries, queries.universe())
             except Unsure as cause:
                 raise Unsure(f"The base does not load. {cause}") from None
             finally:
@@ -117,7 +117,7 @@ class Base:
                 if config.settings.docker.enable:
                     provisioning.remove_container(config.checkout)
                 else:
-                    questions.stop_server()
+                    queries.stop_server()
         stored.save(file, asdict(facts))
         return facts
 

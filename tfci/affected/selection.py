@@ -9,8 +9,8 @@ from tfci.affected import reasons, stored, triggers
 from tfci.affected.analysis import Analysis, analyse
 from tfci.affected.change import Change
 from tfci.affected.comparison import Base
-from tfci.affected.questions import Questions, asking
 from tfci.affected.result import AffectedTargets, StepSelection, Unsure
+from tfci.affected.step_queries import StepQueries, open_queries
 from tfci.bazel.queries import without_reporting
 from tfci.errors import CannotRun, UsageError
 from tfci.events import Notifier
@@ -90,20 +90,20 @@ class _Selector:
         for position in positions:
             step = steps[position]
             assert isinstance(step, Command)
-            with asking(config, step, self._options) as questions:
-                analysis = self._analysis(questions, position)
+            with open_queries(config, step, self._options) as queries:
+                analysis = self._analysis(queries, position)
             selections.append(reasons.select(analysis, change, workspace, position))
         return selections
 
-    def _analysis(self, questions: Questions, position: int) -> Analysis:
+    def _analysis(self, queries: StepQueries, position: int) -> Analysis:
         config, change = self._config, self._change
-        triggers.check_flags(config, change, questions.flags_in_force)
-        self._notifier.info(f"Asking Bazel what the change affects in '{questions.step.name}'.")
-        image = questions.analyse().image
+        triggers.check_flags(config, change, queries.flags_in_force)
+        self._notifier.info(f"Asking Bazel what the change affects in '{queries.step.name}'.")
+        image = queries.analyse().image
         image_id = image.id if image else ""
         triggers.check_image(self._past_runs(), self._request.job.name, self._fingerprint, image_id)
 
-        asked = [without_reporting(questions.flags_in_force), questions.patterns, config.rc.startup_flags()]
+        asked = [without_reporting(queries.flags_in_force), queries.patterns, config.rc.startup_flags()]
         key = json.dumps(
             config.new_masker(self._request.words).data([self._fingerprint, position, image_id, asked])
         )
@@ -112,7 +112,7 @@ class _Selector:
         if kept and kept.is_current(change):
             return kept
         analysis = analyse(
-            questions, change, Base(config, self._request, position, change.base, self._notifier), key
+            queries, change, Base(config, self._request, position, change.base, self._notifier), key
         )
         if not analysis.universe.targets:
             raise Unsure("The job's patterns match no target.")

@@ -41,7 +41,7 @@ class Universe:
 
 
 @dataclass
-class Questions:
+class StepQueries:
     """Runs Bazel for one step. The answers are files in `folder`, which the container sees too."""
 
     config: Config
@@ -171,13 +171,13 @@ class Questions:
 
 
 @contextmanager
-def asking(config: Config, step: Command, options: RunOptions) -> Iterator[Questions]:
-    """Give the questions a folder for their answers, and delete it afterwards."""
+def open_queries(config: Config, step: Command, options: RunOptions) -> Iterator[StepQueries]:
+    """Yield a step's queries, with a folder for their output that is deleted afterwards."""
     config.checkout.run_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
     folder = config.checkout.run_dir / "affected"
     remove_tree(folder)
     folder.mkdir()
     try:
-        yield Questions(config, step, options, folder)
+        yield StepQueries(config, step, options, folder)
     finally:
         remove_tree(folder)
