@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfci.bisect.result import Culprit, Probe
-from tfci.bisect.searches import failing_tests
+from tfci.bisect.searches import probe_of_failures
 from tfci.bisect.spec import BisectSpec
 from tfci.request import ShellCommand
 from tfci.workspace import git
@@ -14,6 +14,7 @@ _SHELL_SYNTAX = str.maketrans(dict.fromkeys(";&|()<>'\"=", " "))
 
 
 def for_failing_good_end(root: Path, spec: BisectSpec, good: str) -> Iterator[str]:
+    """Yield the likely reasons why the good end fails, each with its remedy."""
     yield from for_missing_file(root, spec, good)
     if spec.steps_back:
         yield "Stepping back 1, 2, 4 and so on commits found none that passes. Name one with --good."
@@ -27,7 +28,9 @@ def for_failing_good_end(root: Path, spec: BisectSpec, good: str) -> Iterator[st
 def for_missing_file(root: Path, spec: BisectSpec, commit: str) -> Iterator[str]:
     """Name each file that the command uses, and that the checkout has but a commit lacks."""
     job = spec.request.job
-    for path in paths_in(job.text) if isinstance(job, ShellCommand) else []:
+    if not isinstance(job, ShellCommand):
+        return
+    for path in paths_in(job.text):
         is_given = any(path.is_relative_to(name) for name in spec.overlay)
         if os.path.isfile(root / path) and not (is_given or git.is_in_commit(root, commit, path)):
             yield f"{commit[:12]} has no {path}. To give it to every probe, pass --with {path}"
@@ -40,6 +43,7 @@ def paths_in(command: str) -> list[Path]:
 
 
 def lacks_test(probes: Sequence[Probe], commit: str, test: str) -> bool:
+    """Return whether a probe found that a commit has no such test."""
     samples = (probe.sample(test) for probe in probes if probe.commit == commit)
     return any(sample and sample.is_missing for sample in samples)
 
@@ -52,7 +56,7 @@ def notes(spec: BisectSpec, probes: Sequence[Probe], culprits: Sequence[Culprit]
         has_passed = any(one.passes or (one.outcome == "good" and not one.is_missing) for one in samples)
         if not has_passed and any(one.is_missing for one in samples):
             yield f"{test} has failed since it was added."
-    probe = failing_tests(probes, spec.bad)
+    probe = probe_of_failures(probes, spec.bad)
     if probe is None:
         return
     if others := [label for label, one in probe.tests.items() if one.outcome == "other"]:
