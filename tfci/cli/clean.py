@@ -4,8 +4,8 @@ import click
 
 from tfci.cli import formats, options
 from tfci.errors import CannotRun
-from tfci.execution.containers.engine import Engine
 from tfci.maintenance import cleanup
+from tfci.maintenance.engines import engines_in_use
 from tfci.profiles.config import Selection
 from tfci.report.screen import Screen
 from tfci.units import format_size
@@ -13,7 +13,7 @@ from tfci.units import format_size
 
 @click.command("clean")
 @click.option(
-    "--all", "everything", is_flag=True, help="Every checkout's, and the shared downloads and images."
+    "--all", "everything", is_flag=True, help="Clean every checkout, and the shared downloads and images."
 )
 @click.option("--history", "with_history", is_flag=True, help="Remove the history of runs too.")
 @options.selection
@@ -48,7 +48,7 @@ def container() -> None:
 @formats.option()
 def list_containers(output_format: str) -> None:
     """List your containers, one for each checkout."""
-    containers = cleanup.own_containers(Engine())
+    containers = cleanup.own_containers(engines_in_use(options.messages()))
     if output_format == "json":
         rows = [
             {"name": one.name, "state": one.state, "image": one.image, "checkout": str(one.checkout)}
@@ -64,11 +64,13 @@ def list_containers(output_format: str) -> None:
 
 @container.command()
 @click.argument("names", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Those of every checkout.")
+@click.option("--all", "everything", is_flag=True, help="Remove the containers of every checkout.")
 def remove(names: tuple[str, ...], everything: bool) -> None:
     """Remove this checkout's container, or the named ones. Bazel's output stays."""
     screen = Screen()
-    chosen = cleanup.containers_to_remove(options.current_checkout(), names, everything=everything)
+    chosen = cleanup.containers_to_remove(
+        options.current_checkout(), names, options.messages(), everything=everything
+    )
     for one in chosen:
         if not one.remove_if_idle():
             raise CannotRun(f"A run is using {one.name}.", "Stop that run first.")

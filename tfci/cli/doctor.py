@@ -13,7 +13,11 @@ from tfci.report.screen import Screen
 @click.command("doctor")
 @options.selection
 def command(selection: Selection) -> None:
-    """Check the engine, image, Bazel, disk space, GPU runtime and configs. Exits with 1 if one fails."""
+    """Check that this machine can run the jobs. The exit code is 1 if a check fails.
+
+    It checks git, the engine, the image, the GPU runtime, files that belong to root, Bazel, the disk space
+    and the rc files' configs.
+    """
     screen, exit_code = Screen(), 0
     for finding in doctor.findings(options.load_config(selection)):
         screen.lines(doctor_lines(finding))

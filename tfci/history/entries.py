@@ -86,7 +86,7 @@ def entry_of(result: Result, checkout: str, kind: Kind = "run", folder: str = ""
         failures=len(result.failures),
         series=series_of(result),
         scope="part" if result.only else "whole",
-        image=result.image.id if result.image else "",
+        image=result.image.identity if result.image else "",
     )
     if internal := result.internal:
         return entry._replace(
@@ -100,6 +100,7 @@ def entry_of(result: Result, checkout: str, kind: Kind = "run", folder: str = ""
 
 
 def series_of(result: Result) -> str:
+    """Return the key of a run's series: a hash of its job, arguments, mode, profiles and overrides."""
     mode = result.internal.mode if result.internal else result.rerun_mode
     overrides = [override for override in result.overrides if not is_destination(override)]
     words = [result.job, result.arguments, mode, result.profiles, overrides]

@@ -5,15 +5,17 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tfci import root_files
 from tfci.bazel import arguments, version
 from tfci.errors import CannotRun, TfciError, did_you_mean
 from tfci.execution import programs
-from tfci.execution.containers.endpoint import docker_program
+from tfci.execution.containers.endpoint import require_program
 from tfci.execution.containers.engine import Engine
 from tfci.execution.containers.info import EngineInfo, ImageInfo
 from tfci.findings import Finding, Status
 from tfci.jobs.builder import BUILDING_VERBS
 from tfci.jobs.requests import program_request
+from tfci.maintenance.prerequisites import check_git, check_version
 from tfci.profiles.config import Config
 from tfci.profiles.settings import Docker
 from tfci.units import format_size
@@ -32,8 +34,13 @@ def _all_checks(config: Config) -> Iterator[Finding]:
         container = _check_container(config.settings.docker)
     else:
         container = [Finding("engine", Status.SKIPPED, "Jobs run on the host.")]
+    yield check_git()
     yield from container
-    if all(finding.status in (Status.PASSED, Status.SKIPPED) for finding in container):
+    owners = _check_owners(config)
+    yield owners
+    if owners.status is Status.FAILED:
+        yield Finding("bazel", Status.SKIPPED, "Root's files are in the way.")
+    elif _can_start(container):
         yield _check_bazel(config)
     else:
         yield Finding("bazel", Status.SKIPPED, "There is no container to look in yet.")
@@ -41,18 +48,28 @@ def _all_checks(config: Config) -> Iterator[Finding]:
     yield from _check_configs(config)
 
 
+def _can_start(container: Sequence[Finding]) -> bool:
+    """Return whether a container can start with no pull. An old engine is worth a try."""
+    return not any(
+        finding.status is Status.FAILED or (finding.check, finding.status) == ("image", Status.WARNING)
+        for finding in container
+    )
+
+
 def _check_container(docker: Docker) -> list[Finding]:
     try:
-        docker_program()
-        engine = Engine(docker.timeout)
+        engine = Engine(docker.engine, docker.timeout)
+        require_program(engine.program)
         info = engine.info()
         image = engine.image(docker.image) if docker.image else None
     except CannotRun as error:
         return [
-            Finding("engine", Status.FAILED, error.message, fix=error.hint or "Check Docker's configuration.")
+            Finding(
+                "engine", Status.FAILED, error.message, fix=error.hint or "Check the engine's configuration."
+            )
         ]
     return [
-        Finding("engine", Status.PASSED, f"Docker {info.version} at {engine.endpoint}"),
+        check_version("engine", engine.program, info.version, f"Version {info.version} of {engine.title}"),
         _check_image(docker, image),
         _check_gpu(docker, info),
     ]
@@ -79,6 +96,18 @@ def _check_gpu(docker: Docker, info: EngineInfo) -> Finding:
     return Finding("gpu", Status.FAILED, message, fix=fix)
 
 
+def _check_owners(config: Config) -> Finding:
+    root, output = config.checkout.root, config.output
+    found = list(root_files.anywhere(root))
+    if not output.is_relative_to(root):
+        found += [*root_files.closed([output]), *root_files.anywhere(output)]
+    if not found:
+        return Finding("owners", Status.PASSED, "Root has left nothing in the way.")
+    blocking = root_files.closed(path for path in found if path.is_relative_to(output))
+    status = Status.FAILED if blocking else Status.WARNING
+    return Finding("owners", status, root_files.describe(found), fix=root_files.advice(found))
+
+
 def _check_bazel(config: Config) -> Finding:
     place = "the image" if config.settings.docker.enable else "this machine"
     try:
@@ -96,7 +125,7 @@ def _check_bazel(config: Config) -> Finding:
         return Finding("bazel", Status.FAILED, message, fix=f"Install Bazelisk in {place}.")
     if message := version.mismatch(config.checkout.root, found[1]):
         return Finding("bazel", Status.WARNING, message, fix=f"Install Bazelisk in {place}, or that Bazel.")
-    return Finding("bazel", Status.PASSED, f"Bazel {found[1]} in {place}")
+    return check_version("bazel", "bazel", found[1], f"Bazel {found[1]} in {place}")
 
 
 def _check_disks(config: Config) -> Iterator[Finding]:

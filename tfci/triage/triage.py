@@ -8,8 +8,8 @@ from tfci.history.lookup import PastRun, PastRuns
 from tfci.jobs import rerun
 from tfci.jobs.rerun import Given
 from tfci.profiles.compose import compose
-from tfci.triage import subject, trials
-from tfci.triage.inquiry import Inquiry
+from tfci.triage import obstacles, subject, trials
+from tfci.triage.collector import EvidenceCollector
 from tfci.triage.result import Finding, TriageListener, TriageResult
 from tfci.triage.trials import Site
 from tfci.workspace.base import resolve_base
@@ -26,8 +26,8 @@ def triage(
     restored = rerun.restore(result, given, needs_targets=False)
     config = compose(checkout, restored.selection)
     tree = config.tree()
-    changed = subject.change_since(result, internal, tree)
-    found = TriageResult(run, obstacles=[*subject.obstacles(result, internal), *filter(None, [changed])])
+    changed = obstacles.change_since(result, internal, tree)
+    found = TriageResult(run, obstacles=[*obstacles.in_run(result, internal), *filter(None, [changed])])
     part = subject.failed_part(result, internal)
     base = base or internal.affected_base
     if base or part:
@@ -41,7 +41,10 @@ def triage(
     if not base and found.base == tree.id:
         found.obstacles.append("HEAD is the base itself, so there is no change to clear. Pass --base REV.")
     if restored.changes:
-        raise UsageError("With other profiles, settings or arguments, a triage would be of another run.")
+        raise UsageError(
+            "With other profiles, settings or arguments, a triage would be of another run.",
+            "Leave them out, or run the job with them first.",
+        )
     rerun.check_same_settings(result, config, restored.request)
     narrowing, how = part
     request = replace(restored.request, narrowing=narrowing, rerun=how)
@@ -50,15 +53,15 @@ def triage(
         found.obstacles.append(changed)
     with locks.triage_lock(checkout):
         listener.trials_started(config, run, past.history.folder)
-        inquiry = Inquiry(past, run, narrowing, listener, is_same_code=not changed)
+        collector = EvidenceCollector(past, run, narrowing, listener, is_same_code=not changed)
         here = Site("here", config, config, restored.selection, request)
-        inquiry.repeat_here(here)
-        if inquiry.labels_for_base():
+        collector.repeat_here(here)
+        if collector.labels_for_base():
             there = trials.at_base(config, restored.selection, request, found.base, listener)
-            inquiry.mark_added_to_job(here.patterns, there.patterns)
-            inquiry.run_at_base(there, found.base)
-        inquiry.repeat_unsteady(here)
-    found.findings, found.obstacles = inquiry.findings(), [*found.obstacles, *inquiry.obstacles]
-    if not changed and (edited := subject.change_since(result, internal, config.tree())):
+            collector.mark_added_to_job(here.patterns, there.patterns)
+            collector.run_at_base(there, found.base)
+        collector.repeat_unsteady(here)
+    found.findings, found.obstacles = collector.findings(), [*found.obstacles, *collector.obstacles]
+    if not changed and (edited := obstacles.change_since(result, internal, config.tree())):
         found.obstacles.append(edited)  # While the trials ran.
     return found

@@ -39,7 +39,9 @@ def latest_red(past: PastRuns, job: str | None, given: rerun.Given, notifier: No
     """Return the latest red run, of one job or of any."""
     red = pending.latest_open(past, job)
     if red is None:
-        raise UsageError("No run has failed, so --failed has nothing to search for.")
+        raise UsageError(
+            "No run has failed, so --failed has nothing to search for.", "Name a job in place of --failed."
+        )
     result = red.result
     if not result.rerun_targets:
         raise UsageError(
@@ -77,7 +79,7 @@ def last_pass(past: PastRuns, job: str, tests: Sequence[str], fingerprint: str, 
 
     if tests:
         lines = timelines(past.history, tests, most_runs=_MOST_RUNS_READ).values()
-        passes = [{one.run for one in line.sightings if one.outcome.status == "passed"} for line in lines]
+        passes = [{one.run for one in line.observations if one.outcome.status == "passed"} for line in lines]
         runs = [run for run in past.entries if passes and all(run in passed for passed in passes)]
     else:
         runs = [run for run in past.runs if (run.job, run.verdict, run.scope) == (job, "passed", "whole")]
