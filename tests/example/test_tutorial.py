@@ -8,7 +8,6 @@ import pytest
 
 from support.project import REPOSITORY, TFCI
 
-pytestmark = pytest.mark.docker
 TUTORIAL = (REPOSITORY / "docs/tutorial.md").read_text()
 SH = r"```sh\n(.*?)```"
 _, FIRST_STEPS, ELSEWHERE = re.findall(SH, (REPOSITORY / "README.md").read_text(), re.DOTALL)
@@ -50,6 +49,7 @@ def installed():
     return f"{os.path.dirname(TFCI)}:{os.environ['PATH']}"
 
 
+@pytest.mark.docker
 def test_the_first_steps_and_then_the_tutorial(project):
     """One test, so that they share a Bazel server. A command that both pages have runs once."""
     demo = "enter_a_copy .demo/mini_tensorflow; make_tutorial_history; write_activate ../activate"
@@ -74,8 +74,9 @@ def test_the_first_steps_and_then_the_tutorial(project):
 
 
 def test_any_other_workspace(project):
+    """Only as far as the plan: test_other_projects.py runs the same job, in a local image."""
     project.copy_example("plain")
     (project.root / "tfci.toml").unlink()
-    local = {"TFCI_DOCKER_IMAGE": "tfci-example:latest", "TFCI_DOCKER_PULL_ENABLE": "0"}
-    assert "3 passed" in follow(project, ELSEWHERE, PATH=installed(), **local)
-    assert '"gcr.io/bazel-public/bazel:7.7.1"' in project.read("tfci.toml")
+    out = follow(project, f"{ELSEWHERE.strip()} --dry-run", PATH=installed())
+    assert "image: gcr.io/bazel-public/bazel:7.7.1" in out
+    assert re.search(r"bazel test .*//\.\.\.", out)
