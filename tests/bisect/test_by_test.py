@@ -98,7 +98,9 @@ def test_a_new_test_that_is_named_needs_with(suite):
     suite.write("new/t.sh", "#!/bin/sh\ngrep 1 value\n", executable=True)
     suite.commit()
     assert "it has no //new:t; --with" in bisect(suite, "--good", good, "--", "//new:t", code=1).err
-    assert bisect(suite, "--good", good, "--with=new", "--", "//new:t").json["culprit"] == culprit
+    done = bisect(suite, "--good", good, "--with=new", "--", "//new:t")
+    assert done.json["culprit"] == culprit
+    assert "tfci run any --only //new:t\n" in done.err
 
 
 def test_the_rc_file_cannot_hide_a_failed_run_and_the_history_knows_of_flakes(suite):

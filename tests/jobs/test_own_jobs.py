@@ -213,3 +213,10 @@ def test_a_file_that_is_cut_short_gets_a_warning(project):
     project.write("a.xml", '<testsuite><testcase name="fine"/><testcase name="cut"><fail')
     project.job("job", '{ run = "cp a.xml j.xml", junit = "j.xml" }')
     assert "j.xml is damaged" in project.tfci("run", "job").err
+
+
+@pytest.mark.docker
+def test_a_steps_path_extends_the_images(boxed):
+    boxed.write("my bin/tool", "#!/bin/sh\necho found in $(basename $(dirname /a/b/c))\n", executable=True)
+    boxed.job("job", '{ run = "tool", env = { PATH = "$PATH:${host.checkout}/my bin" } }')
+    assert "found in b\n" in boxed.tfci("run", "job").out

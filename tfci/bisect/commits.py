@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tfci.bazel import queries
+from tfci.bazel import arguments, queries
 from tfci.bisect import hints, moved_files
 from tfci.bisect.commit_range import CommitRange, Range
 from tfci.bisect.listener import BisectListener
@@ -129,7 +129,8 @@ class Commits(Subject):
         request, commit = self._spec.request, culprit.commit.sha
         # With --only, a job's other test steps would get these targets too.
         if culprit.tests and targets and not targets.step:
-            request = replace(request, narrowing=Narrowing(tuple(culprit.tests)))
+            flags = tuple(arguments.without_targets(request.arguments))
+            request = replace(request, arguments=flags, narrowing=Narrowing(tuple(culprit.tests)))
         command = repeat_command(self.config, request, allow_publishing=False)
         files = git.files_changed_by(self._root, commit)
         return replace(culprit, files=files, reproduce=f"git checkout {commit[:12]} && {command}")
