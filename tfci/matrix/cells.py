@@ -74,7 +74,21 @@ def expand(
         own = _selection_with(checkout, selection, combination)
         return Cell(combination, own, compose(checkout, own))
 
-    return _map_collecting_errors(make_cell, combinations(axes, exclude))
+    cells = _map_collecting_errors(make_cell, combinations(axes, exclude))
+    _check_names_differ(cells)
+    return cells
+
+
+def _check_names_differ(cells: Sequence[Cell]) -> None:
+    """Refuse two cells whose results would overwrite each other."""
+    by_name: dict[str, Cell] = {}
+    for cell in cells:
+        first = by_name.setdefault(cell.name, cell)
+        if first.combination != cell.combination:
+            both = " and ".join(",".join(one.combination) for one in (first, cell))
+            raise UsageError(
+                f"{both} would share the output folder {cell.name}.", "Rename one of the profiles."
+            )
 
 
 def plan(
