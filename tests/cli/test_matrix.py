@@ -31,6 +31,12 @@ def test_runs_are_grouped_by_container_and_end_with_a_grid(colours):
     assert json.loads(colours.read("build_output/py312-red/result.json"))["exit_code"] == 6
 
 
+def test_two_cells_with_one_folder_are_refused(colours):
+    for name in ("a-b", "a_b"):
+        colours.write(f".tfci/{name}.toml", "")
+    assert "would share the output folder a_b" in colours.tfci("matrix", "job", "--axis=a-b,a_b", code=2).err
+
+
 def test_fail_fast(colours):
     runs = colours.tfci("matrix", "job", *AXES, "--fail-fast", "--format=json", code=6).json["runs"]
     assert [run["verdict"] for run in runs] == ["passed", "skipped", "failed", "skipped"]
