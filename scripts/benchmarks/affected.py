@@ -11,7 +11,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from measuring import MAX_GROWTH, SCALE, TFCI, command, container, holds, medians, peak_megabytes, workspace
+from measuring import (
+    MAX_GROWTH,
+    SCALE,
+    STOCK_JVM,
+    TFCI,
+    command,
+    container,
+    holds,
+    medians,
+    peak_megabytes,
+    workspace,
+)
 from workspaces import generate
 
 TARGETS = 5_000
@@ -54,7 +65,7 @@ def measure(targets: int) -> Figures:
         for words in (("init", "-q"), ("add", "-A"), (*author, "commit", "-qm", "base")):
             command("git", *words)()
         command(TFCI, "exec", "--", "true")()
-        analyse = command("docker", "exec", container(), "bazel", "build", "--nobuild", "//...")
+        analyse = command("docker", "exec", container(), "bazel", *STOCK_JVM, "build", "--nobuild", "//...")
         cold = seconds(analyse)
 
         def edit_and_select() -> None:

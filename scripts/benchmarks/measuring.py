@@ -13,6 +13,8 @@ from pathlib import Path
 from tfci.files import remove_tree
 
 TFCI = str(Path(sys.executable).with_name("tfci"))
+# Java's own defaults, which the example's image changes.
+STOCK_JVM = ["--host_jvm_args=-XX:TieredStopAtLevel=4", "--host_jvm_args=-XX:-UseSerialGC"]
 SCALE = 10
 # Ten times the work may take this much longer: linear, with room for the noise of a single run.
 MAX_GROWTH = 12
@@ -50,6 +52,7 @@ def workspace() -> Iterator[Path]:
     """The current folder for a while, with a cache of its own. Its container is removed afterwards."""
     folder, before = Path(tempfile.mkdtemp()).resolve(), Path.cwd()
     os.environ |= {"XDG_CACHE_HOME": str(folder / "cache"), "XDG_STATE_HOME": str(folder / "state")}
+    os.environ["TFCI_BAZEL_BAZELRC_ARGS"] = " ".join(STOCK_JVM)
     os.environ.pop("TFCI", None)
     (folder / "work").mkdir()
     os.chdir(folder / "work")

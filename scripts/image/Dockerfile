@@ -21,6 +21,6 @@ RUN chmod -R a+rX /opt/offline
 
 # Last, so that the images of different Bazel versions share every other layer.
 ARG BAZEL
-RUN if [ "$BAZEL" = 7 ]; then ln -s /opt/offline/bazelrc /etc/bazel.bazelrc; fi
+RUN cd /opt/offline && cat small-jvm.bazelrc $([ "$BAZEL" != 7 ] || echo bazelrc) >/etc/bazel.bazelrc
 ADD bazel.tar /opt/bazel/
 CMD ["bash"]

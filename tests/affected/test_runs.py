@@ -68,6 +68,13 @@ class TestWithBazel:
         workspace.replace("app/BUILD", 'tags = ["network"]', 'data = ["tool.txt"]')
         assert labels(affected(workspace)) == {"//app:network"}
 
+    def test_a_manual_target_that_cannot_be_analysed_does_not_select_everything(self, workspace):
+        workspace.write(
+            "gpu/BUILD", 'filegroup(name = "cuda", srcs = ["@absent//:all"], tags = ["manual"])'
+        )
+        workspace.append("app/other.txt", "more")
+        assert labels(affected(workspace)) == {"//app:other"}
+
     def test_with_nothing_affected_it_passes_and_runs_no_test(self, workspace):
         out = workspace.tfci(*RUN).out
         assert "5 tests left out" in out

@@ -52,6 +52,12 @@ def test_output_comes_while_the_step_runs(place):
     place.finish(process)
 
 
+def test_a_script_that_is_not_executable_is_126(place):
+    place.write("script", "true")
+    place.job("job", "./script")
+    assert "check its permissions" in place.tfci("run", "job", code=126).err
+
+
 def test_a_missing_program_is_127(place):
     place.job("job", '{ run = ["no-such-program"] }')
     assert "no-such-program" in place.tfci("run", "job", code=127).out

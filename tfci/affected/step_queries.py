@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -119,11 +119,15 @@ class StepQueries:
     def _query(self, verb: str, universe: Universe, *flags: str) -> Path:
         is_filtered = any(flag.name in _FILTERS for flag in arguments.parse(self.flags_in_force))
         # Labels are exact, but for tens of thousands Bazel takes much longer than for their patterns.
-        needs_labels = is_filtered or any(map(arguments.is_negative, self.patterns))
+        if not (is_filtered or any(map(arguments.is_negative, self.patterns))):
+            # Unlike a build's, a query's patterns include the `manual` targets, which may fail to analyse.
+            with suppress(Unsure):
+                return self._query_dependencies(verb, self.patterns, flags)
+        return self._query_dependencies(verb, universe.targets, flags)
+
+    def _query_dependencies(self, verb: str, targets: Sequence[str], flags: Sequence[str]) -> Path:
         query, answer = self.folder / "query", self.folder / "answer"
-        query.write_bytes(
-            os.fsencode(queries.dependencies_of(universe.targets if needs_labels else self.patterns))
-        )
+        query.write_bytes(os.fsencode(queries.dependencies_of(targets)))
         common = (
             "--consistent_labels",
             "--implicit_deps",

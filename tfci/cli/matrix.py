@@ -78,7 +78,7 @@ def command(
     """Run a job for each combination of profiles, on top of the selected list.
 
     \b
-      tfci matrix test --axis py311,py312 --axis linux_x86,linux_arm64
+      tfci matrix test --axis gcc,clang --axis debug,release
       tfci matrix --failed
     """
     signals.set_deadline(timeout)

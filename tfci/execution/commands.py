@@ -18,7 +18,7 @@ from tfci.result import StepResult
 
 _LONGEST_CAPTURE = 100_000
 _LONGEST_BACKOFF = 30
-_NOT_FOUND = 127
+_NOT_EXECUTABLE, _NOT_FOUND = 126, 127
 
 
 def run_command(
@@ -185,6 +185,8 @@ def _modified(path: Path | None) -> int | None:
 def _describe_failure(context: RunContext, command: Command, record: StepResult, code: int) -> str:
     if code == _NOT_FOUND:
         return f"a command was not found {context.executors[command.where].location}"
+    if code == _NOT_EXECUTABLE:
+        return "a command could not be executed; check its permissions"
     if record.code_is_bazels:
         return exit_codes.meaning(code)
     if command.bazel:

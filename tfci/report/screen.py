@@ -136,9 +136,7 @@ class Screen:
             except OSError as error:
                 # Hours of work are not thrown away because a pager was closed.
                 self._closed.add(fd)
-                notice = (
-                    f"tfci: cannot write to standard output ({error.strerror}); the work and its log go on.\n"
-                )
+                notice = f"tfci: cannot write to standard output ({error.strerror}); the command goes on.\n"
                 self._write(STDERR, notice.encode())
 
 
