@@ -69,9 +69,7 @@ class TestWithBazel:
         assert labels(affected(workspace)) == {"//app:network"}
 
     def test_a_manual_target_that_cannot_be_analysed_does_not_select_everything(self, workspace):
-        workspace.write(
-            "gpu/BUILD", 'filegroup(name = "cuda", srcs = ["@absent//:all"], tags = ["manual"])'
-        )
+        workspace.write("gpu/BUILD", 'filegroup(name = "cuda", srcs = ["@absent//:all"], tags = ["manual"])')
         workspace.append("app/other.txt", "more")
         assert labels(affected(workspace)) == {"//app:other"}
 

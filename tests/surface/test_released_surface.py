@@ -1,4 +1,4 @@
-"""What programs may rely on. `released.txt` lists what release 2051747 offered, one promise a line.
+"""What programs may rely on. `released.txt` lists what the releases have offered, one promise a line.
 
 Each test finds out what tfci offers today, so an addition passes, and a removal or a rename fails.
 """

@@ -21,24 +21,17 @@ _CHOOSE_BAZEL = (".bazelversion", ".bazeliskrc", "tools/bazel")
 
 def steps_to_narrow(steps: Sequence[Step]) -> list[int]:
     """Return the positions of the steps that may run fewer targets. Raise Unsure if there is none."""
-    others = [
-        at
-        for at, step in enumerate(steps)
-        if verb_of(step) not in ("build", "test") and not is_optional(step)
-    ]
-    positions = []
-    for at, step in enumerate(steps):
+    builds = [at for at, step in enumerate(steps) if verb_of(step) in ("build", "test")]
+    others = [at for at, step in enumerate(steps) if at not in builds and not is_optional(step)]
+    positions = builds
+    if others:
         # An earlier step may change the sources, and a later one may need all that a build makes.
-        if not any(other < at or verb_of(step) == "build" for other in others) and verb_of(step) in (
-            "build",
-            "test",
-        ):
-            positions.append(at)
+        positions = [at for at in builds if at < others[0] and verb_of(steps[at]) == "test"]
     if positions:
         return positions
     if any(verb_of(step) == "coverage" for step in steps):
         raise Unsure("A coverage report needs every test.")
-    if not any(verb_of(step) in ("build", "test") for step in steps):
+    if not builds:
         raise Unsure("The job has no step that builds or tests with Bazel.")
     raise Unsure(f"Bazel cannot see what the job's step '{steps[others[0]].name}' reads and writes.")
 

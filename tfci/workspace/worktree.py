@@ -93,10 +93,9 @@ def _update_submodules(folder: Path, original: Path) -> None:
         from_local = ("-c", "protocol.file.allow=always", "-c", f"submodule.{name}.url={local}")
         if git.run(folder, *from_local, *update).returncode:
             own_copy = git.check_output(folder, "rev-parse", "--git-path", f"modules/{name}").rstrip("\n")
+            is_inside = ".." not in Path(name, path).parts and not Path(path).is_absolute()
             for stale in (folder / own_copy, folder / path):
-                if ".." not in Path(name, path).parts and not (
-                    Path(path).is_absolute() or stale.is_symlink()
-                ):
+                if is_inside and not stale.is_symlink():
                     remove_tree(stale)
             done = git.run(folder, *update)
             if done.returncode:

@@ -166,12 +166,10 @@ class ContainerExecutor:
         started = time.time()
         wrapped = [_shell(env), "-c", _STEP, str(self.checkout.step_pid_file), *argv]
         wrapper_output = b""
-        with self.engine.exec_attached(
+        attached = self.engine.exec_attached(
             self.container_id, wrapped, env, user=user, folder=self.checkout.root
-        ) as (
-            exec_id,
-            connection,
-        ):
+        )
+        with attached as (exec_id, connection):
             for stdout, stderr in exec_stream.read(self.engine, exec_id, connection):
                 sink(stdout)
                 wrapper_output = (wrapper_output + stderr)[-2000:]
