@@ -136,7 +136,7 @@ class Runner:
             try:
                 self._run_step(step, record)
             except (OSError, TfciError) as error:
-                self._record_error(CannotRun.from_os_error(error) if isinstance(error, OSError) else error)
+                self._record_error(error)
                 failed.append(step)
         if not failed:
             self._result.verdict, self._result.exit_code = "passed", 0
@@ -185,13 +185,13 @@ class Runner:
         """Catch an expected error in the block, and record it in the result."""
         try:
             yield
-        except OSError as error:
-            self._record_error(CannotRun.from_os_error(error))
-        except (TfciError, Interrupted) as error:
+        except (OSError, TfciError, Interrupted) as error:
             self._record_error(error)
 
-    def _record_error(self, error: TfciError | Interrupted) -> None:
+    def _record_error(self, error: OSError | TfciError | Interrupted) -> None:
         """Make the first error the verdict. A later one is a warning, so that it does not hide the cause."""
+        if isinstance(error, OSError):
+            error = CannotRun.from_os_error(error)
         result = self._result
         if result.verdict not in ("running", "passed"):
             self._events.warnings.append(str(error))

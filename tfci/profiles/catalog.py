@@ -111,7 +111,7 @@ class Catalog:
     def _has_base(self) -> bool:
         if self.project.spec.base:
             return self.project.spec.base == BASE
-        return (self.checkout.root / SHELL_CI).is_dir()
+        return self.checkout.has_shell_ci
 
     def chain(self, name: str, asked_by: str) -> list[Profile]:
         """Return a profile after all that it extends, or nothing if there is no such profile."""
