@@ -99,3 +99,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Return a suggestion to append to a message, or an empty string."""
     match = closest_match(name, known)
     return f" Did you mean '{match}'?" if match else ""
+
+
+class Unsure(Exception):
+    """A shortcut cannot be shown to be safe, so the caller must do without it. The message says why."""

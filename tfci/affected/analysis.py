@@ -10,10 +10,10 @@ from typing import Any, Self
 from tfci.affected import comparison
 from tfci.affected.change import Change
 from tfci.affected.comparison import Base, Differences
-from tfci.affected.sources import Sources, read_markers
-from tfci.affected.step_queries import StepQueries, Universe
 from tfci.bazel.queries import is_build_file
+from tfci.bazel.sources import Sources, read_markers
 from tfci.bazel.target_graph import TargetGraph
+from tfci.execution.step_queries import StepQueries, Universe
 from tfci.tree import digest
 from tfci.workspace import git
 

@@ -6,14 +6,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tfci.affected import stored
-from tfci.affected.result import Unsure
-from tfci.affected.sources import Sources
-from tfci.affected.step_queries import StepQueries, Universe, open_queries
 from tfci.bazel.names import label_key
-from tfci.errors import UsageError
+from tfci.bazel.sources import Sources
+from tfci.errors import Unsure, UsageError
 from tfci.events import Notifier
 from tfci.execution.base_checkout import check_out_base, local_files
 from tfci.execution.containers import provisioning
+from tfci.execution.step_queries import StepQueries, Universe, open_queries
 from tfci.jobs.planning import job_steps, make_plan
 from tfci.plan import Command
 from tfci.profiles.compose import compose

@@ -1,14 +1,10 @@
-"""What a selection finds, and the reason that stops one."""
+"""What a selection finds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tfci.masking import UNMASKED
 from tfci.request import Affected, StepTargets
-
-
-class Unsure(Exception):
-    """It cannot be told what a change affects, so everything must run. The message says why."""
 
 
 @dataclass(frozen=True)

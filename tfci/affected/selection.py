@@ -9,12 +9,12 @@ from tfci.affected import reasons, stored, triggers
 from tfci.affected.analysis import Analysis, analyse
 from tfci.affected.change import Change
 from tfci.affected.comparison import Base
-from tfci.affected.result import AffectedTargets, StepSelection, Unsure
-from tfci.affected.step_queries import StepQueries, open_queries
+from tfci.affected.result import AffectedTargets, StepSelection
 from tfci.bazel.queries import without_reporting
-from tfci.errors import CannotRun, UsageError
+from tfci.errors import CannotRun, Unsure, UsageError
 from tfci.events import Notifier
 from tfci.execution import locks
+from tfci.execution.step_queries import StepQueries, open_queries
 from tfci.history.entries import Entry
 from tfci.history.store import History
 from tfci.jobs.planning import job_steps, make_plan, share_disk_cache

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tfci.affected.change import Change
-from tfci.affected.result import Unsure
 from tfci.bazel import arguments
+from tfci.errors import Unsure
 from tfci.history.entries import Entry
 from tfci.plan import Step, is_optional, verb_of
 from tfci.profiles.catalog import is_path

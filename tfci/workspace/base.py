@@ -13,7 +13,15 @@ _TARGET_BRANCH_VARIABLES = (
     "BUILDKITE_PULL_REQUEST_BASE_BRANCH",
     "CHANGE_TARGET",
 )
+_CI_VARIABLES = ("GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "KOKORO_JOB_NAME")
 _DEEPEN = "Fetch the whole history: `git fetch --unshallow`, or `fetch-depth: 0` for actions/checkout."
+
+
+def is_ci(environ: Mapping[str, str]) -> bool:
+    """Return whether this is a job of a CI host."""
+    if environ.get("CI", "").lower() not in ("", "0", "false", "no", "off"):
+        return True
+    return any(map(environ.get, _CI_VARIABLES))
 
 
 def resolve_base(root: Path, revision: str | None, environ: Mapping[str, str]) -> str:

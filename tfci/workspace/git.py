@@ -164,6 +164,11 @@ def merge_base(folder: Path, first: str, second: str) -> str | None:
     return run(folder, "merge-base", first, second).stdout.strip() or None
 
 
+def is_ancestor(folder: Path, commit: str, descendant: str) -> bool:
+    """Return whether this clone shows that a commit is another, or one of its ancestors."""
+    return run(folder, "merge-base", "--is-ancestor", "--end-of-options", commit, descendant).returncode == 0
+
+
 def count_ancestors(folder: Path, commit: str) -> int:
     return int(check_output(folder, "rev-list", "--count", commit, "--"))
 

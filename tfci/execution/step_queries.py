@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from tfci.affected.result import Unsure
 from tfci.bazel import arguments, messages, queries, target_graph
 from tfci.bazel.names import as_written
 from tfci.bazel.narrowing import CommandLine, narrow
-from tfci.errors import CannotRun
+from tfci.errors import CannotRun, Unsure
 from tfci.execution import runner, signals
 from tfci.execution.preflight import check_runnable
 from tfci.files import remove_tree
