@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from tfci.inputs import Inputs
 from tfci.masking import UNMASKED
 
 Mode = Literal["test", "build", "run", "coverage"]
@@ -59,6 +60,7 @@ class Rerun:
     is_exhaustive: bool = False  # It has all that the job's earlier runs left open.
     counts_builds: bool = False  # `step` is among the job's builds, not its tests.
     stops_after_step: bool = False
+    inputs: Inputs | None = None  # Those of the failures that it repeats. Under others it cannot pass.
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Affected:
     reason: str = ""  # Empty until the selection is made.
     steps: tuple[StepTargets, ...] = ()  # Any other step runs whole.
     left_out: int = 0  # The number of tests.
+    seconds: float = 0.0  # What the selection took.
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tfci.inputs import Inputs
 from tfci.masking import UNMASKED
 from tfci.plan import Where
 from tfci.request import MatrixSpec, Mode
@@ -18,7 +19,8 @@ TargetStatus = Literal["unbuilt", "failed", "timeout", "flaky", "skipped", "pass
 FAILING: tuple[TargetStatus, ...] = ("unbuilt", "failed", "timeout")
 TARGET_STATUSES: tuple[TargetStatus, ...] = (*FAILING, "flaky", "skipped", "passed")
 # A run has all of its job, all that a change affects, the rest that earlier runs left open, or some part.
-Scope = Literal["whole", "affected", "rest", "part"]
+# A rerun under other inputs than its failures had is "unrelated": it neither opens nor closes any.
+Scope = Literal["whole", "affected", "rest", "part", "unrelated"]
 NOT_NARROWED: tuple[Scope, ...] = ("whole", "affected")
 MOST_FAILED_CASES = 1000
 
@@ -218,6 +220,12 @@ class Internal:
     by_products: list[str] = field(default_factory=list, metadata=UNMASKED)  # Untracked files that it wrote.
     is_cut_short: bool = True  # The step that failed may have tests that never ran.
     affected_base: str | None = None  # Also in a rerun of a run with --affected. It may be empty.
+    # These three are as in Inputs. Only a run that failed, or a rerun, has looked for the mentioned ones.
+    bazel_version: str = field(default="", metadata=UNMASKED)
+    variables: dict[str, str] | None = field(default=None, metadata=UNMASKED)
+    mentioned_variables: dict[str, str] | None = field(default=None, metadata=UNMASKED)
+    # Those of each target that failed, by label.
+    symptoms: dict[str, dict[str, int]] = field(default_factory=dict, metadata=UNMASKED)
 
 
 @dataclass
@@ -258,6 +266,16 @@ class Result:
     def failures(self) -> list[Target]:
         """The targets that did not build, then the tests that failed."""
         return [*self.build_failures, *(test for test in self.tests if test.status in FAILING)]
+
+    @property
+    def inputs(self) -> Inputs | None:
+        """What the result depended on. The first release did not record that."""
+        if (known := self.internal) is None:
+            return None
+        image = self.image.content if self.image else None
+        return Inputs(
+            known.fingerprint, known.variables, known.mentioned_variables, image or "", known.bazel_version
+        )
 
     @property
     def flaky_tests(self) -> list[Target]:

@@ -2,7 +2,9 @@
 
 import os
 import sys
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import click
 
@@ -66,7 +68,10 @@ def with_selection(config: Config, request: Request, options: RunOptions = DEFAU
         return request
     from tfci.affected.selection import narrow_to_affected
 
-    return narrow_to_affected(config, request, Messages(Screen(STDERR)), options)
+    started = time.monotonic()
+    request = narrow_to_affected(config, request, Messages(Screen(STDERR)), options)
+    assert request.affected
+    return replace(request, affected=replace(request.affected, seconds=time.monotonic() - started))
 
 
 def check_output_folder(config: Config) -> None:

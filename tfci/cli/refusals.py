@@ -69,6 +69,15 @@ def aiming_at(selection: Selection) -> None:
     _attempt.selection = selection
 
 
+def mark_as_not_begun() -> None:
+    """Note that a run was asked for, so that after a kill before it begins, no earlier one stands for it."""
+    from tfci.history import bookmark
+
+    checkout = options.current_checkout()
+    with contextlib.suppress(OSError):  # The run warns of a state folder that cannot be written.
+        bookmark.write(checkout, replace(bookmark.read(checkout), was_refused=True))
+
+
 class RunStart(Listener):
     """Notes that a run has begun, so that a later error is no refusal."""
 

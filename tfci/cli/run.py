@@ -132,6 +132,8 @@ def command(
         config = compose(checkout, selection)
         _show_plan(make_plan(config, launch.with_selection(config, request)), output_format)
         return
+    if since:
+        refusals.mark_as_not_begun()
     config, result = _run(request, selection, screen, yes=yes)
     if output_format == "json":
         Screen().json(result_json(result, config.output))

@@ -13,7 +13,9 @@ from tfci.triage import subject
 from tfci.triage.result import TriageResult
 from tfci.triage.triage import triage
 
-_REFUSED = "The latest run was refused, so none of its tests ran. To triage an earlier one, pass --from RUN."
+_REFUSED = (
+    "The latest run was refused or never began, so no test ran. To triage an earlier one, pass --from RUN."
+)
 
 
 @click.command("triage", cls=options.CommandWithRest)

@@ -20,6 +20,8 @@ def record(config: Config, plan: Plan, context: RunContext, build: Build) -> Non
     result = context.result
     result.cache.add(build.cache)
     result.unanalyzed += len(build.possible_tests)
+    if result.internal and build.bazel_version:
+        result.internal.bazel_version = build.bazel_version
     _warn_of_surprises(plan, context, build)
 
     if build.failures or build.unbuilt or any(test.status != "passed" for test in build.tests.values()):

@@ -42,6 +42,7 @@ def new_result(config: Config, plan: Plan) -> Result:
             optional_steps=[index for index, step in enumerate(plan.steps) if is_optional(step)],
             matrix=plan.options.matrix,
             affected_base=request.affected.base if request.affected else None,
+            variables=dict(plan.inherited),
         ),
     )
 

@@ -18,6 +18,7 @@ from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
 from tfci.execution.new_result import new_result, now
 from tfci.files import sha256
+from tfci.jobs import inherited
 from tfci.jobs.actions import BumpNightly, Stage
 from tfci.jobs.repeat import repeat_on_date
 from tfci.owned_files import OwnedFiles
@@ -89,7 +90,29 @@ class Runner:
             raise CommitMoved
         assert result.internal
         self._started, result.started, result.internal.started_ns = time.monotonic(), now(), time.time_ns()
+        if affected := self._plan.request.affected:
+            self._started -= affected.seconds
         self._record_tree(tree)
+        if self._plan.request.rerun:
+            self._record_mentioned_variables()
+            self._compare_inputs()
+
+    def _record_mentioned_variables(self) -> None:
+        assert self._result.internal
+        self._result.internal.mentioned_variables = inherited.mentioned(self._config, self._plan.masker)
+
+    def _compare_inputs(self) -> None:
+        """Keep a rerun under other inputs than its failures had from passing, and from closing them."""
+        result, rerun = self._result, self._plan.request.rerun
+        if not (rerun and rerun.inputs and result.inputs and result.internal):
+            return
+        if changes := result.inputs.changes_since(rerun.inputs):
+            result.internal.scope = "unrelated"
+            if result.verdict == "passed":
+                raise CheckFailed(
+                    " ".join(["The tests passed, but the failures of the red run are still open.", *changes]),
+                    "Repeat it with what that run had, or run the job whole.",
+                )
 
     def _record_tree(self, tree: Tree) -> None:
         assert self._result.internal
@@ -217,6 +240,8 @@ class Runner:
                 with self._record_errors():
                     executor.stop_background_work()
         with self._record_errors():
+            self._compare_inputs()
+        with self._record_errors():
             self._note_source_changes()
         with self._record_errors():
             context.undo_log.undo(self._events)
@@ -230,6 +255,10 @@ class Runner:
             ]
         if result.internal and result.verdict == "failed":
             result.internal.by_products = self._read_tree().untracked_changes_since(result.internal.tree)
+        if result.internal and result.failures and not self._plan.options.is_probe:
+            result.internal.symptoms = {target.label: dict(target.symptoms) for target in result.failures}
+            with self._record_errors():
+                self._record_mentioned_variables()
         with contextlib.suppress(OSError):
             recovery.remove_temporary_files(context.checkout)
         result.seconds, result.warnings = round(self._elapsed(), 3), self._events.warnings

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from tfci.jobs import inherited
 from tfci.jobs.fingerprint import is_destination
 from tfci.result import (
     MOST_FAILED_CASES,
@@ -42,19 +43,27 @@ class Entry(NamedTuple):
     image: str = ""
     matrix: int = 0  # The start of the matrix that it is a cell of.
     size: int = 0
+    variables: str = ""  # A hash of those that Bazel passed on. Earlier releases recorded none.
+    bazel: str = ""  # Its version.
 
     @property
     def owner(self) -> str:
         return self.folder.partition("/")[0]
 
     @property
-    def conditions(self) -> tuple[str, str, str]:
-        """The code, the way of testing and the image. If they are the same, only chance tells runs apart."""
-        return self.tree, self.fingerprint, self.image
+    def inputs(self) -> tuple[str, str, str, str]:
+        """All that its results depended on, apart from the code."""
+        return self.fingerprint, self.variables, self.image, self.bazel
+
+    @property
+    def conditions(self) -> tuple[str, ...] | None:
+        """The code and the inputs, if all are known. If they are the same, only chance tells runs apart."""
+        is_known = self.tree and self.variables and self.scope != "unrelated"
+        return (self.tree, *self.inputs) if is_known else None
 
     def is_comparable(self, other: "Entry") -> bool:
-        """Return whether both runs test in the same way, in the same image."""
-        return bool(self.fingerprint) and (self.fingerprint, self.image) == (other.fingerprint, other.image)
+        """Return whether both runs are known to have had the same inputs."""
+        return bool(self.variables) and self.inputs == other.inputs
 
 
 class Outcome(NamedTuple):
@@ -95,6 +104,8 @@ def entry_of(result: Result, checkout: str, kind: Kind = "run", folder: str = ""
             scope=internal.scope,
             fingerprint=internal.fingerprint,
             matrix=internal.matrix.started_ns if internal.matrix else 0,
+            variables="" if internal.variables is None else inherited.digest_of(internal.variables),
+            bazel=internal.bazel_version,
         )
     return entry
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from tfci.errors import CannotRun
 from tfci.history.entries import Entry, Outcome, storable
 
-FORMAT = 1
+FORMAT = 2
 _BUSY_SECONDS = 3
 _COLUMNS = ", ".join(f'"{name}"' for name in Entry._fields)
 # Outcomes are ordered by run, so that adding or pruning one touches few pages. A test's own are found by a
@@ -23,6 +23,11 @@ CREATE TABLE outcomes (
 ) WITHOUT ROWID;
 PRAGMA user_version = {FORMAT};
 """
+_FROM_FORMAT_1 = (
+    "ALTER TABLE runs ADD variables DEFAULT ''",
+    "ALTER TABLE runs ADD bazel DEFAULT ''",
+    "PRAGMA user_version = 2",
+)
 _ADD_OUTCOME = "INSERT INTO outcomes SELECT ?, number, ?, ?, ?, ?, ? FROM labels WHERE label = ?"
 _OUTCOMES = """
 SELECT runs.id, status, millis, outcomes.runs, failed_runs, symptoms
@@ -107,7 +112,9 @@ def opened(path: Path, *, create: bool = False) -> Iterator[Index]:
             connection.execute("PRAGMA synchronous = OFF")
             if create:
                 connection.executescript(_SCHEMA)
-            [version] = connection.execute("PRAGMA user_version").fetchone()
+            if _format_of(connection) == 1:
+                _upgrade(connection)
+            version = _format_of(connection)
             if version > FORMAT:
                 raise CannotRun(f"{path} has format {version}, from a later tfci.", "Upgrade tfci.")
             if version != FORMAT:
@@ -121,6 +128,18 @@ def opened(path: Path, *, create: bool = False) -> Iterator[Index]:
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR) and not create:
             raise Unusable(str(error)) from None
         raise CannotRun(f"{path}: {error}.") from None
+
+
+def _format_of(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _upgrade(connection: sqlite3.Connection) -> None:
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        if _format_of(connection) == 1:  # Another process may have been first.
+            for statement in _FROM_FORMAT_1:
+                connection.execute(statement)
 
 
 def _text(symptoms: dict[str, int] | None) -> str | None:

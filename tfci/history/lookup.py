@@ -31,6 +31,7 @@ class PastRuns:
     """A checkout's runs. If the history has missed the latest red one, its output folder stands in."""
 
     def __init__(self, checkout: Checkout, selection: Selection, notifier: Notifier) -> None:
+        self.selection = selection
         self.config = locate(checkout, selection)
         self.bookmark = bookmark.read(checkout)
         self.history = History(
@@ -122,6 +123,8 @@ class PastRuns:
 
     def _in_output(self, folder: Path) -> PastRun:
         result = read_result(folder)
+        if result.internal and result.internal.scope == "unrelated":
+            raise UsageError(f"The history lacks the red run that run {result.id} repeated.", "Run it whole.")
         return PastRun(entry_of(result, self.config.checkout.key), result, folder)
 
 

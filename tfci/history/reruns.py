@@ -1,5 +1,6 @@
 """What `--failed` runs."""
 
+from dataclasses import replace
 from itertools import islice
 
 from tfci.errors import UsageError
@@ -31,6 +32,8 @@ def failed_request(
 
     restored = rerun.restore(red.result, given, needs_targets=left.targets is None)
     is_exhaustive = not restored.changes and pending.is_latest_in_series(past, red.entry)
+    if restored.changes:
+        left = replace(left, inputs=None)  # It is a run of another series, and so closes nothing here.
     request = left.applied_to(restored.request, is_exhaustive=is_exhaustive)
     _check_settings(past, red, restored, request, notifier)
     warn_of_another_commit(past, red, notifier)
@@ -51,8 +54,8 @@ def _check_settings(
         notifier.warn(f"With {changes}, this is not the run that failed, so a pass may not clear that.")
     else:
         rerun.check_same_settings(red.result, config, restored.request)
-        if not rerun.has_same_flags(red.result, config, request):
-            notifier.warn("Bazel's rc files have changed since that run, and give it other flags.")
+        for change in rerun.changed_inputs(request.rerun.inputs if request.rerun else None, config, request):
+            notifier.warn(f"{change} A pass will not close the failures.")
 
 
 def warn_of_another_commit(past: PastRuns, red: PastRun, notifier: Notifier) -> None:

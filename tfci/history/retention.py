@@ -29,7 +29,7 @@ def expired(entries: Sequence[Entry], limits: Limits, *, keep: str) -> list[Entr
         sizes[entry.owner] += entry.size
     # The run that is going on may yet pass, and then the red one before it is the latest.
     ended = [one for one in entries if one.kind == "run" and (one.id, one.verdict) != (keep, "running")]
-    kept = {keep, *_still_open(ended)}
+    kept = {keep, *_still_open([one for one in ended if one.scope != "unrelated"])}
     total = sum(sizes[owner] for owner in kept)
     for owner in (owner for owner in sizes if owner not in kept):
         total += sizes[owner]

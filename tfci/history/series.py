@@ -8,7 +8,7 @@ from tfci.result import NOT_NARROWED
 
 def runs_in(entries: Sequence[Entry], checkout: str, commit: str | None) -> list[Entry]:
     """Return a checkout's runs, or in a new one with a restored history, those of its commit."""
-    runs = [entry for entry in entries if entry.kind == "run"]
+    runs = [entry for entry in entries if entry.kind == "run" and entry.scope != "unrelated"]
     own = [entry for entry in runs if entry.checkout == checkout]
     return own or [entry for entry in runs if commit and entry.commit == commit]
 

@@ -48,7 +48,7 @@ class Timeline:
         return sum(
             outcome.status == "flaky"
             or 0 < outcome.failed_runs < outcome.runs
-            or bool(outcome.failed_runs and run.tree and run.conditions in passing)
+            or bool(outcome.failed_runs and run.conditions and run.conditions in passing)
             for run, outcome in executions
         )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfci.errors import UsageError
-from tfci.jobs import fingerprint, publishing, registry, secrets
+from tfci.jobs import fingerprint, inherited, publishing, registry, secrets
 from tfci.jobs.builder import Builder, JobFunction
 from tfci.jobs.container import container_steps
 from tfci.jobs.validation import validate
@@ -37,6 +37,7 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     steps = list(job(builder))
     masker.add(secrets.in_steps(config, masker.finder, steps))
     identity = _fingerprint(builder, job, steps, masker)
+    passed_on = inherited.of_steps(config, steps, masker)
     if request.narrowing:
         steps = _narrow(builder, job, steps)
     elif request.affected:
@@ -57,7 +58,7 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     validate(builder, steps)
     variables = exported_variables(config, may_publish=may_publish)
     warnings = (*config.warnings, *dict.fromkeys(builder.warnings))
-    return Plan(request, options, tuple(steps), may_publish, variables, masker, warnings, identity)
+    return Plan(request, options, tuple(steps), may_publish, variables, masker, warnings, identity, passed_on)
 
 
 def job_steps(config: Config, request: Request) -> list[Step]:

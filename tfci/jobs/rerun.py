@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 
 from tfci.bazel import arguments, exit_codes
 from tfci.errors import ConfigErrors, UsageError
-from tfci.jobs import fingerprint
+from tfci.inputs import Inputs
+from tfci.jobs import fingerprint, inherited
 from tfci.jobs.planning import make_plan
 from tfci.masking import MASK
 from tfci.profiles import overrides
@@ -26,12 +27,12 @@ class Remainder:
     targets: tuple[str, ...] | None  # None for the job's own.
     step: int | None = 0  # As in Rerun.
     build_only: bool = False
+    inputs: Inputs | None = None  # Those under which its targets failed.
 
     def applied_to(self, request: Request, *, is_exhaustive: bool) -> Request:
         narrowing = None if self.targets is None else Narrowing(self.targets)
-        return replace(
-            request, narrowing=narrowing, rerun=Rerun(self.step, self.build_only, is_exhaustive=is_exhaustive)
-        )
+        how = Rerun(self.step, self.build_only, is_exhaustive=is_exhaustive, inputs=self.inputs)
+        return replace(request, narrowing=narrowing, rerun=how)
 
 
 @dataclass(frozen=True)
@@ -191,9 +192,13 @@ def _take(texts: list[str], matches: Callable[[str], bool]) -> str | None:
     return None if index is None else texts.pop(index)
 
 
-def has_same_flags(result: Result, config: Config, request: Request) -> bool:
-    """Return whether a rerun with a run's settings also gets the same flags from the rc files."""
-    return result.internal is None or make_plan(config, request).fingerprint == result.internal.fingerprint
+def changed_inputs(before: Inputs | None, config: Config, request: Request) -> list[str]:
+    """Say how a request's flags and variables differ from a run's. The other inputs show only as it runs."""
+    if before is None:
+        return []
+    plan = make_plan(config, request)
+    now = Inputs(plan.fingerprint, plan.inherited, inherited.mentioned(config, plan.masker))
+    return now.changes_since(before)
 
 
 def check_same_settings(result: Result, config: Config, request: Request) -> None:

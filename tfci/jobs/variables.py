@@ -21,7 +21,7 @@ def exported_variables(config: Config, *, may_publish: bool) -> Mapping[Where, M
     from_settings = {name: value for name, value in on_host.items() if name != "PATH"}
     if (path := path_in_container(config)) is not None:
         from_settings["PATH"] = path
-    return {"host": on_host, "container": search_path.layered(_passed_from_host(config), from_settings)}
+    return {"host": on_host, "container": search_path.layered(passed_from_host(config), from_settings)}
 
 
 def path_in_container(config: Config) -> str | None:
@@ -34,7 +34,8 @@ def path_in_container(config: Config) -> str | None:
     return path if search_path.extends(path) else None
 
 
-def _passed_from_host(config: Config) -> dict[str, str]:
+def passed_from_host(config: Config) -> dict[str, str]:
+    """Return the variables of this machine that docker.pass_env hands to the container."""
     patterns = config.settings.docker.pass_env
     passed = {}
     for name, value in config.environ.items():

@@ -144,7 +144,7 @@ def _whole_if_needed(state: CellState) -> Remainder:
     """Return what a cell runs. One that failed outside Bazel has nothing to narrow."""
     if state.left and state.latest and rerun.has_tests_left(state.latest.result):
         return state.left
-    return Remainder(None, None)
+    return Remainder(None, None, inputs=state.left.inputs if state.left else None)
 
 
 def _latest_open(past: PastRuns, job: str | None) -> tuple[PastRun, MatrixSpec, list[CellState]] | None:

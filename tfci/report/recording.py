@@ -42,7 +42,7 @@ class Recording:
             self.recorder.adopt(output)
         # Until it has passed, it is red, so that a kill cannot leave an older pass as the last word.
         entry = entry_of(result, self._checkout.key)
-        self._set_bookmark(entry, result, red=True)
+        self._set_bookmark(entry, result, red=entry.scope != "unrelated")
         self._begun = result
 
     def _enter_in_background(self) -> None:
@@ -62,7 +62,7 @@ class Recording:
         if self._entering.ident:
             self._entering.join()
         entry = entry_of(result, self._checkout.key, self.kind, self.folder)
-        if self.kind == "run" and result.verdict == "passed":
+        if self.kind == "run" and (result.verdict == "passed" or entry.scope == "unrelated"):
             self._set_bookmark(entry, result, red=False)
         with self.recorder.errors_as_warnings():
             self.recorder.keep(entry, result, self.output)
@@ -75,7 +75,7 @@ class Recording:
         still_red = self._earlier.red
         if red:
             still_red = mark
-        elif still_red and still_red.series == entry.series and entry.scope != "part":
+        elif still_red and still_red.series == entry.series and entry.scope not in ("part", "unrelated"):
             still_red = None
         with self.recorder.errors_as_warnings():
             bookmark.write(self._checkout, Bookmark(mark, still_red))

@@ -11,10 +11,10 @@ def choose(past: PastRuns) -> PastRun:
     red = past.latest_red()
     if red is None:
         return past.latest()
-    if series.settling_run(red.entry, past.runs):
+    if pending.settling_run(past, red):
         others = pending.open_runs(past, apart_from=red.entry)
         red = next((run for run in others if run.entry.tree == past.tree), red)
-    settling = series.settling_run(red.entry, past.runs)
+    settling = pending.settling_run(past, red)
     # A rerun that passed on the same code shows a flake, which is still to be judged.
     if settling and (settling.scope in NOT_NARROWED or settling.tree != red.entry.tree):
         return past.load(settling)

@@ -48,7 +48,7 @@ def triage(
     rerun.check_same_settings(result, config, restored.request)
     narrowing, how = part
     request = replace(restored.request, narrowing=narrowing, rerun=how)
-    if not (changed or rerun.has_same_flags(result, config, request)):
+    if not (changed or not rerun.changed_inputs(result.inputs, config, request)):
         changed = "Bazel's rc files have changed since that run."
         found.obstacles.append(changed)
     with locks.triage_lock(checkout):
