@@ -10,16 +10,20 @@ from typing import Any, Self
 from tfci.affected import comparison
 from tfci.affected.change import Change
 from tfci.affected.comparison import Base, Differences
+from tfci.bazel.names import label_key
 from tfci.bazel.queries import is_build_file
-from tfci.bazel.sources import Sources, read_markers
+from tfci.bazel.repositories import Repositories
+from tfci.bazel.sources import Sources
 from tfci.bazel.target_graph import TargetGraph
+from tfci.errors import Unsure
 from tfci.execution.step_queries import StepQueries, Universe
-from tfci.tree import digest
+from tfci.profiles.config import Config
 from tfci.workspace import git
 
-# Bazel never reuses the result of a test with this tag.
-_ALWAYS_RUN = "external"
-# A repository rule or a module extension can read only what one of these names.
+# With these, a test says that it depends on more than its declared inputs.
+_ALWAYS_TAGS = ("external", "local", "no-cache", "no-sandbox")
+_ALWAYS_ATTRIBUTES = {"local": comparison.IS_TRUE, "env_inherit": r"\[.+\]"}
+# The known repository rules and module extensions read only what one of these names.
 _MAY_NAME_INPUTS = ("*.bzl", "*MODULE.bazel*", "*WORKSPACE*")
 _MOST_EDITS_CHECKED = 2000
 
@@ -30,66 +34,111 @@ class Analysis:
 
     universe: Universe
     graph: TargetGraph
-    always: list[str]  # The tests that have a tag for that.
+    always: list[str]  # The tests that run whatever changes.
+    stamped: list[str]  # The targets that read the workspace's status.
     sources: dict[str, list[int]]  # The nodes that each path of the repository is the file of.
     unknown: list[int]  # The sources that git cannot compare.
-    markers: dict[str, str]  # A hash of each.
+    loaded: list[str]  # The paths that Bazel may read before it builds, although their names do not say so.
+    repositories: dict[str, str]  # A stamp of each.
     ignored: dict[str, str]
     structural: dict[str, str] = field(default_factory=dict)  # A hash of each change that is no plain edit.
-    differences: Differences | None = None  # None if every change is a plain edit.
+    differences: Differences | None = None  # None if there was no need to compare with the base.
 
     @classmethod
     def from_json(cls, *, universe: Any, graph: Any, differences: Any, **fields: Any) -> Self:
         compared = Differences(**differences) if differences else None
         return cls(Universe(**universe), TargetGraph(**graph), differences=compared, **fields)
 
-    def is_current(self, change: Change) -> bool:
+    def is_current(self, config: Config, change: Change) -> bool:
         """Return whether it still holds. Bazel must have brought the external repositories up to date."""
-        markers = read_markers(Path(self.universe.output_base))
+        if not Path(self.universe.output_base, "external").is_dir():
+            return False
+        repositories = comparison.repositories_of(config, self.universe)
         return (
-            _hashed(markers).items() >= self.markers.items()
+            repositories.stamps().items() >= self.repositories.items()
             and self.ignored == change.ignored_files()
-            and self.structural == structural_changes(change, self.sources, markers)
+            and self.structural == _structural_changes(self, change, repositories)
         )
 
 
 def analyse(queries: StepQueries, change: Change, base: Base, settings_key: str) -> Analysis:
-    """Ask Bazel for the graph. Unless all changes are plain edits, also compare with the base."""
+    """Ask Bazel for the graph. Unless all changes are known to be plain edits, also compare with the base."""
     config, universe = queries.config, queries.universe()
-    graph, files = (
-        TargetGraph.read(queries.target_graph(universe)) if universe.targets else (TargetGraph(), [])
+    if not universe.targets:
+        raise Unsure("The job's patterns match no target.")
+    graph, files = TargetGraph.read(queries.target_graph(universe))
+    locator, sources = (
+        Sources(change.top, config.checkout.root, Path(universe.output_base)),
+        defaultdict(list),
     )
-    output_base = Path(universe.output_base)
-    locator, sources = Sources(change.top, config.checkout.root, output_base), defaultdict(list)
     for node in files:
         for path in locator.paths_in_repository(graph.labels[node]):
             sources[path].append(node)
-    tags = (_ALWAYS_RUN, *config.settings.affected.always_tags)
-    always = set(queries.tests_tagged(tags)).intersection(universe.tests) if universe.tests else set()
-    markers, ignored = read_markers(output_base), change.ignored_files()
+    always, stamped = _always_run(queries, universe), sorted(queries.stamped_targets(universe))
+    repositories, ignored = comparison.repositories_of(config, universe), change.ignored_files()
     # A name that is not UTF-8 cannot be told from what Bazel prints.
     lost = [path for path in sources if not (path.isascii() or os.path.lexists(change.top / path))]
-    unknown = [node for path in (*_among_ignored(list(sources), ignored), *lost) for node in sources[path]]
-    analysis = Analysis(universe, graph, sorted(always), dict(sources), unknown, _hashed(markers), ignored)
+    analysis = Analysis(
+        universe,
+        graph,
+        always,
+        stamped,
+        dict(sources),
+        unknown=[node for path in (*_among_ignored(list(sources), ignored), *lost) for node in sources[path]],
+        loaded=sorted(_loaded_files(queries, change, repositories, ignored)),
+        repositories=repositories.stamps(),
+        ignored=ignored,
+    )
 
-    analysis.structural = structural_changes(change, sources, markers)
-    if analysis.structural:
-        # This side first, since the project may have given both the same output base.
+    analysis.structural = _structural_changes(analysis, change, repositories)
+    if analysis.structural or repositories.unknown() or _has_shell_profile(config):
         now = comparison.gather(queries, universe)
-        analysis.differences = comparison.compare(base.facts(f"{settings_key} {universe.bazel_version}"), now)
+        analysis.differences = comparison.compare(
+            base.facts(settings_key, universe.bazel_version), now, change
+        )
     return analysis
 
 
-def structural_changes(
-    change: Change, sources: Mapping[str, object], markers: Mapping[str, str]
-) -> dict[str, str]:
-    """Return the changes that may alter the graph or an external repository, each with a hash.
+def _always_run(queries: StepQueries, universe: Universe) -> list[str]:
+    if not universe.tests:
+        return []
+    tagged = set(queries.tests_tagged([*_ALWAYS_TAGS, *queries.config.settings.affected.always_tags]))
+    marked = queries.targets_with(universe, _ALWAYS_ATTRIBUTES)
+    return [test for test in universe.tests if test in tagged or label_key(test) in marked]
 
-    The rest are plain edits: of a source file that no repository rule or module extension reads.
+
+def _loaded_files(
+    queries: StepQueries, change: Change, repositories: Repositories, ignored: Mapping[str, str]
+) -> set[str]:
+    """Return the rc files, the file of patterns, and each file that a link gives another name."""
+    paths = (change.top / name for name in (*git.links(change.top), *change.paths, *ignored))
+    loaded = change.names_of(
+        [
+            *queries.setup.rc_files,
+            *comparison.command_files(queries),
+            *repositories.linked_build_files(),
+            *filter(Path.is_symlink, paths),
+        ]
+    )
+    if (queries.config.checkout.root / "tools/bazel").is_file():
+        loaded.add(".")  # A wrapper may make Bazel's flags from any file.
+    return loaded
+
+
+def _has_shell_profile(config: Config) -> bool:
+    """Return whether a script gives settings. It may read any file to make them."""
+    return any(profile.script for name in config.profiles for profile in config.catalog.chain(name, name))
+
+
+def _structural_changes(analysis: Analysis, change: Change, repositories: Repositories) -> dict[str, str]:
+    """Return the changes that may alter the command, the graph or an external repository, each with a hash.
+
+    The rest are plain edits: of source files that only actions are known to read.
     """
-    edits = [name for name in change.edited if name in sources and not is_build_file(name)]
-    recorded = "\n".join(markers.values())
-    if "DIRTREE:" in recorded or len(edits) > _MOST_EDITS_CHECKED:  # A rule watches a whole folder.
+    loaded, recorded = set(analysis.loaded), "\n".join(repositories.records.values())
+    edits = [name for name in change.edited - loaded if name in analysis.sources and not is_build_file(name)]
+    # With DIRTREE, a rule watches a whole folder.
+    if "." in loaded or "DIRTREE:" in recorded or len(edits) > _MOST_EDITS_CHECKED:
         edits = []
     names = {os.path.basename(name) for name in edits}
     read = {name for name in names if name in recorded} | git.find_texts(change.top, names, _MAY_NAME_INPUTS)
@@ -100,7 +149,3 @@ def structural_changes(
 def _among_ignored(paths: Sequence[str], ignored: Mapping[str, str]) -> list[str]:
     folders = tuple(name for name in ignored if name.endswith("/"))
     return [path for path in paths if path in ignored or f"{path}/".startswith(folders)]
-
-
-def _hashed(markers: Mapping[str, str]) -> dict[str, str]:
-    return {name: digest(text.encode()) for name, text in markers.items()}

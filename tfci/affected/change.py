@@ -1,7 +1,7 @@
 """The change: every file that differs between the base and the working tree."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -37,6 +37,19 @@ class Change:
     @property
     def paths(self) -> list[str]:
         return list(self.stamps)
+
+    def names_of(self, paths: Iterable[str | Path]) -> set[str]:
+        """Return the names, from the top, of the files in the repository that some paths lead to."""
+        real = (Path(os.path.realpath(path)) for path in paths)
+        return {path.relative_to(self.top).as_posix() for path in real if path.is_relative_to(self.top)}
+
+    def below(self, name: str) -> list[str]:
+        """Return the changed paths that are a file or folder, are in it, or hold it as a submodule does."""
+        return [
+            path
+            for path in self.stamps
+            if name in (".", path) or path.startswith(f"{name}/") or name.startswith(f"{path}/")
+        ]
 
     def digest_of(self, name: str) -> str:
         return content_digest(self.top / name)

@@ -1,13 +1,18 @@
 """Comparing what Bazel would do in the working tree with what it would do at the base."""
 
 import os
+import re
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from tfci.affected import stored
+from tfci.affected.change import Change
+from tfci.bazel import arguments
 from tfci.bazel.names import label_key
+from tfci.bazel.repositories import Repositories
 from tfci.bazel.sources import Sources
+from tfci.bazel.target_graph import TargetGraph
 from tfci.errors import Unsure, UsageError
 from tfci.events import Notifier
 from tfci.execution.base_checkout import check_out_base, local_files
@@ -18,18 +23,25 @@ from tfci.plan import Command
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, Selection
 from tfci.request import Request, RunOptions
+from tfci.units import format_names
 from tfci.workspace import git
+
+IS_TRUE = "^(1|True)$"  # Matches a boolean attribute in a query.
+_FIRST_WITH_CONTENTS_CACHE = [8, 3]
 
 
 @dataclass(frozen=True)
 class Facts:
     """What Bazel would do on one side, as lines of a label and a hash that hold in any checkout."""
 
-    targets: list[str]
-    tests: list[str]
-    work: list[str]  # Actions, and the links in runfiles.
-    outputs: list[str]
-    sources: list[str]
+    hidden_rc_files: list[str]  # Those of the repository that Bazel reads, and tfci does not.
+    targets: list[str] = field(default_factory=list)
+    tests: list[str] = field(default_factory=list)
+    flaky: list[str] = field(default_factory=list)  # Bazel retries these tests. No action's key says so.
+    work: list[str] = field(default_factory=list)  # Actions, and the links in runfiles.
+    outputs: list[str] = field(default_factory=list)
+    aliases: list[str] = field(default_factory=list)  # Each with what it stands for, in place of a hash.
+    sources: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -38,19 +50,36 @@ class Differences:
 
     added: list[str]  # The step did not have them, or did not run them.
     work: list[str]
+    unkeyed: list[str]  # They have an action that cannot be compared.
     outputs: list[str]  # This affects only the target itself. Those that use it have other inputs then.
     sources: list[str]
-    aliases: list[str]  # Bazel describes an alias as its actual target, so these have no facts.
+
+
+def repositories_of(config: Config, universe: Universe) -> Repositories:
+    """Return the external repositories as they are now."""
+    checkout, output_base = config.checkout, Path(universe.output_base)
+    if not (output_base / "external").is_dir():
+        raise Unsure(f"tfci cannot see the external repositories in Bazel's output base, {output_base}.")
+    return Repositories(checkout.require_repository().top, checkout.root, output_base)
+
+
+def command_files(queries: StepQueries) -> list[Path]:
+    """Return the files from which tfci reads a step's flags and patterns."""
+    patterns = arguments.last_value(queries.flags_in_force, arguments.PATTERN_FILE)
+    return [*queries.config.rc.files.paths, *([queries.config.checkout.root / patterns] if patterns else [])]
 
 
 def gather(queries: StepQueries, universe: Universe) -> Facts:
     """Ask Bazel for the facts of one side."""
     from tfci.bazel.action_graph import read_actions
 
-    if not universe.targets:
-        return Facts([], [], [], [], [])
     checkout = queries.config.checkout
-    sources = Sources(checkout.require_repository().top, checkout.root, Path(universe.output_base))
+    top = checkout.require_repository().top
+    hidden = set(queries.setup.rc_files).difference(map(os.path.realpath, command_files(queries)))
+    rc_files = sorted(os.path.relpath(file, top) for file in hidden if Path(file).is_relative_to(top))
+    if not universe.targets:
+        return Facts(rc_files)
+    sources = Sources(top, checkout.root, Path(universe.output_base))
     work = {f"{label}\t{digest}" for label, digest in read_actions(queries.actions(universe))}
     outputs, files = set(), set()
     for label, made, links in _descriptions(queries.descriptions(universe)):
@@ -59,8 +88,29 @@ def gather(queries: StepQueries, universe: Universe) -> Facts:
         outputs.add(f"{label}\t{made}")
         if links:
             work.add(f"{label}\t{links}")
-    identities = [f"{label}\t{sources.identity(label)}" for label in sorted(files)]
-    return Facts(universe.targets, universe.tests, sorted(work), sorted(outputs), identities)
+    return Facts(
+        rc_files,
+        universe.targets,
+        universe.tests,
+        flaky=sorted(queries.targets_with(universe, {"flaky": IS_TRUE})),
+        work=sorted(work),
+        outputs=sorted(outputs),
+        aliases=sorted(_aliases(queries, universe, {line.partition("\t")[0] for line in outputs})),
+        sources=[f"{label}\t{sources.identity(label)}" for label in sorted(files)],
+    )
+
+
+def _aliases(queries: StepQueries, universe: Universe, described: set[str]) -> set[str]:
+    """Return a line for each dependency of an alias. Bazel describes an alias as its actual target."""
+    if described.issuperset(map(label_key, universe.targets)):
+        return set()
+    graph, _ = TargetGraph.read(queries.target_graph(universe))
+    return {
+        f"{graph.labels[user]}\t{label}"
+        for label, users in zip(graph.labels, graph.dependents, strict=True)
+        for user in users
+        if graph.labels[user] not in described
+    }
 
 
 def _descriptions(path: Path) -> Iterator[tuple[str, str, str]]:
@@ -70,20 +120,27 @@ def _descriptions(path: Path) -> Iterator[tuple[str, str, str]]:
             yield label_key(label), made, links
 
 
-def compare(base: Facts, now: Facts) -> Differences:
+def compare(base: Facts, now: Facts, change: Change) -> Differences:
     """Return the labels whose facts are new or changed since the base."""
+    before, after = set(base.hidden_rc_files), set(now.hidden_rc_files)
+    if files := sorted((before ^ after) | set(filter(change.below, after))):
+        raise Unsure(f"Bazel reads the rc file {format_names(files)}, which differs from the base's.")
 
-    def labels_of_new(before: list[str], after: list[str]) -> list[str]:
-        return sorted({line.partition("\t")[0] for line in set(after).difference(before)})
+    def labels_of_new(before: list[str], after: list[str]) -> set[str]:
+        return {line.partition("\t")[0] for line in set(after).difference(before)}
 
     added = set(now.targets).difference(base.targets) | set(now.tests).difference(base.tests)
-    described = {line.partition("\t")[0] for line in now.outputs}
+    outputs = labels_of_new(base.outputs, now.outputs) | labels_of_new(base.aliases, now.aliases)
+    aliases = [line.split("\t") for line in now.aliases]
+    while more := {alias for alias, actual in aliases if actual in outputs} - outputs:
+        outputs |= more
     return Differences(
-        sorted(map(label_key, added)),
-        labels_of_new(base.work, now.work),
-        labels_of_new(base.outputs, now.outputs),
-        labels_of_new(base.sources, now.sources),
-        sorted(set(map(label_key, now.targets)) - described),
+        added=sorted(map(label_key, added)),
+        work=sorted(labels_of_new(base.work, now.work)),
+        unkeyed=[line[:-1] for line in now.work if line.endswith("\t")],
+        outputs=sorted(outputs | set(base.flaky).difference(now.flaky)),
+        # A source that is new in the graph shows in its user's inputs.
+        sources=sorted(labels_of_new(base.sources, now.sources) & labels_of_new([], base.sources)),
     )
 
 
@@ -94,21 +151,23 @@ class Base:
     main: Config
     request: Request
     position: int
-    commit: str
+    change: Change
     notifier: Notifier
 
-    def facts(self, settings_key: str) -> Facts:
+    def facts(self, settings_key: str, bazel_version: str) -> Facts:
         """Return the facts at the base. Bazel analyses it only once for each commit and settings."""
-        file = stored.path_for(self.main.checkout, "base", self.commit, settings_key)
+        file = stored.path_for(self.main.checkout, "base", self.change.base, settings_key)
         if kept := stored.load(file, Facts):
             return kept
-        self.notifier.info(f"Analysing the base, {self.commit[:12]}.")
+        self.notifier.info(f"Analysing the base, {self.change.base[:12]}.")
         config = self._config()
         step = job_steps(config, self.request)[self.position]
         assert isinstance(step, Command)
-        with open_queries(config, step, RunOptions(keep_image=True)) as queries:
+        with open_queries(config, step, RunOptions(keep_image=True)) as opened:
+            queries = replace(opened, step=_fetching_anew(step, opened.folder, bazel_version))
             try:
-                facts = gather(queries, queries.universe())
+                universe = queries.universe()
+                facts = gather(queries, universe)
             except Unsure as cause:
                 raise Unsure(f"The base does not load. {cause}") from None
             finally:
@@ -117,8 +176,18 @@ class Base:
                     provisioning.remove_container(config.checkout)
                 else:
                     queries.stop_server()
+            self._check_is_apart(queries, universe)
+        if universe.bazel_version != bazel_version:
+            raise Unsure(f"The base has Bazel {universe.bazel_version}, and not {bazel_version}.")
         stored.save(file, asdict(facts))
         return facts
+
+    def _check_is_apart(self, queries: StepQueries, universe: Universe) -> None:
+        """Raise Unsure if an absolute path has led the base to a changed file of the working tree."""
+        folders = repositories_of(queries.config, universe).folders.values()
+        for name in self.change.names_of([*queries.setup.rc_files, *command_files(queries), *folders]):
+            if changed := self.change.below(name):
+                raise Unsure(f"{changed[0]} changed, and the base reads it too, by its absolute path.")
 
     def _config(self) -> Config:
         """Check out the base, and return its configuration, unless that runs the job in another way."""
@@ -128,7 +197,7 @@ class Base:
         selection = Selection(main.profiles, main.overrides, main.environ, reads_variables=False)
         try:
             config = compose(
-                check_out_base(main, self.commit, files, self.notifier), selection, main.catalog.dirs
+                check_out_base(main, self.change.base, files, self.notifier), selection, main.catalog.dirs
             )
             fingerprint = make_plan(config, self.request).fingerprint
         except UsageError as error:
@@ -144,3 +213,16 @@ class Base:
 
 def _startup_flags(config: Config) -> list[str]:
     return [flag.replace(str(config.checkout.root), "") for flag in config.rc.startup_flags()]
+
+
+def _fetching_anew(step: Command, folder: Path, bazel_version: str) -> Command:
+    """Return a step with an output base of its own in a folder, and with no cache of whole repositories.
+
+    Bazel does not notice that a file has changed which a rule reads through another program, and would keep
+    what it made from another commit.
+    """
+    assert step.bazel
+    at = step.argv.index(step.bazel.verb)
+    has_cache = list(map(int, re.findall(r"\d+", bazel_version)[:2])) >= _FIRST_WITH_CONTENTS_CACHE
+    words = arguments.add_flags(step.argv[at:], ["--repo_contents_cache="] if has_cache else [])
+    return replace(step, argv=(*step.argv[:at], f"--output_base={folder / 'output'}", *words))

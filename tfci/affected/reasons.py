@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import PurePosixPath
 
 from tfci.affected.analysis import Analysis
@@ -22,7 +23,9 @@ def select(analysis: Analysis, change: Change, workspace: str, position: int) ->
     graph, universe = analysis.graph, analysis.universe
     blame = _Blame(analysis, change, workspace)
     causes = dict(_differing_nodes(analysis, blame)) | dict(_changed_sources(analysis, change))
-    previous = graph.reach(causes)
+    # Of a chain of targets that differ, the first says best why. The others are there in case of a cycle.
+    followers = graph.reach(user for node in causes for user in graph.dependents[node])
+    previous = graph.reach(causes) | graph.reach(node for node in causes if node not in followers)
     nearest: dict[str, int] = {}
     for node in previous:
         nearest.setdefault(graph.labels[node], node)
@@ -45,27 +48,56 @@ def select(analysis: Analysis, change: Change, workspace: str, position: int) ->
 
 
 class _Blame:
-    """Names the changed files that may be behind a difference from the base."""
+    """Names the changed files that may be behind a target's difference from the base."""
 
     def __init__(self, analysis: Analysis, change: Change, workspace: str) -> None:
-        self._workspace, self._changed = PurePosixPath(workspace), analysis.structural
-        others = [name for name in analysis.structural if not _is_package_file(name)]
-        self._elsewhere = format_names(
-            sorted(others, key=lambda name: not is_build_file(name)) or list(self._changed)
-        )
+        self._graph, self._workspace = analysis.graph, PurePosixPath(workspace)
+        self._changed = analysis.structural
+        loaded = [name for name in self._changed if is_build_file(name) or name in analysis.loaded]
+        self._shared = [name for name in loaded if not _is_package_file(name)]
+        self._deleted = [name for name in self._changed if not os.path.lexists(change.top / name)]
 
-    def package_file(self, label: str) -> str:
+    @cached_property
+    def nodes(self) -> Mapping[str, list[int]]:
+        nodes = defaultdict(list)
+        for node, label in enumerate(self._graph.labels):
+            nodes[label].append(node)
+        return nodes
+
+    @cached_property
+    def _from_changed_packages(self) -> dict[int, int | None]:
+        labels = self._graph.labels
+        return self._graph.reach(node for node, label in enumerate(labels) if self._package_file(label))
+
+    def _package_file(self, label: str) -> str:
         """Return a target's BUILD file, if that has changed."""
         if not label.startswith("//"):
             return ""
         folder = self._workspace / label[2:].partition(":")[0]
-        return next(
-            (name for name in (f"{folder / 'BUILD.bazel'}", f"{folder / 'BUILD'}") if name in self._changed),
-            "",
-        )
+        names = (f"{folder / 'BUILD.bazel'}", f"{folder / 'BUILD'}")
+        return next((name for name in names if name in self._changed), "")
 
-    def files(self, label: str) -> str:
-        return self.package_file(label) or self._elsewhere
+    def _nearest_package_file(self, label: str) -> str:
+        """Return the changed BUILD file of a target, or else of its nearest dependency that has one."""
+        for node in self.nodes.get(label, ()):
+            if node in self._from_changed_packages:
+                *_, start = path_back(self._from_changed_packages, node)
+                return self._package_file(self._graph.labels[start])
+        return ""
+
+    def difference(self, label: str) -> str:
+        package_file = self._nearest_package_file(label)
+        if not (package_file or label.startswith("//")):
+            return f"a change in the repository @{label.partition('//')[0]}"
+        # A glob loses a file without any edit to a build file.
+        files = [*filter(None, [package_file]), *self._shared] or self._deleted
+        return format_names(files) or "a difference from the base"
+
+    def addition(self, label: str) -> str:
+        # A suite in any package can add a test.
+        own = self._package_file(label)
+        files = [*([own] if own else filter(_is_package_file, self._changed)), *self._shared]
+        return f"{format_names(files) or 'the change'} added it to the job"
 
 
 def _is_package_file(name: str) -> bool:
@@ -87,26 +119,24 @@ def _changed_sources(analysis: Analysis, change: Change) -> Iterator[tuple[int, 
 
 
 def _differing_nodes(analysis: Analysis, blame: _Blame) -> Iterator[tuple[int, str]]:
-    """Yield the nodes whose actions or external files are not the base's, with the files to blame."""
-    if analysis.differences is None:
-        return
-    nodes: Mapping[str, list[int]] = defaultdict(list)
-    for node, label in enumerate(analysis.graph.labels):
-        nodes[label].append(node)
-    # A source of the repository that is new in the graph shows in its user's inputs.
-    for label in (*analysis.differences.work, *analysis.differences.sources):
-        yield from ((node, blame.files(label)) for node in nodes[label])
+    """Yield the nodes whose actions or external files may not be the base's, each with the cause."""
+    causes = dict.fromkeys(analysis.stamped, "the workspace status command")
+    if differences := analysis.differences:
+        causes |= dict.fromkeys(differences.unkeyed, "an action that Bazel gives no key for")
+        causes |= {label: blame.difference(label) for label in (*differences.work, *differences.sources)}
+    for label, cause in causes.items():
+        yield from ((node, cause) for node in blame.nodes.get(label, ()))
 
 
 def _own_reasons(analysis: Analysis, blame: _Blame) -> Iterator[tuple[str, str]]:
     """Yield the reasons that select a target, and not those that depend on it."""
     for label in analysis.always:
-        yield label_key(label), "it has a tag of the tests that always run"
+        yield label_key(label), "it has a tag or an attribute of the tests that always run"
     if differences := analysis.differences:
-        for label in (*differences.outputs, *filter(blame.package_file, differences.aliases)):
-            yield label, f"{blame.files(label)}{_ARROW}{_shown(label)}"
+        for label in differences.outputs:
+            yield label, f"{blame.difference(label)}{_ARROW}{_shown(label)}"
         for label in differences.added:
-            yield label, f"{blame.files(label)} added it to the job"
+            yield label, blame.addition(label)
 
 
 def _describe_path(cause: str, labels: list[str]) -> str:

@@ -2,27 +2,25 @@
 
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 
-from tfci.affected import reasons, stored, triggers
+from tfci.affected import base_pass, reasons, stored, triggers
 from tfci.affected.analysis import Analysis, analyse
 from tfci.affected.change import Change
 from tfci.affected.comparison import Base
 from tfci.affected.result import AffectedTargets, StepSelection
 from tfci.bazel.queries import without_reporting
-from tfci.errors import CannotRun, Unsure, UsageError
+from tfci.errors import Unsure, UsageError
 from tfci.events import Notifier
 from tfci.execution import locks
 from tfci.execution.step_queries import StepQueries, open_queries
-from tfci.history.entries import Entry
-from tfci.history.store import History
+from tfci.jobs import inherited
 from tfci.jobs.planning import job_steps, make_plan, share_disk_cache
-from tfci.plan import Command
+from tfci.plan import Command, Plan
 from tfci.profiles.config import Config
 from tfci.request import DEFAULT_OPTIONS, Affected, Request, RunOptions
 from tfci.workspace import git
-from tfci.workspace.base import resolve_base
+from tfci.workspace.base import is_ci, resolve_base
 
 
 def select(
@@ -35,24 +33,37 @@ def select(
     """Return what the change since the merge base with a revision affects. It is masked."""
     request = replace(request, affected=Affected(""), narrowing=None, rerun=None)
     plan = make_plan(config, request)  # A job that cannot run is refused before Bazel starts.
-    root, base = config.checkout.require_repository().top, ""
+    head, base = config.checkout.require_repository().commit, ""
     try:
-        try:
-            base = resolve_base(root, revision, config.environ)
-        except UsageError as error:
-            if not git.is_shallow(root):
-                raise
-            raise Unsure(f"This is a shallow clone. {error.message} {error.hint}") from None
+        base = _find_base(config, revision)
+        if base == head and is_ci(config.environ):
+            raise Unsure(
+                "HEAD is the base itself, as on a push to its branch, so nothing shows what changed."
+            )
         with locks.base_lock(config.checkout, notifier):
             locks.wait_until_idle(config.checkout, notifier)
             change = Change.read(config, base)
-            selector = _Selector(config, request, plan.fingerprint, change, options, notifier)
+            selector = _Selector(config, plan, change, options, notifier)
             found = AffectedTargets(base, "", selector.select_steps())
     except Unsure as cause:
         return AffectedTargets(base, plan.masker.text(str(cause)))
-    if not (revision or change.paths):
-        notifier.warn("HEAD is the base itself, so there is no change. Pass --base REV to name another.")
+    if base == head and not (revision == "HEAD" and change.paths):
+        outcome = "only uncommitted edits count" if change.paths else "there is no change"
+        notifier.warn(f"HEAD is the base itself, so {outcome}. Pass --base REV to name another.")
     return plan.masker.data(replace(found, reason=_summary(found, change)))
+
+
+def _find_base(config: Config, revision: str | None) -> str:
+    """Return the base. Without one, everything runs wherever the user cannot simply name it."""
+    top = config.checkout.require_repository().top
+    try:
+        return resolve_base(top, revision, config.environ)
+    except UsageError as error:
+        if git.is_shallow(top):
+            raise Unsure(f"This is a shallow clone. {error.message} {error.hint}".strip()) from None
+        if is_ci(config.environ):
+            raise Unsure(f"{error.message} {error.hint}".strip()) from None
+        raise
 
 
 def narrow_to_affected(config: Config, request: Request, notifier: Notifier, options: RunOptions) -> Request:
@@ -70,20 +81,19 @@ class _Selector:
     def __init__(
         self,
         config: Config,
-        request: Request,
-        fingerprint: str,
+        plan: Plan,
         change: Change,
         options: RunOptions,
         notifier: Notifier,
     ) -> None:
-        self._config, self._request, self._fingerprint = config, request, fingerprint
+        self._config, self._plan = config, plan
         self._change, self._notifier = change, notifier
         # With the run's own mounts, the run finds the container and its analysis warm.
         self._options = RunOptions(mounts=(*options.mounts, *share_disk_cache(config)[1]))
 
     def select_steps(self) -> list[StepSelection]:
         config, change = self._config, self._change
-        steps = job_steps(config, self._request)
+        steps = job_steps(config, self._plan.request)
         positions = triggers.steps_to_narrow(steps)
         triggers.check_files(config, change)
         workspace, selections = os.path.relpath(config.checkout.root, change.top), []
@@ -96,42 +106,25 @@ class _Selector:
         return selections
 
     def _analysis(self, queries: StepQueries, position: int) -> Analysis:
-        config, change = self._config, self._change
+        config, change, plan = self._config, self._change, self._plan
         triggers.check_flags(config, change, queries.flags_in_force)
         self._notifier.info(f"Asking Bazel what the change affects in '{queries.step.name}'.")
-        image = queries.analyse().image
-        image_id = image.identity if image else ""
-        triggers.check_image(self._past_runs(), self._request.job.name, self._fingerprint, image_id)
+        setup = queries.setup
+        base_pass.check(config, plan, setup, change.base, self._notifier)
+        queries.analyse()
 
         asked = [without_reporting(queries.flags_in_force), queries.patterns, config.rc.startup_flags()]
-        key = json.dumps(
-            config.new_masker(self._request.words).data([self._fingerprint, position, image_id, asked])
-        )
+        inputs = [plan.fingerprint, inherited.digest_of(plan.inherited), setup.image, setup.bazel_version]
+        key = json.dumps([inputs, position, config.new_masker(plan.request.words).data(asked)])
         file = stored.path_for(config.checkout, "analysis", change.base, key)
         kept = stored.load(file, Analysis.from_json)
-        if kept and kept.is_current(change):
+        if kept and kept.is_current(config, change):
             return kept
-        analysis = analyse(
-            queries, change, Base(config, self._request, position, change.base, self._notifier), key
-        )
-        if not analysis.universe.targets:
-            raise Unsure("The job's patterns match no target.")
+        analysis = analyse(queries, change, Base(config, plan.request, position, change, self._notifier), key)
         if Change.read(config, change.base) != change:
             raise Unsure("Files changed while Bazel was analysing them.")
         stored.save(file, vars(analysis))
         return analysis
-
-    def _past_runs(self) -> Sequence[Entry]:
-        try:
-            return [
-                run
-                for run in History(self._config.history, self._notifier.warn).entries()
-                if run.kind == "run"
-            ]
-        except (CannotRun, OSError) as error:
-            raise Unsure(
-                f"The history cannot be read, so a change of the image would not show: {error}"
-            ) from None
 
 
 def _summary(found: AffectedTargets, change: Change) -> str:

@@ -8,15 +8,45 @@ from pathlib import Path
 
 from tfci.affected.change import Change
 from tfci.bazel import arguments
+from tfci.bazel.queries import without_reporting
 from tfci.errors import Unsure
-from tfci.history.entries import Entry
 from tfci.plan import Step, is_optional, verb_of
 from tfci.profiles.catalog import is_path
 from tfci.profiles.config import Config
-from tfci.result import NOT_NARROWED
+from tfci.workspace import git
+from tfci.workspace.base import is_ci
 from tfci.workspace.checkout import SHELL_CI
 
 _CHOOSE_BAZEL = (".bazelversion", ".bazeliskrc", "tools/bazel")
+# With other lines in these, a checkout has other bytes in files that git's diff does not list.
+_SHAPE_CHECKOUT = (".gitattributes", ".gitmodules", ".lfsconfig")
+_PIPELINE_FILES = (
+    ".github/workflows/*",
+    ".github/actions/*",
+    "*.gitlab-ci.y*ml",
+    ".gitlab/*.y*ml",
+    ".buildkite/*",
+    "buildkite*.y*ml",
+    "*Jenkinsfile*",
+    ".circleci/*",
+    ".kokoro/*",
+    ".travis.yml",
+    "*-pipelines.y*ml",
+    "cloudbuild*.y*ml",
+)
+_PROSE = (".md", ".rst")
+_ADD_ACTIONS = ("--aspects", "--experimental_action_listener")
+# The folders of these flags hold Bazel's own files, or repositories that the graph reaches.
+_NAME_BAZELS_FOLDERS = (
+    "--disk_cache",
+    "--inject_repository",
+    "--override_",
+    "--package_path",
+    "--repo_contents_cache",
+    "--repository_cache",
+    "--symlink_prefix",
+    "--vendor_dir",
+)
 
 
 def steps_to_narrow(steps: Sequence[Step]) -> list[int]:
@@ -43,12 +73,27 @@ def check_files(config: Config, change: Change) -> None:
     for name in change.paths:
         path = change.top / name
         shown = os.path.relpath(path, root)
+        if path.name in _SHAPE_CHECKOUT:
+            raise Unsure(f"{shown} changed, which decides what git checks out.")
         for pattern in config.settings.affected.everything_files:
             if fnmatchcase(shown, pattern) or shown.startswith(f"{pattern.rstrip('/')}/"):
                 raise Unsure(f"{shown} changed, and affected.everything_files names it.")
         for holder in (Path(os.path.realpath(path)), *path.parents):
             if what := deciding.get(str(holder)):
                 raise Unsure(f"{shown} changed, which decides {what}.")
+    if is_ci(config.environ) and (files := _pipeline_files(config, change)):
+        raise Unsure(f"{files[0]} changed, which may decide the pipeline's machine, variables or arguments.")
+
+
+def _pipeline_files(config: Config, change: Change) -> list[str]:
+    """Return the changed files that a CI host reads, and those that may call tfci."""
+    patterns = (*_PIPELINE_FILES, config.environ.get("CI_CONFIG_PATH", ""))
+    callers = set(git.files_with_words(change.top, ["tfci", "TFCI"], ["."]))
+    return [
+        name
+        for name in change.paths
+        if (name in callers and not name.endswith(_PROSE)) or any(fnmatchcase(name, one) for one in patterns)
+    ]
 
 
 def _deciding_paths(config: Config) -> Iterator[tuple[str | Path, str]]:
@@ -64,28 +109,25 @@ def _deciding_paths(config: Config) -> Iterator[tuple[str | Path, str]]:
     if docker.enable:
         built_from = [word.rpartition("=")[2] for word in docker.rebuild_args] if docker.rebuild else []
         yield from ((path, "the image") for path in (*docker.packages, *built_from) if path)
+        # Such as an --env-file, or a file that is mounted.
+        words = (word for argument in docker.args for word in re.split("[=:,]", argument))
+        yield from ((word, "the container") for word in words if os.path.isfile(config.checkout.root / word))
 
 
 def check_flags(config: Config, change: Change, in_force: Sequence[str]) -> None:
     """Raise Unsure if a step's flags bring in work or files that are in no target's graph."""
-    if any(arguments.values(in_force, "--aspects")):
-        raise Unsure("The job applies --aspects, whose actions Bazel's queries leave out.")
-    named = {}
-    for flag in arguments.parse(arguments.without_targets(in_force)):
-        for word in re.split(r"[=,\s]|file://", flag.value.replace("%workspace%/", "")):
-            if word.strip("./"):
-                named[os.path.normpath(config.checkout.root / word)] = flag.name
-    for name in change.paths:
-        if flag_name := named.get(str(change.top / name)):
-            raise Unsure(f"{name} changed, and Bazel's flag {flag_name} names it.")
-
-
-def check_image(runs: Sequence[Entry], job: str, fingerprint: str, image: str) -> None:
-    """Raise Unsure if the job last passed in another image. Bazel's keys leave out the image's tools."""
-    for run in runs:
-        # A run in which nothing was affected has started no container.
-        has_passed = run.verdict == "passed" and run.scope in NOT_NARROWED and run.image
-        if has_passed and (run.job, run.fingerprint) == (job, fingerprint):
-            if run.image != image:
-                raise Unsure(f"The image has changed since the job last passed, in run {run.id}.")
-            return
+    for name in _ADD_ACTIONS:
+        if any(arguments.values(in_force, name)):
+            raise Unsure(f"The job applies {name}, whose actions Bazel's queries leave out.")
+    root = config.checkout.root
+    for flag in arguments.parse(without_reporting(in_force)):
+        if flag.name.startswith(_NAME_BAZELS_FOLDERS):
+            continue
+        for word in re.split(r"[=,\s]|file://", flag.value.replace("%workspace%", "\0")):
+            path = os.path.normpath(root / word.replace("\0", str(root)))
+            # A relative name of a folder is more likely to be a tag or a value.
+            if os.path.isdir(path) and not word.startswith(("\0", str(root))):
+                continue
+            for name in change.names_of([path]) | {os.path.relpath(path, change.top)}:
+                if changed := change.below(name):
+                    raise Unsure(f"{changed[0]} changed, and Bazel's flag {flag.name} names it.")

@@ -13,9 +13,15 @@ from tfci.bazel.names import label_key
 QUERY_FLAGS = ("--output=proto", "--noinclude_commandline", "--include_artifacts", "--include_aspects")
 # The keys of these actions hold absolute paths.
 _OF_RUNFILES = ("SourceSymlinkManifest", "SymlinkTree")
+# The inputs of these show what their last run read. Their keys cover those that are declared.
+_COMPILES = ("CppCompile", "ObjcCompile")
 # The fields of Bazel's analysis_v2.proto that are read: name, number, type, and whether it repeats.
 _MESSAGES = {
-    "Artifact": [("id", 1, "uint32", False), ("path_fragment_id", 2, "uint32", False)],
+    "Artifact": [
+        ("id", 1, "uint32", False),
+        ("path_fragment_id", 2, "uint32", False),
+        ("is_tree_artifact", 3, "bool", False),
+    ],
     "Action": [
         ("target_id", 1, "uint32", False),
         ("action_key", 3, "bytes", False),
@@ -46,13 +52,16 @@ _MESSAGES = {
 
 
 def read_actions(path: Path) -> Iterator[tuple[str, str]]:
-    """Yield each action's target, and a hash of its command and of the names of its inputs and outputs."""
+    """Yield each action's target, and a hash of its command and of the names of its inputs and outputs.
+
+    The hash is empty if Bazel gives no key for the command, as for compiling a generated folder of sources.
+    """
     graph = _container_type().FromString(path.read_bytes())
     labels = {target.id: label_key(target.label) for target in graph.targets}
     fragments = _hash_nodes(
         {one.id: (one.label, [one.parent_id] if one.parent_id else []) for one in graph.path_fragments}
     )
-    files = {artifact.id: fragments[artifact.path_fragment_id] for artifact in graph.artifacts}
+    files = {one.id: fragments[one.path_fragment_id] + b"/" * one.is_tree_artifact for one in graph.artifacts}
 
     def joined(artifacts: Iterable[int]) -> bytes:
         return b"".join([files[artifact] for artifact in artifacts])
@@ -65,10 +74,10 @@ def read_actions(path: Path) -> Iterator[tuple[str, str]]:
     )
     for action in graph.actions:
         key = b"" if action.mnemonic in _OF_RUNFILES else action.action_key
-        # A compiler's list of inputs shows what its last run read. Its key covers those that are declared.
-        inputs = () if action.discovers_inputs else action.input_dep_set_ids
+        is_compile = action.discovers_inputs and action.mnemonic in _COMPILES
+        inputs = () if is_compile else action.input_dep_set_ids
         parts = [key, joined(action.output_ids), *(sets[one] for one in inputs)]
-        yield labels[action.target_id], _hash(b"\0".join(parts)).hex()
+        yield labels[action.target_id], _hash(b"\0".join(parts)).hex() if action.action_key else ""
 
 
 def _hash_nodes(nodes: dict[int, tuple[bytes, Any]]) -> dict[int, bytes]:

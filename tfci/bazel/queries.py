@@ -7,7 +7,9 @@ from tfci.bazel import arguments
 from tfci.bazel.narrowing import flags_without_targets
 from tfci.bazel.rc import BazelRc
 
-_BUILD_FILE = re.compile(r".*(BUILD|WORKSPACE|MODULE|\.bazel|bazelrc).*|.*\.(bzl|scl)|platform_mappings")
+_BUILD_FILE = re.compile(
+    r".*(BUILD|WORKSPACE|MODULE|\.bazel|bazelrc).*|.*\.(bzl|scl)|platform_mappings|prelude_bazel"
+)
 _REPORTING = ("--build_event_", "--profile", "--bes_", "--execution_log", "--invocation_id")
 
 

@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -22,13 +22,15 @@ class Sources:
     top: Path
     root: Path
     output_base: Path
+    # Not shared: a link in the output base leads elsewhere once its repository is fetched again.
+    _real_folder: Callable[[str], str] = field(init=False, default_factory=lambda: cache(os.path.realpath))
 
     def paths_in_repository(self, label: str) -> list[str]:
         """Return the paths from the top whose change would change a source: its own, and where links lead."""
         path = self._path_of(label)
         if path is None:
             return []
-        paths = dict.fromkeys([path, _real(path), *(_real(link) for link in _links_below(path))])
+        paths = dict.fromkeys([path, self._real(path), *map(self._real, _links_below(path))])
         return [name for name in map(self._from_top, paths) if name]
 
     def identity(self, label: str) -> str:
@@ -36,7 +38,7 @@ class Sources:
         path = self._path_of(label)
         if path is None:
             return ""
-        real = _real(path)
+        real = self._real(path)
         if name := self._from_top(real):
             return name
         # What this machine lacks is in the image, and so is the same on both sides.
@@ -48,6 +50,12 @@ class Sources:
         repository, _, rest = label.partition("//")
         folder = f"{self.output_base}/external/{repository}" if repository else self.root
         return os.path.normpath(f"{folder}/{rest.replace(':', '/', 1)}")
+
+    def _real(self, path: str) -> str:
+        if os.path.islink(path):
+            return os.path.realpath(path)
+        folder, name = os.path.split(path)
+        return os.path.join(self._real_folder(folder), name)
 
     def _from_top(self, path: str) -> str:
         if path.startswith(f"{self.output_base}/") or not path.startswith(f"{self.top}/"):
@@ -67,23 +75,7 @@ class Sources:
         return total.hexdigest()[:20]
 
 
-def _real(path: str) -> str:
-    if os.path.islink(path):
-        return os.path.realpath(path)
-    folder, name = os.path.split(path)
-    return os.path.join(_real_folder(folder), name)
-
-
-_real_folder = cache(os.path.realpath)
-
-
 def _links_below(path: str) -> Iterator[str]:
     if os.path.isdir(path):
         for folder, folders, files in os.walk(path):
             yield from filter(os.path.islink, (os.path.join(folder, name) for name in (*folders, *files)))
-
-
-def read_markers(output_base: Path) -> dict[str, str]:
-    """Return Bazel's record of what each external repository was made from, by the record's name."""
-    files = (output_base / "external").glob("*.marker")
-    return {file.name: file.read_text(errors="replace") for file in files}

@@ -2,12 +2,12 @@
 
 import json
 import os
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from tfci.bazel import arguments, messages, queries, target_graph
 from tfci.bazel.names import as_written
@@ -27,6 +27,9 @@ _DESCRIBE_TARGET = Path(queries.__file__).with_name("describe_target.cquery")
 _OWN_FLAGS = ("--nokeep_going", "--bes_backend=", "--color=no", "--curses=no", "--noshow_progress")
 # With these, a query of the patterns would analyse targets that the step leaves out.
 _FILTERS = ("--build_tag_filters", "--build_tests_only", "--build_manual_tests")
+# The workspace's status, and what Bazel's own rules turn it into for C++ and Java.
+_STATUS_FILES = r".*/((stable|volatile)-status\.txt|build_info/(non_)?volatile_file\.\w+)"
+_TRANSLATES_STATUS = "bazel_tools//tools/build_defs/build_info:"
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,15 @@ class Universe:
     tests: list[str]  # Those of them that it runs.
     output_base: str
     bazel_version: str
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a step's Bazel runs with."""
+
+    image: str  # Its identity. It is empty on the host.
+    bazel_version: str
+    rc_files: list[str]  # Their real paths. Those of an image's own rc file are among them.
 
 
 @dataclass
@@ -63,11 +75,29 @@ class StepQueries:
     def patterns(self) -> list[str]:
         return self.config.target_patterns(self._line.verb, self._line.words)
 
-    def analyse(self) -> Result:
-        """Have Bazel fetch and analyse all that the step needs. The result names the image."""
+    @cached_property
+    def has_status_command(self) -> bool:
+        return bool(arguments.last_value(self.flags_in_force, "--workspace_status_command"))
+
+    @cached_property
+    def setup(self) -> Setup:
+        """What a build of no target tells. Like any build, it fails if the workspace status command does."""
+        result, events = self._build_events(
+            *(() if self.has_status_command else ("--nobuild",)), targets=False
+        )
+        words = events["unstructuredCommandLine"]["unstructuredCommandLine"]["args"]
+        files = [as_written(word.partition("=")[2]) for word in words if word.startswith("--rc_source=/")]
+        return Setup(
+            result.image.identity if result.image else "",
+            events["started"]["started"].get("buildToolVersion", ""),
+            [os.path.realpath(file) for file in files if not Path(file).is_relative_to(self.folder)],
+        )
+
+    def analyse(self) -> None:
+        """Have Bazel fetch and analyse all that the step needs."""
         if not self.patterns:
             raise Unsure("The job's targets come from an rc file that tfci cannot see.")
-        return self._run("build", "--nobuild")
+        self._run("build", "--nobuild")
 
     def universe(self) -> Universe:
         """Return what Bazel makes of the step's patterns."""
@@ -82,6 +112,25 @@ class StepQueries:
         """Return the tests among the step's patterns that have any of some tags, whatever its tag filters."""
         return self._list_targets("--build_tests_only", f"--test_tag_filters={','.join(tags)}").targets
 
+    def targets_with(self, universe: Universe, attributes: Mapping[str, str]) -> set[str]:
+        """Return the keys of the targets in the graph that have an attribute which matches its pattern."""
+        terms = " + ".join(f'attr({name}, "{pattern}", $all)' for name, pattern in attributes.items())
+        query = f"let all = {{}} in {terms}"
+        answer = self._query("cquery", universe, *target_graph.QUERY_FLAGS, query=query)
+        return set(target_graph.TargetGraph.read(answer)[0].labels)
+
+    def stamped_targets(self, universe: Universe) -> set[str]:
+        """Return the keys of the targets whose actions read what a workspace status command prints."""
+        from tfci.bazel import action_graph
+
+        if not self.has_status_command:
+            return set()
+        query = f'inputs("{_STATUS_FILES}", {{}})'
+        answer = self._query("aquery", universe, *action_graph.QUERY_FLAGS, query=query)
+        # Every C++ and Java target depends on a translator, but few read what it writes.
+        labels = (label for label, _ in action_graph.read_actions(answer))
+        return {label for label in labels if not label.startswith(_TRANSLATES_STATUS)}
+
     def target_graph(self, universe: Universe) -> Path:
         return self._query("cquery", universe, *target_graph.QUERY_FLAGS)
 
@@ -91,21 +140,30 @@ class StepQueries:
         return self._query("aquery", universe, *action_graph.QUERY_FLAGS)
 
     def descriptions(self, universe: Universe) -> Path:
-        program = shutil.copy(_DESCRIBE_TARGET, self.folder)
+        asked = ",".join(arguments.values(self.flags_in_force, "--output_groups")).split(",")
+        groups = json.dumps([name.lstrip("+") for name in asked], ensure_ascii=False)
+        program = self.folder / _DESCRIBE_TARGET.name
+        text = _DESCRIBE_TARGET.read_text(encoding="utf-8")
+        program.write_text(text.replace("_GROUPS = ", f"_GROUPS = {groups} + "), encoding="utf-8")
         return self._query("cquery", universe, "--output=starlark", f"--starlark:file={program}")
 
     def stop_server(self) -> None:
         """Stop Bazel's server on the host. One in a container goes with that."""
         self._follow(("bazel", *self._narrowed("build").startup, "shutdown"))
 
-    def _list_targets(self, *flags: str) -> Universe:
+    def _build_events(self, *flags: str, targets: bool = True) -> tuple[Result, dict[str, Any]]:
+        """Run a build, and return the last of its events of each kind."""
         file = self.folder / "events.json"
-        self._run("build", "--noanalyze", f"--build_event_json_file={file}", *flags)
+        result = self._run("build", f"--build_event_json_file={file}", *flags, targets=targets)
         events = {}
         with file.open(encoding="utf-8", errors="replace") as lines:
             for event in map(json.loads, lines):
                 events[next(iter(event["id"]))] = event
         file.unlink()  # It holds the environment.
+        return result, events
+
+    def _list_targets(self, *flags: str) -> Universe:
+        _, events = self._build_events("--noanalyze", *flags)
         children = events["pattern"].get("children", ())
         targets = [child["targetConfigured"] for child in children if "targetConfigured" in child]
         return Universe(
@@ -115,42 +173,41 @@ class StepQueries:
             events["started"]["started"].get("buildToolVersion", ""),
         )
 
-    def _query(self, verb: str, universe: Universe, *flags: str) -> Path:
+    def _query(self, verb: str, universe: Universe, *flags: str, query: str = "{}") -> Path:
+        """Run a query in which `{}` stands for the step's targets and all that they depend on."""
         is_filtered = any(flag.name in _FILTERS for flag in arguments.parse(self.flags_in_force))
         # Labels are exact, but for tens of thousands Bazel takes much longer than for their patterns.
         if not (is_filtered or any(map(arguments.is_negative, self.patterns))):
             # Unlike a build's, a query's patterns include the `manual` targets, which may fail to analyse.
             with suppress(Unsure):
-                return self._query_dependencies(verb, self.patterns, flags)
-        return self._query_dependencies(verb, universe.targets, flags)
+                return self._query_dependencies(verb, query, self.patterns, flags)
+        return self._query_dependencies(verb, query, universe.targets, flags)
 
-    def _query_dependencies(self, verb: str, targets: Sequence[str], flags: Sequence[str]) -> Path:
-        query, answer = self.folder / "query", self.folder / "answer"
-        query.write_bytes(os.fsencode(queries.dependencies_of(targets)))
+    def _query_dependencies(
+        self, verb: str, query: str, targets: Sequence[str], flags: Sequence[str]
+    ) -> Path:
+        file, answer = self.folder / "query", self.folder / "answer"
+        file.write_bytes(os.fsencode(query.format(queries.dependencies_of(targets))))
         common = (
             "--consistent_labels",
             "--implicit_deps",
             "--tool_deps",
             "--skip_incompatible_explicit_targets",
         )
-        self._run(verb, *flags, *common, f"--query_file={query}", stdout=answer)
+        self._run(verb, *flags, *common, f"--query_file={file}", stdout=answer)
         return answer
 
     def _narrowed(self, verb: str) -> CommandLine:
         return narrow(self.config.rc, self._line, self.patterns, verb=verb, folder=self.folder)
 
-    def _run(self, verb: str, *flags: str, stdout: Path | None = None) -> Result:
+    def _run(self, verb: str, *flags: str, targets: bool = True, stdout: Path | None = None) -> Result:
         line = self._narrowed(verb)
         for path, text in line.files.items():
             path.write_bytes(os.fsencode(text))
         words = [*queries.without_reporting(line.words), *_OWN_FLAGS, *flags]
-        if verb == "build":
-            targets = [
-                one.words
-                for one in arguments.parse(line.words)
-                if one.names_targets or one.kind == "separator"
-            ]
-            words += [word for one in targets for word in one]
+        if verb == "build" and targets:
+            parsed = arguments.parse(line.words)
+            words += arguments.words_of(one for one in parsed if one.names_targets or one.kind == "separator")
         redirection = ("sh", "-c", 'exec "$@" >"$0"', str(stdout)) if stdout else ()
         result = self._follow((*redirection, "bazel", *line.startup, verb, *words))
         if result.verdict != "passed":

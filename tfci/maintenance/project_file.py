@@ -22,6 +22,7 @@ default_profiles = "disk_cache"
 
 [docker]
 enable = true
+# Pin it as NAME@sha256:DIGEST. In CI, --affected cannot know that a tag gave the base the same image.
 image = {image}  # needs Bazel, a POSIX shell, and the tools that the build calls
 pull = {pull}
 # packages = ["packages.txt"]  # apt packages to add to the image, one name a line

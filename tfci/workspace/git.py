@@ -117,6 +117,12 @@ def ignored(top: Path) -> list[str]:
     return check_output(top, "ls-files", "-z", *options).split("\0")[:-1]
 
 
+def links(top: Path) -> list[str]:
+    """Return the tracked symbolic links, with those of submodules."""
+    rows = check_output(top, "ls-files", "-z", "--stage", "--recurse-submodules").split("\0")
+    return [row.partition("\t")[2] for row in rows if row.startswith("120000 ")]
+
+
 def find_texts(top: Path, texts: Collection[str], globs: Iterable[str]) -> set[str]:
     """Return those of some texts that are in a tracked file that matches a glob."""
     if not texts:
