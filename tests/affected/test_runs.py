@@ -68,6 +68,23 @@ class TestWithBazel:
         workspace.replace("app/BUILD", 'tags = ["network"]', 'data = ["tool.txt"]')
         assert labels(affected(workspace)) == {"//app:network"}
 
+    def test_the_reason_names_a_dependencys_build_file_and_none_that_bazel_never_reads(self, workspace):
+        workspace.write("user/BUILD", LOAD + 'cc_test(name = "t", srcs = ["t.cc"], deps = ["//app:header"])')
+        workspace.write("user/t.cc", "")
+        workspace.write("CMakeLists.txt", "")
+        workspace.commit()
+        workspace.append("CMakeLists.txt", "more")
+        workspace.replace("app/BUILD", 'hdrs = ["value.h"]', 'hdrs = ["value.h"], defines = ["NEW"]')
+        reasons = {test["label"]: test["because"] for test in affected(workspace, "--base=HEAD")["tests"]}
+        assert reasons == {
+            "//app:compiled": "app/BUILD -> //app:compiled",
+            "//user:t": "app/BUILD -> //user:t",
+        }
+
+    def test_a_change_that_leaves_no_test_fails_as_the_whole_job_does(self, workspace):
+        workspace.write("app/BUILD", LOAD + 'joined(name = "lib", srcs = ["lib.txt"])')
+        workspace.tfci(*RUN, code=4)
+
     def test_a_manual_target_that_cannot_be_analysed_does_not_select_everything(self, workspace):
         workspace.write("gpu/BUILD", 'filegroup(name = "cuda", srcs = ["@absent//:all"], tags = ["manual"])')
         workspace.append("app/other.txt", "more")
@@ -145,6 +162,18 @@ class TestWithBazel:
             "affected.everything_files names it",
         ),
         ("wrap.sh", ["test", "--", "--run_under=%workspace%/wrap.sh -x"], "--run_under names it"),
+        ("data/a", ["test", "--", "--test_env=DATA=%workspace%/data"], "--test_env names it"),
+        ("app/.gitattributes", ["test"], "decides what git checks out"),
+        (
+            "ci.env",
+            [
+                "test",
+                "--set=docker.enable=1",
+                "--set=docker.image=none",
+                "--set=docker.args=--env-file=ci.env",
+            ],
+            "decides the container",
+        ),
         ("a", ["test", "--", "--aspects=//:a.bzl%a"], "--aspects"),
         ("a", ["test", "--mode=coverage"], "coverage"),
         ("a", ["generate"], "what the job's step './generate.sh' reads and writes"),

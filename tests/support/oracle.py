@@ -4,6 +4,8 @@ import json
 import subprocess
 from contextlib import contextmanager
 
+from tfci.files import remove_tree
+
 from support.bazel9 import add_stub_modules
 from support.project import Project
 
@@ -71,17 +73,29 @@ def labels(answer):
     return {test["label"] for test in answer["tests"]}
 
 
-def rerun_by_bazel(project):
-    """The tests that a bare `bazel test` runs again, or cannot build. None if it fails before that."""
-    [container] = [
-        name for name in project.tfci("container", "list").out.split() if name.startswith("tfci-project")
-    ]
+def rerun_by_bazel(project, targets="//..."):
+    """The tests that a bare `bazel test` runs again, and the targets that it cannot build."""
+    container = project.engine("ps", "-q", "--filter", f"label=tfci.checkout={project.root}")
     events = project.root / "build_output/oracle.json"
-    argv = ["docker", "exec", container, "bazel", "test", "-k", f"--build_event_json_file={events}", "//..."]
-    code = subprocess.run(argv, capture_output=True).returncode
+    argv = ["docker", "exec", container, "bazel", "test", "-k", f"--build_event_json_file={events}", targets]
+    done = subprocess.run(argv, capture_output=True)
+    assert done.returncode in (0, 1, 3), done.stderr
     rerun = set()
     for event in map(json.loads, events.read_text().splitlines()):
         result = event.get("testResult")
         if result and not (result.get("cachedLocally") or result["executionInfo"].get("cachedRemotely")):
             rerun.add(event["id"]["testResult"]["label"])
-    return rerun if code in (0, 3) else None
+        if "completed" in event and not event["completed"].get("success"):
+            rerun.add(event["id"]["targetCompleted"]["label"])
+    return rerun
+
+
+def forget_repositories(project, *names):
+    """Make Bazel fetch some repositories again, as it does on a new runner."""
+    for external in project.home.glob("cache/tfci/checkouts/project-*/homes/*/bazel/*/external"):
+        for path in (path for name in names for path in external.glob(f"*{name}*")):
+            if path.is_dir() and not path.is_symlink():
+                remove_tree(path)
+            else:
+                path.unlink()
+    remove_tree(project.home / "cache/tfci/downloads/repositories/contents")

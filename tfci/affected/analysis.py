@@ -17,6 +17,7 @@ from tfci.bazel.sources import Sources
 from tfci.bazel.target_graph import TargetGraph
 from tfci.errors import Unsure
 from tfci.execution.step_queries import StepQueries, Universe
+from tfci.plan import verb_of
 from tfci.profiles.config import Config
 from tfci.workspace import git
 
@@ -66,6 +67,8 @@ def analyse(queries: StepQueries, change: Change, base: Base, settings_key: str)
     config, universe = queries.config, queries.universe()
     if not universe.targets:
         raise Unsure("The job's patterns match no target.")
+    if verb_of(queries.step) == "test" and not universe.tests:
+        raise Unsure("The job's patterns match no test, which Bazel counts as a failure.")
     graph, files = TargetGraph.read(queries.target_graph(universe))
     locator, sources = (
         Sources(change.top, config.checkout.root, Path(universe.output_base)),

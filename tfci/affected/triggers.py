@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tfci.affected.change import Change
 from tfci.bazel import arguments
-from tfci.bazel.queries import without_reporting
+from tfci.bazel.queries import is_build_file, without_reporting
 from tfci.errors import Unsure
 from tfci.plan import Step, is_optional, verb_of
 from tfci.profiles.catalog import is_path
@@ -86,14 +86,18 @@ def check_files(config: Config, change: Change) -> None:
 
 
 def _pipeline_files(config: Config, change: Change) -> list[str]:
-    """Return the changed files that a CI host reads, and those that may call tfci."""
-    patterns = (*_PIPELINE_FILES, config.environ.get("CI_CONFIG_PATH", ""))
-    callers = set(git.files_with_words(change.top, ["tfci", "TFCI"], ["."]))
-    return [
-        name
-        for name in change.paths
-        if (name in callers and not name.endswith(_PROSE)) or any(fnmatchcase(name, one) for one in patterns)
-    ]
+    """Return the changed files that a CI host reads, that may call tfci, or that one of those names."""
+    globs = filter(None, (*_PIPELINE_FILES, config.environ.get("CI_CONFIG_PATH")))
+    found = (*git.tracked(change.top, globs), *git.files_with_words(change.top, ["tfci", "TFCI"], ["."]))
+    own = {name for name in found if not name.endswith(_PROSE)}
+    text = "\n".join(config.checkout.text(str(change.top / name)) or "" for name in own)
+
+    def is_named(name: str) -> bool:
+        if name not in text or name.endswith(_PROSE) or is_build_file(name):
+            return False
+        return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w/-])", text))
+
+    return [name for name in change.paths if name in own or is_named(name)]
 
 
 def _deciding_paths(config: Config) -> Iterator[tuple[str | Path, str]]:
