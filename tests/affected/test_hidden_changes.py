@@ -60,9 +60,9 @@ def warm(request, tmp_path_factory):
         (project.root / "linked.rc").symlink_to("shared/flags.txt")
         project.append(".bazelrc", "import %workspace%/shared/bazel.rc\nimport %workspace%/linked.rc")
         project.append(".bazelrc", "build --output_groups=+lint")
-        project.write("status.sh", "#!/bin/sh\ncat shared/version.txt", executable=True)
+        project.write("tools/status.sh", "#!/bin/sh\ncat shared/version.txt", executable=True)
         project.job("listed", '{ bazel = ["test", "--target_pattern_file=shared/targets.txt"] }')
-        project.job("stamp", '{ bazel = ["test", "--workspace_status_command=./status.sh", "//..."] }')
+        project.job("stamp", '{ bazel = ["test", "--workspace_status_command=tools/status.sh", "//..."] }')
         make_base(project)
         yield project
 

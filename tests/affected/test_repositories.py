@@ -2,8 +2,8 @@
 
 import pytest
 
-from support.odd_rules import MODULE, REPOSITORIES, WORKSPACE
-from support.oracle import LOAD, affected, back_to_base, forget_repositories, labels, make_base, new_workspace
+from support.odd_rules import MODULE, REPOSITORIES, WORKSPACE, execute_again
+from support.oracle import LOAD, affected, back_to_base, labels, make_base, new_workspace
 
 pytestmark = pytest.mark.docker
 
@@ -35,7 +35,7 @@ def warm(request, tmp_path_factory):
 @pytest.fixture
 def workspace(warm):
     back_to_base(warm)
-    forget_repositories(warm, "executed")
+    execute_again(warm)
     return warm
 
 
@@ -47,7 +47,7 @@ def test_an_edit_selects_the_users_of_what_is_made_from_it(workspace, reader):
     assert labels(affected(workspace)) == {"//app:licence"}
     workspace.replace(FILES[reader], "fine", "broken")
     if reader == "executed":
-        forget_repositories(workspace, reader)
+        execute_again(workspace)
     workspace.tfci("run", "test", "--affected", "--base=base", code=3)
     assert workspace.statuses == {"//app:licence": "passed", f"//app:{reader}": "failed"}
 
@@ -60,7 +60,7 @@ def test_the_stored_analysis_holds_while_nothing_is_fetched_again(workspace):
 
     first = stored_after_an_edit()
     assert stored_after_an_edit() == first
-    forget_repositories(workspace, "executed")
+    execute_again(workspace)
     assert stored_after_an_edit() != first
 
 

@@ -1,5 +1,7 @@
 """Rules whose work, or whose inputs, no target's graph shows."""
 
+import os
+
 ACTIONS = """\
 def _action(ctx, name, command, **more):
     out = ctx.actions.declare_file(ctx.label.name + name)
@@ -55,6 +57,7 @@ def _read(ctx):
     return _write(ctx, ctx.read(listed(ctx, "read")))
 
 def _executed(ctx):
+    ctx.watch(ctx.workspace_root.get_child("build_output/runner"))
     return _write(ctx, ctx.execute(["cat", listed(ctx, "executed")]).stdout)
 
 def _linked(ctx):
@@ -80,3 +83,8 @@ MODULE += 'use_repo(use_extension("//:repositories.bzl", "extension"), "extended
 WORKSPACE = (
     f'load("//:repositories.bzl", "executed", "given", "linked", "read")\n{_CALLS}given(name = "extended")'
 )
+
+
+def execute_again(project):
+    """Make Bazel run the rule `executed` again, as a new runner would. An edit of its file does not."""
+    project.write("build_output/runner", os.urandom(8).hex())

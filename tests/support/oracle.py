@@ -4,8 +4,6 @@ import json
 import subprocess
 from contextlib import contextmanager
 
-from tfci.files import remove_tree
-
 from support.bazel9 import add_stub_modules
 from support.project import Project
 
@@ -88,14 +86,3 @@ def rerun_by_bazel(project, targets="//..."):
         if "completed" in event and not event["completed"].get("success"):
             rerun.add(event["id"]["targetCompleted"]["label"])
     return rerun
-
-
-def forget_repositories(project, *names):
-    """Make Bazel fetch some repositories again, as it does on a new runner."""
-    for external in project.home.glob("cache/tfci/checkouts/project-*/homes/*/bazel/*/external"):
-        for path in (path for name in names for path in external.glob(f"*{name}*")):
-            if path.is_dir() and not path.is_symlink():
-                remove_tree(path)
-            else:
-                path.unlink()
-    remove_tree(project.home / "cache/tfci/downloads/repositories/contents")

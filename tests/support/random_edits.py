@@ -11,7 +11,6 @@ from support.oracle import (
     RULES,
     affected,
     back_to_base,
-    forget_repositories,
     labels,
     make_base,
     new_workspace,
@@ -213,7 +212,7 @@ def pull_requests(folder, seed, count):
                 project.commit()
             if fetched != model.words["executed"]:
                 fetched = model.words["executed"]
-                forget_repositories(project, "executed")
+                odd_rules.execute_again(project)
             yield _judge(project, model, edits)
 
 
