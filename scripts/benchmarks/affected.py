@@ -4,6 +4,7 @@ Run `python scripts/benchmarks/affected.py 5000` for one size.
 """
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -99,6 +100,8 @@ def measure(targets: int) -> Figures:
 
 
 def main() -> bool:
+    for name in ("CI", "GITHUB_ACTIONS"):  # In CI, a base that is HEAD selects everything.
+        os.environ.pop(name, None)
     if sys.argv[1:]:
         return measure(int(sys.argv[1])).holds
     small, large = measure(TARGETS), measure(TARGETS * SCALE)

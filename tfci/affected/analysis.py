@@ -95,7 +95,7 @@ def analyse(queries: StepQueries, change: Change, base: Base, settings_key: str)
 
     analysis.structural = _structural_changes(analysis, change, repositories)
     if analysis.structural or repositories.unknown() or _has_shell_profile(config):
-        now = comparison.gather(queries, universe)
+        now = comparison.gather(queries, universe, graph)
         analysis.differences = comparison.compare(
             base.facts(settings_key, universe.bazel_version), now, change
         )

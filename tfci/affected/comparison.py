@@ -69,8 +69,8 @@ def command_files(queries: StepQueries) -> list[Path]:
     return [*queries.config.rc.files.paths, *([queries.config.checkout.root / patterns] if patterns else [])]
 
 
-def gather(queries: StepQueries, universe: Universe) -> Facts:
-    """Ask Bazel for the facts of one side."""
+def gather(queries: StepQueries, universe: Universe, graph: TargetGraph | None = None) -> Facts:
+    """Ask Bazel for the facts of one side. It saves a query if the caller has the graph."""
     from tfci.bazel.action_graph import read_actions
 
     checkout = queries.config.checkout
@@ -88,6 +88,10 @@ def gather(queries: StepQueries, universe: Universe) -> Facts:
         outputs.add(f"{label}\t{made}")
         if links:
             work.add(f"{label}\t{links}")
+    described, aliases = {line.partition("\t")[0] for line in outputs}, set()
+    # Bazel describes an alias as its actual target.
+    if not described.issuperset(map(label_key, universe.targets)):
+        aliases = _aliases(graph or TargetGraph.read(queries.target_graph(universe))[0], described)
     return Facts(
         rc_files,
         universe.targets,
@@ -95,16 +99,13 @@ def gather(queries: StepQueries, universe: Universe) -> Facts:
         flaky=sorted(queries.targets_with(universe, {"flaky": IS_TRUE})),
         work=sorted(work),
         outputs=sorted(outputs),
-        aliases=sorted(_aliases(queries, universe, {line.partition("\t")[0] for line in outputs})),
+        aliases=sorted(aliases),
         sources=[f"{label}\t{sources.identity(label)}" for label in sorted(files)],
     )
 
 
-def _aliases(queries: StepQueries, universe: Universe, described: set[str]) -> set[str]:
-    """Return a line for each dependency of an alias. Bazel describes an alias as its actual target."""
-    if described.issuperset(map(label_key, universe.targets)):
-        return set()
-    graph, _ = TargetGraph.read(queries.target_graph(universe))
+def _aliases(graph: TargetGraph, described: set[str]) -> set[str]:
+    """Return a line for each dependency of a target that has no description."""
     return {
         f"{graph.labels[user]}\t{label}"
         for label, users in zip(graph.labels, graph.dependents, strict=True)
