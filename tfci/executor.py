@@ -16,6 +16,10 @@ class Executor(Protocol):
     location: str  # For messages, such as "in the image".
     python: str  # The interpreter that has auditwheel.
 
+    @property
+    def hostname(self) -> str:
+        """The machine's name as commands see it, if another checkout's commands see another."""
+
     def run(
         self,
         argv: Sequence[str],

@@ -51,6 +51,8 @@ class Failure:
     text: str
     file: str = ""
     line: int | None = None
+    type: str = ""  # Such as an exception's class.
+    is_cut: bool = False  # It was too long to be kept whole.
 
 
 @dataclass(slots=True)
@@ -65,6 +67,14 @@ class Case:
     skipped: str | None = None  # The reason, which may be empty.
     is_placeholder: bool = False  # It stands for a whole test that named no cases.
     failures: list[Failure] = field(default_factory=list)
+    flaky_failures: tuple[Failure, ...] = ()  # Of the attempts before the one that passed.
+    suite: str = ""  # The names of the suites around it.
+    repetition: int = 0  # How many cases before it in its file have the same names. See `numbered`.
+
+    @property
+    def identity(self) -> tuple[str, str, str, int]:
+        """What tells it from every other case of its file."""
+        return self.full_name, self.suite, self.file, self.repetition
 
     @property
     def full_name(self) -> str:
@@ -117,9 +127,8 @@ class Target:
     attempts: list[Attempt] = field(default_factory=list, metadata=PRIVATE | UNMASKED)
     cases: list[Case] = field(default_factory=list, metadata=PRIVATE)  # Those that no XML file holds.
     repeat: str = field(default="", metadata=PRIVATE)
-    # Each way in which it failed, with the number of runs. They are masked when they are found.
+    # Each way in which it failed, and how often that was seen. They are masked when they are found.
     symptoms: dict[str, int] = field(default_factory=dict, metadata=PRIVATE | UNMASKED)
-    is_manual: bool = field(default=False, metadata=PRIVATE)  # No wildcard pattern runs it.
 
     @property
     def runs(self) -> int:

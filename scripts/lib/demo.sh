@@ -96,7 +96,7 @@ make_triage_history() {
   add_test time_test 'day=DAY == 24 * HOUR' 'minute=MINUTE == 60'
   add_test size_test 'kib=KIB == 1024'
   # It fails on every fourth run, starting with the first, so that the demo always meets the flake.
-  add_test clock_test 'tick=int(os.environ.get("TEST_RUN_NUMBER", 1)) % 4 != 1'
+  add_test clock_test 'tick=int(os.popen("echo >>/tmp/ticks; wc -l </tmp/ticks").read()) % 4 != 1'
   add_test order_test 'order=MINUTE < HOUR < DAY'
   commit "A red base"
   edit 's/MINUTE = 60/MINUTE = 100/' units/units.py

@@ -3,6 +3,8 @@
 import pytest
 
 from tfci.bazel import test_xml
+from tfci.bazel.test_cases import numbered
+from tfci.diagnostics.excerpt import leading_place
 
 
 def read(tmp_path, data):
@@ -68,3 +70,59 @@ def test_a_huge_failure_keeps_its_start_and_its_end(tmp_path):
 def test_entities_that_expand_without_end_give_nothing(tmp_path):
     entities = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(10))
     assert read(tmp_path, f'<!DOCTYPE a [<!ENTITY e0 "xxxxxxxx">{entities}]><testcase name="&e10;"/>') == []
+
+
+@pytest.mark.parametrize("encoding", ["UTF-16", "UTF-16BE", "ISO-8859-1", "windows-1252"])
+def test_the_declared_encoding(tmp_path, encoding):
+    text = suite(failing("café", "\x1b[31mé")).replace("UTF-8", encoding)
+    [case] = read(tmp_path, text.encode(encoding))
+    assert (case.name, case.failures[0].text) == ("café", "\x1b[31mé")
+
+
+def test_other_dialects(tmp_path):
+    cases = read(
+        tmp_path,
+        suite(
+            '<testcase name="a" status="disabled" time="1,024.12"/>',
+            '<testcase name="b" status="fail" time="0,5"/>',
+            '<testcase name="c"><flakyFailure><stackTrace>at</stackTrace></flakyFailure></testcase>',
+            '<error message="set-up"/>',
+        ),
+    )
+    assert [(one.seconds, one.skipped, len(one.failures), len(one.flaky_failures)) for one in cases] == [
+        (1024.12, "", 0, 0),
+        (0.5, None, 1, 0),
+        (0, None, 0, 1),
+        (0, None, 1, 0),
+    ]
+    assert test_xml.may_have_flaky_cases(str(tmp_path / "test.xml"))
+
+
+def test_no_two_cases_have_one_identity(tmp_path):
+    suites = (
+        f'<testsuite name="{name}">{failing("renders", "") * 2}</testsuite>' for name in ("Login", "Cart")
+    )
+    cases = list(numbered(read(tmp_path, f"<testsuites>{''.join(suites)}</testsuites>")))
+    assert len({case.identity for case in cases}) == 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "<html/>", suite(failing("a", "b & c")), suite()[:-3], suite().replace("UTF-8", "nonsense")],
+)
+def test_damage_is_told(tmp_path, text):
+    (path := tmp_path / "test.xml").write_text(text)
+    causes = []
+    assert list(test_xml.read_cases(str(path), on_damage=causes.append)) == []
+    assert len(causes) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "thread 'tests::adds' panicked at src/lib.rs:10:9:\nassertion failed",
+        "thread 'tests::adds' panicked at 'see a.rs:1', src/lib.rs:10:9",
+    ],
+)
+def test_the_place_of_a_rust_panic(text):
+    assert leading_place(text).groups() == ("src/lib.rs", "10")

@@ -88,13 +88,16 @@ def test_a_target_that_a_stopped_build_never_reached_is_built_too(suite):
     suite.tfci("run", "--failed", code=1)
 
 
-def test_a_flag_that_an_rc_file_has_lost_is_a_warning(suite):
+def test_a_pass_without_a_flag_that_an_rc_file_has_lost_closes_nothing(suite):
     add_test(suite, "a", NEEDS_FLAG)
     rc = suite.write(".bazelrc", "test --test_env=STRICT=1")
     suite.tfci("run", "test", code=3)
     assert "rc files have changed" not in suite.tfci("run", "--failed", code=3).err
     rc.unlink()
-    assert "rc files have changed" in suite.tfci("run", "--failed").err
+    assert "rc files have changed" in suite.tfci("run", "--failed", code=1).err
+    assert "It flaked in 0 of" in suite.tfci("history", "//:a").out
+    suite.write(".bazelrc", "test --test_env=STRICT=1")
+    assert failed(suite, code=3) == {"//:a": "failed"}
 
 
 def test_a_flag_beside_a_secret_is_never_dropped(suite):

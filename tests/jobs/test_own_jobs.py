@@ -198,7 +198,7 @@ def test_a_failed_case_fails_a_step_that_ends_with_zero(project):
 def test_an_earlier_runs_file_is_not_read(project):
     project.write("j.xml", '<testsuite><testcase name="old"><failure/></testcase></testsuite>')
     project.job("job", '{ run = "true", junit = "j.xml" }')
-    assert "wrote no test case to j.xml" in project.tfci("run", "job").err
+    assert "wrote no report to j.xml" in project.tfci("run", "job", code=1).err
     assert project.statuses == {}
 
 
@@ -209,10 +209,16 @@ def test_a_step_that_crashes_after_passing_cases_is_a_failed_test(project):
     assert project.statuses == {"suite": "failed"}
 
 
-def test_a_file_that_is_cut_short_gets_a_warning(project):
+def test_a_file_that_is_cut_short_fails_the_step(project):
     project.write("a.xml", '<testsuite><testcase name="fine"/><testcase name="cut"><fail')
     project.job("job", '{ run = "cp a.xml j.xml", junit = "j.xml" }')
-    assert "j.xml is damaged" in project.tfci("run", "job").err
+    assert "j.xml is damaged" in project.tfci("run", "job", code=1).err
+
+
+def test_each_glob_needs_a_report(project):
+    project.write("a.xml", '<testsuite><testcase name="fine"/></testsuite>')
+    project.job("job", '{ run = "cp a.xml j.xml; missing-runner | tee log", junit = ["j.xml", "k*.xml"] }')
+    assert "wrote no report to k*.xml" in project.tfci("run", "job", code=1).err
 
 
 @pytest.mark.docker

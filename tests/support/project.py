@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -173,7 +174,7 @@ class Project:
             (data or b"").decode(errors="replace") for data in process.communicate(stdin, timeout=600)
         )
         self._started.remove(process)
-        assert not ("Traceback" in err and "/tfci/" in err), err
+        assert not re.search(r'(?m)^ *File ".*/tfci/[\w/]+\.py", line', err), err
         assert self.may_crash or "a bug of its own" not in err, [path.read_text() for path in self.crash_logs]
         assert code is None or process.returncode == code, (
             f"exit code {process.returncode}\n{out[-4000:]}\n{err}"

@@ -1,5 +1,6 @@
 """A Bazel workspace of shell tests, which take next to no time."""
 
+import os
 import re
 from contextlib import contextmanager
 
@@ -9,9 +10,15 @@ IMAGE = "tfci-example:latest"
 PASSES, FAILS = "exit 0", "echo it broke; exit 1"
 
 
+def counting():
+    """Shell that sets $run to the number of this run. Each container counts by itself."""
+    file = f"/tmp/runs-{os.urandom(4).hex()}"
+    return f"echo >>{file}; run=$(wc -l <{file})"
+
+
 def flaky(every):
     """It fails on its first run, as in a whole job, and then on each `every`-th."""
-    return f"[ $(( ${{TEST_RUN_NUMBER:-1}} % {every} )) != 1 ] || {{ {FAILS}; }}"
+    return f"{counting()}; [ $(( run % {every} )) != 1 ] || {{ {FAILS}; }}"
 
 
 def add_test(project, name, script, **attributes):
@@ -38,8 +45,20 @@ def new_suite(folder):
 def start_afresh(project):
     """Put back the first commit and forget all runs, but keep Bazel's servers."""
     project.git("checkout", "-qf", "-B", "main", "clean")
-    project.git("clean", "-fdq")
+    project.git("clean", "-fdxq", "--exclude=bazel-*", "--exclude=build_output")
     project.forget_runs()
+
+
+def triage(project, *args, code, env=None):
+    done = project.tfci("--verbose", "triage", "--format=json", *args, code=code, env=env)
+    done.verdicts = {test["label"]: test["verdict"] for test in done.json["tests"]}
+    done.evidence = {test["label"]: test["evidence"] for test in done.json["tests"]}
+    return done
+
+
+def trials(done):
+    """Where each trial of a triage ran."""
+    return re.findall(r"==> Running \d+ targets? (here again|here|at the base)", done.err)
 
 
 def bazel_calls(done):

@@ -6,29 +6,18 @@ import pytest
 
 from support.browser import opened
 from support.project import Project
-from support.suites import FAILS, PASSES, add_test, bazel_calls, flaky, new_suite, start_afresh
+from support.suites import (
+    FAILS,
+    PASSES,
+    add_test,
+    bazel_calls,
+    counting,
+    flaky,
+    triage,
+    trials,
+)
 
 pytestmark = pytest.mark.docker
-
-
-@pytest.fixture(scope="module")
-def warm_suite(tmp_path_factory):
-    with new_suite(tmp_path_factory.mktemp("triage")) as project:
-        yield project
-
-
-@pytest.fixture
-def suite(warm_suite):
-    start_afresh(warm_suite)
-    return warm_suite
-
-
-def triage(project, *args, code, env=None):
-    done = project.tfci("--verbose", "triage", "--format=json", *args, code=code, env=env)
-    done.verdicts = {test["label"]: test["verdict"] for test in done.json["tests"]}
-    done.evidence = {test["label"]: test["evidence"] for test in done.json["tests"]}
-    assert len(bazel_calls(done)) <= 3
-    return done
 
 
 def test_a_red_base_a_flaky_test_and_a_change_that_breaks_a_test_and_a_case(tmp_path):
@@ -53,9 +42,9 @@ def test_a_red_base_a_flaky_test_and_a_change_that_breaks_a_test_and_a_case(tmp_
             "//:flaky": "flaky",
         }
         assert done.evidence["//:days_test"].startswith("fails 3 of 3 here, passes ")
-        assert done.evidence["//:flaky"] == "fails 6 of 23 here, fails 5 of 20 at the base"
+        assert done.evidence["//:flaky"] == "fails 5 of 20 here, fails 5 of 20 at the base"
         assert "fails only here" in done.evidence["//:calendar_test"]
-        assert len(bazel_calls(done)) == 3
+        assert trials(done) == ["here", "at the base", "here again"]
         assert (project.result, project.git("status", "--porcelain")) == before
 
         errors = [line for line in done.err.splitlines() if line.startswith("::error")]
@@ -79,7 +68,7 @@ def test_old_and_flaky_failures_clear_a_change_and_the_base_is_run_only_once(sui
     assert triage(suite, "--base=HEAD", code=0).verdicts == {"//:old": "already-failing", "//:flaky": "flaky"}
     again = triage(suite, "--base=HEAD", code=0)
     assert all("from the history" in line for line in again.evidence.values())
-    assert len(bazel_calls(again)) == 2
+    assert trials(again) == ["here", "here again"]
     assert "It flaked in 0 of 4 uncached runs" in suite.tfci("history", "old").out
     assert "It flaked in 6 of 6 uncached runs" in suite.tfci("history", "flaky").out
 
@@ -91,7 +80,7 @@ def test_what_the_change_adds_enables_or_worsens_is_new(suite):
     add_test(suite, "checks", "echo not ok 1; echo ok 2; echo 1..2; exit 1")
     add_test(suite, "odd,name@1", flaky(every=4))
     suite.commit("base")
-    add_test(suite, "worse", f"[ ${{TEST_RUN_NUMBER:-1}} = 2 ] || {{ {FAILS}; }}")
+    add_test(suite, "worse", f"{counting()}; [ $run = 2 ] || {{ {FAILS}; }}")
     add_test(suite, "other_words", "echo no such file; exit 1")
     suite.replace("checks.sh", "ok 2", "not ok 2")
     add_test(suite, "added", flaky(every=4))
@@ -187,7 +176,7 @@ def test_a_build_step_gets_its_verdicts_but_clears_nothing(suite):
     suite.tfci("run", "both", code=1)
     done = triage(suite, "--base=HEAD", code=1)
     assert done.evidence == {"//:library": "does not build here, builds at the base"}
-    assert bazel_calls(done) == ["build", "build"]
+    assert set(bazel_calls(done)) == {"build"}
     assert "is no test" in done.json["obstacles"][0]
 
 
@@ -234,9 +223,10 @@ def test_an_edit_during_the_triage_clears_nothing(suite):
     add_test(suite, "old", FAILS)
     suite.job("job", "[ ! -e build_output/edit ] || echo '#' >>BUILD", '{ bazel = ["test", "//..."] }')
     suite.commit("base")
+    suite.commit("change")
     suite.tfci("run", "job", code=3)
     edit = suite.write("build_output/edit", "")
-    assert triage(suite, "--base=HEAD", code=1).json["obstacles"] == [
+    assert triage(suite, "--base=HEAD~", code=1).json["obstacles"] == [
         "Files have changed since that run: BUILD."
     ]
     edit.unlink()

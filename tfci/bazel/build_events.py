@@ -34,6 +34,8 @@ class Build:
     unbuilt: dict[str, list[str]] = field(default_factory=dict)  # Requested targets, with their causes.
     possible_tests: set[str] = field(default_factory=set)  # Analysis failed before Bazel could tell.
     messages: dict[str, str] = field(default_factory=dict)  # What Bazel printed of each target that failed.
+    # By label, each output that an action failed to make, with the action's log if it has one.
+    action_logs: dict[str, dict[str, str]] = field(default_factory=dict)
     other_errors: list[str] = field(default_factory=list)
     patterns: list[str] = field(default_factory=list)
     bazel_version: str = ""
@@ -67,7 +69,6 @@ class _Reader:
         self._build = Build()
         self._exit_code: int | None = None
         self._test_labels: set[str] = set()  # With those that a filter keeps from running.
-        self._manual: set[str] = set()
         self._incompatible: set[str] = set()
         self._has_unfinished_targets = False
         self._summarised: set[str] = set()
@@ -87,8 +88,6 @@ class _Reader:
         elif kind == "targetConfigured":
             if self._build.runs_tests and "testSize" in event["configured"]:
                 self._test_labels.add(_label(identity))
-                if "manual" in event["configured"].get("tag", ()):
-                    self._manual.add(_label(identity))
         elif kind == "targetCompleted":
             self._completed(identity, event)
         elif kind == "testResult":
@@ -119,8 +118,6 @@ class _Reader:
         build = self._build
         for label in self._test_labels.intersection(build.unbuilt):
             self._test({"label": label}).status = "unbuilt"
-        for label in self._manual.intersection(build.tests):
-            build.tests[label].is_manual = True
         skipped = {test.label for test in build.tests.values() if test.status == "skipped"}
         unreported = set() if build.complete else self._test_labels.difference(build.tests)
         # With no test at all, `bazel test` could not pass even if it did build the rest.
@@ -211,6 +208,7 @@ class _Reader:
             label = _label(identity) if "label" in identity else str(identity["primaryOutput"])
             log = event_paths.local_path(action.get("stderr") or action.get("stdout") or {})
             self._failure(label, action.get("failureDetail", {}).get("message", ""), log)
+            self._build.action_logs.setdefault(label, {})[str(identity["primaryOutput"])] = log
 
     def _test_result(self, identity: Event, event: Event) -> None:
         test, result = self._test(identity), event["testResult"]

@@ -142,6 +142,8 @@ def _run(
     result = matrix_result.running(runs[0].plan.request.job.name, cells)
     with locks.checkout_lock(config.checkout, messages):
         refusals.run_has_begun()
+        if runs[0].plan.request.affected:
+            refusals.mark_as_not_begun()
         shown.started(result)
 
     def start(number: int, run: CellRun) -> Sequence[Listener]:

@@ -8,7 +8,9 @@ MOST_LINES = 12
 # How far from its first line a recognizer looks. It keeps a scan linear.
 WINDOW = 64 << 10
 # The file and line with which googletest starts a failure in its XML.
-LEADING_PLACE = re.compile(r"\s*([^\s:][^:\n]*\.\w+):(\d{1,9})\b")
+_LEADING_PLACE = re.compile(r"\s*([^\s:][^:\n]*\.\w+):(\d{1,9})\b")
+# Before 1.73, Rust put the message in front of the place.
+_PANIC_PLACE = re.compile(r"\s*thread '[^\n]*? panicked at (?:'.*?', )?([^\s:']+\.rs):(\d{1,9})", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,14 @@ class Excerpt:
     line: int | None = None
     case: str = ""
     position: int = 0  # In the text that was searched.
+    whole: str = ""  # What `text` was cut from, for comparing it with another failure.
+
+
+def leading_place(text: str) -> re.Match[str] | None:
+    """Find the file and the line with which a failure starts."""
+    if " panicked at " in text[:1000]:
+        return _PANIC_PLACE.match(text)
+    return _LEADING_PLACE.match(text[:1000])
 
 
 def shortened(lines: Iterable[str], most: int = MOST_LINES) -> str:

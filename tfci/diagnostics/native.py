@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tfci.diagnostics.excerpt import WINDOW, Excerpt, is_project_file, section, shortened
 
@@ -27,7 +28,8 @@ def gtest_failures(text: str) -> Iterator[Excerpt]:
         return
     for found in _GTEST_FAILURE.finditer(text):
         lines = [found[0], *section(text, found.end(), _GTEST_END).splitlines()]
-        yield _in_running_case(text, found, shortened(lines), found[1], found[2])
+        excerpt = _in_running_case(text, found, shortened(lines), found[1], found[2])
+        yield replace(excerpt, whole="\n".join(lines))
 
 
 def sanitizer_reports(text: str) -> Iterator[Excerpt]:

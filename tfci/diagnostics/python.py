@@ -46,7 +46,7 @@ def unittest_failures(text: str) -> Iterator[Excerpt]:
         name = holder.removeprefix("__main__.").removesuffix(f".{method}")
         body = section(text, found.end(), _UNITTEST_END)
         excerpt = next(last_traceback(body), Excerpt(shortened(body.replace("-" * 70, "").splitlines())))
-        yield replace(excerpt, case=f"{name}.{method}{parameters}", position=found.start())
+        yield replace(excerpt, case=f"{name}.{method}{parameters}", position=found.start(), whole=body)
 
 
 def pytest_failures(text: str) -> Iterator[Excerpt]:
@@ -59,7 +59,7 @@ def pytest_failures(text: str) -> Iterator[Excerpt]:
     for found in _PYTEST_FAILURE.finditer(text, report.end()):
         body = section(text, found.end(), _PYTEST_END)
         excerpt = next(pytest_explanation(body), Excerpt(shortened(body.splitlines())))
-        yield replace(excerpt, case=found[1], position=found.start())
+        yield replace(excerpt, case=found[1], position=found.start(), whole=body)
 
 
 def pytest_explanation(body: str) -> Iterator[Excerpt]:

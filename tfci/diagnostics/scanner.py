@@ -3,11 +3,11 @@
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from tfci.diagnostics import native, python, toolchain
-from tfci.diagnostics.excerpt import LEADING_PLACE, WINDOW, Excerpt, shortened
-from tfci.files import read_tail
+from tfci.diagnostics.excerpt import Excerpt, leading_place, shortened
 from tfci.masking import Masker, without_escapes
 from tfci.result import Failure
 
@@ -35,8 +35,8 @@ _TOOLCHAIN_OF_TARGET = re.compile(r"^.*While resolving toolchains for target \S+
 _LONG_LINE = re.compile(r"(?m)^(.{1000}).+")
 # Bazel's folders, in front of a path that is otherwise the checkout's own.
 _BAZEL_PREFIX = re.compile(
-    r"""(?<![^\s"'(])(?:/[^\s"':]*?(?:\.runfiles/(?:_main|__main__)|/execroot/[^/\s]+|\.runfiles/[^/\s]+)/"""
-    r"""(?!bazel-out/[^\s"':]*\.runfiles/)|/proc/self/cwd/|\./(?=[\w./+-]+:\d))"""
+    r"""(?<![^\s"'(])(?:/[^\s"':]{0,1000}?(?:\.runfiles/(?:_main|__main__)|/execroot/[^/\s]+|\.runfiles/[^/\s]+)/"""
+    r"""(?!bazel-out/[^\s"':]{0,1000}\.runfiles/)|/proc/self/cwd/|\./(?=[\w./+-]+:\d))"""
 )
 
 
@@ -49,9 +49,12 @@ class Scanner:
 
     def clean(self, text: str) -> str:
         """Return plain, masked text with short paths, and with no line too long to search quickly."""
+        return _LONG_LINE.sub(r"\1...", self.clean_whole(text))
+
+    def clean_whole(self, text: str) -> str:
+        """Return plain, masked text with short paths."""
         text = self._masker.text(without_escapes(text).replace("\r\n", "\n"))
-        text = _LONG_LINE.sub(r"\1...", text).replace(f"{self._root}/", "")
-        return _BAZEL_PREFIX.sub("", text)
+        return _BAZEL_PREFIX.sub("", text.replace(f"{self._root}/", ""))
 
     def test_log(self, path: str) -> list[Excerpt]:
         """Return the failures in a test's log in order, or else its most likely error, or nothing."""
@@ -72,12 +75,11 @@ class Scanner:
         """Return the first error in the output of an action."""
         return next(filter(None, (_first(_BUILD_ERRORS, text) for text in self._blocks(path))), None)
 
-    def tail(self, path: str) -> str:
-        """Return the whole lines at the end of a log."""
-        data = read_tail(Path(path), WINDOW)
-        if len(data) == WINDOW:
-            data = data.partition(b"\n")[2]  # Half a secret could not be masked.
-        return self.clean(data.decode(errors="replace"))
+    def log_blocks(self, path: str) -> Iterator[str]:
+        """Yield a whole log, cleaned, in large pieces that end with a line."""
+        with open(path, encoding="utf-8", errors="replace") as file:
+            while block := file.read(_BLOCK):
+                yield self.clean_whole(block + file.readline(_BLOCK))
 
     def bazel_message(self, message: str) -> Excerpt:
         """Return the essence of one of Bazel's own messages, which may quote an action's output."""
@@ -94,7 +96,7 @@ class Scanner:
         text = self.clean(failure.text if failure.text.strip() else failure.message)
         if excerpt := _first((python.pytest_explanation, python.last_traceback), text):
             return excerpt
-        place = LEADING_PLACE.match(text)
+        place = leading_place(text)
         file, line = (place[1], int(place[2])) if place else (self.clean(failure.file), failure.line)
         message = self.clean(failure.message)
         if message.strip() not in text:
@@ -102,12 +104,9 @@ class Scanner:
         return Excerpt(shortened(text.splitlines()), file, line)
 
     def _blocks(self, path: str) -> Iterator[str]:
-        try:
-            with open(path, encoding="utf-8", errors="replace") as file:
-                while block := file.read(_BLOCK):
-                    yield self.clean(block + file.readline(_BLOCK))
-        except OSError:
-            return
+        with suppress(OSError):
+            for text in self.log_blocks(path):
+                yield _LONG_LINE.sub(r"\1...", text)
 
 
 def _first(recognizers: Iterable[Recognizer], text: str) -> Excerpt | None:

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from tfci.bazel import test_xml, version
+from tfci.bazel import test_cases, test_xml, version
 from tfci.bazel.build_events import Build
 from tfci.execution.context import RunContext
 from tfci.jobs import repeat
@@ -24,6 +24,9 @@ def record(config: Config, plan: Plan, context: RunContext, build: Build) -> Non
         result.internal.bazel_version = build.bazel_version
     _warn_of_surprises(plan, context, build)
 
+    for test in build.tests.values():
+        if test.status == "passed" and not test.cached and test_cases.has_flaky_cases(test):
+            test.status = "flaky"
     if build.failures or build.unbuilt or any(test.status != "passed" for test in build.tests.values()):
         from tfci.execution import explanations  # A run that passes need not load the recognizers.
 

@@ -9,7 +9,7 @@ from tfci import search_path
 from tfci.bazel import build_events, exit_codes
 from tfci.bazel.build_events import Build
 from tfci.errors import CommandFailed, UsageError
-from tfci.execution import build_results
+from tfci.execution import build_results, repeats
 from tfci.execution.context import RunContext
 from tfci.executor import Sink
 from tfci.plan import BazelCall, Command, Plan
@@ -30,7 +30,7 @@ def run_command(
     if command.optional:
         code = _run_optional(context, command)
     elif command.bazel:
-        code = _run_bazel(config, plan, context, command, record)
+        code = _run_bazel_and_repeats(config, plan, context, command, record)
     elif command.capture:
         code = _run_and_capture(context, command)
     elif command.tap_suite:
@@ -130,6 +130,20 @@ def _run_optional(context: RunContext, command: Command) -> int:
     else:
         context.events.output(b"".join(chunks))
         context.events.flush()
+    return code
+
+
+def _run_bazel_and_repeats(
+    config: Config, plan: Plan, context: RunContext, command: Command, record: StepResult
+) -> int:
+    """Return the first exit code that is not 0, unless a later call breaks down."""
+    code, result = _run_bazel(config, plan, context, command, record), context.result
+    if context.repeats is None or context.repeats.step is not command:
+        return code
+    while code in exit_codes.ENDS_IN_ORDER and (again := context.repeats.next_call(result)):
+        later = _run_bazel(config, plan, context, again, record)
+        result.tests = repeats.merged(result.tests)
+        code = (code or later) if later in exit_codes.ENDS_IN_ORDER else later
     return code
 
 

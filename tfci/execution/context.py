@@ -12,6 +12,7 @@ from tfci.execution.containers.engine import Engine
 from tfci.execution.environment import Environment
 from tfci.execution.kept_files import KeptFiles
 from tfci.execution.release_state import ReleaseState
+from tfci.execution.repeats import Repeats
 from tfci.executor import BoundExecutor, Executor
 from tfci.owned_files import OwnedFiles
 from tfci.plan import Where
@@ -36,6 +37,7 @@ class RunContext:
     kept_files: KeptFiles
     read_tree: Callable[[], Tree]
     started_ns: int = 0  # By the file system's clock.
+    repeats: Repeats | None = None
     last_build: Build | None = None
     artifacts: dict[Path, int | None] = field(default_factory=dict)  # With their size limits.
     release: ReleaseState = field(default_factory=ReleaseState)

@@ -1,7 +1,8 @@
 """Giving each target that failed its real error, and each failed test its failed cases."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 
@@ -10,18 +11,27 @@ from tfci.bazel.build_events import Build
 from tfci.bazel.test_xml import read_cases
 from tfci.diagnostics import symptoms
 from tfci.diagnostics.excerpt import Excerpt
-from tfci.diagnostics.scanner import Scanner
+from tfci.diagnostics.places import Places
+from tfci.diagnostics.scanner import MOST_EXCERPTS, Scanner
+from tfci.diagnostics.symptoms import RunSymptoms
 from tfci.execution.context import RunContext
 from tfci.result import MOST_FAILED_CASES, Attempt, Case, FailedCase, Failure, Target
 
+# The cases that a test is already known to fail: by identity, or by name where only a log tells of them.
+_Seen = set[object]
+
 
 def explain(context: RunContext, build: Build) -> None:
-    """Find the errors of all that failed in a build, and keep their logs."""
+    """Find the errors and the symptoms of all that failed in a build, and keep their logs."""
     scanner = Scanner(context.root, context.events.masker)
+    container = context.executors.get("container")
+    new_symptoms = partial(
+        RunSymptoms, scanner, Places(context.root), container.hostname if container else ""
+    )
     notable = [test for test in build.tests.values() if test.status not in ("passed", "skipped")]
     wanted = {target.label: target.log for target in notable}
     for test in notable:
-        _explain_test(test, scanner)
+        _explain_test(test, scanner, new_symptoms)
     missing = [test for test in notable if not context.kept_files.keep(test)]
     if missing:
         context.events.warn(
@@ -32,6 +42,9 @@ def explain(context: RunContext, build: Build) -> None:
     for failure in build.failures.values():
         context.kept_files.keep(failure)
     _explain_unbuilt(build, scanner)
+    for target in (*build.failures.values(), *build.tests.values()):
+        if target.status == "unbuilt":
+            target.symptoms = _build_symptoms(target, build, new_symptoms())
 
 
 def unexplained_error(context: RunContext) -> str:
@@ -54,86 +67,85 @@ def record_cases(context: RunContext, suite: str, cases: Sequence[Case], *, has_
     if not cases:
         return
     masker = context.events.masker
-    failed = has_failed or any(case.failures for case in cases)
     # A label is not masked later, and this one may be the text of a command.
-    test = Target(masker.text(suite), "failed" if failed else "passed", cases=list(cases))
+    test = Target(masker.text(suite), "passed", cases=list(cases))
+    if has_failed or any(case.failures for case in cases):
+        test.status = "failed"
+    elif any(case.flaky_failures for case in cases):
+        test.status = "flaky"
     test.seconds = sum(case.seconds for case in cases)
-    _explain_cases(test, Scanner(context.root, masker))
-    if failed and not test.failed_case_count:
+    scanner = Scanner(context.root, masker)
+    for case in cases:
+        if case.failures or (case.flaky_failures and test.status == "flaky"):
+            _add_case(test, case, scanner)
+    if test.status == "failed" and not test.failed_case_count:
         test.log_tail = context.events.tail
     context.result.tests.append(test)
 
 
-def _explain_test(test: Target, scanner: Scanner) -> None:
-    """Find a test's failed cases in its XML. Where a shard wrote none, as after a crash, its log tells."""
+def _explain_test(test: Target, scanner: Scanner, new_symptoms: Callable[[], RunSymptoms]) -> None:
+    """Find a test's failed cases and its symptoms, over all of its runs."""
     test.spread = test_cases.spread(test)
-    names: set[str] = set()
+    seen: _Seen = set()
     counts: Counter[str] = Counter()
+    # Where a test's own runner retried a case, no attempt of Bazel's has failed.
+    attempts = test_cases.failed_attempts(test) or (test.attempts if test.status == "flaky" else [])
     by_run = attrgetter("run")
-    for _, attempts in groupby(sorted(test_cases.failed_attempts(test), key=by_run), by_run):
-        found = (name for attempt in attempts for name in _explain_attempt(test, attempt, scanner, names))
-        counts.update(dict.fromkeys(found).keys())  # Once for a run, however many of its shards show it.
+    for _, of_run in groupby(sorted(attempts, key=by_run), by_run):
+        found = new_symptoms()
+        for attempt in of_run:
+            _explain_attempt(test, attempt, scanner, seen, found)
+        counts += found.counts
     test.symptoms = counts
     if test.status == "timeout":
         test.error = ""  # The end of the log tells where it hung.
 
 
-def _explain_attempt(test: Target, attempt: Attempt, scanner: Scanner, names: set[str]) -> list[str]:
-    """Add an attempt's failed cases to its test, and return its symptoms."""
-    found = []
-    for case in _failed_in_xml(attempt):
-        found.append(symptoms.symptom("case", scanner.clean(case.full_name)))
-        _add_case(test, case, scanner, names)
-    if found:
-        return found
-    excerpts = scanner.test_log(attempt.log)
-    _explain_from_log(test, excerpts, names)
-    return _symptoms_in_log(test, attempt, excerpts, scanner)
+def _explain_attempt(
+    test: Target, attempt: Attempt, scanner: Scanner, seen: _Seen, found: RunSymptoms
+) -> None:
+    """Find an attempt's failed cases in its XML. Where that names none, as after a crash, its log tells."""
+    has_cases = False
+    for case in test_cases.numbered(read_cases(attempt.xml, on_damage=found.mark_incomplete)):
+        if case.is_placeholder:
+            for failure in case.failures:
+                found.add("output", text=scanner.clean(failure.message))  # It has the exit code.
+        elif case.failures or (attempt.passed and case.flaky_failures):
+            has_cases = True
+            found.add_case(case)
+            if (attempt.shard, case.identity) not in seen:  # It may have failed in another run too.
+                seen.add((attempt.shard, case.identity))
+                _add_case(test, case, scanner)
+    if attempt.passed:
+        return
+    if not has_cases:
+        excerpts = scanner.test_log(attempt.log)
+        _explain_from_log(test, excerpts, seen)
+        for excerpt in excerpts:
+            found.add("case" if excerpt.case else "error", excerpt.case, excerpt.whole or excerpt.text)
+        if len(excerpts) >= MOST_EXCERPTS:
+            found.mark_incomplete()
+        has_cases = any(excerpt.whole for excerpt in excerpts)
+    # A test can fail outside its cases too.
+    found.add_log(attempt.log, whole=not has_cases)
+    if test.status == "timeout":
+        found.add_whole(symptoms.TIMEOUT)
 
 
-def _explain_cases(test: Target, scanner: Scanner) -> None:
-    """Find the failed cases of a test that holds its cases itself."""
-    names: set[str] = set()
-    for case in test.cases:
-        if case.failures:
-            _add_case(test, case, scanner, names)
-            test.symptoms[symptoms.symptom("case", scanner.clean(case.full_name))] = 1
-
-
-def _failed_in_xml(attempt: Attempt) -> Iterator[Case]:
-    return (case for case in read_cases(attempt.xml) if case.failures and not case.is_placeholder)
-
-
-def _add_case(test: Target, case: Case, scanner: Scanner, names: set[str]) -> None:
-    if case.full_name in names:
-        return  # It failed in another run too.
-    names.add(case.full_name)
+def _add_case(test: Target, case: Case, scanner: Scanner) -> None:
     test.failed_case_count += 1
     if len(test.failed_cases) < MOST_FAILED_CASES:
-        excerpt = scanner.failure(case.failures[0])
+        excerpt = scanner.failure((case.failures or case.flaky_failures)[0])
         file, line = (excerpt.file, excerpt.line) if excerpt.file else (scanner.clean(case.file), case.line)
         test.failed_cases.append(FailedCase(case.full_name, excerpt.text, file or None, line))
         _set_error(test, Excerpt(excerpt.text, file, line))
 
 
-def _symptoms_in_log(
-    test: Target, attempt: Attempt, excerpts: Sequence[Excerpt], scanner: Scanner
-) -> list[str]:
-    """Return the symptoms of an attempt whose XML names no failed case."""
-    cases = [symptoms.symptom("case", one.case) for one in excerpts if one.case]
-    if test.status == "timeout":
-        return [*cases, symptoms.TIMEOUT]
-    errors = [symptoms.symptom("error", one.text) for one in excerpts if not one.case]
-    if cases:
-        return [*cases, *errors, symptoms.NO_XML]
-    return errors or symptoms.in_output(scanner.tail(attempt.log))
-
-
-def _explain_from_log(test: Target, excerpts: Sequence[Excerpt], names: set[str]) -> None:
+def _explain_from_log(test: Target, excerpts: Sequence[Excerpt], seen: _Seen) -> None:
     for excerpt in excerpts:
         _set_error(test, excerpt)
-        if excerpt.case and excerpt.case not in names:
-            names.add(excerpt.case)
+        if excerpt.case and excerpt.case not in seen:
+            seen.add(excerpt.case)
             test.failed_case_count += 1
             if len(test.failed_cases) < MOST_FAILED_CASES:
                 test.failed_cases.append(
@@ -172,18 +184,20 @@ def _explain_unbuilt(build: Build, scanner: Scanner) -> None:
     for target in (*build.failures.values(), *build.tests.values()):
         if target.status == "unbuilt" and not (target.error or target.log_tail.strip()):
             target.error = fallback
-        if target.status == "unbuilt":
-            target.symptoms = dict.fromkeys(_build_symptoms(target, scanner), 1)
 
 
-def _build_symptoms(target: Target, scanner: Scanner) -> list[str]:
-    if target.needs:
-        return [symptoms.symptom("needs", label) for label in target.needs]
-    # A change can add an error behind the first one.
-    later_errors = [line for line in scanner.clean(target.log_tail).splitlines() if "error:" in line]
-    if later_errors or target.error:
-        return [symptoms.symptom("error", text) for text in later_errors or [target.error]]
-    return symptoms.in_output(scanner.tail(target.log or ""))
+def _build_symptoms(target: Target, build: Build, found: RunSymptoms) -> Counter[str]:
+    """Return what a target is blocked by, or what each of its failed actions printed."""
+    for label in target.needs:
+        found.add("needs", label)
+    logs = build.action_logs.get(target.label, {})
+    for output, log in logs.items():
+        found.add("error", f"{output} is not made")
+        if log:
+            found.add_build_log(log)
+    if not (target.needs or target.log_tail.strip()):
+        found.add("error", text=target.error)
+    return found.counts
 
 
 def _set_error(target: Target, excerpt: Excerpt) -> None:

@@ -27,6 +27,7 @@ class HostExecutor:
 
     location = "on this machine"
     python = sys.executable
+    hostname = ""
 
     def __init__(self, checkout: Checkout) -> None:
         self._checkout = checkout

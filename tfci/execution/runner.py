@@ -17,6 +17,7 @@ from tfci.execution.environment import Environment
 from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
 from tfci.execution.new_result import new_result, now
+from tfci.execution.repeats import Repeats
 from tfci.files import sha256
 from tfci.jobs import inherited
 from tfci.jobs.actions import BumpNightly, Stage
@@ -28,6 +29,7 @@ from tfci.result import Artifact, Result, StepResult
 from tfci.tree import Tree
 
 _NEARLY_FULL = 1 << 20
+_MOST_SYMPTOM_CHARACTERS = 8 << 20
 
 
 class CommitMoved(UsageError):
@@ -37,13 +39,15 @@ class CommitMoved(UsageError):
         super().__init__("The checkout moved to another commit while tfci waited.", "Run the command again.")
 
 
-def run(config: Config, plan: Plan, listeners: Sequence[Listener]) -> Result:
+def run(config: Config, plan: Plan, listeners: Sequence[Listener], repeats: Repeats | None = None) -> Result:
     """Follow a plan, and return its masked result.
 
     An error or a signal becomes the verdict. It is raised only if it comes before the run has begun, and
     so is CommitMoved.
     """
-    return Runner(config, plan, listeners).run()
+    runner = Runner(config, plan, listeners)
+    runner.context.repeats = repeats
+    return runner.run()
 
 
 class Runner:
@@ -256,7 +260,7 @@ class Runner:
         if result.internal and result.verdict == "failed":
             result.internal.by_products = self._read_tree().untracked_changes_since(result.internal.tree)
         if result.internal and result.failures and not self._plan.options.is_probe:
-            result.internal.symptoms = {target.label: dict(target.symptoms) for target in result.failures}
+            result.internal.symptoms = _symptoms_to_store(result)
             with self._record_errors():
                 self._record_mentioned_variables()
         with contextlib.suppress(OSError):
@@ -286,6 +290,16 @@ class Runner:
 
     def _elapsed(self) -> float:
         return time.monotonic() - self._started
+
+
+def _symptoms_to_store(result: Result) -> dict[str, dict[str, int]]:
+    """Return the symptoms of as many failed targets as there is room for."""
+    stored, size = {}, 0
+    for target in sorted(result.failures, key=lambda target: sum(map(len, target.symptoms))):
+        size += sum(map(len, target.symptoms))
+        if size <= _MOST_SYMPTOM_CHARACTERS:
+            stored[target.label] = dict(target.symptoms)
+    return stored
 
 
 def _folder_on_full_disk(config: Config) -> Path | None:

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from tfci.jobs import inherited
 from tfci.jobs.fingerprint import is_destination
 from tfci.result import (
-    MOST_FAILED_CASES,
     Result,
     Scope,
     Target,
@@ -18,6 +17,8 @@ from tfci.tree import digest
 
 # A probe belongs to a bisection, and a trial to the run that was triaged.
 Kind = Literal["run", "bisection", "probe", "trial"]
+
+_MOST_SYMPTOM_CHARACTERS = 64 << 10  # Of one test.
 
 
 class Entry(NamedTuple):
@@ -128,8 +129,7 @@ def outcomes_of(tests: Iterable[Target]) -> list[Outcome]:
 
 def _outcome_of(test: Target) -> Outcome:
     symptoms = test.symptoms
-    # That a test which nobody runs was failing excuses nothing, so such a failure is no evidence to reuse.
-    is_usable = 0 < len(symptoms) <= MOST_FAILED_CASES and not test.is_manual
+    is_usable = 0 < sum(map(len, symptoms)) <= _MOST_SYMPTOM_CHARACTERS
     known = symptoms if is_usable or test.status == "passed" else None
     seconds = test.seconds / (test.runs or 1)
     return Outcome(storable(test.label), test.status, seconds, test.runs, test.failed_runs, known)

@@ -41,16 +41,21 @@ class Timeline:
         return [one for one in self.observations if one.outcome.runs]
 
     @property
-    def flakes(self) -> int:
-        """The number of runs in which it failed, although the same code has also passed in the same way."""
+    def flaky_observations(self) -> list[Observation]:
+        """The runs in which it failed, although the same code has also passed with the same inputs."""
         executions = self.executions
         passing = {run.conditions for run, outcome in executions if outcome.failed_runs < outcome.runs}
-        return sum(
-            outcome.status == "flaky"
-            or 0 < outcome.failed_runs < outcome.runs
-            or bool(outcome.failed_runs and run.conditions and run.conditions in passing)
+        return [
+            Observation(run, outcome)
             for run, outcome in executions
-        )
+            if outcome.status == "flaky"
+            or 0 < outcome.failed_runs < outcome.runs
+            or (outcome.failed_runs and run.conditions and run.conditions in passing)
+        ]
+
+    @property
+    def flakes(self) -> int:
+        return len(self.flaky_observations)
 
 
 def timelines(

@@ -78,7 +78,7 @@ def _fingerprint(builder: Builder, job: JobFunction, steps: Sequence[Step], mask
 def _narrow(builder: Builder, job: JobFunction, whole: list[Step]) -> list[Step]:
     """Plan the job again, with the narrowing's targets in place of its own."""
     request = builder.request
-    positions = _candidates(request.rerun, whole)
+    positions = rerun_candidates(request.rerun, whole)
     if not positions:
         raise UsageError(f"The job '{request.job.name}' builds and tests nothing that --only could narrow.")
     verb = verb_of(whole[positions[0]])
@@ -112,7 +112,7 @@ def _steps_to_rerun(rerun: Rerun, steps: list[Step]) -> list[Step]:
     """Leave out the test steps that passed before the one that failed."""
     if rerun.step is None:
         return steps
-    positions = _candidates(rerun, steps)
+    positions = rerun_candidates(rerun, steps)
     if rerun.step >= len(positions):
         raise UsageError("The job no longer has the step that failed.", "Run it whole.")
     at = positions[rerun.step]
@@ -131,7 +131,7 @@ def _clean_up_steps(steps: Sequence[Step]) -> list[Step]:
     return [step for step in steps if step.always and step.always[:1] not in testing]
 
 
-def _candidates(rerun: Rerun | None, steps: Sequence[Step]) -> list[int]:
+def rerun_candidates(rerun: Rerun | None, steps: Sequence[Step]) -> list[int]:
     """Return the positions of the steps that a narrowing may be for."""
     return steps_with(steps, "build") if rerun and rerun.counts_builds else narrowable_steps(steps)
 

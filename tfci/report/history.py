@@ -138,7 +138,8 @@ def _asked(entry: Entry) -> str:
     profiles = f" ({entry.profiles})" if entry.profiles else ""
     if entry.kind != "run":
         return f"{entry.kind} of {entry.job}{profiles}"
-    return f"{entry.job}{profiles}" + {"whole": "", "affected": ", affected"}.get(entry.scope, ", narrowed")
+    notes = {"whole": "", "affected": ", affected", "unrelated": ", rerun with other inputs"}
+    return f"{entry.job}{profiles}{notes.get(entry.scope, ', narrowed')}"
 
 
 def _note_of_earlier(count: int) -> Iterator[Line]:

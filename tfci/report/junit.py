@@ -14,7 +14,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, NamedTuple
 
 from tfci.bazel.test_cases import final_cases
-from tfci.diagnostics.excerpt import LEADING_PLACE
+from tfci.diagnostics.excerpt import leading_place
 from tfci.masking import Masker, without_escapes
 from tfci.report.text import last_lines, plain
 from tfci.result import Case, Failure, Result, StepResult, Target
@@ -92,6 +92,11 @@ def _entries(target: Target, masker: Masker, escape: Callable[[str], str]) -> It
             body = "".join(_outcome(tag, _masked(one, masker, target)) for one in case.failures)
         elif case.skipped is not None:
             tag, body = "skipped", _outcome("skipped", Failure(masker.text(case.skipped), ""))
+        elif case.flaky_failures:
+            explained |= not verdict
+            body = "".join(
+                _outcome("flakyFailure", _masked(one, masker, target)) for one in case.flaky_failures
+            )
         elif name in flaky:
             explained, body = True, _outcome("flakyFailure", Failure("It failed, then passed.", flaky[name]))
         case.classname = case.classname or target.label
@@ -115,7 +120,7 @@ def _cases(target: Target) -> Iterator[Case]:
 
 def _masked(failure: Failure, masker: Masker, target: Target) -> Failure:
     message, text = (masker.text(without_escapes(text)) for text in (failure.message, failure.text))
-    place = LEADING_PLACE.match(text)
+    place = leading_place(text)
     if place and not failure.file:
         return Failure(message, text, place[1], int(place[2]))
     return Failure(

@@ -1,64 +1,58 @@
 """Gathering the evidence on a run's failures, from trials and from the history."""
 
 import time
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from tfci.bazel import patterns
+from tfci.bazel.names import label_key
+from tfci.diagnostics import symptoms
+from tfci.errors import Unsure
 from tfci.history.lookup import PastRun, PastRuns
-from tfci.history.timeline import Observation, Timeline, timelines
 from tfci.jobs import rerun
-from tfci.request import Narrowing
 from tfci.result import Target
-from tfci.triage import verdicts
+from tfci.triage import doubts, sampling, verdicts
+from tfci.triage.evidence import NO_RESULT, Evidence, FailureFacts
+from tfci.triage.past_evidence import PastEvidence
 from tfci.triage.result import Finding, Side, TriageListener
-from tfci.triage.trials import Site, Trial
-from tfci.triage.verdicts import FEW_RUNS, MANY_RUNS, NO_RESULT, Evidence, FailureFacts
+from tfci.triage.trials import Site, Trial, evidence_of
 
-# A test can depend on more than its code, so an old result excuses nothing.
-REUSE_HOURS = 24
-# Tests that fail steadily get many runs at the base too, as long as those take no more than this in all.
+# For how long a trial goes on with the runs that a verdict can do without.
 _SPARE_SECONDS = 60
-_LEAST_SECONDS = 0.1
-_MOST_REPEATED = 500  # Each is a flag.
-_RUNS_SEARCHED, _MOST_LOOKED_UP = 300, 2000
+_QUICK_SECONDS = 15  # A slower test gets none of those.
 
 
 class EvidenceCollector:
     """Runs the trials, and keeps what they and the history show of each failure."""
 
     def __init__(
-        self,
-        past: PastRuns,
-        run: PastRun,
-        narrowing: Narrowing,
-        listener: TriageListener,
-        *,
-        is_same_code: bool,
+        self, past: PastRuns, run: PastRun, here: Site, listener: TriageListener, *, is_same_code: bool
     ) -> None:
-        self._past, self._run, self._listener = past, run, listener
-        self._requested = dict.fromkeys(narrowing.targets)
+        assert here.request.narrowing
+        assert run.result.internal
+        self._past, self._run, self._here, self._listener = past, run, here, listener
+        self._requested = dict.fromkeys(here.request.narrowing.targets)
         self._targets = {target.label: target for target in run.result.failures}
         self._tests = {test.label for test in run.result.tests}
         self._is_same_code = is_same_code
-        self._timelines = self._read_timelines()
         self._logs: dict[str, dict[Side, str]] = {}
-        self._facts = {label: self._initial_facts(target) for label, target in self._targets.items()}
+        self._passed_at_base: set[str] = set()
+        stored = run.result.internal.symptoms
+        self._facts = {
+            label: FailureFacts(NO_RESULT, NO_RESULT, list(stored.get(label) or [symptoms.INCOMPLETE]))
+            for label in self._targets
+        }
         self.obstacles: list[str] = []
 
-    def repeat_here(self, site: Site) -> None:
+    def repeat_here(self) -> None:
         """Run every failure again in the user's checkout."""
-        trial = self._trial(site, dict.fromkeys(self._requested, FEW_RUNS), "here")
-        image = trial.result.image
-        if image and self._run.entry.image not in (image.identity, image.id):
-            self.obstacles.append("The image has changed since that run.")
-            self._is_same_code = False
+        trial = self._trial(self._here, list(self._requested), "here")
+        now, then = trial.result.inputs, self._run.result.inputs
+        self.obstacles += now.changes_since(then) if now and then else []
         self._tests.update(test.label for test in trial.result.tests)
         if trial.is_usable:
             # With --keep_going, Bazel may find errors that the run did not get to.
             for target in trial.result.failures:
-                self._facts.setdefault(target.label, self._initial_facts(target))
+                self._facts.setdefault(target.label, FailureFacts(NO_RESULT, NO_RESULT))
                 self._targets[target.label] = target
         is_cut_short = rerun.is_cut_short(self._run.result)
         for label, facts in self._facts.items():
@@ -66,56 +60,41 @@ class EvidenceCollector:
             # It may be a pattern, or what the stopped build was at, and so was not tried at all.
             if is_cut_short and evidence == Evidence("built") and label not in self._requested:
                 evidence = NO_RESULT
-            self._facts[label] = replace(facts, here=evidence, is_same_code=self._is_same_code)
+            is_repeat = self._is_same_code and not self.obstacles
+            doubt = "that run had other inputs" if self.obstacles else ""
+            self._facts[label] = replace(facts, here=evidence, is_same_code=is_repeat, doubt=doubt)
             self._logs[label] = {"here": trial.log_of(label)}
 
     def labels_for_base(self) -> list[str]:
-        """Return the targets that have a result here, and need one at the base."""
-        return [
-            label
-            for label, facts in self._facts.items()
-            if facts.here.state in ("built", "unbuilt") and facts.base == NO_RESULT
-        ]
+        """Return the targets that have a result here."""
+        return [label for label, facts in self._facts.items() if facts.here.state in ("built", "unbuilt")]
 
-    def mark_added_to_job(self, here: Sequence[str], at_base: Sequence[str]) -> None:
-        """Note the targets that the base's patterns leave out. Bazel would run them if asked by name."""
-        if here == at_base:
-            return
-        for label in self.labels_for_base():
-            before = patterns.includes(at_base, label)
-            if before is False or (before is None and patterns.includes(here, label)):
-                self._facts[label] = replace(self._facts[label], base=Evidence("absent"))
-
-    def run_at_base(self, site: Site, commit: str) -> None:
-        """Get the base's evidence: from the history where that has enough, and else from one trial."""
-        wanted = {label: self._runs_needed(label) for label in self.labels_for_base()}
-        for label, observations in self._seen_at(site, wanted).items():
-            facts, known = self._facts[label], _evidence_in(observations)
-            has_passed = any(one.has_passed for one in observations)
-            self._facts[label] = facts = replace(facts, has_passed_at_base=has_passed)
-            if facts.here.runs and known.runs >= (MANY_RUNS if known.is_mixed else wanted[label]):
-                self._facts[label] = replace(facts, base=known)
-                del wanted[label]
-        if not wanted:
-            return
-        # The others are dependencies, which are built through these.
-        runs = {label: wanted[label] for label in self._requested if label in wanted}
-        trial = self._trial(site, self._with_spare_runs(runs or wanted), f"at the base, {commit[:12]}")
-        for label in wanted:
-            evidence = trial.evidence(label, is_test=label in self._tests)
-            self._facts[label] = replace(self._facts[label], base=evidence)
-            self._logs[label]["base"] = trial.log_of(label)
-
-    def repeat_unsteady(self, site: Site) -> None:
-        """Run the tests that may be flaky many more times in the user's checkout."""
-        labels = [label for label, facts in self._facts.items() if verdicts.needs_more_runs(facts)]
-        if not labels:
-            return
-        trial = self._trial(site, dict.fromkeys(labels[:_MOST_REPEATED], MANY_RUNS), "here again")
+    def mark_added_to_job(self, labels: Sequence[str]) -> None:
         for label in labels:
-            facts, more = self._facts[label], trial.evidence(label, is_test=True)
-            # A few runs cannot show that a rate has stayed as it was.
-            self._facts[label] = replace(facts, here=facts.here.plus(more) if more.runs else NO_RESULT)
+            self._facts[label] = replace(self._facts[label], base=Evidence("absent"))
+
+    def compare_with_base(self, base: Site, commit: str) -> None:
+        """Get the base's evidence, and then more of either side's where that could change a verdict."""
+        where = f"at the base, {commit[:12]}"
+        reused = self._reuse_history(base, commit)
+        self._run_more(base, [label for label in self.labels_for_base() if label not in reused], where)
+        doubt = self._check_job_at(base)
+        if doubt and reused:
+            # The job's earlier steps may make files that Bazel needs, and only a trial runs those.
+            self._run_more(base, reused, where)
+            doubt = self._check_job_at(base)
+        if doubt:
+            self._doubt(dict.fromkeys(self._facts, doubt))
+        for site in (self._here, base, self._here):
+            labels = [
+                label
+                for label, facts in self._facts.items()
+                if sampling.needs_run(facts, site.side, has_time=_is_quick(self._targets[label]))
+            ]
+            if site is base:
+                labels = [label for label in labels if self._facts[label].here.runs >= sampling.MANY_RUNS]
+            self._run_more(site, labels, "here again" if site is self._here else "at the base again")
+        self._raise_doubts(base, commit)
 
     def findings(self) -> list[Finding]:
         """Judge each failure, and return the gravest first."""
@@ -129,73 +108,120 @@ class EvidenceCollector:
             )
         return sorted(found, key=lambda finding: verdicts.VERDICTS.index(finding.verdict))
 
-    def _trial(self, site: Site, runs: Mapping[str, int], where: str) -> Trial:
-        count = f"{len(runs):,} target{'' if len(runs) == 1 else 's'}"
-        trial = site.run(runs, f"Running {count} {where}", self._listener)
+    def _reuse_history(self, base: Site, commit: str) -> list[str]:
+        """Add what the history knows. Return the tests of which that is enough."""
+        past = PastEvidence(self._past, self._run, base, commit, self.labels_for_base())
+        reused = []
+        for label in self.labels_for_base():
+            facts = replace(self._facts[label], earlier_flakes=past.flakes(label))
+            self._facts[label] = facts
+            if past.has_passed_at_base(label):
+                self._passed_at_base.add(label)
+            known = replace(facts, base=past.at_base(label))
+            is_enough = facts.here.runs and known.base.runs and verdicts.judge(known).verdict != "unknown"
+            if is_enough and not sampling.needs_run(known, "base", has_time=False):
+                self._facts[label] = known
+                reused.append(label)
+        return reused
+
+    def _run_more(self, site: Site, labels: Sequence[str], where: str) -> None:
+        """Add one trial's runs of some targets to a side's evidence."""
+        if not labels:
+            return
+        # The others are dependencies, which are built through these.
+        trial = self._trial(site, [label for label in labels if label in self._requested] or labels, where)
+        for label in labels:
+            more = trial.evidence(label, is_test=label in self._tests)
+            self._facts[label] = _with_more(self._facts[label], site.side, more)
+            self._logs[label].setdefault(site.side, trial.log_of(label))
+
+    def _trial(self, site: Site, labels: Sequence[str], where: str) -> Trial:
+        deadline = None
+
+        def to_repeat(tests: Sequence[Target]) -> list[str]:
+            nonlocal deadline
+            deadline = deadline or time.monotonic() + _SPARE_SECONDS  # The first call has had to build.
+            has_time = time.monotonic() < deadline
+            return [test.label for test in tests if self._needs_run(test, site.side, has_time=has_time)]
+
+        count = f"{len(labels):,} target{'' if len(labels) == 1 else 's'}"
+        trial = site.run(labels, to_repeat, f"Running {count} {where}", self._listener)
         if not (trial.is_usable or trial.missing):
             self._listener.warn(
                 f"The trial {where} gave no result. {trial.result.message} Its log is in {trial.folder}"
             )
         return trial
 
-    def _initial_facts(self, target: Target) -> FailureFacts:
-        # A flake on this very code may be the change's doing.
-        observations = self._timelines[target.label].observations if target.label in self._timelines else []
-        elsewhere = Timeline(
-            target.label, [one for one in observations if one.run.commit != self._run.entry.commit]
-        )
-        names = [case.name for case in target.failed_cases]
-        return FailureFacts(
-            NO_RESULT, NO_RESULT, names, has_flaked=bool(elsewhere.flakes), is_same_code=self._is_same_code
-        )
+    def _needs_run(self, test: Target, side: Side, *, has_time: bool) -> bool:
+        facts = self._facts.get(test.label) or FailureFacts(NO_RESULT, NO_RESULT)
+        facts = _with_more(facts, side, evidence_of(test))
+        return sampling.needs_run(facts, side, has_time=has_time and _is_quick(test))
 
-    def _runs_needed(self, label: str) -> int:
-        facts = self._facts[label]
-        is_unsteady = facts.here.runs and (facts.has_flaked or not facts.here.always_fails)
-        return MANY_RUNS if is_unsteady else FEW_RUNS
+    def _check_job_at(self, base: Site) -> str:
+        """Note the targets that the base's job leaves out, although Bazel has run them by name.
 
-    def _with_spare_runs(self, runs: Mapping[str, int]) -> dict[str, int]:
-        """Give many runs to the quickest tests too, and keep the number of such tests within the limit."""
-        many = [label for label, count in runs.items() if count == MANY_RUNS]
-        steady = (
-            label for label, count in runs.items() if count == FEW_RUNS and self._facts[label].here.runs
-        )
-        spare = float(_SPARE_SECONDS)
-        for label in sorted(steady, key=self._seconds_per_run):
-            spare -= MANY_RUNS * self._seconds_per_run(label)
-            if spare >= 0:
-                many.append(label)
-        return dict.fromkeys(runs, FEW_RUNS) | dict.fromkeys(many[:_MOST_REPEATED], MANY_RUNS)
-
-    def _seconds_per_run(self, label: str) -> float:
-        return max(_LEAST_SECONDS, self._targets[label].seconds / self._facts[label].here.runs)
-
-    def _seen_at(self, site: Site, labels: Collection[str]) -> dict[str, list[Observation]]:
-        """Return the tests' outcomes in the history's recent runs of a site's code, under its conditions."""
-        conditions = (site.config.tree().id, site.fingerprint, self._run.entry.image)
-        oldest = time.time_ns() - REUSE_HOURS * 3600 * 10**9
-        return {
-            label: [
+        If Bazel cannot tell, return why.
+        """
+        labels = [
+            label
+            for label in self._requested
+            if label in self._facts and self._facts[label].base.state in ("built", "unbuilt")
+        ]
+        if not base.steps or all(self._is_plainly_new(label) for label in labels):
+            return ""
+        try:
+            with base.queries() as queries:
+                universe = queries.universe()
+        except Unsure as cause:
+            return f"the targets of the base's job are not known. {cause}"
+        tests, targets = set(map(label_key, universe.tests)), set(map(label_key, universe.targets))
+        # A test that the step's filters keep from running is still built.
+        self.mark_added_to_job(
+            [
                 one
-                for one in timeline.observations
-                if one.run.conditions == conditions and one.run.started_ns > oldest
+                for one in labels
+                if label_key(one) not in (tests if self._facts[one].here.runs else targets)
             ]
-            for label, timeline in self._timelines.items()
-            if label in labels
+        )
+        return ""
+
+    def _is_plainly_new(self, label: str) -> bool:
+        facts = self._facts[label]
+        return verdicts.judge(facts).verdict == "new" and not sampling.needs_run(
+            facts, "here", has_time=False
+        )
+
+    def _raise_doubts(self, base: Site, commit: str) -> None:
+        """Keep a failure at the base from excusing one here, if it may have another cause."""
+        excused = {
+            label: facts
+            for label, facts in self._facts.items()
+            if verdicts.judge(facts).verdict in verdicts.EXCUSED
         }
+        if not excused:
+            return
+        outputs = {label: "\n".join(facts.base.symptoms) for label, facts in excused.items()}
+        try:
+            by_label = doubts.from_untracked_files(self._here, base, outputs)
+        except Unsure as cause:
+            by_label = dict.fromkeys(excused, f"its inputs are not known. {cause}")
+        self._doubt(by_label)
+        if shared := doubts.from_surroundings(self._here, base, commit):
+            self._doubt(dict.fromkeys(excused, shared))
+        for label, facts in excused.items():
+            if label in self._passed_at_base and (facts.base.always_fails or facts.base.state == "unbuilt"):
+                self._doubt({label: "it has passed there lately"})
 
-    def _read_timelines(self) -> dict[str, Timeline]:
-        if not self._past.entries:
-            return {}
-        labels = list(self._targets)[:_MOST_LOOKED_UP]
-        return timelines(self._past.history, labels, most_runs=_RUNS_SEARCHED)
+    def _doubt(self, by_label: dict[str, str]) -> None:
+        for label, doubt in by_label.items():
+            self._facts[label] = replace(self._facts[label], doubt=doubt)
 
 
-def _evidence_in(observations: Sequence[Observation]) -> Evidence:
-    total = Evidence("built", is_reused=True)
-    for _, outcome in observations:
-        if outcome.runs and outcome.symptoms is not None:
-            total = total.plus(
-                Evidence("built", outcome.runs, outcome.failed_runs, Counter(outcome.symptoms))
-            )
-    return total
+def _is_quick(test: Target) -> bool:
+    return test.seconds / (test.runs or 1) < _QUICK_SECONDS
+
+
+def _with_more(facts: FailureFacts, side: Side, more: Evidence) -> FailureFacts:
+    if side == "here":
+        return replace(facts, here=facts.here.plus(more))
+    return replace(facts, base=facts.base.plus(more))

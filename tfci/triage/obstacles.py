@@ -39,3 +39,15 @@ def change_since(result: Result, internal: Internal, now: Tree) -> str:
     if result.verdict == "failed":  # Only then is it known which files the job itself wrote.
         names += [name for name in now.untracked_changes_since(then) if name not in internal.by_products]
     return f"Files have changed since that run: {format_names(names)}." if names else ""
+
+
+def lack_of_change(tree: Tree, base: str, revision: str | None, *, is_ci: bool) -> str:
+    """Say that the base is the code under test, or return an empty string. `revision` is that of --base."""
+    # Any job may leave a file behind, and a pipeline may also stamp one. Neither is a change.
+    if revision == "HEAD":
+        is_uncommitted_change = bool(tree.edited) if is_ci else tree.is_dirty
+    else:
+        is_uncommitted_change = bool(tree.edited) and not is_ci
+    if base != tree.commit or is_uncommitted_change:
+        return ""
+    return "HEAD is the base itself, so there is no change to clear. For its last commit, pass --base HEAD~."

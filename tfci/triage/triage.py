@@ -1,4 +1,4 @@
-"""A triage from start to result, in at most three trials: here, at the base, and here again."""
+"""A triage from start to result, with trials here and at the base."""
 
 from dataclasses import replace
 
@@ -8,11 +8,13 @@ from tfci.history.lookup import PastRun, PastRuns
 from tfci.jobs import rerun
 from tfci.jobs.rerun import Given
 from tfci.profiles.compose import compose
-from tfci.triage import obstacles, subject, trials
+from tfci.result import Result
+from tfci.triage import obstacles, subject
+from tfci.triage.base_site import at_base
 from tfci.triage.collector import EvidenceCollector
 from tfci.triage.result import Finding, TriageListener, TriageResult
 from tfci.triage.trials import Site
-from tfci.workspace.base import resolve_base
+from tfci.workspace.base import is_ci, resolve_base
 
 
 def triage(
@@ -21,25 +23,29 @@ def triage(
     """Judge a run's failures, and say whether the change is cleared."""
     checkout, result, internal = past.config.checkout, run.result, run.result.internal
     checkout.require_repository()
-    if internal is None:
-        raise UsageError("That run does not record what code it had.", f"Run it again: {result.repeat}")
+    if internal is None or internal.variables is None:
+        raise UsageError(
+            "That run does not record its code and its inputs.", f"Run it again: {result.repeat}"
+        )
     restored = rerun.restore(result, given, needs_targets=False)
     config = compose(checkout, restored.selection)
     tree = config.tree()
     changed = obstacles.change_since(result, internal, tree)
     found = TriageResult(run, obstacles=[*obstacles.in_run(result, internal), *filter(None, [changed])])
     part = subject.failed_part(result, internal)
-    base = base or internal.affected_base
-    if base or part:
-        found.base = resolve_base(checkout.root, base, given.selection.environ)
+    revision, environ = base or internal.affected_base, given.selection.environ
+    if revision or part:
+        found.base = resolve_base(checkout.root, revision, environ)
     if result.affected and not result.affected.everything and found.base != result.affected.base:
         found.obstacles.append("That run had only the tests that are affected since another base.")
     if part is None or found.base is None:
-        found.findings = [Finding(one, "unknown", "Bazel cannot run it alone", {}) for one in result.failures]
+        found.findings = _all_unknown(result, "Bazel cannot run it alone")
+        return found
+    if obstacle := obstacles.lack_of_change(tree, found.base, base, is_ci=is_ci(environ)):
+        found.obstacles.append(obstacle)
+        found.findings = _all_unknown(result, "there is no other code to compare with")
         return found
 
-    if not base and found.base == tree.id:
-        found.obstacles.append("HEAD is the base itself, so there is no change to clear. Pass --base REV.")
     if restored.changes:
         raise UsageError(
             "With other profiles, settings or arguments, a triage would be of another run.",
@@ -48,20 +54,21 @@ def triage(
     rerun.check_same_settings(result, config, restored.request)
     narrowing, how = part
     request = replace(restored.request, narrowing=narrowing, rerun=how)
-    if not (changed or not rerun.changed_inputs(result.inputs, config, request)):
-        changed = "Bazel's rc files have changed since that run."
-        found.obstacles.append(changed)
     with locks.triage_lock(checkout):
         listener.trials_started(config, run, past.history.folder)
-        collector = EvidenceCollector(past, run, narrowing, listener, is_same_code=not changed)
         here = Site("here", config, config, restored.selection, request)
-        collector.repeat_here(here)
-        if collector.labels_for_base():
-            there = trials.at_base(config, restored.selection, request, found.base, listener)
-            collector.mark_added_to_job(here.patterns, there.patterns)
-            collector.run_at_base(there, found.base)
-        collector.repeat_unsteady(here)
+        collector = EvidenceCollector(past, run, here, listener, is_same_code=not changed)
+        collector.repeat_here()
+        if labels := collector.labels_for_base():
+            if there := at_base(here, found.base, listener):
+                collector.compare_with_base(there, found.base)
+            else:
+                collector.mark_added_to_job(labels)
     found.findings, found.obstacles = collector.findings(), [*found.obstacles, *collector.obstacles]
     if not changed and (edited := obstacles.change_since(result, internal, config.tree())):
         found.obstacles.append(edited)  # While the trials ran.
     return found
+
+
+def _all_unknown(result: Result, reason: str) -> list[Finding]:
+    return [Finding(target, "unknown", reason, {}) for target in result.failures]

@@ -1,33 +1,44 @@
 """Trials: running a red run's failures again, uncached and several times, here or at the base."""
 
+import itertools
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from tfci import output_folder
 from tfci.errors import UsageError
 from tfci.execution import runner, signals
-from tfci.execution.base_checkout import check_out_base, local_files
 from tfci.execution.preflight import check_runnable
+from tfci.execution.repeats import Repeats
+from tfci.execution.step_queries import StepQueries, open_queries
 from tfci.execution.uncached_runs import EVERY_RUN_COUNTS, KEEP_GOING, missing_labels, reached_targets
-from tfci.jobs.planning import make_plan, share_disk_cache
+from tfci.jobs.planning import job_steps, make_plan, rerun_candidates, share_disk_cache
 from tfci.plan import TESTING_VERBS, Command, Plan, verb_of
-from tfci.profiles.catalog import is_path
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, Selection
-from tfci.request import Narrowing, Request, RunOptions
+from tfci.request import ANY, Narrowing, Request, RunOptions
 from tfci.result import Result, Target
+from tfci.triage.evidence import NO_RESULT, Evidence
 from tfci.triage.result import Side, TriageListener
-from tfci.triage.verdicts import FEW_RUNS, NO_RESULT, Evidence
-from tfci.workspace.checkout import Checkout
+from tfci.triage.sampling import MOST_RUNS
+
+
+def evidence_of(target: Target) -> Evidence:
+    """Return what a target's outcome in a trial shows."""
+    if target.status == "unbuilt":
+        return Evidence("unbuilt", symptoms=Counter(target.symptoms))
+    if not target.runs:
+        return NO_RESULT
+    return Evidence("built", target.runs, target.failed_runs, Counter(target.symptoms))
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One call of Bazel, with the steps that the job has before it."""
+    """Some calls of Bazel in a row, with the steps that the job has before them."""
 
     result: Result
     folder: Path
@@ -51,11 +62,7 @@ class Trial:
         if target is None or target.status == "skipped":
             # Bazel reports no target that built, and no test that a filter left out.
             return Evidence("absent" if is_test else "built")
-        if target.status == "unbuilt":
-            return Evidence("unbuilt", symptoms=Counter(target.symptoms), is_manual=target.is_manual)
-        if not target.runs:
-            return NO_RESULT
-        return Evidence("built", target.runs, target.failed_runs, Counter(target.symptoms), target.is_manual)
+        return evidence_of(target)
 
     def log_of(self, label: str) -> str:
         """Return a target's log, or else the trial's, from the output folder of the run that is triaged."""
@@ -77,86 +84,105 @@ class Site:
     def __init__(
         self, side: Side, main: Config, config: Config, selection: Selection, request: Request
     ) -> None:
-        self._side, self._main, self._selection, self._request = side, main, selection, request
-        self.config = config
+        self.side, self.config, self.selection, self.request = side, config, selection, request
+        self._main = main
         self._cache_overrides, self._cache_mounts = share_disk_cache(main)
-
-    @property
-    def fingerprint(self) -> str:
-        return make_plan(self.config, self._request).fingerprint
+        # The base's image must be built once, whatever an earlier triage has left under its name.
+        self._has_image = side == "here" or not config.settings.docker.rebuild
 
     @cached_property
-    def patterns(self) -> list[str]:
-        """The job's own target patterns for the step that failed."""
-        try:
-            steps = make_plan(self.config, replace(self._request, narrowing=None)).steps
-        except UsageError:
-            return []  # `any` had all of its targets from --only.
-        step = next(one for one in reversed(steps) if verb_of(one) in ("build", *TESTING_VERBS))
-        assert isinstance(step, Command)
-        assert step.bazel
-        verb = step.bazel.verb
-        return self.config.target_patterns(verb, step.argv[step.argv.index(verb) + 1 :])
+    def plan(self) -> Plan:
+        return make_plan(self.config, self.request)
 
-    def run(self, runs: Mapping[str, int], description: str, listener: TriageListener) -> Trial:
-        """Run each target the given number of times, in one call of Bazel."""
-        folder = self._main.output / output_folder.TRIAGE / f"{self._side}-{os.urandom(4).hex()}"
-        config, plan = self._plan(runs, folder)
+    @property
+    def commands(self) -> list[Command]:
+        return [step for step in self.plan.steps if isinstance(step, Command)]
+
+    @cached_property
+    def steps(self) -> list[Command]:
+        """The job's own steps of the kind that failed. `any` has none if its targets came from --only."""
+        try:
+            steps = job_steps(self.config, replace(self.request, narrowing=None))
+        except UsageError:
+            if self.request.job == ANY:
+                return []
+            raise
+        chosen = (steps[at] for at in rerun_candidates(self.request.rerun, steps))
+        return [step for step in chosen if isinstance(step, Command)]
+
+    @property
+    def step(self) -> Command:
+        """The one that failed, with the job's own targets."""
+        assert self.request.rerun
+        return self.steps[self.request.rerun.step or 0] if self.steps else _repeated_step(self.plan)
+
+    @property
+    def flags_in_force(self) -> list[str]:
+        return self.config.rc.flags_in_force(*_verb_and_words(self.step))
+
+    def patterns_of(self, step: Command) -> list[str]:
+        return self.config.target_patterns(*_verb_and_words(step))
+
+    @contextmanager
+    def queries(self, labels: Sequence[str] = ()) -> Iterator[StepQueries]:
+        """Yield the queries of the step that failed: about its own targets, or about some others."""
+        with open_queries(self._config_for(self._new_folder()), self.step, self._options()) as queries:
+            if labels:
+                queries.patterns = list(labels)
+            yield queries
+
+    def run(
+        self,
+        labels: Sequence[str],
+        to_repeat: Callable[[Sequence[Target]], list[str]],
+        description: str,
+        listener: TriageListener,
+    ) -> Trial:
+        """Run some targets, and after each call of Bazel those tests again that `to_repeat` names."""
+        folder = self._new_folder()
+        config, calls = self._config_for(folder), itertools.count(1)
+        options = replace(self._options(), extra_bazel_flags=(*EVERY_RUN_COUNTS, *KEEP_GOING))
+
+        @cache
+        def plan_for(*some: str) -> Plan:
+            return make_plan(config, replace(self.request, narrowing=Narrowing(some)), options)
+
+        def next_call(result: Result) -> Command | None:
+            again = to_repeat([test for test in result.tests if test.attempts])
+            return _repeated_step(plan_for(*again)) if again and next(calls) < MOST_RUNS else None
+
+        plan = plan_for(*labels)
         check_runnable(config, plan)
-        result = runner.run(config, plan, listener.trial_started(description, config, plan))
+        listeners = listener.trial_started(description, config, plan)
+        result = runner.run(config, plan, listeners, Repeats(_repeated_step(plan), next_call))
         signals.raise_if_stopped()
+        self._has_image = self._has_image or result.image is not None
         for artifact in result.artifacts:
             Path(artifact.path).unlink(missing_ok=True)
         return Trial(result, folder)
 
-    def _plan(self, runs: Mapping[str, int], folder: Path) -> tuple[Config, Plan]:
-        sets = (*self._selection.sets, f"output.dir={folder}", *self._cache_overrides)
-        config = compose(self.config.checkout, replace(self._selection, sets=sets), self.config.catalog.dirs)
-        counts = [f"{_only(label)}@{count}" for label, count in runs.items() if count != FEW_RUNS]
-        options = RunOptions(
+    def _new_folder(self) -> Path:
+        return self._main.output / output_folder.TRIAGE / f"{self.side}-{os.urandom(4).hex()}"
+
+    def _config_for(self, folder: Path) -> Config:
+        sets = (*self.selection.sets, f"output.dir={folder}", *self._cache_overrides)
+        return compose(self.config.checkout, replace(self.selection, sets=sets), self.config.catalog.dirs)
+
+    def _options(self) -> RunOptions:
+        return RunOptions(
             is_probe=True,
-            extra_bazel_flags=(
-                *EVERY_RUN_COUNTS,
-                *KEEP_GOING,
-                *(f"--runs_per_test={one}" for one in (FEW_RUNS, *counts)),
-            ),
-            stop_background_work=self._side == "base",
-            keep_image=True,
+            stop_background_work=self.side == "base",
+            keep_image=self._has_image,
             mounts=(self._main.output, *self._cache_mounts),
         )
-        return config, make_plan(config, replace(self._request, narrowing=Narrowing(tuple(runs))), options)
 
 
-def at_base(
-    main: Config, selection: Selection, request: Request, commit: str, listener: TriageListener
-) -> Site:
-    """Check out the base in tfci's worktree. The caller holds the triage lock."""
-    checkout = check_out_base(main, commit, local_files(main), listener)
-    # The base's own tfci.toml, or a flag that the change adds would make the base fail too.
-    own = replace(selection, profiles=tuple(_profile_at(main, checkout, name) for name in selection.profiles))
-    try:
-        config = compose(checkout, own)
-        make_plan(config, request)
-        return Site("base", main, config, own, request)
-    except UsageError:
-        listener.info("The base lacks this job or one of its profiles, so it runs with today's.")
-        return Site("base", main, compose(checkout, selection, main.catalog.dirs), selection, request)
+def _repeated_step(plan: Plan) -> Command:
+    step = next(one for one in reversed(plan.steps) if verb_of(one) in ("build", *TESTING_VERBS))
+    assert isinstance(step, Command)
+    return step
 
 
-def _profile_at(main: Config, base: Checkout, name: str) -> str:
-    """Return a profile's name, or for the path of a file that the base has too, the path there."""
-    if not is_path(name):
-        return name
-    root = main.checkout.root
-    path = Path(os.path.abspath(name if os.path.exists(name) else root / name))
-    if path.is_relative_to(root) and (base.root / path.relative_to(root)).is_file():
-        return str(base.root / path.relative_to(root))
-    return str(path)
-
-
-def _only(label: str) -> str:
-    """Return a filter for one label. Bazel splits a filter at `,` and `@` before it reads it as a pattern."""
-    name = label[label.find("//") :]
-    return (
-        "".join(char if char.isalnum() or char in "/:_" else f"\\x{{{ord(char):x}}}" for char in name) + "$"
-    )
+def _verb_and_words(step: Command) -> tuple[str, Sequence[str]]:
+    assert step.bazel
+    return step.bazel.verb, step.argv[step.argv.index(step.bazel.verb) + 1 :]

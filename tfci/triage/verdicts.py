@@ -1,69 +1,16 @@
 """Judging a failure from its evidence. It is excused only if that shows it to be old or flaky."""
 
-import math
-from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tfci.diagnostics import symptoms
+from tfci.triage.evidence import FailureFacts, Sighting
 
 Verdict = Literal["new", "already-failing", "flaky", "unknown"]
 VERDICTS: tuple[Verdict, ...] = ("new", "unknown", "already-failing", "flaky")
 EXCUSED: tuple[Verdict, ...] = ("already-failing", "flaky")
-FEW_RUNS, MANY_RUNS = 3, 20
-# A rate has clearly risen if an unchanged one would give such a difference less often than this.
-SIGNIFICANCE = 0.02
+# How often an unchanged rate may give such a difference, for the rate to count as risen, or as in doubt.
+RISEN, DOUBTFUL, SUSPICIOUS = 0.02, 0.05, 0.2
 _LONGEST_QUOTE = 100
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What one side, here or the base, shows of a target. One that is no test has no runs."""
-
-    state: Literal["built", "unbuilt", "absent", "no-result"]
-    runs: int = 0
-    failed_runs: int = 0
-    symptoms: Counter[str] = field(default_factory=Counter)  # With the number of runs that show each.
-    is_manual: bool = False
-    is_reused: bool = False  # It is from the history.
-
-    @property
-    def always_fails(self) -> bool:
-        return 0 < self.runs == self.failed_runs
-
-    @property
-    def is_mixed(self) -> bool:
-        return 0 < self.failed_runs < self.runs
-
-    def plus(self, more: "Evidence") -> "Evidence":
-        """Add further runs of the same side."""
-        runs, failed_runs = self.runs + more.runs, self.failed_runs + more.failed_runs
-        return Evidence(
-            self.state, runs, failed_runs, self.symptoms + more.symptoms, self.is_manual, self.is_reused
-        )
-
-    def __str__(self) -> str:
-        if self.state != "built":
-            return {"unbuilt": "does not build", "absent": "does not run"}.get(self.state, "has no result")
-        if not self.runs:
-            return "builds"
-        return f"{'fails' if self.failed_runs else 'passes'} {self.failed_runs or self.runs} of {self.runs}"
-
-
-NO_RESULT = Evidence("no-result")
-
-
-@dataclass(frozen=True)
-class FailureFacts:
-    """All that is known of one failure."""
-
-    here: Evidence
-    base: Evidence
-    failed_cases: Collection[str] = ()  # In the red run.
-    has_flaked: bool = False  # In the history, on other code.
-    has_passed_at_base: bool = False  # In the history.
-    is_same_code: bool = True  # The tree is as the red run had it.
 
 
 class Judgement(NamedTuple):
@@ -75,28 +22,10 @@ class Judgement(NamedTuple):
 
 def judge(facts: FailureFacts) -> Judgement:
     """Return the verdict on one failure. Where evidence is missing it is `unknown`, which excuses nothing."""
-    here, base = facts.here, facts.base
-    if here.state in ("absent", "no-result"):
-        return Judgement("unknown")
-    if here.state == "built" and not here.failed_runs and not facts.is_same_code:
-        return Judgement("unknown", "the code has changed since it failed")
-    if base.state == "no-result":
-        return Judgement("unknown")
-    if base.state == "absent":
-        return Judgement("new", "the change adds it to the job")
-    if base.is_manual and not here.is_manual:
-        return Judgement("new", "at the base it is tagged manual")
-    if facts.has_passed_at_base and (base.always_fails or base.state == "unbuilt"):
-        return Judgement(
-            "unknown", "but it has passed there lately, so the worktree may lack an ignored file"
-        )
-    if here.state == "unbuilt":
-        if base.state == "built":
-            return Judgement("new")
-        return _other_symptom(facts, least_runs=1) or Judgement("already-failing")
-    if base.state == "unbuilt":
-        return Judgement("unknown")
-    return _judge_runs(facts)
+    judgement = _judge(facts)
+    if facts.doubt and judgement.verdict in EXCUSED:
+        return Judgement("unknown", f"but {facts.doubt}")
+    return judgement
 
 
 def evidence_line(facts: FailureFacts, remark: str) -> str:
@@ -106,67 +35,88 @@ def evidence_line(facts: FailureFacts, remark: str) -> str:
     return f"{once}{facts.here} here, {facts.base} at the base{source}" + (f"; {remark}" if remark else "")
 
 
-def needs_more_runs(facts: FailureFacts) -> bool:
-    """Return whether a test is unsteady on either side, so that only many runs can compare its rates."""
+def _judge(facts: FailureFacts) -> Judgement:
     here, base = facts.here, facts.base
-    if not (here.runs and base.runs and (here.failed_runs or facts.is_same_code)):
-        return False
-    return not here.always_fails or base.is_mixed or (facts.has_flaked and not base.failed_runs)
+    if here.state in ("absent", "no-result"):
+        return Judgement("unknown")
+    if here.state == "built" and not here.failed_runs and not facts.is_same_code:
+        return Judgement("unknown", "the code or its inputs have changed since it failed")
+    if base.state == "no-result":
+        return Judgement("unknown")
+    if base.state == "absent":
+        return Judgement("new", "the change adds it to the job")
+    if here.state == "unbuilt":
+        if base.state == "built":
+            return Judgement("new")
+        return _other_symptom(facts) or Judgement("already-failing")
+    if not (here.runs and base.runs):
+        return Judgement("unknown")
+    return _judge_runs(facts)
 
 
 def _judge_runs(facts: FailureFacts) -> Judgement:
     here, base = facts.here, facts.base
     if here.always_fails and not base.failed_runs:
         return Judgement("new")
-    if base.failed_runs and (other := _other_symptom(facts, least_runs=2)):
-        return other
-    if _has_risen(here.failed_runs, here.runs, base.failed_runs, base.runs):
+    if facts.chance_of_rise() <= RISEN:
         return Judgement("new", "it fails more often")
-    for name in (name for name in here.symptoms if symptoms.kind_of(name) == "case"):
-        if _has_risen(here.symptoms[name], here.runs, base.symptoms[name], base.runs):
-            return Judgement("new", f"the case {_quoted(name)} fails more often")
-    if here.always_fails:
-        if base.always_fails or base.runs >= MANY_RUNS:
-            return Judgement("already-failing")
+    if not (base.symptoms or facts.earlier_flakes.symptoms):
+        return Judgement("unknown", "it has never been seen to fail without the change")
+    if other := _other_symptom(facts) or _more_often(facts):
+        return other
+    if not here.always_fails:
+        return Judgement("flaky")
+    if not base.always_fails:
         return Judgement("unknown", "it may fail more often")
-    if here.failed_runs > 1 and not (base.failed_runs or facts.has_flaked):
-        return Judgement("unknown", "the change may have made it flaky")
-    return Judgement("flaky")
+    if here.symptoms[symptoms.TIMEOUT] or here.symptoms[symptoms.CUT_SHORT]:
+        return Judgement("unknown", "it stops early, so nothing shows that the rest of it still passes")
+    return Judgement("already-failing")
 
 
-def _other_symptom(facts: FailureFacts, *, least_runs: int) -> Judgement | None:
-    """Judge a way of failing that the base does not show. One that is seen in `least_runs` is no accident."""
-    seen = Counter({symptoms.symptom("case", name): 1 for name in facts.failed_cases}) | facts.here.symptoms
-    others = [(name, count) for name, count in seen.most_common() if name not in facts.base.symptoms]
-    # Where every run words its failure differently, the words say nothing.
-    base_has_words = any(symptoms.kind_of(name) != "case" for name in facts.base.symptoms)
+def _other_symptom(facts: FailureFacts) -> Judgement | None:
+    """Judge the ways of failing that only the change has shown."""
+    if any(one.symptom == symptoms.INCOMPLETE for one in facts.sightings) or not facts.sightings:
+        return Judgement("unknown", symptoms.subject_of(symptoms.INCOMPLETE))
+    others = [one for one in facts.sightings if not one.is_known]
+    if others and facts.base.symptoms[symptoms.INCOMPLETE]:
+        return Judgement("unknown", f"at the base {symptoms.subject_of(symptoms.INCOMPLETE)}")
+    for one in others:
+        # Any line of a log may differ for a harmless reason.
+        if symptoms.kind_of(one.symptom) != "output" and one.here >= max(facts.here.runs, 1):
+            return Judgement("new", _only_here(one, facts))
+    return Judgement("unknown", _only_here(others[0], facts)) if others else None
+
+
+def _more_often(facts: FailureFacts) -> Judgement | None:
+    """Judge the ways of failing that both sides show, if the change shows one of them more often."""
+    here, base = facts.here, facts.base
     doubt = None
-    for name, count in others:
-        kind = symptoms.kind_of(name)
-        if count < least_runs and kind != "case" and base_has_words:
-            continue
-        remark = {
-            "case": f"the case {_quoted(name)} fails only here",
-            "needs": f"only here it is blocked by {_quoted(name)}",
-            "output": f"only here it prints: {_quoted(name)}",
-        }.get(kind, f"only here: {_quoted(name)}")
-        if count >= least_runs and kind != "output":
-            return Judgement("new", remark)
-        doubt = doubt or Judgement("unknown", remark)
+    for one in facts.sightings:
+        chance = facts.chance_of_rise(one)
+        if symptoms.kind_of(one.symptom) == "case" and chance <= RISEN:
+            return Judgement("new", f"the case {_quoted(symptoms.subject_of(one.symptom))} fails more often")
+        per_run, per_run_before = one.here / (here.failed_runs or 1), one.base / (base.failed_runs or 1)
+        has_more_copies = one.base and per_run >= max(per_run_before + 1, 1.5 * per_run_before)
+        if has_more_copies or chance <= (DOUBTFUL if one.base else SUSPICIOUS):
+            doubt = Judgement("unknown", f"this may be more common here: {_described(one.symptom)}")
     return doubt
 
 
-def _has_risen(failed: int, runs: int, failed_before: int, runs_before: int) -> bool:
-    """Compare two failure rates with Fisher's exact test, one-sided."""
-    failures = failed + failed_before
-    ways = sum(
-        math.comb(runs, count) * math.comb(runs_before, failures - count)
-        for count in range(failed, min(runs, failures) + 1)
-    )
-    all_ways = math.comb(runs + runs_before, failures)
-    return bool(all_ways) and ways / all_ways <= SIGNIFICANCE
+def _only_here(sighting: Sighting, facts: FailureFacts) -> str:
+    symptom = sighting.symptom
+    kind, subject = symptoms.kind_of(symptom), _quoted(symptoms.subject_of(symptom))
+    if kind == "case":
+        if symptoms.head_of(symptom) in map(symptoms.head_of, facts.base.symptoms):
+            return f"the case {subject} fails in another way here: {_quoted(symptoms.text_of(symptom))}"
+        return f"the case {subject} fails only here"
+    if kind == "needs":
+        return f"only here it is blocked by {subject}"
+    return f"only here{' it prints' if kind == 'output' else ''}: {_described(symptom)}"
 
 
-def _quoted(name: str) -> str:
-    text = symptoms.text_of(name)
+def _described(symptom: str) -> str:
+    return _quoted(symptoms.subject_of(symptom) or symptoms.text_of(symptom))
+
+
+def _quoted(text: str) -> str:
     return text if len(text) <= _LONGEST_QUOTE else f"...{text[-_LONGEST_QUOTE:]}"

@@ -20,7 +20,7 @@ def read_tree(top: Path, own_folders: Sequence[Path] = ()) -> Tree:
     commit, edited, untracked = git.status(top)
     own = tuple(f"{folder.resolve()}{os.sep}" for folder in own_folders if folder.resolve() != top)
     edited = [name for name in edited if Path(name).name != LOCK_FILE]
-    untracked = [name for name in untracked if not f"{top / name}".startswith(own) and _is_source(top / name)]
+    untracked = [name for name in untracked if not f"{top / name}".startswith(own) and is_source(top / name)]
     # An untracked file may hold a secret, which a hash of its content could give away.
     return Tree(
         commit,
@@ -29,7 +29,8 @@ def read_tree(top: Path, own_folders: Sequence[Path] = ()) -> Tree:
     )
 
 
-def _is_source(path: Path) -> bool:
+def is_source(path: Path) -> bool:
+    """Return whether an untracked file is the user's, and not one that running a job leaves."""
     if path.is_symlink():
         return not path.name.startswith("bazel-")
     # An empty log is what a shell makes for `tfci ... > FILE`, before tfci starts.

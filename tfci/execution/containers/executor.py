@@ -71,6 +71,10 @@ class ContainerExecutor:
     own_path: str = ""  # The container's own PATH.
     _ended_sessions: list[str] = field(default_factory=list)
 
+    @property
+    def hostname(self) -> str:
+        return self.container_id[:12]
+
     def run(
         self,
         argv: Sequence[str],
