@@ -70,7 +70,7 @@ def test_old_and_flaky_failures_clear_a_change_and_the_base_is_run_only_once(sui
     assert all("from the history" in line for line in again.evidence.values())
     assert trials(again) == ["here", "here again"]
     assert "It flaked in 0 of 4 uncached runs" in suite.tfci("history", "old").out
-    assert "It flaked in 6 of 6 uncached runs" in suite.tfci("history", "flaky").out
+    assert "It flaked in 4 of 6 uncached runs" in suite.tfci("history", "flaky").out
 
 
 def test_what_the_change_adds_enables_or_worsens_is_new(suite):

@@ -295,7 +295,9 @@ class Runner:
 def _symptoms_to_store(result: Result) -> dict[str, dict[str, int]]:
     """Return the symptoms of as many failed targets as there is room for."""
     stored, size = {}, 0
-    for target in sorted(result.failures, key=lambda target: sum(map(len, target.symptoms))):
+    # Without --test_keep_going, a test is listed first as a failed action too.
+    by_label = {target.label: target for target in result.failures}
+    for target in sorted(by_label.values(), key=lambda target: sum(map(len, target.symptoms))):
         size += sum(map(len, target.symptoms))
         if size <= _MOST_SYMPTOM_CHARACTERS:
             stored[target.label] = dict(target.symptoms)

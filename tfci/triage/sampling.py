@@ -1,5 +1,6 @@
 """How many runs of a test each side needs, given those that it has had."""
 
+from tfci.diagnostics.symptoms import INCOMPLETE
 from tfci.triage.evidence import FailureFacts
 from tfci.triage.result import Side
 from tfci.triage.verdicts import SUSPICIOUS
@@ -21,8 +22,9 @@ def needs_run(facts: FailureFacts, side: Side, *, has_time: bool) -> bool:
 
 def _runs_wanted(facts: FailureFacts, side: Side, *, has_time: bool) -> int:
     here, base = facts.here, facts.base
-    if not (here.runs and base.runs) or not (here.failed_runs or facts.is_same_code):
-        return FEW_RUNS if side == "here" else 1
+    cannot_be_excused = facts.doubt or INCOMPLETE in facts.in_red_run
+    if cannot_be_excused or not (here.runs and base.runs) or not (here.failed_runs or facts.is_same_code):
+        return FEW_RUNS if here.runs or side == "here" else 1
     if not _is_steady(facts):
         return MOST_RUNS if has_time and _is_undecided(facts, side) else MANY_RUNS
     if side == "here":
