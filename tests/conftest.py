@@ -9,6 +9,11 @@ from support import private_engines
 from support.project import Project
 
 IMAGES = ("tfci-busybox:latest", "tfci-example:latest", "tfci-example:bazel9")
+TOOL_PREFIXES = ("TFCI", "TF_", "TWINE_", "GOOGLE_")
+HOST_PREFIXES = (
+    *("GITHUB_", "GITLAB_", "CI_", "BUILDKITE", "KOKORO_"),
+    *("JENKINS_", "CHANGE_", "BRANCH_", "ghprb", "gitlab"),
+)
 
 
 def pytest_addoption(parser):
@@ -41,18 +46,18 @@ def pytest_runtest_setup(item):
 def clean_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in os.environ:
-            if name.startswith(("TFCI", "TF_", "GITHUB_", "KOKORO_", "TWINE_", "GOOGLE_")) or name in (
+            # A pytest that a test starts lacks this suite's options.
+            if name.startswith((*TOOL_PREFIXES, *HOST_PREFIXES)) or name in (
                 "CI",
-                "GITLAB_CI",
-                "BUILDKITE",
                 "NO_COLOR",
-                "PYTEST_ADDOPTS",  # A pytest that a test starts lacks this suite's options.
+                "PYTEST_ADDOPTS",
             ):
                 patch.delenv(name)
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         # Google's client would otherwise look for credentials at the metadata address.
         patch.setenv("NO_GCE_CHECK", "true")
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+        patch.setenv("GIT_ALLOW_PROTOCOL", "file")
         for role in ("AUTHOR", "COMMITTER"):
             patch.setenv(f"GIT_{role}_NAME", "test")
             patch.setenv(f"GIT_{role}_EMAIL", "test@example.com")

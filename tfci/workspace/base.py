@@ -1,20 +1,21 @@
-"""Finding the commit that a change is based on."""
+"""Finding the commit that a change is based on.
 
-from collections.abc import Iterator, Mapping
+A CI host reuses checkouts and fetches only what it builds, so any branch in its clone may be stale. There the
+host's own word counts, or else the remote's. Elsewhere the clone counts, and nothing is fetched.
+"""
+
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
-from tfci.errors import UsageError
+from tfci.errors import CannotRun, UsageError
 from tfci.workspace import git
+from tfci.workspace.ci_target import Target, read_target
 
-# Where GitHub, GitLab, Buildkite and Jenkins name the branch that a pull request goes to.
-_TARGET_BRANCH_VARIABLES = (
-    "GITHUB_BASE_REF",
-    "CI_MERGE_REQUEST_TARGET_BRANCH_NAME",
-    "BUILDKITE_PULL_REQUEST_BASE_BRANCH",
-    "CHANGE_TARGET",
-)
 _CI_VARIABLES = ("GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "KOKORO_JOB_NAME")
+_DEPTHS = (50, 1000, 2**31 - 1)  # To git, the last means the whole history.
 _DEEPEN = "Fetch the whole history: `git fetch --unshallow`, or `fetch-depth: 0` for actions/checkout."
+_UNKNOWN = "The base of the change is not known."
 
 
 def is_ci(environ: Mapping[str, str]) -> bool:
@@ -26,26 +27,121 @@ def is_ci(environ: Mapping[str, str]) -> bool:
 
 def resolve_base(root: Path, revision: str | None, environ: Mapping[str, str]) -> str:
     """Return the merge base of HEAD and a revision, which defaults to the branch that the change goes to."""
-    names = [revision] if revision else list(_default_names(root, environ))
-    hint = _DEEPEN if git.is_shallow(root) else ""
-    for name in names:
-        if commit := git.resolve_commit(root, name):
-            if base := git.merge_base(root, commit, "HEAD"):
-                return base
-            raise UsageError(f"HEAD and '{name}' have no common ancestor in this clone.", hint)
-    if revision:
-        raise UsageError(f"--base '{revision}' is no commit of this clone.", hint)
-    tried = f" This clone has none of {', '.join(names)}." if names else " This clone has no remote."
-    raise UsageError(f"The base of the change is not known.{tried}", hint or "Pass --base REV.")
+    target = read_target(root, environ)
+    if is_ci(environ) or target.is_pull_request:
+        try:
+            tip = _fresh_tip(root, revision, target, _project_remote(root, environ))
+        except CannotRun as error:
+            hint = "Let the job fetch from the remote, or fetch the base earlier and pass its hash as --base."
+            raise UsageError(f"{_UNKNOWN} {error.message}", _with_deepen(root, hint)) from None
+    else:
+        tip = revision or _default_branch(root)
+
+    commit, name = git.resolve_commit(root, tip), revision or tip
+    if not commit:
+        named = f"--base '{revision}'" if revision else f"The base, {tip},"
+        raise UsageError(f"{named} is no commit of this clone.", _with_deepen(root))
+    if commit in git.parents(root, "HEAD"):
+        return commit  # At depth 1, `git merge-base` does not see this.
+    if _gaps(root, commit):
+        raise UsageError(f"This clone is too shallow to show where HEAD left '{name}'.", _DEEPEN)
+    if base := git.merge_base(root, commit, "HEAD"):
+        return base
+    raise UsageError(f"HEAD and '{name}' have no common ancestor in this clone.")
 
 
-def _default_names(root: Path, environ: Mapping[str, str]) -> Iterator[str]:
-    remotes = git.remotes(root)
+def _default_branch(root: Path) -> str:
+    """Return this clone's copy of the project's default branch."""
     # In a fork, `upstream` is the project, and `origin` may be far behind it.
-    remotes.sort(key=lambda name: (name != "upstream", name != "origin"))
-    if branch := next(filter(None, map(environ.get, _TARGET_BRANCH_VARIABLES)), None):
-        yield from (f"{remote}/{branch}" for remote in remotes)
-        yield environ.get("CI_MERGE_REQUEST_DIFF_BASE_SHA") or branch
+    remotes = sorted(git.remotes(root), key=lambda name: (name != "upstream", name != "origin"))
+    names = [f"{remote}/{name}" for remote in remotes for name in ("HEAD", "main", "master")]
+    for name in names:
+        if git.resolve_commit(root, name):
+            return name
+    tried = f"This clone has none of {', '.join(names)}." if names else "This clone has no remote."
+    raise UsageError(f"{_UNKNOWN} {tried}", _with_deepen(root, "Pass --base REV."))
+
+
+def _project_remote(root: Path, environ: Mapping[str, str]) -> str:
+    """Return the remote that has the target branch in CI, or an empty string if there is none."""
+    remotes = git.remotes(root)
+    # A host clones the project as `origin`. Only Jenkins may clone a fork, and add the project to it.
+    if environ.get("CHANGE_FORK") and "upstream" in remotes:
+        return "upstream"
+    return "origin" if "origin" in remotes else next(iter(remotes), "")
+
+
+def _fresh_tip(root: Path, revision: str | None, target: Target, remote: str) -> str:
+    """Return what to take the merge base with in CI, and fetch what the clone lacks for that."""
+    if revision:
+        name, *steps = re.split(r"(?=[~^])", revision)
+        remote, start = _fresh_name(root, name, target, remote)
+        tip = start + "".join(steps)
+    elif target.is_pull_request and not (target.commit or target.branch):
+        raise UsageError(
+            f"{_UNKNOWN} The CI host does not name the pull request's target.", "Pass --base REV."
+        )
+    else:
+        start = tip = target.commit or _branch_tip(root, remote, target.branch)
+    if remote:
+        _fetch_history(root, remote, start, tip)
+    return tip
+
+
+def _fresh_name(root: Path, name: str, target: Target, remote: str) -> tuple[str, str]:
+    """Return the remote to fetch a name from, and what the name means now. Only a branch can be stale."""
+    if not remote or name in ("HEAD", "@") or git.is_hash(name):
+        return remote, name
+    ref = git.full_ref_name(root, name)
+    if git.resolve_commit(root, name) and not ref.startswith(("refs/heads/", "refs/remotes/")):
+        return remote, name
+    short = re.sub(r"^(refs/)?(heads|remotes)/", "", ref or name)
+    owner = next((one for one in git.remotes(root) if short.startswith(f"{one}/")), "")
+    branch = short.removeprefix(f"{owner}/")
+    if target.commit and branch == target.branch and owner in ("", remote):
+        return remote, target.commit
+    if owner:
+        return owner, _branch_tip(root, owner, "" if branch == "HEAD" else branch)
+    # A branch that the remote lacks is the job's own.
+    return remote, git.remote_commit(root, remote, f"refs/heads/{branch}") or name
+
+
+def _branch_tip(root: Path, remote: str, branch: str) -> str:
+    """Return the commit that a branch has on a remote now. No name means the default branch."""
+    if not remote:
+        raise UsageError(f"{_UNKNOWN} This clone has no remote.", "Pass --base REV.")
+    if commit := git.remote_commit(root, remote, f"refs/heads/{branch}" if branch else "HEAD"):
+        return commit
+    missing = f"branch '{branch}'" if branch else "default branch"
+    raise UsageError(f"{_UNKNOWN} The remote '{remote}' has no {missing}.", "Pass --base REV.")
+
+
+def _fetch_history(root: Path, remote: str, start: str, tip: str) -> None:
+    """Fetch a commit, and enough history to show the merge base of HEAD and `tip`, which it leads to."""
+    if git.is_hash(start) and not git.resolve_commit(root, start):
+        git.fetch(root, remote, [start], depth=1 if git.is_shallow(root) else None)
+    first = git.resolve_commit(root, start)
+    if not first:
         return
-    for remote in remotes:
-        yield from (f"{remote}/{name}" for name in ("HEAD", "main", "master"))
+    for depth in _DEPTHS:
+        commit = git.resolve_commit(root, tip)
+        gaps = _gaps(root, commit) if commit else git.shallow_ends(root, first)
+        if not gaps:
+            return
+        git.fetch(root, remote, gaps, depth)
+
+
+def _gaps(root: Path, commit: str) -> list[str]:
+    """Return the ends of a shallow history that may hide the merge base of HEAD and a commit.
+
+    `git merge-base` takes no notice of them, and can answer with an older commit that another path leads to.
+    """
+    if commit in git.parents(root, "HEAD"):
+        return []
+    if git.is_ancestor(root, commit, "HEAD") or git.is_ancestor(root, "HEAD", commit):
+        return []
+    return git.shallow_ends(root, f"{commit}...HEAD")
+
+
+def _with_deepen(root: Path, hint: str = "") -> str:
+    return f"{hint} {_DEEPEN}".strip() if git.is_shallow(root) else hint

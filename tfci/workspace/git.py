@@ -1,7 +1,9 @@
 """Calls of git. No module outside this package starts it."""
 
 import os
+import re
 import shlex
+import signal
 import subprocess
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ from tfci.errors import CannotRun
 # A git hook sets these, and they would aim a worktree's commands at the user's index.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _COMMITS_PER_CALL = 500
+_REMOTE_SECONDS = 600
 _FIELDS_BEFORE_NAME = {"1": 8, "u": 10}  # In a status entry, of a changed and of an unmerged file.
 
 
@@ -38,16 +41,19 @@ class Commit:
 def run(folder: Path, *args: str) -> subprocess.CompletedProcess[str]:
     """Run git in a folder, whatever its exit code."""
     argv = ["git", "-C", str(folder), *args]
-    env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     try:
         with log.timed(shlex.join(argv)) as call:
-            done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+            done = subprocess.run(argv, env=_environment(), stdin=subprocess.DEVNULL, capture_output=True)
             call.exit_code = done.returncode
     except FileNotFoundError:
         raise CannotRun("git is not on the PATH.", "Install git.") from None
     # Text mode would turn a CR in a subject or a file's name into a new line.
     out, err = (data.decode(errors="surrogateescape") for data in (done.stdout, done.stderr))
     return subprocess.CompletedProcess(done.args, done.returncode, out, err)
+
+
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
 
 
 def check_output(folder: Path, *args: str) -> str:
@@ -142,6 +148,56 @@ def remotes(folder: Path) -> list[str]:
     return check_output(folder, "remote").splitlines()
 
 
+def remote_commit(folder: Path, remote: str, ref: str) -> str | None:
+    """Ask a remote which commit a ref has, if it has that ref."""
+    rows = (line.split("\t") for line in _ask_remote(folder, remote, ["ls-remote"], [ref]).splitlines())
+    return next((row[0] for row in rows if row[1:] == [ref]), None)
+
+
+def fetch(folder: Path, remote: str, commits: list[str], depth: int | None) -> None:
+    """Fetch commits by their hashes, and change no ref."""
+    options = ["--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--no-auto-gc"]
+    if depth:
+        options.append(f"--depth={depth}")
+    _ask_remote(folder, remote, ["fetch", *options], commits)
+
+
+def _ask_remote(folder: Path, remote: str, command: list[str], names: list[str]) -> str:
+    """Run a command that reaches a remote, with no prompt and a time limit. Raise CannotRun if it fails."""
+    argv = ["git", "-C", str(folder), *command, "--", remote, *names]
+    env = _environment() | {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never"}
+    pipe = subprocess.PIPE
+    with log.timed(shlex.join(argv)) as call:
+        # In a session of its own, ssh has no terminal to ask on.
+        process = subprocess.Popen(
+            argv, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True
+        )
+        try:
+            out, err = (
+                data.decode(errors="replace") for data in process.communicate(timeout=_REMOTE_SECONDS)
+            )
+        except subprocess.TimeoutExpired:
+            raise CannotRun(f"git got no answer from '{remote}' in {_REMOTE_SECONDS} seconds.") from None
+        finally:
+            _stop(process)
+        call.exit_code = process.returncode
+    if process.returncode:
+        # Any part of an address may be a token.
+        reason = re.sub(r"\S*(://|@)\S*", "(address)", " ".join(err.split()))
+        raise CannotRun(f"git could not fetch from '{remote}': {log.masker.text(reason)}")
+    return out
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """End git and its helpers, if it still runs. On this signal git removes its lock files."""
+    if process.poll() is None:
+        if os.name == "posix":
+            os.killpg(process.pid, signal.SIGTERM)
+        else:
+            process.terminate()
+        process.wait()
+
+
 def uncommitted(root: Path, paths: Iterable[Path]) -> Iterator[Path]:
     """Yield those of some paths that are files inside a folder, and that HEAD does not have."""
     for path in paths:
@@ -163,6 +219,35 @@ def resolve_commit(folder: Path, revision: str) -> str | None:
     """Return the hash of the commit that a revision names, if it names one."""
     done = run(folder, "rev-parse", "--verify", "-q", "--end-of-options", f"{revision}^{{commit}}")
     return done.stdout.strip() if done.returncode == 0 else None
+
+
+def is_hash(text: str) -> bool:
+    """Return whether a text has the form of a commit's whole hash."""
+    return bool(re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", text))
+
+
+def full_ref_name(folder: Path, name: str) -> str:
+    """Return the ref that a name stands for, such as `refs/heads/main`, or an empty string."""
+    options = ("--verify", "-q", "--symbolic-full-name", "--end-of-options")
+    return run(folder, "rev-parse", *options, name).stdout.strip()
+
+
+def parents(folder: Path, commit: str) -> list[str]:
+    """Return the parents that a commit names, even those that a shallow clone lacks."""
+    header = run(folder, "cat-file", "commit", "--end-of-options", commit).stdout.partition("\n\n")[0]
+    return re.findall(r"(?m)^parent (\w+)$", header)
+
+
+def committer(folder: Path, commit: str) -> str:
+    """Return the name and address of who made a commit."""
+    return check_output(
+        folder, "log", "-1", "--no-show-signature", "--format=%cn <%ce>", commit, "--"
+    ).strip()
+
+
+def shallow_ends(folder: Path, revision_range: str) -> list[str]:
+    """Return the commits of a range at which a shallow clone's history is cut off."""
+    return [one for one in list_commits(folder, "--max-parents=0", revision_range) if parents(folder, one)]
 
 
 def merge_base(folder: Path, first: str, second: str) -> str | None:
@@ -197,7 +282,7 @@ def list_commits(folder: Path, *rev_list_args: str) -> list[str]:
 def list_parents(folder: Path, *rev_list_args: str) -> dict[str, list[str]]:
     """Return the parents of each commit that `git rev-list` gives, in its order."""
     rows = (line.split() for line in list_commits(folder, "--parents", *rev_list_args))
-    return {commit: parents for commit, *parents in rows}
+    return {commit: rest for commit, *rest in rows}
 
 
 def describe_commits(folder: Path, shas: Iterable[str]) -> dict[str, Commit]:
