@@ -128,7 +128,8 @@ def test_a_matrix_shares_one_disk_cache_and_container(example):
     assert [run["verdict"] for run in done.json["runs"]] == ["passed"] * 3
     result = json.loads(example.read("build_output/py312-linux_x86/result.json"))
     assert result["settings"]["TFCI_PYTHON_VERSION"] == "3.12"
-    assert list((example.root / "build_output").glob("**/cas")) == [example.root / "build_output/cache/cas"]
+    [blobs] = (example.root / "build_output").glob("**/cas")
+    assert blobs.parent.parent == example.root / "build_output/cache"
     assert before in ([], example.containers())
 
 
@@ -148,6 +149,5 @@ def test_a_broken_tool_in_a_new_image_fails_a_test_that_had_passed(project):
         project.tfci(*run, code=3)
         assert "FAILED" in project.read("bazel-testlogs/tensorflow/tools/environment_test/test.log")
         assert {path.lstat().st_uid for path in project.root.rglob("*")} == {uid}
-        warned = project.tfci("-p", "py311,linux_x86,disk_cache", *run, code=None)
-        assert "filled under another image" in warned.err
+        project.tfci("-p", "py311,linux_x86,disk_cache", *run, code=3)
         project.tfci("container", "remove")

@@ -7,7 +7,6 @@ import pytest
 
 from tfci.errors import CannotRun
 from tfci.events import Events, Listener
-from tfci.execution import disk_cache
 from tfci.execution.containers import images
 from tfci.execution.containers.engine import Engine
 from tfci.masking import Masker
@@ -166,15 +165,6 @@ def test_the_output_of_an_image_that_is_gone_is_removed_in_time(boxed):
         current = use(image)
         assert set(current.parent.iterdir()) == {still_here, recent, current}
         boxed.tfci("container", "remove")
-
-
-def test_a_disk_cache_that_names_the_image_by_its_id_is_no_other_images(tmp_path):
-    (tmp_path / "cas").mkdir()
-    (tmp_path / "tfci-images.txt").write_text("sha256:0123456789ab\n")
-    events = Events([], Masker())
-    for alias in ("sha256:0123456789ab", "sha256:rebuilt"):
-        disk_cache.record_use(tmp_path, "content", events, alias=alias)
-    assert events.warnings == []
 
 
 @pytest.mark.parametrize(

@@ -1,31 +1,59 @@
-"""Recording which images filled a cache. Bazel's cache keys leave out the image, so it cannot tell."""
+"""A disk cache's folders. Each image has its own inside it, and the host uses the top."""
 
+import contextlib
+import os
+import time
 from pathlib import Path
 
 from tfci import root_files
-from tfci.events import Notifier
-from tfci.files import make_git_ignored_folder
+from tfci.files import make_git_ignored_folder, read_tail, remove_tree
 
+_PREFIX = "tfci-image-"
+_KEPT_SECONDS = 7 * 24 * 3600
+# Earlier releases let all images fill the top, and listed them in this file.
 _IMAGES_FILE = "tfci-images.txt"
 
 
-def record_use(
-    cache: Path, image: str, notifier: Notifier, subject: str = "The disk cache", *, alias: str = ""
-) -> None:
-    """Note that an image uses the cache, and warn if another has filled it.
-
-    `alias` is the image's ID, by which earlier releases recorded it.
-    """
+def prepare_for_host(cache: Path) -> None:
     root_files.refuse_closed([cache, *root_files.at_top([cache])])
     make_git_ignored_folder(cache)
-    listing = cache / _IMAGES_FILE
-    is_filled = any(path.is_dir() for path in cache.iterdir())
-    recorded = listing.read_text().splitlines() if is_filled and listing.exists() else []
-    images = [name for name in recorded if name != alias]
-    if others := [other for other in images if other != image]:
-        notifier.warn(
-            f"{subject} was filled under another image ({', '.join(others[-3:])}; this is {image}), "
-            f"so a cached pass may be stale. Delete {cache} to be sure."
-        )
-    if image not in images:
-        listing.write_text("".join(f"{name}\n" for name in (*images, image)))
+    _set_mixed_entries_aside(cache)
+    _remove_unused(cache)
+
+
+def prepare_for_image(cache: Path, image: str) -> Path:
+    """Return the folder that a container of an image is to see in the cache's place."""
+    root_files.refuse_closed([cache])
+    make_git_ignored_folder(cache)
+    folder = cache / f"{_PREFIX}{image}"
+    if not folder.is_dir():
+        make_git_ignored_folder(folder)  # For git in the container, it hides the cache's own .gitignore.
+        folder.chmod(cache.stat().st_mode)  # Several users may share a cache.
+    with contextlib.suppress(OSError):
+        os.utime(folder)  # This is when it was last used.
+        _set_mixed_entries_aside(cache)
+    _remove_unused(cache)
+    return folder
+
+
+def was_filled_by_images(folder: Path) -> bool:
+    """Return whether an earlier release let a container write to a folder."""
+    return bool(set(read_tail(folder / _IMAGES_FILE, 100_000).splitlines()) - {b"the host"})
+
+
+def _set_mixed_entries_aside(cache: Path) -> None:
+    """Move the entries whose image is not known to a folder that nothing uses, and that goes in time."""
+    if was_filled_by_images(cache):
+        aside = cache / f"{_PREFIX}unknown-{os.urandom(4).hex()}"
+        aside.mkdir()
+        for name in ("ac", "cas", _IMAGES_FILE):
+            with contextlib.suppress(FileNotFoundError):
+                (cache / name).rename(aside / name)
+
+
+def _remove_unused(cache: Path) -> None:
+    for folder in cache.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            if time.time() - folder.stat().st_mtime > _KEPT_SECONDS:
+                remove_tree(folder / "ac")  # First, as an entry without its blobs is worse than none.
+                remove_tree(folder)

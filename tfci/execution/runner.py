@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfci.errors import CannotRun, CheckFailed, CommandFailed, Interrupted, TfciError, UsageError
 from tfci.events import Events, Listener
-from tfci.execution import disk_cache, locks, provenance, recovery, signals
+from tfci.execution import disk_cache, locks, output_base, provenance, recovery, signals
 from tfci.execution.actions import registry
 from tfci.execution.commands import run_command
 from tfci.execution.context import RunContext
@@ -20,9 +20,10 @@ from tfci.execution.new_result import new_result, now
 from tfci.files import sha256
 from tfci.jobs import inherited
 from tfci.jobs.actions import BumpNightly, Stage
+from tfci.jobs.bazel_flags import shared_output_base
 from tfci.jobs.repeat import repeat_on_date
 from tfci.owned_files import OwnedFiles
-from tfci.plan import ActionStep, Command, Plan, Step, disk_cache_of, runs_after
+from tfci.plan import ActionStep, Command, Plan, Step, bazel_calls, runs_after
 from tfci.profiles.config import Config
 from tfci.result import Artifact, Result, StepResult
 from tfci.tree import Tree
@@ -144,8 +145,11 @@ class Runner:
         checkout.scratch.mkdir()
         self.context.started_ns = checkout.scratch.stat().st_ctime_ns
         # With a container, the step that starts it does this, once it knows the image.
-        if not self._config.settings.docker.enable and (cache := disk_cache_of(self._plan.steps)):
-            disk_cache.record_use(cache, "the host", self._events)
+        if not self._config.settings.docker.enable:
+            for cache in {call.disk_cache for call in bazel_calls(self._plan.steps) if call.disk_cache}:
+                disk_cache.prepare_for_host(cache)
+            if base := shared_output_base(self._config):
+                output_base.claim_for_host(self.context.executors["host"], Path(base), self._events)
 
     def _run_steps(self) -> None:
         """Run the steps in turn. After a failure only `always` steps run, and after a signal none does."""

@@ -50,8 +50,10 @@ class StartContainer(Action):
     package_lists: tuple[str, ...]
     as_root: bool = field(metadata=DETAIL)
     folders: tuple[str, ...] = field(metadata=DETAIL)  # To mount, besides the checkout.
-    disk_cache: str | None = field(metadata=DETAIL)
-    bazel_output: str | None = field(metadata=DETAIL)  # If the project chose that folder itself.
+    disk_caches: tuple[str, ...] = field(metadata=DETAIL)  # At each, the image sees a folder of its own.
+    home_rc: tuple[str, ...] = field(metadata=DETAIL)  # Lines to add to the home folder's rc file.
+    bazel_output: str | None = field(metadata=DETAIL)  # To mount, if the project chose that folder.
+    shared_output_base: str = field(metadata=DETAIL)  # If other images may have used it.
     has_output_user_root: bool = field(metadata=DETAIL)  # The project gives Bazel that startup flag.
 
 

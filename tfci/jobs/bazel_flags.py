@@ -1,12 +1,15 @@
 """The flags that tfci gives Bazel: those of the settings, and those that it needs in order to report."""
 
+import hashlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfci.bazel import arguments, flag_table
 from tfci.profiles.config import Config
 from tfci.request import TerminalSpec
+from tfci.workspace.checkout import WORKSPACE_FILES
 
 # What a run reads after the build. A test's outputs are in a folder, and so need a pattern of their own.
 _NEEDED_FILES = r".*(\.whl|/test\.xml|/test\.log|/test\.outputs(/.*)?|/_coverage_report\.dat)$"
@@ -111,3 +114,38 @@ def own_output_folder(config: Config) -> Path | None:
     """Return the folder that the project chose for Bazel's output, if it chose one."""
     startup = config.rc.startup_flags()
     return path_of(config, startup, "--output_base") or path_of(config, startup, "--output_user_root")
+
+
+def shared_output_base(config: Config) -> str:
+    """Return Bazel's output base if several images may use it, or else an empty string.
+
+    In a container it may start with `~`, or be only a name in Bazel's default output root.
+    """
+    startup, root = config.rc.startup_flags(), config.checkout.root
+    workspaces = (
+        one for one in (root, *root.parents) if any((one / name).is_file() for name in WORKSPACE_FILES)
+    )
+    name = hashlib.md5(os.fsencode(next(workspaces, root)), usedforsecurity=False).hexdigest()
+    for flag, below in (("--output_base", ""), ("--output_user_root", name)):
+        if value := arguments.last_value(startup, flag):
+            return str(Path(path_of(config, startup, flag) or value, below))
+    return name if config.settings.docker.enable and not _reads_home_rc(config) else ""
+
+
+def _reads_home_rc(config: Config) -> bool:
+    """Return whether Bazel in the container reads the rc file that gives each image its own output."""
+    settings = config.settings
+    if "HOME" in settings.export or any(
+        re.match(r"(-e=?|--env=)?HOME\b", word) for word in settings.docker.args
+    ):
+        return False
+    if arguments.is_on(settings.bazel.startup_args, "--ignore_all_rc_files", default=False):
+        return False
+    return arguments.is_on(settings.bazel.startup_args, "--home_rc", default=True)
+
+
+def is_mounted(config: Config, folder: Path) -> bool:
+    """Return whether docker.args mounts something at a folder."""
+    return any(
+        re.search(rf"[:=]{re.escape(str(folder))}/?([:,]|$)", word) for word in config.settings.docker.args
+    )

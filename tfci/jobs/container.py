@@ -1,15 +1,41 @@
-"""The steps that get a container ready."""
+"""The steps that get a container ready, and what the steps that run in it need."""
 
-from pathlib import Path
+from collections.abc import Sequence
 
 from tfci.bazel.arguments import last_value
 from tfci.jobs import actions, bazel_flags
 from tfci.jobs.builder import Builder, Steps
+from tfci.jobs.caches import Caches
 from tfci.jobs.variables import path_in_container
+from tfci.plan import Step
 
 
-def container_steps(builder: Builder, disk_cache: Path | None, *, push: bool) -> Steps:
-    """Get the image as the settings say, and start a container that sees the run's folders."""
+def in_container(builder: Builder, steps: Sequence[Step], *, push: bool) -> Steps:
+    """Get the image, start a container that sees the run's folders and caches, and run some steps."""
+    config, docker = builder.config, builder.settings.docker
+    yield from _image_steps(builder, push=push)
+    folders = (config.output, *builder.options.mounts)
+    caches = Caches(config, steps, folders)
+    whole = (one for one in (*folders, *caches.disk_caches) if one not in caches.split_disk_caches)
+    output = bazel_flags.own_output_folder(config)
+    start = actions.StartContainer(
+        image=builder.required_text("docker.image"),
+        arguments=docker.args,
+        package_lists=docker.packages,
+        as_root=docker.root,
+        folders=tuple(map(str, whole)),
+        disk_caches=tuple(map(str, caches.split_disk_caches)),
+        home_rc=caches.home_rc(),
+        bazel_output=str(output) if output and not bazel_flags.is_mounted(config, output) else None,
+        shared_output_base=bazel_flags.shared_output_base(config),
+        has_output_user_root=bool(last_value(config.rc.startup_flags(), "--output_user_root")),
+    )
+    yield builder.action("start the container", start)
+    yield from map(caches.with_salt, steps)
+
+
+def _image_steps(builder: Builder, *, push: bool) -> Steps:
+    """Get the image as the settings say."""
     docker, keep_image = builder.settings.docker, builder.options.keep_image
     image = builder.required_text("docker.image")
     if "PATH" in builder.settings.export and path_in_container(builder.config) is None:
@@ -30,16 +56,3 @@ def container_steps(builder: Builder, disk_cache: Path | None, *, push: bool) ->
             yield builder.action(
                 "push the image", actions.PushImage(image=image, backoff=docker.pull_backoff)
             )
-    folders = (builder.config.output, disk_cache, *builder.options.mounts)
-    bazel_output = bazel_flags.own_output_folder(builder.config)
-    start = actions.StartContainer(
-        image=image,
-        arguments=docker.args,
-        package_lists=docker.packages,
-        as_root=docker.root,
-        folders=tuple(str(folder) for folder in folders if folder),
-        disk_cache=str(disk_cache) if disk_cache else None,
-        bazel_output=str(bazel_output) if bazel_output else None,
-        has_output_user_root=bool(last_value(builder.config.rc.startup_flags(), "--output_user_root")),
-    )
-    yield builder.action("start the container", start)

@@ -8,7 +8,7 @@ from pathlib import Path
 from tfci.errors import UsageError
 from tfci.jobs import fingerprint, inherited, publishing, registry, secrets
 from tfci.jobs.builder import Builder, JobFunction
-from tfci.jobs.container import container_steps
+from tfci.jobs.container import in_container
 from tfci.jobs.validation import validate
 from tfci.jobs.variables import exported_variables
 from tfci.masking import Masker
@@ -50,7 +50,7 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     setup = list(registry.own_jobs(config).setup(builder, request.job.name)) if is_job else []
     masker.add(secrets.in_steps(config, masker.finder, setup))
     if any(step.where == "container" for step in steps):
-        steps = [*container_steps(builder, disk_cache_of([*setup, *steps]), push=is_job), *steps]
+        steps = list(in_container(builder, steps, push=is_job))
     steps = [*setup, *steps]
     if not may_publish:
         steps = [step for step in steps if not step.publishes]

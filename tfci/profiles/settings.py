@@ -164,6 +164,8 @@ class Remote(FrozenModel):
         "A Google service account's key file, for the remote cache and executor.")
     read_only: Switch = var(False, "REMOTE_READ_ONLY",
         "Upload no local result to the remote cache.")
+    key_by_image: Switch = var(True, "REMOTE_KEY_BY_IMAGE",
+        "Add the image to the keys of a remote cache. Turn it off to share with builds outside tfci.")
 
 
 class Affected(FrozenModel):

@@ -136,6 +136,11 @@ class Checkout:
         """The file that holds the session ID of the step that is running in the container."""
         return self.run_dir / "step.pid"
 
+    @property
+    def salt_file(self) -> Path:
+        """The file that has Bazel add the container's image to its cache keys."""
+        return self.run_dir / "salt.textproto"
+
     def package_of(self, folder: Path) -> str:
         """Return a folder of the checkout as a Bazel package, which is empty for the root."""
         return "/".join(folder.resolve().relative_to(self.root).parts)

@@ -1,17 +1,18 @@
 """The actions that get the image, and a container of it."""
 
-import re
+from dataclasses import replace
 from pathlib import Path
 
 from tfci import root_files
 from tfci.errors import CannotRun
-from tfci.execution import disk_cache
+from tfci.execution import disk_cache, output_base
 from tfci.execution.containers import images, provisioning
 from tfci.execution.containers.endpoint import NO_DOCKER_HINT
 from tfci.execution.containers.executor import ContainerExecutor
 from tfci.execution.containers.info import ImageInfo
 from tfci.execution.containers.spec import ContainerSpec
 from tfci.execution.context import RunContext
+from tfci.files import make_git_ignored_folder
 from tfci.jobs import actions
 from tfci.result import Image
 
@@ -46,16 +47,23 @@ def start_container(context: RunContext, action: actions.StartContainer) -> None
     context.result.image = Image(name, image.id, next(iter(image.digests), None), image.content)
     folders = [Path(folder) for folder in action.folders]
     if action.bazel_output:
-        folders += _bazel_output_mounts(context, action, Path(action.bazel_output), image)
+        folders.append(_writable_output(Path(action.bazel_output)))
     spec = ContainerSpec(
         context.checkout, name, image, action.arguments, action.as_root, folders, action.has_output_user_root
     )
+    caches = [Path(cache) for cache in action.disk_caches]
+    if context.checkout.has_shell_ci and root_files.closed(caches):
+        # Only a container can hand back the cache that the shell scripts left, and it must be ours first.
+        _take_back_roots_files(context, provisioning.ensure_container(context.engine, spec, context.events))
+    own_caches = {cache: disk_cache.prepare_for_image(cache, image.content) for cache in caches}
+    spec = replace(spec, disk_caches=own_caches, home_rc=action.home_rc)
     executor = provisioning.ensure_container(context.engine, spec, context.events)
     context.executors["container"] = executor
     if context.checkout.has_shell_ci:
         _take_back_roots_files(context, executor)
-    if action.disk_cache:
-        disk_cache.record_use(Path(action.disk_cache), image.content, context.events, alias=image.id[:19])
+    if base := action.shared_output_base:
+        env = context.environment.variables("container", with_version=False)
+        output_base.claim(executor, env, base, image.content, context.events)
 
 
 def _take_back_roots_files(context: RunContext, executor: ContainerExecutor) -> None:
@@ -69,23 +77,18 @@ def _take_back_roots_files(context: RunContext, executor: ContainerExecutor) -> 
             context.events.info("The files that root had left in the checkout are yours again.")
 
 
-def _bazel_output_mounts(
-    context: RunContext, action: actions.StartContainer, folder: Path, image: ImageInfo
-) -> list[Path]:
-    """Return the folder that the project chose for Bazel's output, unless docker.args mounts it."""
-    if any(re.search(rf"[:=]{re.escape(str(folder))}/?([:,]|$)", word) for word in action.arguments):
-        return []
+def _writable_output(folder: Path) -> Path:
+    """Make the folder that the project chose for Bazel's output, and return it."""
+    root_files.refuse_closed([folder, *root_files.at_top([folder])])
     try:
-        disk_cache.record_use(
-            folder, image.content, context.events, alias=image.id[:19], subject="Bazel's output folder"
-        )
+        make_git_ignored_folder(folder)
     except OSError as error:
         raise CannotRun(
             f"Bazel's startup flags put its output in {folder}. tfci must mount that folder to read "
             f"logs and artifacts, but cannot write to it: {error.strerror}.",
             "Make it writable, or leave out --output_base and --output_user_root.",
         ) from None
-    return [folder]
+    return folder
 
 
 def _local_image(context: RunContext, name: str) -> ImageInfo:

@@ -21,6 +21,12 @@ def record_image(home: Path, image_name: str) -> None:
     (home / _IMAGE_FILE).write_text(image_name)
 
 
+def remove_mixed_output(home: Path) -> None:
+    """Delete the output root of earlier releases, which may hold cache hits that another image made."""
+    with contextlib.suppress(OSError):
+        remove_tree(home / "bazel")
+
+
 def remove_unused(engine: Engine, current: Path, notifier: Notifier) -> None:
     """Delete the other homes beside one, if their images are gone and they have not been used for days."""
     for home in sorted(current.parent.iterdir()):

@@ -18,7 +18,7 @@ from tfci.execution.containers.engine import Engine
 from tfci.execution.containers.executor import ROOT, ContainerExecutor
 from tfci.execution.containers.info import ContainerInfo, EngineInfo
 from tfci.execution.containers.spec import ContainerSpec, container_name, downloads_dir
-from tfci.files import make_git_ignored_folder, write_atomically
+from tfci.files import make_git_ignored_folder, read_tail, write_atomically
 from tfci.workspace.checkout import Checkout, cache_home
 
 CHECKOUT_LABEL = "tfci.checkout"
@@ -27,6 +27,7 @@ _CALLER_LABEL = "tfci.caller"
 _FINGERPRINT_LABEL = "tfci.spec"
 _IMAGE_LABEL = "tfci.image"
 _MOUNTS_LABEL = "tfci.mounts"
+_CACHES_LABEL = "tfci.disk-caches"
 _ENGINE_FILE = "engine"
 _NO_SOURCE = re.compile(r"source path does not exist|statfs .*no such file|is not shared from the host")
 # Python build actions need the entry, and `rbe` mounts credentials under root's home.
@@ -44,6 +45,7 @@ def ensure_container(engine: Engine, spec: ContainerSpec, notifier: Notifier) ->
     for folder in spec.folders:
         make_git_ignored_folder(folder)
     os.utime(spec.home)  # This is when it was last used.
+    _write_bazel_files(spec)
     _switch_to(engine, spec.checkout)
     name = container_name(spec.checkout)
     if container := engine.container(name):
@@ -117,7 +119,22 @@ def _reason_to_recreate(container: ContainerInfo, spec: ContainerSpec) -> str | 
     intact = {Path(path) for path, inode in inodes.items() if _inode(path) == inode}
     if any(intact.isdisjoint((mount, *mount.parents)) for mount in spec.mounts()):
         return "its folders changed"
+    if not _cache_stamps(spec).items() <= json.loads(container.labels[_CACHES_LABEL]).items():
+        return "its disk cache changed"
     return None
+
+
+def _cache_stamps(spec: ContainerSpec) -> dict[str, int]:
+    """Return a number for each disk cache that changes if it is deleted, or restored from an archive.
+
+    That undoes a mount inside the checkout. It also frees the inode for reuse, so the inode cannot tell.
+    """
+    stamps = {}
+    for cache, folder in spec.disk_caches.items():
+        stamp = folder / ".tfci-stamp"  # A folder, since those who trim a cache delete its oldest files.
+        stamp.mkdir(exist_ok=True)
+        stamps[str(cache)] = stamp.stat().st_ctime_ns
+    return stamps
 
 
 def _remove_and_wait(engine: Engine, name: str) -> None:
@@ -137,7 +154,7 @@ def _create(engine: Engine, spec: ContainerSpec) -> ContainerExecutor:
     uid, gid = _user_of(spec, executor.caller).split(":")
     if uid != "0":
         executor.run_root_script(_ADD_USER, uid, gid, _user_name(), str(spec.home))
-    _link_root_mounts_into_home(container, spec.home, mounts)
+    _link_root_mounts_into_home(container, spec.home, [*mounts, *spec.disk_caches])
     _ready_file(checkout, container).touch()
     return executor
 
@@ -181,6 +198,7 @@ def _options(info: EngineInfo, spec: ContainerSpec, mounts: list[Path], caller: 
         OWNER_LABEL: str(cache_home()),
         _FINGERPRINT_LABEL: spec.fingerprint,
         _MOUNTS_LABEL: json.dumps({str(path): _inode(path) for path in mounts}),
+        _CACHES_LABEL: json.dumps(_cache_stamps(spec)),
         _IMAGE_LABEL: spec.image.content,
         _CALLER_LABEL: caller,
     }
@@ -196,7 +214,8 @@ def _options(info: EngineInfo, spec: ContainerSpec, mounts: list[Path], caller: 
         options.append("--security-opt=label=disable")
     options += [f"--label={key}={value}" for key, value in labels.items()]
     options += [f"--env={key}={value}" for key, value in env.items()]
-    options += [f"--mount={_bind_mount(path, read_only=spec.is_borrowed(path))}" for path in mounts]
+    options += [f"--mount={_bind_mount(path, path, read_only=spec.is_borrowed(path))}" for path in mounts]
+    options += [f"--mount={_bind_mount(folder, cache)}" for cache, folder in spec.disk_caches.items()]
     return options
 
 
@@ -213,7 +232,7 @@ def _docker_run(engine: Engine, spec: ContainerSpec, options: list[str]) -> Cont
     logs = engine.run_program("logs", name, timeout=engine.timeout) if container else done
     engine.remove_container(name)
     if _NO_SOURCE.search(done.stderr):
-        for mount in spec.mounts():
+        for mount in (*spec.mounts(), *spec.disk_caches.values()):
             if re.search(rf"{re.escape(str(mount))}(?![\w/-])", done.stderr):
                 raise probe.cannot_see(engine, mount)
     raise CannotRun(
@@ -232,21 +251,32 @@ def _executor(engine: Engine, container: ContainerInfo, spec: ContainerSpec) -> 
         always_root=spec.as_root,
         home=spec.home,
         own_path=container.search_path,
-        shared_folders=(checkout.root, *spec.folders, checkout.run_dir, downloads_dir()),
+        shared_folders=(checkout.root, *spec.folders, *spec.disk_caches, checkout.run_dir, downloads_dir()),
     )
 
 
 def _write_home_files(spec: ContainerSpec) -> None:
-    """Configure Bazel and git in files, not flags, so that any call of `bazel` finds the same server."""
     home = spec.home
     homes.record_image(home, spec.image_name)
-    # Bazel reads this file after the project's, but applies `always` before every other command's lines.
-    rc = f"always --repository_cache={rc_files.quote(str(downloads_dir() / 'repositories'))}\n"
-    if not spec.has_output_user_root:
-        rc += f"startup --output_user_root={rc_files.quote(str(home / 'bazel'))}\n"
-    (home / ".bazelrc").write_bytes(os.fsencode(rc))
+    homes.remove_mixed_output(home)
     # The host's other worktrees look gone from here, and a gc would prune them.
     (home / ".gitconfig").write_text("[safe]\ndirectory = *\n[gc]\nauto = 0\nworktreePruneExpire = never\n")
+
+
+def _write_bazel_files(spec: ContainerSpec) -> None:
+    """Configure Bazel in files, not flags, so that any call of `bazel` finds the same server and caches."""
+    # Bazel reads this file after the project's, but applies `always` before every other command's lines.
+    lines = [
+        f"always --repository_cache={rc_files.quote(str(downloads_dir() / 'repositories'))}",
+        *spec.home_rc,
+    ]
+    if not spec.has_output_user_root:
+        lines.append(f"startup --output_user_root={rc_files.quote(str(spec.home / 'output'))}")
+    salt = f'rules {{ matcher {{ match_tools: true }} transform {{ salt: "{spec.image.content}" }} }}'
+    for file, text in ((spec.home / ".bazelrc", "\n".join(lines)), (spec.checkout.salt_file, salt)):
+        data = os.fsencode(f"{text}\n")
+        if read_tail(file, len(data) + 1) != data:
+            write_atomically(file, data)
 
 
 def _link_root_mounts_into_home(container: ContainerInfo, home: Path, own_mounts: list[Path]) -> None:
@@ -263,11 +293,11 @@ def _ready_file(checkout: Checkout, container: ContainerInfo) -> Path:
     return checkout.run_dir / f"ready-{container.id[:12]}"
 
 
-def _bind_mount(path: Path, *, read_only: bool) -> str:
-    """Return the value of --mount for a path. It is a line of CSV, which unlike -v can hold a colon."""
+def _bind_mount(source: Path, target: Path, *, read_only: bool = False) -> str:
+    """Return the value of --mount. It is a line of CSV, which unlike -v can hold a colon."""
     line = io.StringIO()
     csv.writer(line).writerow(
-        ["type=bind", f"source={path}", f"target={path}", *(["readonly"] if read_only else [])]
+        ["type=bind", f"source={source}", f"target={target}", *(["readonly"] if read_only else [])]
     )
     return line.getvalue().removesuffix("\r\n")
 

@@ -3,15 +3,15 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfci.execution.containers.info import ImageInfo
 from tfci.workspace import alternates
 from tfci.workspace.checkout import Checkout, cache_home
 
-_REVISION = 3  # Raise this when containers are made differently, so that old ones are replaced.
+_REVISION = 4  # Raise this when containers are made differently, so that old ones are replaced.
 
 
 def container_name(checkout: Checkout) -> str:
@@ -38,6 +38,8 @@ class ContainerSpec:
     as_root: bool
     folders: Sequence[Path]  # To mount besides the checkout.
     has_output_user_root: bool  # The project gives Bazel that startup flag, so tfci does not.
+    disk_caches: Mapping[Path, Path] = field(default_factory=dict)  # Each with the folder to mount there.
+    home_rc: Sequence[str] = ()
 
     @property
     def home(self) -> Path:

@@ -1,0 +1,126 @@
+"""Planning how Bazel's caches are kept apart by image, which Bazel's own keys leave out.
+
+A disk cache gets a folder for each image, which changes no key. Any other cache gets the image as a salt in
+every key. The salt goes through Bazel's scrubbing config, since that reaches every action, on any platform.
+"""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tfci.bazel import flag_table, rc_files
+from tfci.bazel.arguments import last_value
+from tfci.errors import UsageError
+from tfci.jobs import bazel_flags
+from tfci.jobs.builder import BUILDING_VERBS
+from tfci.plan import Command, Step, bazel_calls
+from tfci.profiles.config import Config
+
+_SALT_FLAG = "--experimental_remote_scrubbing_config"
+_PUBLIC_CONFIGS = "tf_public_"  # TensorFlow's public caches were filled with no salt.
+
+
+class Caches:
+    """The caches that some steps use in a container. `folders` are those that it mounts anyway."""
+
+    def __init__(self, config: Config, steps: Sequence[Step], folders: Sequence[Path]) -> None:
+        self._config = config
+        self._folders = (config.checkout.root, *folders)
+        # A script that tfci cannot read gets at least the flags of the rc files, and may pass the settings'.
+        self._builds = [config.rc.flags_in_force("test", bazel_flags.from_settings(config))]
+        for step in steps:
+            if isinstance(step, Command) and step.where == "container":
+                self._builds += filter(None, map(self._flags_of, _commands_in(step.argv)))
+        named = {call.disk_cache for call in bazel_calls(steps) if call.disk_cache}
+        others = filter(None, map(self._disk_cache, self._builds))
+        seen = named | {cache for cache in others if any(map(cache.is_relative_to, self._folders))}
+        self.disk_caches = sorted(cache for cache in seen if not bazel_flags.is_mounted(config, cache))
+        self.split_disk_caches = [cache for cache in self.disk_caches if self._can_split(cache)]
+
+    def with_salt(self, step: Step) -> Step:
+        """Return a step with the flag for the salt, if it is a build that needs it."""
+        if not (isinstance(step, Command) and step.where == "container"):
+            return step
+        at = _verb_index(step.argv)
+        if at is None or not self._needs_salt(self._flags_of(step.argv)):
+            return step
+        flag = f"{_SALT_FLAG}={self._config.checkout.salt_file}"
+        return replace(step, argv=(*step.argv[: at + 1], flag, *step.argv[at + 1 :]))
+
+    def home_rc(self) -> tuple[str, ...]:
+        """Return the rc lines that give the salt to the calls of Bazel inside scripts."""
+        if any(map(self._keeps_keys, self._builds)) or not any(map(self._needs_salt, self._builds)):
+            return ()
+        rc = self._config.rc
+        kept = (name for name in sorted(rc.configs) if self._keeps_keys(rc.expansion("test", name)))
+        return (
+            f"build {_SALT_FLAG}={rc_files.quote(str(self._config.checkout.salt_file))}",
+            *(f"build:{name} {_SALT_FLAG}={os.devnull}" for name in kept),
+        )
+
+    def _flags_of(self, argv: Sequence[str]) -> list[str]:
+        """Return the flags in force for a command, if it is a build."""
+        at = _verb_index(argv)
+        return [] if at is None else self._config.rc.flags_in_force(argv[at], argv[at + 1 :])
+
+    def _disk_cache(self, flags: Sequence[str]) -> Path | None:
+        if re.search(r"[$`]|\{\{", last_value(flags, "--disk_cache")):
+            return None  # It is filled in later.
+        return bazel_flags.path_of(self._config, flags, "--disk_cache")
+
+    def _can_split(self, cache: Path) -> bool:
+        """Return whether a mount there would hide nothing else, and leave no other path to the whole."""
+        needed = [folder for folder in self._folders if folder != cache]
+        needed += [self._config.checkout.root, self._config.output, self._config.checkout.cache_dir]
+        return cache == cache.resolve() and not any(folder.is_relative_to(cache) for folder in needed)
+
+    def _needs_salt(self, flags: Sequence[str]) -> bool:
+        if self._keeps_keys(flags):
+            return False
+        is_split = self._disk_cache(flags) in self.split_disk_caches
+        if not (_remote_cache(flags) or (last_value(flags, "--disk_cache") and not is_split)):
+            return False
+        if last_value(flags, _SALT_FLAG):
+            raise UsageError(
+                f"tfci keys Bazel's cache by image through {_SALT_FLAG}, which this project sets too.",
+                "Set remote.key_by_image = false, and change the salt in your own file with the image.",
+            )
+        return True
+
+    def _keeps_keys(self, flags: Sequence[str]) -> bool:
+        """Return whether a build shares its cache with others that have no salt."""
+        remote, rc, cache = self._config.settings.remote, self._config.rc, _remote_cache(flags)
+        if last_value(flags, "--remote_executor"):
+            return True  # Its workers have their own image, which is in the keys.
+        if not remote.key_by_image:
+            return True
+        public = (rc.expansion("test", name) for name in rc.configs if name.startswith(_PUBLIC_CONFIGS))
+        return bool(cache) and not remote.cache and cache in map(_remote_cache, public)
+
+
+def _remote_cache(flags: Sequence[str]) -> str:
+    return last_value(flags, "--remote_cache") or last_value(flags, "--remote_http_cache")
+
+
+def _commands_in(argv: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Yield a command, and those in any of its words that are shell text."""
+    yield argv
+    for text in argv:
+        if "bazel" in text and " " in text:
+            for command in re.split(r"[;&|\n]", text.replace("\\\n", "")):
+                with contextlib.suppress(ValueError):
+                    yield shlex.split(command)
+
+
+def _verb_index(argv: Sequence[str]) -> int | None:
+    """Return where the verb is, if a command calls Bazel to build."""
+    has_bazel = False
+    for index, word in enumerate(argv):
+        if has_bazel and word in flag_table.commands():
+            return index if word in BUILDING_VERBS else None
+        has_bazel = has_bazel or os.path.basename(word) in ("bazel", "bazelisk")
+    return None
