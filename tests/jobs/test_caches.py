@@ -2,6 +2,8 @@
 
 import pytest
 
+from tfci.jobs import fingerprint
+
 SALT = "--experimental_remote_scrubbing_config="
 REMOTE = "--remote_cache=grpc://127.0.0.1:1"
 RC = """\
@@ -58,3 +60,10 @@ def test_a_scrubbing_config_of_the_projects_own_is_not_overridden(planned):
     assert "remote.key_by_image = false" in planned.tfci("run", "any", "--dry-run", *words, code=2).err
     argv = planned.plan("any", "--set", "remote.key_by_image=false", *words)[-1]["argv"]
     assert [word for word in argv if word.startswith(SALT)] == [f"{SALT}mine"]
+
+
+def test_a_run_that_was_stored_without_the_switch_has_the_same_settings(planned):
+    variables = planned.compose().settings.variables()
+    now = fingerprint.testing_settings(variables, "/root", None)
+    del variables["TFCI_REMOTE_KEY_BY_IMAGE"]
+    assert fingerprint.testing_settings(variables, "/root", None) == now

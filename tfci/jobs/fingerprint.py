@@ -13,7 +13,15 @@ from tfci.profiles.specs import reachable_steps
 from tfci.tree import digest
 
 # These say where results go, not what they are.
-_DESTINATION_SETTINGS = ("output.", "history.", "staging.", "upload.", "host.checkout", "docker.push")
+_DESTINATION_SETTINGS = (
+    "output.",
+    "history.",
+    "staging.",
+    "upload.",
+    "host.checkout",
+    "docker.push",
+    "remote.key_by_image",
+)
 # These flags choose targets, or change what Bazel prints, keeps or goes on with.
 _NEUTRAL_FLAGS = (
     "--announce_rc",
