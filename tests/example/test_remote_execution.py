@@ -104,3 +104,14 @@ def test_a_worker_that_dies_blames_no_commit(remote):
     done = start_and_kill_the_worker(remote, "bisect", "--good", commits[0], "--format=json", "--", "//:long")
     assert (done.code, done.json["verdict"], done.json["culprits"]) == (125, "undecided", [])
     assert "says nothing of the commit" in done.err
+
+
+def test_a_script_that_asks_for_the_workers_is_not_given_the_images_salt(remote, tmp_path):
+    """Bazel runs no salted action remotely."""
+    address = remote.env["TFCI_REMOTE_EXECUTOR"]
+    remote.write(".bazelrc", f"build --remote_cache={address}\nbuild:rbe --remote_executor={address}\n")
+    add_test(remote, "scripted", "echo run >>/worker/ran")
+    remote.write("ci.sh", "bazel test --config=rbe --spawn_strategy=remote //:scripted\n")
+    remote.job("script", "sh ci.sh")
+    remote.tfci("run", "script", "--set", "remote.executor=")
+    assert list(runs_on_workers(tmp_path, "ran").values()) == [["run"]]
