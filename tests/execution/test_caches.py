@@ -1,5 +1,7 @@
 """No image is served a result that another image made."""
 
+import contextlib
+import functools
 import os
 import shutil
 
@@ -42,9 +44,11 @@ BOTH_FAIL = {"//:built": "failed", "//:direct": "failed"}
 @pytest.fixture(scope="module")
 def broken():
     """Gives the name of an image that is another one with a changed file."""
-    with own_image() as name:
+    with contextlib.ExitStack() as stack:
 
+        @functools.cache
         def make(base):
+            name = stack.enter_context(own_image())
             derive(name, base, "echo broken >/etc/issue")
             return {"TFCI_DOCKER_IMAGE": name}
 
