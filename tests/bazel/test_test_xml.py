@@ -87,6 +87,7 @@ def test_other_dialects(tmp_path):
             '<testcase name="b" status="fail" time="0,5"/>',
             '<testcase name="c"><flakyFailure><stackTrace>at</stackTrace></flakyFailure></testcase>',
             '<error message="set-up"/>',
+            '<testcase name="d"><skipped type="todo" message="later"/><failure/></testcase>',
         ),
     )
     assert [(one.seconds, one.skipped, len(one.failures), len(one.flaky_failures)) for one in cases] == [
@@ -94,6 +95,7 @@ def test_other_dialects(tmp_path):
         (0.5, None, 1, 0),
         (0, None, 0, 1),
         (0, None, 1, 0),
+        (0, "later", 0, 0),
     ]
     assert test_xml.may_have_flaky_cases(str(tmp_path / "test.xml"))
 

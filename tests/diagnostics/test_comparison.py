@@ -17,7 +17,9 @@ from tfci.result import Case, Failure
 @pytest.fixture
 def collect(project):
     masker = project.compose().new_masker()
-    return lambda: RunSymptoms(Scanner(project.root, masker), Places(project.root), "0123456789ab")
+    return lambda: RunSymptoms(
+        Scanner(project.root, masker), Places(project.root), "0123456789ab", "//src:test"
+    )
 
 
 def runs(*texts):
@@ -61,6 +63,8 @@ def test_noise_is_ignored_and_nothing_else_is(kind, seed):
         (["got 7", "got 8", "got 9"], ["got 1"] * 6, False),
         (["got 7", "got 8", "got 9"], ["got 1"], True),
         (["got 7"], ["got 1"], False),
+        (["{c, b, a}"], ["{a, b, c}", "{b, a, c}", "{a, c, b}"], True),
+        (["a is not b"] * 4, ["b is not a"] * 6, False),
         (["Refused", "Crashed"], ["Refused", "Timeout"] * 3, False),
         (["waited 5s"] * 4, ["waited 1s"] * 6, False),
         (["at 10:00:01"] * 4, ["at 10:00:07", "at 10:00:08"] * 3, True),
@@ -78,6 +82,7 @@ def test_a_line_that_moves_is_the_same_and_one_that_looks_alike_is_not(project, 
         return found.counts
 
     project.write("src/T.java", "assertTrue(ok);\nstep();\nassertTrue(ok);\n")
+    project.write("other/T.java", "")
     project.commit()
     first, second = failing_at(1), failing_at(3)
     project.write("src/T.java", "// New.\n  assertTrue(ok);\nstep();\nassertTrue(ok);\n")
@@ -93,6 +98,19 @@ def test_a_line_that_moves_is_the_same_and_one_that_looks_alike_is_not(project, 
         ("[  FAILED  ] A.B (0 ms)", "[  FAILED  ] A.B (1 ms)", True),
         ("ok 1\nno\n1..1", "ok 1\nok 2\nno\n1..2", True),
         ("ok 1\nok 2\nSegmentation fault", "ok 1\nSegmentation fault", False),
+        ("1..2\nok 1 a\nnot ok 2 c", "1..4\nok 1 a\nok 2 b\nnot ok 3 c\nok 4 d", True),
+        ("1..3\nnot ok 1 a\nok 2 b\nok 3 c", "1..3\nnot ok 1 a\nok 2 b", False),
+        (
+            "t.py::a FAILED [ 50%]\n1 failed, 1 passed in 0.1s",
+            "t.py::a FAILED [ 33%]\n1 failed, 2 passed in 0.1s",
+            True,
+        ),
+        ("Tests run: 10, Failures: 1", "Tests run: 10, Failures: 7", False),
+        ("checking a\nchecking b\nFAILED", "checking a\nFAILED\nchecking b", False),
+        ("FAIL: retry in 6s", "FAIL: retry in 900s", False),
+        (" 42 | total", " 99 | total", False),
+        ("PASS 9 FAIL 1\nPASS", "PASS 2 FAIL 8\nPASS", False),
+        ("--- a\t2030-01-01 10:00:00.123456789 +0000", "--- a\t2030-01-02 11:00:00.987654321 +0000", True),
         ("x" * 5000 + " 1", "x" * 5000 + " 2", False),
         ("got 1\n" + "line\n" * 50_000, "got 2\n" + "line\n" * 50_000, False),
     ],
@@ -101,7 +119,7 @@ def test_a_line_that_moves_is_the_same_and_one_that_looks_alike_is_not(project, 
 def test_a_log_loses_only_what_differs_between_checkouts(project, collect, one, other, is_same):
     def symptoms_of(text):
         found = collect()
-        found.add_log(str(project.write("test.log", text)), whole=True)
+        found.add_log(str(project.write("test.log", text)))
         return found.counts
 
     assert (symptoms_of(one) == symptoms_of(other)) == is_same
@@ -109,9 +127,9 @@ def test_a_log_loses_only_what_differs_between_checkouts(project, collect, one, 
 
 def test_a_part_of_the_evidence_is_not_taken_for_all(project, collect):
     missing, long, cut, crashed = collect(), collect(), collect(), collect()
-    missing.add_log(str(project.root / "absent.log"), whole=True)
-    long.add_log(str(project.write("a.log", "\n".join(map(str, range(MOST_SYMPTOMS + 1))))), whole=True)
+    missing.add_log(str(project.root / "absent.log"))
+    long.add_log(str(project.write("a.log", "\n".join(map(str, range(MOST_SYMPTOMS + 1))))))
     cut.add_case(Case("a", "T", 0, failures=[Failure("", "start ... end", is_cut=True)]))
     assert [list(one.counts) for one in (missing, long, cut)] == [[INCOMPLETE]] * 3
-    crashed.add_log(str(project.write("b.log", "[ RUN      ] A.B\nAborted")), whole=True)
+    crashed.add_log(str(project.write("b.log", "[ RUN      ] A.B\nAborted")))
     assert CUT_SHORT in crashed.counts

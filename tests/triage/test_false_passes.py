@@ -55,7 +55,11 @@ def test_the_repeats_are_ordinary_runs(suite):
 def test_a_triage_without_the_runs_variable_clears_nothing(suite, how):
     suite.replace("tfci.toml", "[docker]", '[docker]\npass_env = ["MODE"]')
     suite.write(".bazelrc", "test --test_env=MODE" if how == "flag" else "")
-    add_test(suite, "strict", "true", **({} if how == "flag" else {"env_inherit": ["MODE"]}))
+    add_test(suite, "strict", "true")
+    if how == "attribute":
+        suite.write("names.bzl", 'NAMES = ["MODE"]')
+        suite.replace("BUILD", '["strict.sh"]', '["strict.sh"], env_inherit = NAMES')
+        suite.write("BUILD", f'load(":names.bzl", "NAMES")\n{suite.read("BUILD")}')
     suite.commit("base")
     add_test(suite, "strict", '[ "$MODE" != strict ]')
     suite.commit("change")
@@ -69,7 +73,8 @@ def test_a_triage_without_the_runs_variable_clears_nothing(suite, how):
 
 
 def test_a_file_that_only_the_users_checkout_has(suite):
-    suite.append(".gitignore", "*.cfg")
+    suite.append(".gitignore", "*.cfg\nbin/")
+    suite.write("bin/tool", "")
     suite.append("BUILD", 'filegroup(name = "local", srcs = glob(["data/*"], allow_empty = True))')
     add_test(suite, "declared", f"grep -qs good data/* || {{ {FAILS}; }}", data=[":local"])
     add_test(suite, "beside", f'grep -qs good "$(dirname "$(realpath "$0")")/b.cfg" || {{ {FAILS}; }}')
@@ -185,6 +190,33 @@ def test_each_failed_action_of_a_target_counts(suite):
     suite.write("b.cc", "#include <map>\nint b = absent;\n")
     suite.tfci("run", "test", code=1)
     assert triage(suite, "--base=HEAD", code=1).verdicts == {"//:library": "new"}
+
+
+def test_a_lint_error_hides_no_test_and_a_failed_download_is_no_excuse(suite):
+    suite.write(
+        "lint.bzl",
+        """
+        def _lint(target, ctx):
+            if ctx.label.name != "fine":
+                return []
+            out = ctx.actions.declare_file("lint.out")
+            ctx.actions.run_shell(outputs = [out], command = "echo too long; exit 1")
+            return [OutputGroupInfo(lint = [out])]
+
+        lint = aspect(_lint)
+        """,
+    )
+    suite.write(".bazelrc", "test --keep_going --aspects=//:lint.bzl%lint --output_groups=+lint")
+    suite.write("down.bzl", 'down = repository_rule(lambda ctx: ctx.download("file:///absent", "a"))')
+    suite.write("WORKSPACE", 'load("//:down.bzl", "down")\ndown(name = "down")')
+    add_test(suite, "blocked", "true", data=["@down//:a"])
+    suite.commit("base")
+    add_test(suite, "fine", FAILS)
+    suite.tfci("run", "test", code=1)
+    verdicts = triage(suite, "--base=HEAD", code=1).verdicts
+    assert {"//:fine", "//:blocked"} <= verdicts.keys()
+    assert verdicts["//:fine"] != "already-failing"
+    assert "unknown" in {verdict for label, verdict in verdicts.items() if label != "//:fine"}
 
 
 def test_repeated_names_and_retried_cases_are_reported(suite):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from tfci.diagnostics.symptoms import CUT_SHORT, INCOMPLETE, TIMEOUT
+from tfci.diagnostics.symptoms import CUT_SHORT, INCOMPLETE, MACHINE, TIMEOUT
 from tfci.triage.evidence import NO_RESULT, Evidence, FailureFacts
 from tfci.triage.sampling import needs_run
 from tfci.triage.verdicts import EXCUSED, judge
@@ -31,7 +31,10 @@ def unbuilt(*names):
         (FailureFacts(ran(3, 3), ran(6, 6, {A: 6, B: 6})), "already-failing"),
         (FailureFacts(ran(3, 3, {A: 3, B: 3}), ran(6, 6)), "new"),
         (FailureFacts(ran(3, 3, {OTHER_A: 3}), ran(6, 6)), "new"),
-        (FailureFacts(ran(3, 3, {A: 6}), ran(6, 6)), "unknown"),
+        (FailureFacts(ran(3, 3, {A: 12}), ran(6, 6, {A: 18})), "unknown"),
+        (FailureFacts(ran(3, 3, {A: 3, LINE: 2}), ran(6, 6)), "unknown"),
+        (FailureFacts(ran(3, 3, {A: 3, "exit:139\n": 2}), ran(6, 6, {A: 6, "exit:1\n": 5})), "unknown"),
+        (FailureFacts(unbuilt(MACHINE), unbuilt(MACHINE)), "unknown"),
         (FailureFacts(ran(3, 3, {A: 3, B: 3}), ran(20, 20, {A: 20, B: 1})), "new"),
         (FailureFacts(ran(3, 3), ran(6, 6), in_red_run=[A, B]), "unknown"),
         (FailureFacts(ran(3, 3, {A: 3, LINE: 3}), ran(6, 6)), "unknown"),

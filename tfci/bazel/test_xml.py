@@ -128,6 +128,7 @@ class _Reader:
             self._suites.append(f"{self._suites[-1]}/{self._suite_name}")
         elif case and tag == "skipped":
             case.skipped = _revealed(_shortened(get("message", "")))
+            self._status = "todo" if get("type") == "todo" else self._status
         elif tag in _FAILURES or (case and tag in _FLAKY_FAILURES):
             if case is None:  # A suite's own, as from its set-up.
                 case = self._new_case({"name": "(suite)"})
@@ -171,6 +172,8 @@ class _Reader:
         if tag == "testcase" and self._case:
             if self._status in _FAILED_STATUSES and not self._case.failures:
                 self._case.failures.append(Failure(f'status="{self._status}"', ""))
+            elif self._status == "todo":  # Node lists its failure, which is expected.
+                self._case.failures.clear()
             self._finished.append(self._case)
             self._case = None
         elif tag == "testsuite":

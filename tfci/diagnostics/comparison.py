@@ -22,6 +22,7 @@ _TOKEN = re.compile(
 )
 _HAS_DIGIT = re.compile(r"\d").search
 _LEAST_RANDOM_NAMES = 4
+_LEAST_ORDERS = 3
 
 # A symptom's head, then its tokens, with None for each one that may vary.
 _Template = tuple[str | None, ...]
@@ -44,6 +45,7 @@ class Match(NamedTuple):
 def match(ours: Failures, theirs: Failures) -> list[Match]:
     """Return each of our symptoms once, with the other side's wordings of it."""
     our_tokens, their_tokens = _tokens_of(ours), _tokens_of(theirs)
+    _sort_unordered(our_tokens, their_tokens)
     shared = _vocabulary(our_tokens) & _vocabulary(their_tokens)
     their_groups = _grouped(theirs, their_tokens, shared)
     matches = []
@@ -124,6 +126,15 @@ def _without(noise: tuple[bool, ...], values: tuple[str, ...]) -> _Template:
 
 def _tokens_of(failures: Failures) -> dict[str, list[str]]:
     return {symptom: _TOKEN.findall(symptom.partition("\n")[2]) for symptom in failures.symptoms}
+
+
+def _sort_unordered(ours: dict[str, list[str]], theirs: dict[str, list[str]]) -> None:
+    """Sort the tokens of each symptom that the other side words in many orders, as when it prints a set."""
+    orders = Counter((one.partition("\n")[0], *sorted(tokens)) for one, tokens in theirs.items())
+    for side in (ours, theirs):
+        for one, tokens in side.items():
+            if orders[one.partition("\n")[0], *sorted(tokens)] >= _LEAST_ORDERS and one.startswith("case:"):
+                tokens.sort()
 
 
 def _vocabulary(tokens: Mapping[str, list[str]]) -> set[str]:

@@ -32,23 +32,25 @@ class Places:
         self._root = root
         self._lines_of = lru_cache(_SOURCES_CACHED)(self._read_lines)
 
-    def marked(self, text: str) -> str:
-        """Return a text with a mark in place of each line and column."""
-        return _PLACE.sub(self._marked_place, text)
+    def marked(self, text: str, package: str) -> str:
+        """Return a text from a target of some package, with a mark in place of each line and column."""
+        return _PLACE.sub(lambda place: self._marked_place(place, package), text)
 
-    def _marked_place(self, place: re.Match[str]) -> str:
-        lines, number = self._lines_of(place["file"]), int(place["line"])
+    def _marked_place(self, place: re.Match[str], package: str) -> str:
+        lines, number = self._lines_of(place["file"], package), int(place["line"])
         if not 0 < number <= len(lines):
             return place[0]
         line = lines[number - 1]
         return f"{place['file']}§{digest(b'%d %s' % (lines[:number].count(line), line))[:6]}"
 
-    def _read_lines(self, name: str) -> list[bytes]:
+    def _read_lines(self, name: str, package: str) -> list[bytes]:
         if name.startswith("/") or ".." in name or name.isdecimal():
             return []
         # A shell test runs under its target's name.
         paths = [self._root / name, self._root / f"{name}.sh"]
         # Java and Go leave out the folder.
+        if "/" not in name:
+            paths.insert(0, self._root / package / name)
         if re.fullmatch(r"[\w-]+\.[A-Za-z]+", name) and len(found := self._tracked_by_name[name]) == 1:
             paths.append(self._root / found[0])
         for path in paths:

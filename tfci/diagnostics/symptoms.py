@@ -6,17 +6,20 @@ that fail alike. What differs between two runs is found by `comparison.py`.
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
+from tfci.diagnostics import log_lines
 from tfci.diagnostics.places import Places, without_marks
 from tfci.diagnostics.scanner import Scanner
 from tfci.result import Case
 
-# A failed case, a recognised error, another line of a log, or a dependency that did not build.
-Kind = Literal["case", "error", "output", "needs"]
+# A failed case, a recognised error, another line of a log, a dependency that did not build, or an exit code.
+# Only the repeats of a triage have the last.
+Kind = Literal["case", "error", "output", "needs", "exit"]
 TIMEOUT = "error:it times out\n"
 CUT_SHORT = "error:it stops before its last case\n"
+MACHINE = "error:a download or the machine has failed\n"
 INCOMPLETE = "error:its report or its log is damaged, missing or too long\n"
 # Of one run of one target.
 MOST_SYMPTOMS, MOST_CHARACTERS = 20_000, 2 << 20
@@ -24,34 +27,22 @@ MOST_SYMPTOMS, MOST_CHARACTERS = 20_000, 2 << 20
 _OF_THIS_CHECKOUT = re.compile(
     r"""(?<![^\s"'(=])/[^\s"':]{0,500}?/[0-9a-f]{32}/"""  # Bazel's output base.
     r"|\b0x0*[5-7f][0-9a-f]{11}\b|\+0x[0-9a-f]+\b|BuildId: [0-9a-f]+"  # Pointers, and places in a binary.
-    r"|^ *\d+ +\||^\?[ ^+-]*$",  # A compiler's margin, and difflib's hints.
+    r"|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{9} [+-]\d{4}"  # A file's time, as `diff -u` prints it.
+    r"|^\?[ ^+-]*$",  # difflib's hints.
     re.MULTILINE,
 )
-_TIME_TAKEN = re.compile(r"(?:\(|\bin )[\d.]+ ?m?s(?: total)?\)?$")
-_FAILED_CHECK = re.compile(r"not ok\b|(?:--- )?FAIL(?:ED)?[: ]|.*\berror: ")
-_FAILURE_WORDS = (
-    *("fail", "error", "assert", "expected", "panic", "mismatch", "differ", "not ok", "undefined"),
-    *("fatal", "exception", "sanitizer", "segmentation", "abort", "killed", "terminate"),
+# In an error of a build, these say that the code was never put to the test.
+_OF_THE_MACHINE = re.compile(
+    r"(?i)no such package '@|\b(?:fetch of|fetching|downloading|failed to fetch)\b"
+    r"|\bKilled\b|No space left|out of memory|memory exhausted|Cannot allocate memory"
 )
-_GTEST_RUN = "[ RUN      ]"
-# A check that has begun, or has passed.
-_PROGRESS = re.compile(
-    r"ok \d|\[ RUN      \]|\[       OK \]|\[  SKIPPED \]|=== RUN|(?:--- )?PASS(?:ED)?\b"
-    r"|.* \.\.\. ok$|.* PASSED +\[ *\d+%\]$"
-)
-# How a runner ends. Its counts change with every test that is added or mended.
-_SUMMARY = re.compile(
-    r"1\.\.\d+$|Ran \d+ tests? in |FAILED \(\w+=\d|=+ \d+ \w+.* in [\d.]+s.*=$|\[=+\] \d+ tests? .* ran\."
-    r"|\[  (?:PASSED|FAILED)  \] \d+ tests?\b|\d+ FAILED TESTS?$|Tests run: \d|test result: "
-)
-_FRAMING = re.compile(r"exec \$\{PAGER|Executing tests from |\[[-=]{10}\]|[-=_]+$")
 
 
 class RunSymptoms:
     """Collects the symptoms of one run of a target, masked."""
 
-    def __init__(self, scanner: Scanner, places: Places, hostname: str) -> None:
-        self._scanner, self._places, self._hostname = scanner, places, hostname
+    def __init__(self, scanner: Scanner, places: Places, hostname: str, label: str) -> None:
+        self._scanner, self._places, self._hostname, self._label = scanner, places, hostname, label
         self._counts: Counter[str] = Counter()
         self._characters = 0
         self._is_complete = True
@@ -70,7 +61,9 @@ class RunSymptoms:
             return
         if self._hostname:
             text = text.replace(self._hostname, "…")
-        text = self._places.marked(_OF_THIS_CHECKOUT.sub("…", text))
+        text = self._places.marked(
+            _OF_THIS_CHECKOUT.sub("…", text), self._label.lstrip("/").partition(":")[0]
+        )
         subject = _OF_THIS_CHECKOUT.sub("…", subject).replace("\n", " ")
         self.add_whole(f"{kind}:{subject}\n{' '.join(text.split())}")
 
@@ -94,30 +87,28 @@ class RunSymptoms:
                 "case", clean("\t".join(map(str, case.identity))), clean("\n".join([*parts, failure.text]))
             )
 
-    def add_log(self, path: str, *, whole: bool) -> None:
-        """Add a log's lines, or only those that speak of a failure. Lines of checks that pass never count."""
-        unfinished = ""
-        for line in self._lines(path):
-            if _SUMMARY.match(line):
-                unfinished = ""
-            elif _PROGRESS.match(line):
-                unfinished = line
-            elif (whole or _speaks_of_failure(line)) and not _FRAMING.match(line):
-                is_error = whole and _FAILED_CHECK.match(line)
-                self.add("error" if is_error else "output", text=_TIME_TAKEN.sub("", line))
-        if unfinished.startswith(_GTEST_RUN):
-            self.add_whole(CUT_SHORT)
-        if unfinished and (whole or unfinished.startswith(_GTEST_RUN)):
-            self.add("output", text=_TIME_TAKEN.sub("", unfinished))
+    def add_log(self, path: str, *, has_cases: bool = False, has_report: bool = False) -> None:
+        """Add the lines of a test's log. `has_report` says that its failed cases are from its XML."""
+        self._add_lines(log_lines.of_test(self._lines(path), has_cases=has_cases, has_report=has_report))
 
     def add_build_log(self, path: str) -> None:
-        """Add an action's output. Of a compiler's, only the errors count, since warnings come and go."""
+        """Add the output of an action that failed."""
         has_errors = any("error: " in line for line in self._lines(path))
-        for line in self._lines(path):
-            if _FAILED_CHECK.match(line):
-                self.add("error", text=line)
-            elif not has_errors or (_speaks_of_failure(line) and "warning: " not in line):
-                self.add("output", text=line)
+        self._add_lines(log_lines.of_action(self._lines(path), has_errors=has_errors))
+
+    def note_machine_faults(self) -> None:
+        """Add a symptom if what keeps a target from building is no fault of its code."""
+        is_repository = self._label.startswith("//external:")
+        if is_repository or any(_OF_THE_MACHINE.search(one.partition("\n")[2]) for one in self._counts):
+            self.add_whole(MACHINE)
+
+    def _add_lines(self, lines: Iterable[log_lines.Line]) -> None:
+        for kind, text in lines:
+            if kind == "stop":
+                self.add_whole(CUT_SHORT)
+                self.add("output", text=text)
+            else:
+                self.add(kind, text=text)
 
     def _lines(self, path: str) -> Iterator[str]:
         try:
@@ -130,9 +121,8 @@ class RunSymptoms:
             self.mark_incomplete()
 
 
-def _speaks_of_failure(line: str) -> bool:
-    lower = line.lower()
-    return any(word in lower for word in _FAILURE_WORDS)
+def exit_symptom(code: int) -> str:
+    return f"exit:{code}\n"
 
 
 def kind_of(symptom: str) -> str:

@@ -9,7 +9,7 @@ from tfci import search_path
 from tfci.bazel import build_events, exit_codes
 from tfci.bazel.build_events import Build
 from tfci.errors import CommandFailed, UsageError
-from tfci.execution import build_results, repeats
+from tfci.execution import build_results
 from tfci.execution.context import RunContext
 from tfci.executor import Sink
 from tfci.plan import BazelCall, Command, Plan
@@ -140,9 +140,12 @@ def _run_bazel_and_repeats(
     code, result = _run_bazel(config, plan, context, command, record), context.result
     if context.repeats is None or context.repeats.step is not command:
         return code
+    from tfci.execution import repeats
+
     while code in exit_codes.ENDS_IN_ORDER and (again := context.repeats.next_call(result)):
         later = _run_bazel(config, plan, context, again, record)
         result.tests = repeats.merged(result.tests)
+        repeats.add_exit_codes(result.tests, context.repeats.execution_log)
         code = (code or later) if later in exit_codes.ENDS_IN_ORDER else later
     return code
 

@@ -12,14 +12,22 @@ from tfci.execution.containers.engine import Engine
 from tfci.execution.environment import Environment
 from tfci.execution.kept_files import KeptFiles
 from tfci.execution.release_state import ReleaseState
-from tfci.execution.repeats import Repeats
 from tfci.executor import BoundExecutor, Executor
 from tfci.owned_files import OwnedFiles
-from tfci.plan import Where
+from tfci.plan import Command, Where
 from tfci.result import Result
 from tfci.tree import Tree
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.undo import UndoLog
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """A Bazel step, and what to call after each of its calls, given the result so far."""
+
+    step: Command
+    next_call: Callable[[Result], Command | None]
+    execution_log: Path  # Where such a call may write one.
 
 
 @dataclass

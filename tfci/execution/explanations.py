@@ -31,7 +31,7 @@ def explain(context: RunContext, build: Build) -> None:
     notable = [test for test in build.tests.values() if test.status not in ("passed", "skipped")]
     wanted = {target.label: target.log for target in notable}
     for test in notable:
-        _explain_test(test, scanner, new_symptoms)
+        _explain_test(test, scanner, partial(new_symptoms, test.label))
     missing = [test for test in notable if not context.kept_files.keep(test)]
     if missing:
         context.events.warn(
@@ -41,10 +41,13 @@ def explain(context: RunContext, build: Build) -> None:
         )
     for failure in build.failures.values():
         context.kept_files.keep(failure)
+    # A test runs although an aspect or a validation of it fails, and then it can fail in both ways.
+    of_runs = {test.label: Counter(test.symptoms) for test in notable}
     _explain_unbuilt(build, scanner)
     for target in (*build.failures.values(), *build.tests.values()):
         if target.status == "unbuilt":
-            target.symptoms = _build_symptoms(target, build, new_symptoms())
+            of_build = _build_symptoms(target, build, new_symptoms(target.label))
+            target.symptoms = of_build + of_runs.get(target.label, Counter())
 
 
 def unexplained_error(context: RunContext) -> str:
@@ -118,7 +121,8 @@ def _explain_attempt(
                 _add_case(test, case, scanner)
     if attempt.passed:
         return
-    if not has_cases:
+    has_report = has_cases
+    if not has_report:
         excerpts = scanner.test_log(attempt.log)
         _explain_from_log(test, excerpts, seen)
         for excerpt in excerpts:
@@ -127,7 +131,7 @@ def _explain_attempt(
             found.mark_incomplete()
         has_cases = any(excerpt.whole for excerpt in excerpts)
     # A test can fail outside its cases too.
-    found.add_log(attempt.log, whole=not has_cases)
+    found.add_log(attempt.log, has_cases=has_cases, has_report=has_report)
     if test.status == "timeout":
         found.add_whole(symptoms.TIMEOUT)
 
@@ -197,6 +201,7 @@ def _build_symptoms(target: Target, build: Build, found: RunSymptoms) -> Counter
             found.add_build_log(log)
     if not (target.needs or target.log_tail.strip()):
         found.add("error", text=target.error)
+    found.note_machine_faults()
     return found.counts
 
 

@@ -1,22 +1,28 @@
-"""Calling Bazel again within one step, so that a test's runs follow each other as ordinary runs.
+"""Joining the results of a step that calls Bazel again and again, to repeat tests as ordinary runs.
 
 `--runs_per_test` will not do. It starts a test's copies together, and gives each of them a seed.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from tfci.plan import Command
-from tfci.result import TARGET_STATUSES, Result, Target
+from tfci.bazel import execution_log
+from tfci.bazel.names import label_key
+from tfci.diagnostics.symptoms import exit_symptom
+from tfci.result import TARGET_STATUSES, Target
 
 
-@dataclass(frozen=True)
-class Repeats:
-    """A step, and what to call after each of its calls, given the result so far."""
-
-    step: Command
-    next_call: Callable[[Result], Command | None]
+def add_exit_codes(tests: Sequence[Target], log: Path) -> None:
+    """Add to some tests' symptoms the exit codes in the execution log of their latest call, and delete it."""
+    if not log.exists():
+        return
+    by_key = {label_key(test.label): test for test in tests}
+    for key, code in execution_log.failed_tests(log):
+        if test := by_key.get(key):
+            test.symptoms = Counter(test.symptoms) + Counter([exit_symptom(code)])
+    log.unlink()  # It holds the environment.
 
 
 def merged(tests: Sequence[Target]) -> list[Target]:

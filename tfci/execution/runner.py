@@ -12,12 +12,11 @@ from tfci.events import Events, Listener
 from tfci.execution import disk_cache, locks, output_base, provenance, recovery, signals
 from tfci.execution.actions import registry
 from tfci.execution.commands import run_command
-from tfci.execution.context import RunContext
+from tfci.execution.context import Repeats, RunContext
 from tfci.execution.environment import Environment
 from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
 from tfci.execution.new_result import new_result, now
-from tfci.execution.repeats import Repeats
 from tfci.files import sha256
 from tfci.jobs import inherited
 from tfci.jobs.actions import BumpNightly, Stage
@@ -113,7 +112,7 @@ class Runner:
             return
         if changes := result.inputs.changes_since(rerun.inputs):
             result.internal.scope = "unrelated"
-            if result.verdict == "passed":
+            if result.verdict == "passed" and not self._plan.options.is_probe:
                 raise CheckFailed(
                     " ".join(["The tests passed, but the failures of the red run are still open.", *changes]),
                     "Repeat it with what that run had, or run the job whole.",

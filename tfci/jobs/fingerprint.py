@@ -85,9 +85,14 @@ def _work(config: Config, steps: Sequence[Step]) -> Iterator[list[str]]:
             verb = step.bazel.verb
             in_force = config.rc.flags_in_force(verb, step.argv[step.argv.index(verb) + 1 :])
             flags = arguments.parse(arguments.without_targets(in_force))
-            yield [verb, *arguments.words_of(one for one in flags if not one.name.startswith(_NEUTRAL_FLAGS))]
+            yield [verb, *arguments.words_of(one for one in flags if not _is_neutral(one))]
         else:
             yield list(step.argv)
+
+
+def _is_neutral(flag: arguments.Argument) -> bool:
+    # Streamed output also turns sharding off.
+    return flag.name.startswith(_NEUTRAL_FLAGS) and (flag.name, flag.value) != ("--test_output", "streamed")
 
 
 def _digest(config: Config, value: Any, masker: Masker) -> str:

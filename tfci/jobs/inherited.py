@@ -15,6 +15,7 @@ from tfci.plan import Command, Step
 from tfci.profiles.config import Config
 from tfci.tree import digest
 from tfci.workspace import git
+from tfci.workspace.checkout import Checkout
 
 _PASSING_FLAGS = ("--test_env", "--action_env", "--host_action_env", "--repo_env")
 # Bazel passes these on by itself, unless its action environment is strict.
@@ -49,8 +50,8 @@ def mentioned(config: Config, masker: Masker) -> dict[str, str]:
     values = _from_outside(config)
     names = set(_CHOOSE_COMPILER)
     if config.checkout.repository:
-        for file in git.files_with_words(config.checkout.root, _ASKS_FOR_VARIABLES, _BUILD_FILES):
-            names.update(re.findall(r"""["']([A-Za-z]\w*)["']""", config.checkout.text(file) or ""))
+        for text in _texts_that_ask(config.checkout):
+            names.update(re.findall(r"""["']([A-Za-z]\w*)["']""", text))
     return _markers({name: value for name, value in values.items() if name in names}, masker)
 
 
@@ -62,6 +63,17 @@ def digest_of(variables: Mapping[str, str]) -> str:
 def named_with_values(variables: Mapping[str, str]) -> list[str]:
     """Return the names of those that a project chose to pass on, and that are no secrets."""
     return [name for name, marker in variables.items() if marker != _SECRET and name not in _SEARCH_PATHS]
+
+
+def _texts_that_ask(checkout: Checkout) -> list[str]:
+    """Return the build files that ask for variables, and those that they load, which may hold the names."""
+    texts = [
+        checkout.text(file) or ""
+        for file in git.files_with_words(checkout.root, _ASKS_FOR_VARIABLES, _BUILD_FILES)
+    ]
+    loaded = {name for text in texts for name in re.findall(r"""[:/]([\w.+-]+\.bzl)["']""", text)}
+    files = git.run(checkout.root, "ls-files", "-z", "*.bzl").stdout.split("\0") if loaded else []
+    return [*texts, *(checkout.text(file) or "" for file in files if file.rpartition("/")[2] in loaded)]
 
 
 def _names_in(in_force: Sequence[str], *, on_host: bool) -> Iterator[str]:

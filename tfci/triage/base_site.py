@@ -34,7 +34,7 @@ def at_base(here: Site, commit: str, listener: TriageListener) -> Site | None:
             listener.info("The base's job lacks the step that failed.")
             return None
         assert request.rerun
-        request = replace(request, rerun=replace(request.rerun, step=number))
+        request = replace(request, rerun=replace(request.rerun, step=number, inputs=None))
         if site.config.settings.docker.rebuild:
             # Under its usual name, the image is the one that the change has built.
             own_image = (f"docker.image=tfci-base:{checkout.key}", "docker.pull=false")

@@ -15,6 +15,9 @@ from tfci.workspace.base import is_ci
 from tfci.workspace.status import is_source
 
 _LARGEST_SEARCHED = 1 << 20
+_SYSTEM_PATH = re.compile(
+    r"(?<![\w)}.])/(?:bin|dev|etc|home|lib\w*|opt|proc|root|sys|tmp|usr|var)/[\w./+@-]*"
+)
 
 
 def from_surroundings(here: Site, base: Site, commit: str) -> str:
@@ -31,7 +34,8 @@ def from_surroundings(here: Site, base: Site, commit: str) -> str:
             return "the base runs in the image that the change has built"
         if name := next(filter(pipeline_files.is_dockerfile, changed), ""):
             return f"the change edits {name}, and the base may run in an image that was built from it"
-    if is_ci(here.config.environ) and (name := pipeline_files.first_used(top, changed)):
+    environ = here.config.environ
+    if is_ci(environ) and (name := pipeline_files.first_used(top, changed, environ)):
         return f"the change edits {name}, with which the pipeline has set up this machine for both sides"
     return ""
 
@@ -75,7 +79,7 @@ def from_untracked_files(here: Site, base: Site, output_by_label: Mapping[str, s
                 texts[label] += _text_of(top / path)
     by_last_part = {re.sub(r".*/(?=.)", "", name): name for name in lacking}
     for label, text in texts.items():
-        words = set(re.findall(r"[\w.+@-]+/?", text))
+        words = set(re.findall(r"[\w.+@-]+/?", _SYSTEM_PATH.sub("", text)))
         for word in words.intersection(by_last_part):
             used[label] = by_last_part[word]
     return {

@@ -83,12 +83,22 @@ class FailureFacts:
         has_cases = any(symptoms.kind_of(one) == "case" for one in ours.symptoms)
         found = []
         for wordings, their_wordings in comparison.match(ours, theirs):
-            comes_and_goes = sum(ours.symptoms[one] for one in wordings) < ours.runs
-            if has_cases and comes_and_goes and symptoms.kind_of(wordings[0]) == "output":
-                continue  # The cases tell how it fails, and this line is chatter.
+            kind, seen = symptoms.kind_of(wordings[0]), sum(ours.symptoms[one] for one in wordings)
+            # Beside failed cases, a line that comes and goes is chatter, unless it keeps coming only here.
+            is_chatter = has_cases and kind == "output" and seen < ours.runs and (their_wordings or seen == 1)
+            if is_chatter or kind == "exit":
+                continue
             count, base_count = _count(here, wordings), _count(base, their_wordings)
             found.append(Sighting(wordings[0], count, base_count, is_known=bool(their_wordings)))
         return found
+
+    @property
+    def other_exit_codes(self) -> list[str]:
+        """Those that only the change has given. If the base's are not known, it is taken to have given 1."""
+        here, there = _exit_codes(self.here), _exit_codes(self.base) | _exit_codes(self.earlier_flakes)
+        # Without a report of its own, a test has its exit code among its other symptoms.
+        has_cases = any(symptoms.kind_of(one) == "case" for one in self.here.symptoms)
+        return sorted(here - (there or {"1"})) if has_cases else []
 
     def chance_of_rise(self, sighting: Sighting | None = None) -> float:
         """Return how often equal rates would differ as much: those of all failures, or of one symptom."""
@@ -101,6 +111,10 @@ class FailureFacts:
     def least_chance(self) -> float:
         """The least of those chances."""
         return min(map(self.chance_of_rise, (None, *self.sightings)))
+
+
+def _exit_codes(evidence: Evidence) -> set[str]:
+    return {symptoms.subject_of(one) for one in evidence.symptoms if symptoms.kind_of(one) == "exit"}
 
 
 def _count(evidence: Evidence, wordings: Collection[str]) -> int:

@@ -53,7 +53,7 @@ def triage(
         )
     rerun.check_same_settings(result, config, restored.request)
     narrowing, how = part
-    request = replace(restored.request, narrowing=narrowing, rerun=how)
+    request = replace(restored.request, narrowing=narrowing, rerun=replace(how, inputs=result.inputs))
     with locks.triage_lock(checkout):
         listener.trials_started(config, run, past.history.folder)
         here = Site("here", config, config, restored.selection, request)

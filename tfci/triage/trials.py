@@ -10,10 +10,11 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from tfci import output_folder
+from tfci.bazel import execution_log
 from tfci.errors import UsageError
 from tfci.execution import runner, signals
+from tfci.execution.context import Repeats
 from tfci.execution.preflight import check_runnable
-from tfci.execution.repeats import Repeats
 from tfci.execution.step_queries import StepQueries, open_queries
 from tfci.execution.uncached_runs import EVERY_RUN_COUNTS, KEEP_GOING, missing_labels, reached_targets
 from tfci.jobs.planning import job_steps, make_plan, rerun_candidates, share_disk_cache
@@ -141,20 +142,25 @@ class Site:
         """Run some targets, and after each call of Bazel those tests again that `to_repeat` names."""
         folder = self._new_folder()
         config, calls = self._config_for(folder), itertools.count(1)
-        options = replace(self._options(), extra_bazel_flags=(*EVERY_RUN_COUNTS, *KEEP_GOING))
+        flags = (*EVERY_RUN_COUNTS, *KEEP_GOING)
+        # The first call builds too, which would make its log huge. Bazel refuses to write two.
+        log = config.checkout.scratch / "executions.json"
+        has_own_log = any("execution_log" in flag for flag in self.flags_in_force)
+        later_flags = flags if has_own_log else (*flags, f"{execution_log.FLAG}={log}")
 
         @cache
-        def plan_for(*some: str) -> Plan:
+        def plan_for(some: tuple[str, ...], extra_flags: tuple[str, ...]) -> Plan:
+            options = replace(self._options(), extra_bazel_flags=extra_flags)
             return make_plan(config, replace(self.request, narrowing=Narrowing(some)), options)
 
         def next_call(result: Result) -> Command | None:
-            again = to_repeat([test for test in result.tests if test.attempts])
-            return _repeated_step(plan_for(*again)) if again and next(calls) < MOST_RUNS else None
+            again = tuple(to_repeat([test for test in result.tests if test.attempts]))
+            return _repeated_step(plan_for(again, later_flags)) if again and next(calls) < MOST_RUNS else None
 
-        plan = plan_for(*labels)
+        plan = plan_for(tuple(labels), flags)
         check_runnable(config, plan)
         listeners = listener.trial_started(description, config, plan)
-        result = runner.run(config, plan, listeners, Repeats(_repeated_step(plan), next_call))
+        result = runner.run(config, plan, listeners, Repeats(_repeated_step(plan), next_call, log))
         signals.raise_if_stopped()
         self._has_image = self._has_image or result.image is not None
         for artifact in result.artifacts:

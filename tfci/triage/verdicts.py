@@ -48,7 +48,9 @@ def _judge(facts: FailureFacts) -> Judgement:
     if here.state == "unbuilt":
         if base.state == "built":
             return Judgement("new")
-        return _other_symptom(facts) or Judgement("already-failing")
+        if here.symptoms[symptoms.MACHINE]:
+            return Judgement("unknown", f"{symptoms.subject_of(symptoms.MACHINE)}, so the code is untried")
+        return _other_symptom(facts) or _more_errors(facts) or Judgement("already-failing")
     if not (here.runs and base.runs):
         return Judgement("unknown")
     return _judge_runs(facts)
@@ -64,6 +66,8 @@ def _judge_runs(facts: FailureFacts) -> Judgement:
         return Judgement("unknown", "it has never been seen to fail without the change")
     if other := _other_symptom(facts) or _more_often(facts):
         return other
+    if codes := facts.other_exit_codes:
+        return Judgement("unknown", f"only here it ends with code {codes[0]}")
     if not here.always_fails:
         return Judgement("flaky")
     if not base.always_fails:
@@ -89,17 +93,24 @@ def _other_symptom(facts: FailureFacts) -> Judgement | None:
 
 def _more_often(facts: FailureFacts) -> Judgement | None:
     """Judge the ways of failing that both sides show, if the change shows one of them more often."""
-    here, base = facts.here, facts.base
     doubt = None
     for one in facts.sightings:
         chance = facts.chance_of_rise(one)
         if symptoms.kind_of(one.symptom) == "case" and chance <= RISEN:
             return Judgement("new", f"the case {_quoted(symptoms.subject_of(one.symptom))} fails more often")
-        per_run, per_run_before = one.here / (here.failed_runs or 1), one.base / (base.failed_runs or 1)
-        has_more_copies = one.base and per_run >= max(per_run_before + 1, 1.5 * per_run_before)
-        if has_more_copies or chance <= (DOUBTFUL if one.base else SUSPICIOUS):
+        if chance <= (DOUBTFUL if one.base else SUSPICIOUS):
             doubt = Judgement("unknown", f"this may be more common here: {_described(one.symptom)}")
-    return doubt
+    return doubt or _more_errors(facts)
+
+
+def _more_errors(facts: FailureFacts) -> Judgement | None:
+    """Judge the symptoms that a failure shows more times here than at the base, as from a loop."""
+    for one in facts.sightings:
+        here, base = one.here / (facts.here.failures or 1), one.base / (facts.base.failures or 1)
+        is_steady = here.is_integer() and base.is_integer()
+        if base and here >= base + 1 and (is_steady or here >= 1.5 * base):
+            return Judgement("unknown", f"this comes more times here: {_described(one.symptom)}")
+    return None
 
 
 def _only_here(sighting: Sighting, facts: FailureFacts) -> str:

@@ -1,32 +1,73 @@
-"""The files with which a pipeline sets up a machine before tfci starts."""
+"""The files with which a pipeline sets up a machine, and calls tfci."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tfci.workspace import git
 
 _PIPELINES = (
-    *(".github/workflows/*", ".github/actions/*", "*.gitlab-ci.yml", ".gitlab/ci/*"),
-    *(".buildkite/*", "*Jenkinsfile*", ".circleci/*", "*azure-pipelines.yml"),
+    *(".github/workflows/*", ".github/actions/*", "*.gitlab-ci.y*ml", ".gitlab/*.y*ml", ".buildkite/*"),
+    *("buildkite*.y*ml", "*Jenkinsfile*", ".circleci/*", ".kokoro/*", ".travis.yml", "*-pipelines.y*ml"),
+    "cloudbuild*.y*ml",
 )
 _DOCKERFILES = ("*Dockerfile*", "*.dockerfile", "*Containerfile*")
+_PROSE = (".md", ".rst")
+# tfci reads these itself, for each side. They mention it in comments.
+_SETTINGS = ("*.toml", "*ignore", "*bazelrc")
+_CALLS_TFCI = r"\btfci\b.*\b(run|matrix|triage)\b|\bTFCI(_[A-Z_]+)?[=:]"
+# What a program reads without being told to.
+_READ_BY = {
+    "make": ("Makefile",),
+    "npm": ("package.json", "package-lock.json"),
+    "yarn": ("package.json", "yarn.lock"),
+    "pnpm": ("package.json", "pnpm-lock.yaml"),
+    "pip": ("pyproject.toml", "setup.py", "setup.cfg"),
+    "uv": ("pyproject.toml", "uv.lock"),
+    "poetry": ("pyproject.toml", "poetry.lock"),
+}
 # A comment, a filter of paths or a cache's key names a file, but does nothing with it.
-_ONLY_NAMES = re.compile(r"""\s*(?:#|paths(?:-ignore)?:|.*hashFiles\(|- ["']?(?!\./)\S+\s*$)""")
+_ONLY_NAMES = re.compile(
+    r"(?m)^\s*#.*|hashFiles\([^)]*\)|^[ -]*(?:paths|paths-ignore|changes|files):.*(?:\n *- \S+ *$)*"
+)
 
 
 def is_dockerfile(name: str) -> bool:
     return _matches(name, _DOCKERFILES)
 
 
-def first_used(top: Path, names: Sequence[str]) -> str:
-    """Return the first of some paths that defines a pipeline, or that a command in a pipeline names."""
-    words: set[str] = set()
-    for line in git.run(top, "grep", "-hI", "-e", ".", "--", *_PIPELINES).stdout.splitlines():
-        if not _ONLY_NAMES.match(line):
-            words.update(word.removeprefix("./") for word in re.findall(r"[\w./+-]+", line))
-    return next((name for name in names if name in words or _matches(name, _PIPELINES)), "")
+def first_used(top: Path, names: Sequence[str], environ: Mapping[str, str]) -> str:
+    """Return the first of some paths that defines a pipeline, calls tfci, or is named by a file that does."""
+    globs = (*_PIPELINES, *filter(None, [environ.get("CI_CONFIG_PATH")]))
+    callers = _files_with(top, _CALLS_TFCI, ["."])
+    files = {*_files_with(top, ".", globs), *(name for name in callers if not _matches(name, _SETTINGS))}
+    words = {word for file in files for word in _paths_in((top / file).read_text(errors="replace"))}
+    # A path in a command may start with a variable, or from a folder that the command has gone to.
+    endings = {ending for word in words for ending in _endings(word)}
+    for name in (name for name in names if not name.endswith(_PROSE)):
+        folder, _, last = name.rpartition("/")
+        is_named = name in endings or any(one in words for one in _endings(name) if "." in one)
+        is_action = last in ("action.yml", "action.yaml") and folder in words
+        if is_named or is_action or name in files or _matches(name, globs):
+            return name
+    return ""
+
+
+def _files_with(top: Path, pattern: str, globs: Sequence[str]) -> list[str]:
+    names = git.run(top, "grep", "-lIzE", "-e", pattern, "--", *globs).stdout.split("\0")[:-1]
+    return [name for name in names if not name.endswith(_PROSE)]
+
+
+def _paths_in(text: str) -> Iterator[str]:
+    for word in re.findall(r"[\w./+-]+", _ONLY_NAMES.sub("", text)):
+        yield word.removeprefix("./")
+        yield from _READ_BY.get(word, ())
+
+
+def _endings(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def _matches(name: str, globs: Sequence[str]) -> bool:

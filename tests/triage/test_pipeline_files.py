@@ -1,0 +1,32 @@
+"""Which changed files may have set up the machine."""
+
+import pytest
+
+from tfci.workspace.pipeline_files import first_used
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "changed", "is_used"),
+    [
+        ("script:\n  - ci/setup.sh", "ci/setup.sh", True),
+        ("include:\n  - ci/test.yml", "ci/test.yml", True),
+        ("script: bash $CI_PROJECT_DIR/ci/setup.sh", "ci/setup.sh", True),
+        ("script: cd ci && ./setup.sh", "ci/setup.sh", True),
+        ("uses: ./ci/setup", "ci/setup/action.yml", True),
+        ("script: make deps", "Makefile", True),
+        ("script: true", "ci/test.sh", True),
+        ("script: true", "ci/variables.env", True),
+        ("changes:\n  - a.cc\n  - b.cc\nscript:\n  - ci/setup.sh", "b.cc", False),
+        ("changes:\n  - a.cc\nscript:\n  - ci/setup.sh", "ci/setup.sh", True),
+        ("key: ${{ hashFiles('MODULE.bazel') }}", "MODULE.bazel", False),
+        ("body_path: CHANGELOG.md", "CHANGELOG.md", False),
+        ("script: cat BUILD", "src/BUILD", False),
+        ("script: true", "tfci.toml", False),
+    ],
+)
+def test_a_file_counts_if_a_command_names_it(project, pipeline, changed, is_used):
+    project.write(".gitlab-ci.yml", pipeline)
+    project.write("ci/test.sh", ". ci/variables.env\ntfci run test || tfci triage")
+    project.write("tfci.toml", "# `tfci run test` runs it.")
+    project.commit()
+    assert first_used(project.root, [changed], {}) == (changed if is_used else "")
