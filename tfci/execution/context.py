@@ -14,11 +14,20 @@ from tfci.execution.kept_files import KeptFiles
 from tfci.execution.release_state import ReleaseState
 from tfci.executor import BoundExecutor, Executor
 from tfci.owned_files import OwnedFiles
-from tfci.plan import Where
+from tfci.plan import Command, Where
 from tfci.result import Result
 from tfci.tree import Tree
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.undo import UndoLog
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """A Bazel step, and what to call after each of its calls, given the result so far."""
+
+    step: Command
+    next_call: Callable[[Result], Command | None]
+    execution_log: Path  # Where such a call may write one.
 
 
 @dataclass
@@ -36,6 +45,7 @@ class RunContext:
     kept_files: KeptFiles
     read_tree: Callable[[], Tree]
     started_ns: int = 0  # By the file system's clock.
+    repeats: Repeats | None = None
     last_build: Build | None = None
     artifacts: dict[Path, int | None] = field(default_factory=dict)  # With their size limits.
     release: ReleaseState = field(default_factory=ReleaseState)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from tfci.errors import CannotRun, CheckFailed, CommandFailed, Interrupted, TfciError, UsageError
 from tfci.events import Events, Listener
-from tfci.execution import disk_cache, locks, provenance, recovery, signals
+from tfci.execution import disk_cache, locks, output_base, provenance, recovery, signals
 from tfci.execution.actions import registry
 from tfci.execution.commands import run_command
-from tfci.execution.context import RunContext
+from tfci.execution.context import Repeats, RunContext
 from tfci.execution.environment import Environment
 from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
@@ -20,14 +20,16 @@ from tfci.execution.new_result import new_result, now
 from tfci.files import sha256
 from tfci.jobs import inherited
 from tfci.jobs.actions import BumpNightly, Stage
+from tfci.jobs.bazel_flags import shared_output_base
 from tfci.jobs.repeat import repeat_on_date
 from tfci.owned_files import OwnedFiles
-from tfci.plan import ActionStep, Command, Plan, Step, disk_cache_of, runs_after
+from tfci.plan import ActionStep, Command, Plan, Step, bazel_calls, runs_after
 from tfci.profiles.config import Config
 from tfci.result import Artifact, Result, StepResult
 from tfci.tree import Tree
 
 _NEARLY_FULL = 1 << 20
+_MOST_SYMPTOM_CHARACTERS = 8 << 20
 
 
 class CommitMoved(UsageError):
@@ -37,13 +39,15 @@ class CommitMoved(UsageError):
         super().__init__("The checkout moved to another commit while tfci waited.", "Run the command again.")
 
 
-def run(config: Config, plan: Plan, listeners: Sequence[Listener]) -> Result:
+def run(config: Config, plan: Plan, listeners: Sequence[Listener], repeats: Repeats | None = None) -> Result:
     """Follow a plan, and return its masked result.
 
     An error or a signal becomes the verdict. It is raised only if it comes before the run has begun, and
     so is CommitMoved.
     """
-    return Runner(config, plan, listeners).run()
+    runner = Runner(config, plan, listeners)
+    runner.context.repeats = repeats
+    return runner.run()
 
 
 class Runner:
@@ -108,7 +112,7 @@ class Runner:
             return
         if changes := result.inputs.changes_since(rerun.inputs):
             result.internal.scope = "unrelated"
-            if result.verdict == "passed":
+            if result.verdict == "passed" and not self._plan.options.is_probe:
                 raise CheckFailed(
                     " ".join(["The tests passed, but the failures of the red run are still open.", *changes]),
                     "Repeat it with what that run had, or run the job whole.",
@@ -144,8 +148,11 @@ class Runner:
         checkout.scratch.mkdir()
         self.context.started_ns = checkout.scratch.stat().st_ctime_ns
         # With a container, the step that starts it does this, once it knows the image.
-        if not self._config.settings.docker.enable and (cache := disk_cache_of(self._plan.steps)):
-            disk_cache.record_use(cache, "the host", self._events)
+        if not self._config.settings.docker.enable:
+            for cache in {call.disk_cache for call in bazel_calls(self._plan.steps) if call.disk_cache}:
+                disk_cache.prepare_for_host(cache)
+            if base := shared_output_base(self._config):
+                output_base.claim_for_host(self.context.executors["host"], Path(base), self._events)
 
     def _run_steps(self) -> None:
         """Run the steps in turn. After a failure only `always` steps run, and after a signal none does."""
@@ -256,7 +263,7 @@ class Runner:
         if result.internal and result.verdict == "failed":
             result.internal.by_products = self._read_tree().untracked_changes_since(result.internal.tree)
         if result.internal and result.failures and not self._plan.options.is_probe:
-            result.internal.symptoms = {target.label: dict(target.symptoms) for target in result.failures}
+            result.internal.symptoms = _symptoms_to_store(result)
             with self._record_errors():
                 self._record_mentioned_variables()
         with contextlib.suppress(OSError):
@@ -286,6 +293,18 @@ class Runner:
 
     def _elapsed(self) -> float:
         return time.monotonic() - self._started
+
+
+def _symptoms_to_store(result: Result) -> dict[str, dict[str, int]]:
+    """Return the symptoms of as many failed targets as there is room for."""
+    stored, size = {}, 0
+    # Without --test_keep_going, a test is listed first as a failed action too.
+    by_label = {target.label: target for target in result.failures}
+    for target in sorted(by_label.values(), key=lambda target: sum(map(len, target.symptoms))):
+        size += sum(map(len, target.symptoms))
+        if size <= _MOST_SYMPTOM_CHARACTERS:
+            stored[target.label] = dict(target.symptoms)
+    return stored
 
 
 def _folder_on_full_disk(config: Config) -> Path | None:
