@@ -8,33 +8,18 @@ from pathlib import Path
 
 from tfci.affected.change import Change
 from tfci.bazel import arguments
-from tfci.bazel.queries import is_build_file, without_reporting
+from tfci.bazel.queries import without_reporting
 from tfci.errors import Unsure
 from tfci.plan import Step, is_optional, verb_of
 from tfci.profiles.catalog import is_path
 from tfci.profiles.config import Config
-from tfci.workspace import git
+from tfci.workspace import pipeline_files
 from tfci.workspace.base import is_ci
 from tfci.workspace.checkout import SHELL_CI
 
 _CHOOSE_BAZEL = (".bazelversion", ".bazeliskrc", "tools/bazel")
 # With other lines in these, a checkout has other bytes in files that git's diff does not list.
 _SHAPE_CHECKOUT = (".gitattributes", ".gitmodules", ".lfsconfig")
-_PIPELINE_FILES = (
-    ".github/workflows/*",
-    ".github/actions/*",
-    "*.gitlab-ci.y*ml",
-    ".gitlab/*.y*ml",
-    ".buildkite/*",
-    "buildkite*.y*ml",
-    "*Jenkinsfile*",
-    ".circleci/*",
-    ".kokoro/*",
-    ".travis.yml",
-    "*-pipelines.y*ml",
-    "cloudbuild*.y*ml",
-)
-_PROSE = (".md", ".rst")
 _ADD_ACTIONS = ("--aspects", "--experimental_action_listener")
 # The folders of these flags hold Bazel's own files, or repositories that the graph reaches.
 _NAME_BAZELS_FOLDERS = (
@@ -81,23 +66,10 @@ def check_files(config: Config, change: Change) -> None:
         for holder in (Path(os.path.realpath(path)), *path.parents):
             if what := deciding.get(str(holder)):
                 raise Unsure(f"{shown} changed, which decides {what}.")
-    if is_ci(config.environ) and (files := _pipeline_files(config, change)):
-        raise Unsure(f"{files[0]} changed, which may decide the pipeline's machine, variables or arguments.")
-
-
-def _pipeline_files(config: Config, change: Change) -> list[str]:
-    """Return the changed files that a CI host reads, that may call tfci, or that one of those names."""
-    globs = filter(None, (*_PIPELINE_FILES, config.environ.get("CI_CONFIG_PATH")))
-    found = (*git.tracked(change.top, globs), *git.files_with_words(change.top, ["tfci", "TFCI"], ["."]))
-    own = {name for name in found if not name.endswith(_PROSE)}
-    text = "\n".join(config.checkout.text(str(change.top / name)) or "" for name in own)
-
-    def is_named(name: str) -> bool:
-        if name not in text or name.endswith(_PROSE) or is_build_file(name):
-            return False
-        return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w/-])", text))
-
-    return [name for name in change.paths if name in own or is_named(name)]
+    if is_ci(config.environ) and (
+        used := pipeline_files.first_used(change.top, change.paths, config.environ)
+    ):
+        raise Unsure(f"{used} changed, which may decide the pipeline's machine, variables or arguments.")
 
 
 def _deciding_paths(config: Config) -> Iterator[tuple[str | Path, str]]:

@@ -123,11 +123,6 @@ def ignored(top: Path) -> list[str]:
     return check_output(top, "ls-files", "-z", *options).split("\0")[:-1]
 
 
-def tracked(top: Path, globs: Iterable[str]) -> list[str]:
-    """Return the tracked files that match a glob."""
-    return check_output(top, "ls-files", "-z", "--", *globs).split("\0")[:-1]
-
-
 def links(top: Path) -> list[str]:
     """Return the tracked symbolic links, with those of submodules."""
     rows = check_output(top, "ls-files", "-z", "--stage", "--recurse-submodules").split("\0")
