@@ -114,6 +114,7 @@ def test_in_ci_everything_runs_with_nothing_to_compare_with(project, args, reaso
         (".github/workflows/test.yml", ""),
         (".gitlab-ci.yml", ""),
         ("requirements.txt", "numpy"),
+        ("Dockerfile", "FROM scratch"),
         ("scripts/gate.sh", "tfci run test -- -c opt"),
     ],
 )

@@ -66,10 +66,16 @@ def check_files(config: Config, change: Change) -> None:
         for holder in (Path(os.path.realpath(path)), *path.parents):
             if what := deciding.get(str(holder)):
                 raise Unsure(f"{shown} changed, which decides {what}.")
-    if is_ci(config.environ) and (
-        used := pipeline_files.first_used(change.top, change.paths, config.environ)
-    ):
+    if is_ci(config.environ) and (used := _first_of_pipeline(config, change)):
         raise Unsure(f"{used} changed, which may decide the pipeline's machine, variables or arguments.")
+
+
+def _first_of_pipeline(config: Config, change: Change) -> str:
+    used = pipeline_files.first_used(change.top, change.paths, config.environ)
+    if used or config.settings.docker.enable:
+        return used
+    # The host may itself be a container that the pipeline has built.
+    return next(filter(pipeline_files.is_dockerfile, change.paths), "")
 
 
 def _deciding_paths(config: Config) -> Iterator[tuple[str | Path, str]]:
