@@ -33,7 +33,7 @@ jobs:
     steps:
       - uses: actions/checkout@v7
         with:
-          fetch-depth: 0 # The selection and the triage need the pull request's base.
+          fetch-depth: 2 # With the pull request's base, which tfci would otherwise fetch.
       - uses: actions/cache@v6
         with:
           path: ~/tfci-history

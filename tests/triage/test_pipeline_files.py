@@ -14,6 +14,8 @@ from tfci.workspace.pipeline_files import first_used
         ("script: cd ci && ./setup.sh", "ci/setup.sh", True),
         ("uses: ./ci/setup", "ci/setup/action.yml", True),
         ("script: make deps", "Makefile", True),
+        ("script: ci/install.sh", "ci/packages.txt", True),
+        ("script: true", "ci/packages.txt", False),
         ("script: true", "ci/test.sh", True),
         ("script: true", "ci/variables.env", True),
         ("changes:\n  - a.cc\n  - b.cc\nscript:\n  - ci/setup.sh", "b.cc", False),
@@ -28,5 +30,6 @@ def test_a_file_counts_if_a_command_names_it(project, pipeline, changed, is_used
     project.write(".gitlab-ci.yml", pipeline)
     project.write("ci/test.sh", ". ci/variables.env\ntfci run test || tfci triage")
     project.write("tfci.toml", "# `tfci run test` runs it.")
+    project.write("ci/install.sh", "xargs apt-get install <ci/packages.txt")
     project.commit()
     assert first_used(project.root, [changed], {}) == (changed if is_used else "")

@@ -13,6 +13,7 @@ _PIPELINES = (
     "cloudbuild*.y*ml",
 )
 _DOCKERFILES = ("*Dockerfile*", "*.dockerfile", "*Containerfile*")
+_SCRIPTS = ("*.sh", "*.bash", "*.bat", "*.ps1", "*.yml", "*.yaml", "Makefile", "*requirements*.txt")
 _PROSE = (".md", ".rst")
 # tfci reads these itself, for each side. They mention it in comments.
 _SETTINGS = ("*.toml", "*ignore", "*bazelrc")
@@ -38,20 +39,33 @@ def is_dockerfile(name: str) -> bool:
 
 
 def first_used(top: Path, names: Sequence[str], environ: Mapping[str, str]) -> str:
-    """Return the first of some paths that defines a pipeline, calls tfci, or is named by a file that does."""
+    """Return the first of some paths that defines a pipeline, calls tfci, or is named by a file that does.
+
+    The scripts that those name are read in turn.
+    """
     globs = (*_PIPELINES, *filter(None, [environ.get("CI_CONFIG_PATH")]))
     callers = _files_with(top, _CALLS_TFCI, ["."])
     files = {*_files_with(top, ".", globs), *(name for name in callers if not _matches(name, _SETTINGS))}
-    words = {word for file in files for word in _paths_in((top / file).read_text(errors="replace"))}
+    scripts = _files_with(top, ".", _SCRIPTS)
+    words: set[str] = set()
+    unread = set(files)
+    while unread:
+        words.update(word for file in unread for word in _paths_in((top / file).read_text(errors="replace")))
+        unread = set(_named_by(words, scripts)) - files
+        files |= unread
+    named = set(_named_by(words, names))
+    used = (name for name in names if name in named or name in files or _matches(name, globs))
+    return next((name for name in used if not name.endswith(_PROSE)), "")
+
+
+def _named_by(words: set[str], names: Sequence[str]) -> Iterator[str]:
     # A path in a command may start with a variable, or from a folder that the command has gone to.
     endings = {ending for word in words for ending in _endings(word)}
-    for name in (name for name in names if not name.endswith(_PROSE)):
+    for name in names:
         folder, _, last = name.rpartition("/")
-        is_named = name in endings or any(one in words for one in _endings(name) if "." in one)
         is_action = last in ("action.yml", "action.yaml") and folder in words
-        if is_named or is_action or name in files or _matches(name, globs):
-            return name
-    return ""
+        if is_action or name in endings or any(one in words for one in _endings(name) if "." in one):
+            yield name
 
 
 def _files_with(top: Path, pattern: str, globs: Sequence[str]) -> list[str]:
