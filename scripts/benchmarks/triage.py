@@ -1,5 +1,7 @@
 """How often the gate is right, over random pull requests whose truth is known.
 
+The jobs run on the host, where the two sides share their ports and files.
+
 Run `python scripts/benchmarks/triage.py 50 1000` for 50 of them, from the seed 1000.
 """
 
@@ -21,7 +23,7 @@ def campaign(seeds: range) -> list[Outcome]:
     for role in ("AUTHOR", "COMMITTER"):
         os.environ |= {f"GIT_{role}_NAME": "bench", f"GIT_{role}_EMAIL": "bench@example.com"}
     outcomes = []
-    with tempfile.TemporaryDirectory() as folder, new_suite(Path(folder)) as project:
+    with tempfile.TemporaryDirectory() as folder, new_suite(Path(folder), on_host=True) as project:
         for seed in seeds:
             outcome = try_pull_request(project, seed)
             outcomes.append(outcome)

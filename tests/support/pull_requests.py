@@ -42,15 +42,23 @@ class PullRequest:
     def test(self, name, script, data=(), **attributes):
         add_test(self.project, name, script, data=[":inputs", *data], **attributes)
 
+    def new_path(self):
+        """A file that outlasts a run. On the host, both sides share it."""
+        return f"{'/tmp' if self.has_container else self.project.home}/state-{self.random.getrandbits(64)}"
+
+    @property
+    def has_container(self):
+        return "[docker]" in self.project.read("tfci.toml")
+
     def sometimes(self, rate):
         """Shell that is true in a share of the runs. They are other runs in each commit."""
-        counter = f"/tmp/runs-{self.random.getrandbits(64)}-$(cat salt)"
+        counter = f"{self.new_path()}-$(cat salt)"
         draw = f"$(echo $(cat salt) $(wc -l <{counter}) | md5sum | cut -c1-6)"
         return f"{{ echo >>{counter}; [ $(( 0x{draw} % 100 )) -lt {round(100 * rate)} ]; }}"
 
     def every(self, count):
         """Shell that is true in the first run of each commit, and then in every `count`-th."""
-        counter = f"/tmp/runs-{self.random.getrandbits(64)}-$(cat salt)"
+        counter = f"{self.new_path()}-$(cat salt)"
         return f"{{ echo >>{counter}; [ $(( $(wc -l <{counter}) % {count} )) = 1 ]; }}"
 
 
@@ -218,7 +226,7 @@ def fixed_port(pull, name):
 
 
 def lock_file(pull, name):
-    lock = f"/tmp/lock-{pull.random.getrandbits(64)}"
+    lock = pull.new_path()
     take = f"mkdir {lock} 2>/dev/null || {{ echo it is locked; exit 1; }}"
     pull.test(name, f"{take}; sleep 0.05; rmdir {lock}")
     return Edits(
@@ -307,8 +315,9 @@ def try_pull_request(project, seed):
     choose = pull.random
     project.append(".gitignore", "local.cfg")
     project.append("BUILD", "filegroup(name = 'inputs', srcs = glob(['salt', '*.py'], allow_empty = True))")
-    project.write(".bazelrc", "test --keep_going --test_env=MODE --test_env=API_TOKEN")
-    project.replace("tfci.toml", "[docker]", '[docker]\npass_env = ["MODE", "API_TOKEN"]')
+    project.append(".bazelrc", "test --keep_going --test_env=MODE --test_env=API_TOKEN")
+    if pull.has_container:
+        project.replace("tfci.toml", "[docker]", '[docker]\npass_env = ["MODE", "API_TOKEN"]')
     project.write("salt", f"{seed}-base")
     habits = dict.fromkeys([choose.choice(RED_HABITS), *choose.sample(OTHER_HABITS, 2)])
     edits = {habit.__name__: habit(pull, habit.__name__) for habit in habits}

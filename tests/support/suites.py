@@ -4,10 +4,25 @@ import os
 import re
 from contextlib import contextmanager
 
-from support.project import Project
+from support.project import Project, need
 
 IMAGE = "tfci-example:latest"
 PASSES, FAILS = "exit 0", "echo it broke; exit 1"
+# The stock rule needs rule sets that only the image has.
+SH_TEST = """
+def _sh_test(ctx):
+    ctx.actions.symlink(output = ctx.outputs.executable, target_file = ctx.files.srcs[0])
+    return DefaultInfo(runfiles = ctx.runfiles(ctx.files.data))
+
+_FILES = attr.label_list(allow_files = True)
+sh_test = rule(_sh_test, test = True, attrs = {"srcs": _FILES, "data": _FILES})
+"""
+HOST_RC = """
+startup --output_user_root={home}/cache/bazel
+startup --host_jvm_args=-XX:TieredStopAtLevel=1 --host_jvm_args=-XX:+UseSerialGC
+common --noenable_bzlmod --repository_disable_download
+build --spawn_strategy=local
+"""
 
 
 def counting():
@@ -29,17 +44,28 @@ def add_test(project, name, script, **attributes):
 
 
 @contextmanager
-def new_suite(folder):
+def new_suite(folder, *, on_host=False):
     """The project, with one passing test and a job `test`."""
     with Project.new(folder) as project:
         project.write(".gitignore", "bazel-*\n")
         project.write("WORKSPACE", "")
         project.write("BUILD", "")
-        project.use_container(IMAGE)
+        if on_host:
+            _use_hosts_bazel(project)
+        else:
+            project.use_container(IMAGE)
         project.job("test", '{ bazel = ["test", "--test_output=errors", "//..."] }')
         add_test(project, "fine", PASSES)
         project.git("tag", "clean", project.commit("the suite"))
         yield project
+
+
+def _use_hosts_bazel(project):
+    """Its servers end when the project's cache is removed."""
+    need("bazel")
+    project.write("rules.bzl", SH_TEST)
+    project.write("BUILD", 'load(":rules.bzl", "sh_test")\n')
+    project.write(".bazelrc", HOST_RC.format(home=project.home))
 
 
 def start_afresh(project):
