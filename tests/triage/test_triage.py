@@ -42,9 +42,10 @@ def test_a_red_base_a_flaky_test_and_a_change_that_breaks_a_test_and_a_case(tmp_
             "//:flaky": "flaky",
         }
         assert done.evidence["//:days_test"].startswith("fails 3 of 3 here, passes ")
-        assert done.evidence["//:flaky"] == "fails 5 of 20 here, fails 5 of 20 at the base"
+        assert done.evidence["//:flaky"] == "fails 3 of 12 here, fails 3 of 12 at the base"
         assert "fails only here" in done.evidence["//:calendar_test"]
         assert trials(done) == ["here", "at the base", "here again"]
+        assert "remove container" not in done.err
         assert (project.result, project.git("status", "--porcelain")) == before
 
         errors = [line for line in done.err.splitlines() if line.startswith("::error")]
@@ -95,7 +96,7 @@ def test_what_the_change_adds_enables_or_worsens_is_new(suite):
         "//:other_words": "unknown",
         "//:odd,name@1": "flaky",
     }
-    assert done.evidence["//:odd,name@1"].endswith("fails 5 of 20 at the base")
+    assert done.evidence["//:odd,name@1"].endswith("fails 3 of 12 at the base")
 
 
 @pytest.mark.parametrize("file", ["tfci.toml", ".bazelrc"])

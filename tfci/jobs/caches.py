@@ -12,13 +12,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tfci.bazel import flag_table, rc_files
+from tfci.bazel import flag_table
 from tfci.bazel.arguments import last_value
 from tfci.errors import UsageError
 from tfci.jobs import bazel_flags
 from tfci.jobs.builder import BUILDING_VERBS
 from tfci.plan import Command, Step, bazel_calls
 from tfci.profiles.config import Config
+from tfci.workspace.checkout import SALT_IN_CONTAINER
 
 _SALT_FLAG = "--experimental_remote_scrubbing_config"
 _PUBLIC_CONFIGS = "tf_public_"  # TensorFlow's public caches were filled with no salt.
@@ -48,7 +49,7 @@ class Caches:
         at = _verb_index(step.argv)
         if at is None or not self._needs_salt(self._flags_of(step.argv)):
             return step
-        flag = f"{_SALT_FLAG}={self._config.checkout.salt_file}"
+        flag = f"{_SALT_FLAG}={SALT_IN_CONTAINER}"
         return replace(step, argv=(*step.argv[: at + 1], flag, *step.argv[at + 1 :]))
 
     def home_rc(self) -> tuple[str, ...]:
@@ -58,7 +59,7 @@ class Caches:
         rc = self._config.rc
         kept = (name for name in sorted(rc.configs) if self._keeps_keys(rc.expansion("test", name)))
         return (
-            f"build {_SALT_FLAG}={rc_files.quote(str(self._config.checkout.salt_file))}",
+            f"build {_SALT_FLAG}={SALT_IN_CONTAINER}",
             *(f"build:{name} {_SALT_FLAG}={os.devnull}" for name in kept),
         )
 

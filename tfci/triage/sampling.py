@@ -3,15 +3,15 @@
 from tfci.diagnostics.symptoms import INCOMPLETE
 from tfci.triage.evidence import FailureFacts
 from tfci.triage.result import Side
-from tfci.triage.verdicts import SUSPICIOUS
 
 FEW_RUNS = 3
 # A test that fails half of its runs at the base gets this far without a pass once in 64 triages.
 STEADY_RUNS = 6
-MANY_RUNS = 20
+UNSTEADY_RUNS, MANY_RUNS = 12, 20
 # These two apply while there is time to spare.
 MORE_STEADY_RUNS, MOST_RUNS = 10, 100
-_CERTAIN = 0.001
+# How often equal rates would differ as much. Above the last, the change has failed no more than the base.
+_CERTAIN, _WORTH_MORE_RUNS, _NO_RISE = 0.001, 0.35, 0.5
 
 
 def needs_run(facts: FailureFacts, side: Side, *, has_time: bool) -> bool:
@@ -26,6 +26,9 @@ def _runs_wanted(facts: FailureFacts, side: Side, *, has_time: bool) -> int:
     if cannot_be_excused or not (here.runs and base.runs) or not (here.failed_runs or facts.is_same_code):
         return FEW_RUNS if here.runs or side == "here" else 1
     if not _is_steady(facts):
+        is_known = all(one.is_known for one in facts.sightings)
+        if is_known and (min(here.runs, base.runs) < UNSTEADY_RUNS or facts.least_chance > _NO_RISE):
+            return UNSTEADY_RUNS
         return MOST_RUNS if has_time and _is_undecided(facts, side) else MANY_RUNS
     if side == "here":
         return FEW_RUNS
@@ -46,7 +49,7 @@ def _is_undecided(facts: FailureFacts, side: Side) -> bool:
     here, base = facts.here, facts.base
     if facts.least_chance <= _CERTAIN:
         return False
-    if min(here.runs, base.runs) >= MANY_RUNS and facts.least_chance <= SUSPICIOUS:
+    if min(here.runs, base.runs) >= MANY_RUNS and facts.least_chance <= _WORTH_MORE_RUNS:
         return True
     if side == "here":
         return here.always_fails and base.is_mixed

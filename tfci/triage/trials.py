@@ -127,7 +127,10 @@ class Site:
     @contextmanager
     def queries(self, labels: Sequence[str] = ()) -> Iterator[StepQueries]:
         """Yield the queries of the step that failed: about its own targets, or about some others."""
-        with open_queries(self._config_for(self._new_folder()), self.step, self._options()) as queries:
+        # With a trial's own flags, or the container would be replaced for another disk cache.
+        config = self._config_for(self._new_folder())
+        step = Site(self.side, self._main, config, self.selection, self.request).step
+        with open_queries(config, step, self._options()) as queries:
             if labels:
                 queries.patterns = list(labels)
             yield queries

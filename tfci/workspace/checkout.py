@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Self
 
 import platformdirs
@@ -23,6 +23,9 @@ SHELL_CI = "ci/official"
 WORKSPACE_FILES = ("MODULE.bazel", "WORKSPACE", "WORKSPACE.bazel", "REPO.bazel")
 HOST_OS = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
 _OWNER_FILE = "checkout"
+
+# A container sees `salt_file` here too, since Bazel cannot open it by a path that is not ASCII.
+SALT_IN_CONTAINER = PurePosixPath("/.tfci/salt.textproto")
 
 
 def cache_home() -> Path:
@@ -139,7 +142,7 @@ class Checkout:
     @property
     def salt_file(self) -> Path:
         """The file that has Bazel add the container's image to its cache keys."""
-        return self.run_dir / "salt.textproto"
+        return self.run_dir / SALT_IN_CONTAINER.name
 
     def package_of(self, folder: Path) -> str:
         """Return a folder of the checkout as a Bazel package, which is empty for the root."""

@@ -19,7 +19,7 @@ from tfci.execution.containers.executor import ROOT, ContainerExecutor
 from tfci.execution.containers.info import ContainerInfo, EngineInfo
 from tfci.execution.containers.spec import ContainerSpec, container_name, downloads_dir
 from tfci.files import make_git_ignored_folder, read_tail, write_atomically
-from tfci.workspace.checkout import Checkout, cache_home
+from tfci.workspace.checkout import SALT_IN_CONTAINER, Checkout, cache_home
 
 CHECKOUT_LABEL = "tfci.checkout"
 OWNER_LABEL = "tfci.cache"
@@ -216,7 +216,8 @@ def _options(info: EngineInfo, spec: ContainerSpec, mounts: list[Path], caller: 
     options += [f"--env={key}={value}" for key, value in env.items()]
     options += [f"--mount={_bind_mount(path, path, read_only=spec.is_borrowed(path))}" for path in mounts]
     options += [f"--mount={_bind_mount(folder, cache)}" for cache, folder in spec.disk_caches.items()]
-    return options
+    salt_folder = Path(SALT_IN_CONTAINER.parent)
+    return [*options, f"--mount={_bind_mount(checkout.salt_file.parent, salt_folder, read_only=True)}"]
 
 
 def _docker_run(engine: Engine, spec: ContainerSpec, options: list[str]) -> ContainerInfo:
