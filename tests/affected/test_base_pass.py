@@ -48,6 +48,17 @@ class TestInCi:
         passed = (pinned, "--set=docker.pass_env=MODE", *PASSES_MODE)
         assert "MODE may have had another value" in select(new_runner, *passed, MODE="strict")
 
+    def test_a_generated_rc_file_may_have_had_other_flags_at_the_base(self, new_runner):
+        pinned = "--set=docker.image=" + docker("image", "inspect", "--format={{.Id}}", "tfci-example:latest")
+        new_runner.append(".bazelrc", "try-import %workspace%/made.bazelrc")
+        new_runner.append(".gitignore", "made.bazelrc")
+        base = new_runner.commit()
+        made = new_runner.write("made.bazelrc", "test --test_env=MODE=bad")
+        assert "made.bazelrc, which git does not track" in select(new_runner, pinned, base=base)
+        new_runner.write("configure.py", "write('made.bazelrc')")
+        assert "configure.py changed, which may write" in select(new_runner, pinned, base=base)
+        made.unlink()
+
     def test_a_clean_pass_at_the_base_or_an_ancestor_is_a_record(self, new_runner):
         new_runner.tfci("run", "test")
         assert select(new_runner) == {"//:a"}

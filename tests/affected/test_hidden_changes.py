@@ -180,3 +180,33 @@ sh_test(name = "inherits", srcs = ["test.sh"], env_inherit = ["MODE"])
         assert labels(affected(project)) == {"//:stamped", "//:inherits"}
         project.replace("BUILD", "VALUE=0", "VALUE=1")
         assert labels(affected(project)) == {"//:stamped", "//:inherits", "//:uses_made"}
+
+
+def test_a_function_that_maps_the_files_of_a_generated_folder(tmp_path):
+    rule = """\
+def _pick(file):
+    return file.path if file.extension == "cc" else None
+
+def _picked(ctx):
+    out = ctx.actions.declare_file("picked.txt")
+    arguments = ctx.actions.args().add_all(ctx.files.src, map_each = _pick)
+    command = 'cat "$@" >' + out.path
+    ctx.actions.run_shell(inputs = ctx.files.src, outputs = [out], arguments = [arguments], command = command)
+    return [DefaultInfo(files = depset([out]))]
+
+picked = rule(_picked, attrs = {"src": attr.label()})
+"""
+    build = """\
+load("//:tools.bzl", "sources")
+load("//:picked.bzl", "picked")
+sources(name = "sources")
+picked(name = "picked", src = ":sources")
+check_test(name = "uses", data = [":picked"])
+check_test(name = "other")
+"""
+    with new_workspace(tmp_path) as project:
+        for name, text in {"tools.bzl": ACTIONS, "picked.bzl": rule, "BUILD": LOAD + build}.items():
+            project.write(name, text)
+        project.git("tag", "base", project.commit())
+        project.replace("picked.bzl", '"cc"', '"h"')
+        assert labels(affected(project)) == {"//:uses"}

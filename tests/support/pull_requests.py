@@ -74,7 +74,8 @@ class Case:
     failure: str = ""
 
     def __str__(self):
-        failure = f"<failure message='{self.failure}'>{self.failure}</failure>" if self.failure else ""
+        text = self.failure.replace("<Thing", "&lt;Thing")  # The rest is for the shell to expand.
+        failure = f"<failure message='{text}'>{text}</failure>" if text else ""
         return f"<testsuite name='{self.suite}'><testcase name='{self.name}'>{failure}</testcase></testsuite>"
 
 

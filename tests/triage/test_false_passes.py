@@ -149,16 +149,19 @@ def test_a_commit_is_not_compared_with_itself(suite, args, env):
         ("ci/Dockerfile", "an image that was built from it"),
         (".github/workflows/test.yml", "set up this machine"),
         ("requirements.txt", "set up this machine"),
+        ("configure.py", "written an rc file"),
         ("README.md", ""),
     ],
 )
 def test_a_change_that_reaches_the_base_from_outside(suite, file, doubt):
     add_test(suite, "old", FAILS)
-    suite.write(".bazelrc", f"test --test_env=DATA={suite.root}/data")
+    suite.write(".bazelrc", f"test --test_env=DATA={suite.root}/data\ntry-import %workspace%/made.bazelrc")
+    suite.append(".gitignore", "made.bazelrc")
+    suite.write("made.bazelrc", "")
     pipeline = "paths-ignore:\n  - README.md\nsteps:\n  - run: pip install -r requirements.txt\n"
     suite.write(".github/workflows/test.yml", pipeline)
     suite.commit("base")
-    suite.write(file, "changed")
+    suite.write(file, "made.bazelrc" if file == "configure.py" else "changed")
     assert doubt in gate(suite, env=CI, code=1 if doubt else 0).evidence["//:old"]
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from tfci.errors import CannotRun, Unsure
 from tfci.events import Notifier
+from tfci.execution.base_checkout import local_files
 from tfci.execution.step_queries import Setup
 from tfci.history.entries import Entry
 from tfci.history.store import History
@@ -26,11 +27,16 @@ _KEEP_A_RECORD = "run the whole job on the base's branch and give this runner th
 
 def check(config: Config, plan: Plan, setup: Setup, base: str, notifier: Notifier) -> None:
     """Raise Unsure if the job passed with other inputs, or in CI if nothing shows that it had these."""
-    passes = _passes(config, plan, notifier)
+    of_job = _passes(config, plan, notifier)
+    passes = [run for run in of_job if run.fingerprint == plan.fingerprint]
     if is_ci(config.environ):
         passes = _nearest_to(config, base, passes)
         if not passes:
             _check_without_record(config, plan)
+        # Also where an ancestor has passed with these flags.
+        at_base = [run for run in of_job if (run.tree, run.profiles) == (base, ",".join(config.profiles))]
+        if at_base and all(run.fingerprint != plan.fingerprint for run in at_base):
+            raise Unsure(f"The base passed with other settings or flags, in run {at_base[0].id}.")
     else:
         passes = passes[:1]
     changes = [next(_changes_since(run, plan, setup), "") for run in passes]
@@ -39,7 +45,7 @@ def check(config: Config, plan: Plan, setup: Setup, base: str, notifier: Notifie
 
 
 def _passes(config: Config, plan: Plan, notifier: Notifier) -> list[Entry]:
-    """Return the passes of the job with these settings and flags, newest first."""
+    """Return the passes of the job, newest first."""
     try:
         entries = History(config.history, notifier.warn).entries()
     except (CannotRun, OSError) as error:
@@ -50,7 +56,7 @@ def _passes(config: Config, plan: Plan, notifier: Notifier) -> list[Entry]:
         run
         for run in entries
         if (run.kind, run.verdict) == ("run", "passed")
-        and (run.job, run.fingerprint) == (plan.request.job.name, plan.fingerprint)
+        and run.job == plan.request.job.name
         and run.scope in NOT_NARROWED
         # A run in which nothing was affected has started neither a container nor Bazel.
         and (run.image or run.bazel)
@@ -85,6 +91,11 @@ def _check_without_record(config: Config, plan: Plan) -> None:
         raise Unsure(
             f"{start}, where {format_names(names)} may have had another value. "
             f"To run only what is affected, write each value in its flag, or {_KEEP_A_RECORD}."
+        )
+    if file := next(local_files(config), None):
+        raise Unsure(
+            f"{start}, where {file.name}, which git does not track, may have given other flags. "
+            f"To run only what is affected, {_KEEP_A_RECORD}."
         )
     if not docker.enable:
         return

@@ -10,6 +10,7 @@ from tfci.affected import stored
 from tfci.affected.change import Change
 from tfci.bazel import arguments
 from tfci.bazel.names import label_key
+from tfci.bazel.queries import is_build_file
 from tfci.bazel.repositories import Repositories
 from tfci.bazel.sources import Sources
 from tfci.bazel.target_graph import TargetGraph
@@ -138,11 +139,26 @@ def compare(base: Facts, now: Facts, change: Change) -> Differences:
     return Differences(
         added=sorted(map(label_key, added)),
         work=sorted(labels_of_new(base.work, now.work)),
-        unkeyed=[line[:-1] for line in now.work if line.endswith("\t")],
+        unkeyed=[line[:-1] for line in now.work if line.endswith("\t")] + _with_edited_mappers(now, change),
         outputs=sorted(outputs | set(base.flaky).difference(now.flaky)),
         # A source that is new in the graph shows in its user's inputs.
         sources=sorted(labels_of_new(base.sources, now.sources) & labels_of_new([], base.sources)),
     )
+
+
+def _with_edited_mappers(now: Facts, change: Change) -> list[str]:
+    """Return the targets that read a generated folder, if the code that maps its files may have changed."""
+    from tfci.bazel.action_graph import READS_FOLDER
+
+    labels = [line.partition("\t")[0] for line in now.work if line.endswith(READS_FOLDER)]
+    edited = [
+        Path(name) for name in change.paths if is_build_file(name) or name.endswith((".patch", ".diff"))
+    ]
+    if any(path.name not in ("BUILD", "BUILD.bazel") for path in edited):
+        return labels
+    # A closure may hold an attribute. The workspace can be in a subfolder of the repository.
+    packages = {"/".join(path.parent.parts[at:]) for path in edited for at in range(len(path.parts))}
+    return [label for label in labels if label.partition("//")[2].partition(":")[0] in packages]
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,11 @@ class _Blame:
         if not (package_file or label.startswith("//")):
             return f"a change in the repository @{label.partition('//')[0]}"
         # A glob loses a file without any edit to a build file.
-        files = [*filter(None, [package_file]), *self._shared] or self._deleted
-        return format_names(files) or "a difference from the base"
+        folder = self._workspace / label[2:].partition(":")[0]
+        deleted = [name for name in self._deleted if PurePosixPath(name).is_relative_to(folder)]
+        files = list(dict.fromkeys([*filter(None, [package_file]), *deleted, *self._shared])) or self._deleted
+        # Only Bazel knows which of them the package loads.
+        return f"{'one of ' if len(files) > 1 else ''}{format_names(files)}" or "a difference from the base"
 
     def addition(self, label: str) -> str:
         # A suite in any package can add a test.
@@ -122,7 +125,7 @@ def _differing_nodes(analysis: Analysis, blame: _Blame) -> Iterator[tuple[int, s
     """Yield the nodes whose actions or external files may not be the base's, each with the cause."""
     causes = dict.fromkeys(analysis.stamped, "the workspace status command")
     if differences := analysis.differences:
-        causes |= dict.fromkeys(differences.unkeyed, "an action that Bazel gives no key for")
+        causes |= dict.fromkeys(differences.unkeyed, "an action whose command Bazel does not show in full")
         causes |= {label: blame.difference(label) for label in (*differences.work, *differences.sources)}
     for label, cause in causes.items():
         yield from ((node, cause) for node in blame.nodes.get(label, ()))

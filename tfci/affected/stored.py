@@ -10,7 +10,7 @@ from tfci.tree import digest
 from tfci.workspace.checkout import Checkout
 
 T = TypeVar("T")
-_REVISION = 2  # Raise this when the files' meaning changes.
+_REVISION = 3  # Raise this when the files' meaning changes.
 _MOST_KEPT = 24
 
 

@@ -10,6 +10,7 @@ from tfci.affected.change import Change
 from tfci.bazel import arguments
 from tfci.bazel.queries import without_reporting
 from tfci.errors import Unsure
+from tfci.execution.base_checkout import writer_of_local_files
 from tfci.plan import Step, is_optional, verb_of
 from tfci.profiles.catalog import is_path
 from tfci.profiles.config import Config
@@ -66,6 +67,8 @@ def check_files(config: Config, change: Change) -> None:
         for holder in (Path(os.path.realpath(path)), *path.parents):
             if what := deciding.get(str(holder)):
                 raise Unsure(f"{shown} changed, which decides {what}.")
+    if writer := writer_of_local_files(config, change.paths):
+        raise Unsure(f"{writer} changed, which may write an rc file that git does not track.")
     if is_ci(config.environ) and (used := _first_of_pipeline(config, change)):
         raise Unsure(f"{used} changed, which may decide the pipeline's machine, variables or arguments.")
 

@@ -1,6 +1,7 @@
 """Reading the actions that `aquery --output=proto` prints, as hashes that hold in any checkout."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,18 @@ QUERY_FLAGS = ("--output=proto", "--noinclude_commandline", "--include_artifacts
 _OF_RUNFILES = ("SourceSymlinkManifest", "SymlinkTree")
 # The inputs of these show what their last run read. Their keys cover those that are declared.
 _COMPILES = ("CppCompile", "ObjcCompile")
+# These are Bazel's own actions, so no `map_each` is behind their commands.
+_NATIVE = (
+    *_OF_RUNFILES,
+    *_COMPILES,
+    "CppArchive",
+    "CppLink",
+    "Genrule",
+    "Middleman",
+    "RunfilesTree",
+    "TestRunner",
+)
+READS_FOLDER = "/"
 # The fields of Bazel's analysis_v2.proto that are read: name, number, type, and whether it repeats.
 _MESSAGES = {
     "Artifact": [
@@ -55,6 +68,8 @@ def read_actions(path: Path) -> Iterator[tuple[str, str]]:
     """Yield each action's target, and a hash of its command and of the names of its inputs and outputs.
 
     The hash is empty if Bazel gives no key for the command, as for compiling a generated folder of sources.
+    It ends with READS_FOLDER if the command may be made from the files of a generated folder. Bazel has not
+    yet called a `map_each` function for those, so the hash does not cover what that does.
     """
     graph = _container_type().FromString(path.read_bytes())
     labels = {target.id: label_key(target.label) for target in graph.targets}
@@ -72,12 +87,36 @@ def read_actions(path: Path) -> Iterator[tuple[str, str]]:
             for one in graph.dep_set_of_files
         }
     )
+    with_folders = _sets_with_folders(graph)
     for action in graph.actions:
         key = b"" if action.mnemonic in _OF_RUNFILES else action.action_key
         is_compile = action.discovers_inputs and action.mnemonic in _COMPILES
         inputs = () if is_compile else action.input_dep_set_ids
         parts = [key, joined(action.output_ids), *(sets[one] for one in inputs)]
-        yield labels[action.target_id], _hash(b"\0".join(parts)).hex() if action.action_key else ""
+        digest = _hash(b"\0".join(parts)).hex()
+        if action.mnemonic not in _NATIVE and not with_folders.isdisjoint(inputs):
+            digest += READS_FOLDER
+        yield labels[action.target_id], digest if action.action_key else ""
+
+
+def _sets_with_folders(graph: Any) -> set[int]:
+    """Return the sets of files that hold a generated folder, at any depth."""
+    folders = {one.id for one in graph.artifacts if one.is_tree_artifact}
+    if not folders:
+        return set()
+    holders, pending = defaultdict(list), []
+    for one in graph.dep_set_of_files:
+        for inner in one.transitive_dep_set_ids:
+            holders[inner].append(one.id)
+        if not folders.isdisjoint(one.direct_artifact_ids):
+            pending.append(one.id)
+    found = set()
+    while pending:
+        node = pending.pop()
+        if node not in found:
+            found.add(node)
+            pending += holders[node]
+    return found
 
 
 def _hash_nodes(nodes: dict[int, tuple[bytes, Any]]) -> dict[int, bytes]:

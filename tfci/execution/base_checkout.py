@@ -1,14 +1,18 @@
 """Checking out the base of a change in tfci's worktree, for a triage or a selection."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tfci.events import Listener, Notifier
 from tfci.execution import locks, recovery
+from tfci.files import read_tail
 from tfci.profiles.config import Config
 from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.worktree import Worktree
+
+_LARGEST_SCRIPT = 1 << 20
 
 
 def check_out_base(main: Config, commit: str, files: Iterable[Path], notifier: Notifier) -> Checkout:
@@ -31,3 +35,17 @@ def local_files(main: Config) -> Iterator[Path]:
         is_new_root_rc = path == root / ".bazelrc" and not git.is_ignored(root, path)
         if not (is_new_root_rc or git.is_tracked(root, path)):
             yield path
+
+
+def writer_of_local_files(main: Config, changed: Iterable[str]) -> str:
+    """Return a changed file that names one of this machine's rc files, as the script does that writes it.
+
+    The base gets those files as they are now, and so with the change's flags.
+    """
+    names = [os.fsencode(path.name) for path in local_files(main) if path.suffix != ".toml"]
+    top = main.checkout.require_repository().top
+    for name in changed if names else ():
+        is_reader = name.endswith(("bazelrc", ".rc", "ignore", ".md", ".rst"))
+        if not is_reader and any(one in read_tail(top / name, _LARGEST_SCRIPT) for one in names):
+            return name
+    return ""

@@ -8,6 +8,7 @@ from pathlib import Path
 from tfci.bazel.names import label_key
 from tfci.bazel.sources import Sources
 from tfci.bazel.target_graph import TargetGraph
+from tfci.execution.base_checkout import writer_of_local_files
 from tfci.jobs import inherited
 from tfci.triage.trials import Site
 from tfci.workspace import git, pipeline_files
@@ -28,6 +29,8 @@ def from_surroundings(here: Site, base: Site, commit: str) -> str:
     for name in changed:
         if any((top / name).is_relative_to(path) for path in paths):
             return f"the base gets {name} from your checkout, by an absolute path"
+    if name := writer_of_local_files(here.config, changed):
+        return f"the change edits {name}, which may have written an rc file that both sides use"
     docker, base_docker = here.config.settings.docker, base.config.settings.docker
     if docker.enable and docker.image == base_docker.image and "@sha256:" not in docker.image:
         if docker.rebuild:

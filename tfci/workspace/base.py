@@ -12,7 +12,17 @@ from tfci.errors import CannotRun, UsageError
 from tfci.workspace import git
 from tfci.workspace.ci_target import Target, read_target
 
-_CI_VARIABLES = ("GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "KOKORO_JOB_NAME")
+_CI_VARIABLES = (
+    "GITHUB_ACTIONS",
+    "GITLAB_CI",
+    "BUILDKITE",
+    "JENKINS_URL",
+    "KOKORO_JOB_NAME",
+    "TF_BUILD",
+    "TEAMCITY_VERSION",
+    "CODEBUILD_BUILD_ID",
+    "bamboo_buildKey",
+)
 _DEPTHS = (50, 1000, 2**31 - 1)  # To git, the last means the whole history.
 _DEEPEN = "Fetch the whole history: `git fetch --unshallow`, or `fetch-depth: 0` for actions/checkout."
 _UNKNOWN = "The base of the change is not known."

@@ -1,7 +1,7 @@
 """The files with which a pipeline sets up a machine, and calls tfci."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -13,7 +13,17 @@ _PIPELINES = (
     "cloudbuild*.y*ml",
 )
 _DOCKERFILES = ("*Dockerfile*", "*.dockerfile", "*Containerfile*")
-_SCRIPTS = ("*.sh", "*.bash", "*.bat", "*.ps1", "*.yml", "*.yaml", "Makefile", "*requirements*.txt")
+_SCRIPTS = (
+    "*.sh",
+    "*.bash",
+    "*.bat",
+    "*.ps1",
+    "*.yml",
+    "*.yaml",
+    "*.groovy",
+    "Makefile",
+    "*requirements*.txt",
+)
 _PROSE = (".md", ".rst")
 # tfci reads these itself, for each side. They mention it in comments.
 _SETTINGS = ("*.toml", "*ignore", "*bazelrc")
@@ -28,6 +38,7 @@ _READ_BY = {
     "uv": ("pyproject.toml", "uv.lock"),
     "poetry": ("pyproject.toml", "poetry.lock"),
 }
+_PROGRAM = re.compile(r"""(?m)(?:^|[:;&|('"]|- |-m |sudo )\s*(?=([a-z]+)\b)""")
 # A comment, a filter of paths or a cache's key names a file, but does nothing with it.
 _ONLY_NAMES = re.compile(
     r"(?m)^\s*#.*|hashFiles\([^)]*\)|^[ -]*(?:paths|paths-ignore|changes|files):.*(?:\n *- \S+ *$)*"
@@ -46,11 +57,14 @@ def first_used(top: Path, names: Sequence[str], environ: Mapping[str, str]) -> s
     globs = (*_PIPELINES, *filter(None, [environ.get("CI_CONFIG_PATH")]))
     callers = _files_with(top, _CALLS_TFCI, ["."])
     files = {*_files_with(top, ".", globs), *(name for name in callers if not _matches(name, _SETTINGS))}
-    scripts = _files_with(top, ".", _SCRIPTS)
+    if running := environ.get("GITHUB_WORKFLOW_REF"):  # Another workflow has another machine.
+        files = {one for one in files if not one.startswith(".github/workflows/") or f"/{one}@" in running}
+    # A script need not have a suffix.
+    scripts = {*_files_with(top, ".", _SCRIPTS), *_files_with(top, "^#!", [".", ":!*.*"])}
     words: set[str] = set()
     unread = set(files)
     while unread:
-        words.update(word for file in unread for word in _paths_in((top / file).read_text(errors="replace")))
+        words.update(word for file in unread for word in _paths_in(top / file))
         unread = set(_named_by(words, scripts)) - files
         files |= unread
     named = set(_named_by(words, names))
@@ -58,13 +72,18 @@ def first_used(top: Path, names: Sequence[str], environ: Mapping[str, str]) -> s
     return next((name for name in used if not name.endswith(_PROSE)), "")
 
 
-def _named_by(words: set[str], names: Sequence[str]) -> Iterator[str]:
+def _named_by(words: set[str], names: Iterable[str]) -> Iterator[str]:
     # A path in a command may start with a variable, or from a folder that the command has gone to.
     endings = {ending for word in words for ending in _endings(word)}
+    globs = [word.lstrip("./") for word in words if "*" in word and "/" in word and _matches(word, _SCRIPTS)]
     for name in names:
         folder, _, last = name.rpartition("/")
-        is_action = last in ("action.yml", "action.yaml") and folder in words
-        if is_action or name in endings or any(one in words for one in _endings(name) if "." in one):
+        is_action = last in ("action.yml", "action.yaml") and f"./{folder}" in words
+        is_from_its_folder = any(
+            f"./{one}" in words or (one in words and ("/" in one or _matches(one, _SCRIPTS)))
+            for one in _endings(name)
+        )
+        if is_action or name in endings or is_from_its_folder or _matches(name, globs):
             yield name
 
 
@@ -73,10 +92,13 @@ def _files_with(top: Path, pattern: str, globs: Sequence[str]) -> list[str]:
     return [name for name in names if not name.endswith(_PROSE)]
 
 
-def _paths_in(text: str) -> Iterator[str]:
-    for word in re.findall(r"[\w./+-]+", _ONLY_NAMES.sub("", text)):
-        yield word.removeprefix("./")
-        yield from _READ_BY.get(word, ())
+def _paths_in(file: Path) -> Iterator[str]:
+    text = _ONLY_NAMES.sub("", file.read_text(errors="replace"))
+    words = re.findall(r"[\w./*+-]+", text)
+    # A Makefile names all the sources too.
+    yield from (word for word in words if file.name != "Makefile" or _matches(word, _SCRIPTS))
+    for program in _PROGRAM.findall(text):
+        yield from _READ_BY.get(program, ())
 
 
 def _endings(path: str) -> list[str]:
