@@ -154,10 +154,10 @@ def test_a_later_format_is_a_warning_and_is_left_alone(jobs):
     jobs.tfci("run", "pass")
     index = jobs.state("history/tfci-index.sqlite")
     with closing(sqlite3.connect(index)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     before = index.read_bytes()
-    assert "has format 2, from a later tfci" in jobs.tfci("run", "pass").err
-    assert "has format 2" in jobs.tfci("history", code=125).err
+    assert "has format 3, from a later tfci" in jobs.tfci("run", "pass").err
+    assert "has format 3" in jobs.tfci("history", code=125).err
     assert index.read_bytes() == before
 
 
@@ -259,7 +259,7 @@ def test_a_red_run_of_the_first_release_counts_if_it_is_newer_than_the_history(j
     jobs.tfci("run", "pass")
     file = jobs.write("build_output/result.json", (REPOSITORY / "tests/formats/1/result.json").read_bytes())
     assert "//showcase:timeout_test" in jobs.plan("--failed")[-1]["argv"]
-    assert "does not record what code it had" in jobs.tfci("triage", code=2).err
+    assert "does not record its code" in jobs.tfci("triage", code=2).err
     os.utime(file, (0, 0))
     assert "nothing to run again" in jobs.tfci("run", "--failed").err
 

@@ -83,7 +83,7 @@ def test_a_failure_is_in_sight_where_its_section_stays_folded(project, host, end
 
 @pytest.mark.parametrize("host", ["gitlab", "buildkite"])
 def test_a_folded_warning_is_repeated_with_the_summary(project, host):
-    project.job("job", step("report", "true", junit=["absent.xml"]))
+    project.job("job", step("report", "echo '<testsuite/>' >empty.xml", junit=["empty.xml"]))
     log = log_of(project, host, "run", "job")
     inside, outside = log.split("section_end:" if host == "gitlab" else "+++ Passed")
     [warning] = [line for line in inside.split("\n") if line.startswith("Warning: ")]
