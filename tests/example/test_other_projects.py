@@ -102,7 +102,7 @@ def test_bisecting_a_real_regression_across_an_unbuildable_stretch(plain):
     assert " skip " in done.err
     for log in (plain.root / "build_output/bisect").glob(f"*-{commits[16][:12]}/script.log"):
         assert "Executed 1 out of 1 test" in log.read_text()
-    assert (len(plain.containers()), (plain.root / "build_output/cache/cas").is_dir()) == (0, True)
+    assert (len(plain.containers()), any(plain.root.glob("build_output/cache/*/cas"))) == (0, True)
     assert plain.git("status", "--porcelain") == ""
     with opened(plain.root / "build_output/bisect/index.html") as page:
         assert "change 17" in page.locator("header").inner_text()
