@@ -90,14 +90,23 @@ class TestInCi:
 
 
 @pytest.mark.docker
-@pytest.mark.parametrize(
-    ("base", "edits", "warns"), [("main", 0, True), ("main", 1, True), ("HEAD", 1, False)]
-)
-def test_outside_ci_a_base_that_is_head_gets_a_warning(new_runner, base, edits, warns):
-    if edits:
-        new_runner.append("a.txt", "more")
+@pytest.mark.parametrize(("base", "warns"), [("main", True), ("HEAD", False)])
+def test_outside_ci_an_uncommitted_edit_is_a_change(new_runner, base, warns):
+    new_runner.append("a.txt", "more")
     done = new_runner.tfci("affected", "test", f"--base={base}", "--format=json")
-    assert ("HEAD is the base itself" in done.err, len(done.json["tests"])) == (warns, edits)
+    assert ("HEAD is the base itself" in done.err, labels(done.json)) == (warns, {"//:a"})
+
+
+@pytest.mark.docker
+def test_a_commit_that_is_its_own_base_runs_whole_until_it_has_passed(new_runner):
+    asking = ("affected", "test", "--base=main", "--format=json")
+    stray = new_runner.write("left-by-an-earlier-step.txt", "")
+    assert new_runner.tfci(*asking).json["everything"]
+    stray.unlink()
+    new_runner.tfci("run", "test", "--affected", "--base=main")
+    assert len(new_runner.statuses) == 2
+    answer = new_runner.tfci(*asking).json
+    assert (answer["everything"], answer["tests"]) == (False, [])
 
 
 @pytest.mark.parametrize(

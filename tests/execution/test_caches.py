@@ -133,6 +133,26 @@ def test_a_script_gets_the_salt_and_tensorflows_public_cache_keeps_its_keys(proj
 
 
 @pytest.mark.docker
+@pytest.mark.parametrize("named_by", ["a script", "the image"])
+def test_a_remote_cache_that_no_step_names_gets_the_salt_too(project, broken, named_by):
+    with grpc_cache(project.home / "remote") as address, own_image() as image:
+        flag = f"--remote_cache=grpc://{address}"
+        rc = f"printf 'build {flag}' >/etc/cache.rc; echo import /etc/cache.rc >>/etc/bazel.bazelrc"
+        derive(image, "tfci-example:latest", rc if named_by == "the image" else "true")
+        workspace(project, image)
+        project.env["TFCI_DOCKER_ARGS"] = "--network=host"
+        project.write("ci/flags.sh", f'FLAGS="{flag}"\n' if named_by == "a script" else "")
+        project.write(
+            "ci/test.sh", '. "$(dirname "$0")/flags.sh"; bazel clean; bazel test $FLAGS //:direct\n'
+        )
+        project.job("script", "sh ci/test.sh")
+        project.tfci("run", "script")
+        assert "(cached) PASSED" in project.tfci("run", "script").out
+        project.tfci("run", "script", env=broken(image), code=3)
+        project.tfci("container", "remove")
+
+
+@pytest.mark.docker
 @pytest.mark.parametrize("kind", ["--output_base", "--output_user_root", "the default root"])
 def test_a_shared_output_folder_keeps_only_the_last_images_results(project, broken, kind):
     folder = project.home / "cache/output"

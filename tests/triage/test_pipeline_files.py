@@ -50,3 +50,20 @@ def test_only_the_running_workflow_has_set_up_this_machine(project):
     for workflow, expected in (("docs", "docs/build.py"), ("test", "")):
         environ = {"GITHUB_WORKFLOW_REF": f"o/r/.github/workflows/{workflow}.yml@refs/heads/main"}
         assert first_used(project.root, ["docs/build.py"], environ) == expected
+
+
+@pytest.mark.parametrize(
+    ("changed", "is_used"),
+    [
+        ("setup.sh", True),
+        ("lib/install", True),
+        ("lib/a_test.sh", False),
+        ("lib/a.yml", False),
+        ("a.c", False),
+    ],
+)
+def test_a_pipeline_outside_the_repository_may_run_any_script_that_is_not_bazels(project, changed, is_used):
+    project.write("lib/BUILD", 'sh_test(name = "a", srcs = ["a_test.sh"], data = glob(["*.yml"]))')
+    project.write(changed, "#!/bin/sh")
+    project.commit()
+    assert first_used(project.root, [changed], {}) == (changed if is_used else "")

@@ -44,6 +44,14 @@ def check(config: Config, plan: Plan, setup: Setup, base: str, notifier: Notifie
         raise Unsure(f"{changes[0]} since the job last passed, in run {passes[0].id}.")
 
 
+def has_passed_at(config: Config, plan: Plan, commit: str, notifier: Notifier) -> bool:
+    """Return whether the whole job has passed at a commit, with these flags and no uncommitted edit."""
+    return any(
+        (run.commit, run.fingerprint, run.scope) == (commit, plan.fingerprint, "whole") and not run.dirty
+        for run in _passes(config, plan, notifier)
+    )
+
+
 def _passes(config: Config, plan: Plan, notifier: Notifier) -> list[Entry]:
     """Return the passes of the job, newest first."""
     try:

@@ -36,10 +36,8 @@ def select(
     head, base = config.checkout.require_repository().commit, ""
     try:
         base = _find_base(config, revision)
-        if base == head and is_ci(config.environ):
-            raise Unsure(
-                "HEAD is the base itself, as on a push to its branch, so nothing shows what changed."
-            )
+        if base == head:
+            _check_head_as_base(config, plan, base, revision, notifier)
         with locks.base_lock(config.checkout, notifier):
             locks.wait_until_idle(config.checkout, notifier)
             change = Change.read(config, base)
@@ -51,6 +49,18 @@ def select(
         outcome = "only uncommitted edits count" if change.paths else "there is no change"
         notifier.warn(f"HEAD is the base itself, so {outcome}. Pass --base REV to name another.")
     return plan.masker.data(replace(found, reason=_summary(found, change)))
+
+
+def _check_head_as_base(
+    config: Config, plan: Plan, head: str, revision: str | None, notifier: Notifier
+) -> None:
+    """Raise Unsure unless the user means uncommitted work. A pipeline's container may not say it is in CI."""
+    if not is_ci(config.environ):
+        if revision == "HEAD" or git.changes_since(config.checkout.require_repository().top, head):
+            return
+        if base_pass.has_passed_at(config, plan, head, notifier):
+            return
+    raise Unsure("HEAD is the base itself, as on a push to its branch, so nothing shows what changed.")
 
 
 def _find_base(config: Config, revision: str | None) -> str:

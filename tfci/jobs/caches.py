@@ -15,13 +15,16 @@ from pathlib import Path
 from tfci.bazel import flag_table
 from tfci.bazel.arguments import last_value
 from tfci.errors import UsageError
+from tfci.files import read_tail
 from tfci.jobs import bazel_flags
 from tfci.jobs.builder import BUILDING_VERBS
 from tfci.plan import Command, Step, bazel_calls
 from tfci.profiles.config import Config
-from tfci.workspace.checkout import SALT_IN_CONTAINER
+from tfci.workspace.checkout import IMAGE_RC_IN_CONTAINER, SALT_FLAG, SALT_IN_CONTAINER
 
-_SALT_FLAG = "--experimental_remote_scrubbing_config"
+_CACHE_FLAG = re.compile(r"""(--(?:remote_cache|remote_http_cache|disk_cache|config))[= ]["']?([^\s"';)]+)""")
+_SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".env", "Makefile", "bazelrc")
+_LARGEST_SCRIPT = 1 << 20
 _PUBLIC_CONFIGS = "tf_public_"  # TensorFlow's public caches were filled with no salt.
 
 
@@ -31,11 +34,12 @@ class Caches:
     def __init__(self, config: Config, steps: Sequence[Step], folders: Sequence[Path]) -> None:
         self._config = config
         self._folders = (config.checkout.root, *folders)
-        # A script that tfci cannot read gets at least the flags of the rc files, and may pass the settings'.
+        # A script gets at least the flags of the rc files, and may pass the settings'.
         self._builds = [config.rc.flags_in_force("test", bazel_flags.from_settings(config))]
         for step in steps:
             if isinstance(step, Command) and step.where == "container":
                 self._builds += filter(None, map(self._flags_of, _commands_in(step.argv)))
+                self._builds += self._builds_in_scripts(step.argv)
         named = {call.disk_cache for call in bazel_calls(steps) if call.disk_cache}
         others = filter(None, map(self._disk_cache, self._builds))
         seen = named | {cache for cache in others if any(map(cache.is_relative_to, self._folders))}
@@ -49,24 +53,37 @@ class Caches:
         at = _verb_index(step.argv)
         if at is None or not self._needs_salt(self._flags_of(step.argv)):
             return step
-        flag = f"{_SALT_FLAG}={SALT_IN_CONTAINER}"
+        flag = f"{SALT_FLAG}={SALT_IN_CONTAINER}"
         return replace(step, argv=(*step.argv[: at + 1], flag, *step.argv[at + 1 :]))
 
     def home_rc(self) -> tuple[str, ...]:
         """Return the rc lines that give the salt to the calls of Bazel inside scripts."""
-        if any(map(self._keeps_keys, self._builds)) or not any(map(self._needs_salt, self._builds)):
+        if any(map(self._keeps_keys, self._builds)):
             return ()
+        if not any(map(self._needs_salt, self._builds)):
+            has_own_salt = any(last_value(flags, SALT_FLAG) for flags in self._builds)
+            return () if has_own_salt else (f"try-import {IMAGE_RC_IN_CONTAINER}",)
         rc = self._config.rc
         kept = (name for name in sorted(rc.configs) if self._keeps_keys(rc.expansion("test", name)))
         return (
-            f"build {_SALT_FLAG}={SALT_IN_CONTAINER}",
-            *(f"build:{name} {_SALT_FLAG}={os.devnull}" for name in kept),
+            f"build {SALT_FLAG}={SALT_IN_CONTAINER}",
+            *(f"build:{name} {SALT_FLAG}={os.devnull}" for name in kept),
         )
 
     def _flags_of(self, argv: Sequence[str]) -> list[str]:
         """Return the flags in force for a command, if it is a build."""
         at = _verb_index(argv)
         return [] if at is None else self._config.rc.flags_in_force(argv[at], argv[at + 1 :])
+
+    def _builds_in_scripts(self, argv: Sequence[str]) -> list[list[str]]:
+        """Return the flags in force for each line, in a command's scripts, that may turn on a cache."""
+        text = "\n".join(_scripts_named_in(self._config.checkout.root, " ".join(argv)))
+        if "--remote_executor" in text:
+            return []  # Bazel would run salted actions here, not there.
+        lines = (_CACHE_FLAG.findall(line) for line in text.splitlines())
+        flags = ([f"{name}={value}" for name, value in line] for line in lines if line)
+        builds = (self._config.rc.flags_in_force("test", one) for one in flags)
+        return [build for build in builds if not self._keeps_keys(build)]
 
     def _disk_cache(self, flags: Sequence[str]) -> Path | None:
         if re.search(r"[$`]|\{\{", last_value(flags, "--disk_cache")):
@@ -85,9 +102,9 @@ class Caches:
         is_split = self._disk_cache(flags) in self.split_disk_caches
         if not (_remote_cache(flags) or (last_value(flags, "--disk_cache") and not is_split)):
             return False
-        if last_value(flags, _SALT_FLAG):
+        if last_value(flags, SALT_FLAG):
             raise UsageError(
-                f"tfci keys Bazel's cache by image through {_SALT_FLAG}, which this project sets too.",
+                f"tfci keys Bazel's cache by image through {SALT_FLAG}, which this project sets too.",
                 "Set remote.key_by_image = false, and change the salt in your own file with the image.",
             )
         return True
@@ -115,6 +132,33 @@ def _commands_in(argv: Sequence[str]) -> Iterator[Sequence[str]]:
             for command in re.split(r"[;&|\n]", text.replace("\\\n", "")):
                 with contextlib.suppress(ValueError):
                     yield shlex.split(command)
+
+
+def _scripts_named_in(root: Path, command: str) -> Iterator[str]:
+    """Yield the text of each script of the checkout that a command names, or that those name in turn."""
+    unread = [(root, command)]
+    seen: set[Path] = set()
+    while unread:
+        folder, text = unread.pop()
+        # A path may start with a variable for the checkout, or for the script's own folder.
+        names = {word.lstrip("/") for word in re.findall(r"[\w./+-]+", text.replace(str(root), ""))}
+        for path in {
+            Path(os.path.normpath(start / name)) for name in names for start in (root, folder)
+        } - seen:
+            seen.add(path)
+            if path.is_relative_to(root) and (script := _script_text(path)):
+                unread.append((path.parent, script))
+                yield script
+
+
+def _script_text(path: Path) -> str:
+    """Return a script's text without its comment lines, or an empty string for any other file."""
+    if not os.path.isfile(path) or path.stat().st_size > _LARGEST_SCRIPT:
+        return ""
+    text = read_tail(path, _LARGEST_SCRIPT).decode(errors="replace")
+    if not (text.startswith("#!") or path.name.endswith(_SCRIPT_ENDINGS)):
+        return ""
+    return re.sub(r"(?m)^\s*#.*", "", text).replace("\\\n", "")
 
 
 def _verb_index(argv: Sequence[str]) -> int | None:

@@ -26,6 +26,8 @@ _OWNER_FILE = "checkout"
 
 # A container sees `salt_file` here too, since Bazel cannot open it by a path that is not ASCII.
 SALT_IN_CONTAINER = PurePosixPath("/.tfci/salt.textproto")
+SALT_FLAG = "--experimental_remote_scrubbing_config"
+IMAGE_RC_IN_CONTAINER = SALT_IN_CONTAINER.with_name("image.bazelrc")  # Salts the caches that the image names.
 
 
 def cache_home() -> Path:

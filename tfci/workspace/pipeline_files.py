@@ -52,11 +52,12 @@ def is_dockerfile(name: str) -> bool:
 def first_used(top: Path, names: Sequence[str], environ: Mapping[str, str]) -> str:
     """Return the first of some paths that defines a pipeline, calls tfci, or is named by a file that does.
 
-    The scripts that those name are read in turn.
+    The scripts that those name are read in turn. A pipeline that is defined elsewhere may run any script.
     """
     globs = (*_PIPELINES, *filter(None, [environ.get("CI_CONFIG_PATH")]))
     callers = _files_with(top, _CALLS_TFCI, ["."])
-    files = {*_files_with(top, ".", globs), *(name for name in callers if not _matches(name, _SETTINGS))}
+    pipelines = _files_with(top, ".", globs)
+    files = {*pipelines, *(name for name in callers if not _matches(name, _SETTINGS))}
     if running := environ.get("GITHUB_WORKFLOW_REF"):  # Another workflow has another machine.
         files = {one for one in files if not one.startswith(".github/workflows/") or f"/{one}@" in running}
     # A script need not have a suffix.
@@ -68,6 +69,8 @@ def first_used(top: Path, names: Sequence[str], environ: Mapping[str, str]) -> s
         unread = set(_named_by(words, scripts)) - files
         files |= unread
     named = set(_named_by(words, names))
+    if not pipelines:
+        named.update(name for name in scripts.intersection(names) if not _is_in_build_file(top, name))
     used = (name for name in names if name in named or name in files or _matches(name, globs))
     return next((name for name in used if not name.endswith(_PROSE)), "")
 
@@ -85,6 +88,17 @@ def _named_by(words: set[str], names: Iterable[str]) -> Iterator[str]:
         )
         if is_action or name in endings or is_from_its_folder or _matches(name, globs):
             yield name
+
+
+def _is_in_build_file(top: Path, name: str) -> bool:
+    """Return whether the BUILD file of a script's package has its name or its stem, or globs it."""
+    path = Path(name)
+    mention = rf"""["'/:]{re.escape(path.stem)}["'.]|\*{re.escape(path.suffix)}["']"""
+    for folder in path.parents:
+        for file in (top / folder / "BUILD.bazel", top / folder / "BUILD"):
+            if file.is_file():
+                return bool(re.search(mention, file.read_text(errors="replace")))
+    return False
 
 
 def _files_with(top: Path, pattern: str, globs: Sequence[str]) -> list[str]:

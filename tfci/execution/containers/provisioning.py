@@ -19,7 +19,7 @@ from tfci.execution.containers.executor import ROOT, ContainerExecutor
 from tfci.execution.containers.info import ContainerInfo, EngineInfo
 from tfci.execution.containers.spec import ContainerSpec, container_name, downloads_dir
 from tfci.files import make_git_ignored_folder, read_tail, write_atomically
-from tfci.workspace.checkout import SALT_IN_CONTAINER, Checkout, cache_home
+from tfci.workspace.checkout import IMAGE_RC_IN_CONTAINER, SALT_FLAG, SALT_IN_CONTAINER, Checkout, cache_home
 
 CHECKOUT_LABEL = "tfci.checkout"
 OWNER_LABEL = "tfci.cache"
@@ -35,6 +35,15 @@ _ADD_USER = """
 grep -q "^[^:]*:[^:]*:$1:" /etc/passwd || printf '%s\\n' "$3:x:$1:$2::$4:/bin/sh" >>/etc/passwd
 grep -q "^[^:]*:[^:]*:$2:" /etc/group || printf '%s\\n' "$3:x:$2:" >>/etc/group
 [ ! -d /root ] || chmod a+x /root
+"""
+_READ_RC = """
+show() {
+  [ -r "$1" ] && [ "$2" -lt 10 ] || return 0
+  while read -r head rest || [ -n "$head" ]; do
+    case $head in import | try-import) (show "$rest" $(($2 + 1))) ;; *) printf '%s\\n' "$head $rest" ;; esac
+  done <"$1"
+}
+show "$1" 0
 """
 
 
@@ -155,6 +164,7 @@ def _create(engine: Engine, spec: ContainerSpec) -> ContainerExecutor:
     if uid != "0":
         executor.run_root_script(_ADD_USER, uid, gid, _user_name(), str(spec.home))
     _link_root_mounts_into_home(container, spec.home, [*mounts, *spec.disk_caches])
+    _salt_images_caches(engine, container, checkout)
     _ready_file(checkout, container).touch()
     return executor
 
@@ -278,6 +288,17 @@ def _write_bazel_files(spec: ContainerSpec) -> None:
         data = os.fsencode(f"{text}\n")
         if read_tail(file, len(data) + 1) != data:
             write_atomically(file, data)
+
+
+def _salt_images_caches(engine: Engine, container: ContainerInfo, checkout: Checkout) -> None:
+    """Write an rc file that adds the salt wherever the image's own rc file turns on a cache."""
+    _, text = engine.run_script(container.id, _READ_RC, [str(rc_files.SYSTEM_RC)], user=ROOT)
+    lines = [" ".join(rc_files.split_line(line)) for line in text.replace("\\\n", "").splitlines()]
+    heads = {line.split()[0] for line in lines if re.search(r" --(remote|remote_http|disk)_cache", line)}
+    if any(" --remote_executor" in line and ":" not in line.split()[0] for line in lines):
+        heads.clear()  # Its workers have their own image, which is in the keys.
+    salted = "".join(f"{head} {SALT_FLAG}={SALT_IN_CONTAINER}\n" for head in sorted(heads))
+    write_atomically(checkout.run_dir / IMAGE_RC_IN_CONTAINER.name, salted.encode())
 
 
 def _link_root_mounts_into_home(container: ContainerInfo, home: Path, own_mounts: list[Path]) -> None:
