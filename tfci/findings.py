@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
+from tfci import log
 from tfci.masking import UNMASKED
 from tfci.units import format_size, format_size_change
 
@@ -84,4 +85,4 @@ def total_size(rows: Sequence[Row]) -> int:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_PROBLEM else text[:_LONGEST_PROBLEM] + "..."
+    return text if len(text) <= _LONGEST_PROBLEM else log.masker.part(text, 0, _LONGEST_PROBLEM) + "..."

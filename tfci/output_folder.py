@@ -22,7 +22,28 @@ SPONGE = "Bazel_Test_and_Build_Results/sponge_log.xml"
 TARGET_LOGS = "logs"
 COVERAGE = "coverage.lcov"
 TRIAGE = "triage"
+LEFT_OUT = ".left-out.txt"  # It follows the name of a file that a note stands for.
 _HEAD_BYTES = 64
+# GitHub refuses a whole artifact for one such name, and Windows cannot unpack it.
+_REFUSED_IN_NAME = re.compile(r'[\x00-\x1f\x7f"*:<>?\\|\ud800-\udfff]|[. ]\Z')
+_DEVICE_NAME = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|\Z)")
+_LONGEST_NAME_BYTES = 200
+
+
+def portable_name(name: str) -> str:
+    """Return a relative path in a form that every CI host and file system takes."""
+    parts = []
+    for part in name.split("/"):
+        end = _REFUSED_IN_NAME.sub("_", part).encode()[-_LONGEST_NAME_BYTES:].decode(errors="ignore")
+        parts.append(f"_{end}" if _DEVICE_NAME.match(end) else end)
+    return "/".join(parts)
+
+
+def left_out_note(cause: str, original: str) -> bytes:
+    """Return the text that takes the place of a file which may not be uploaded."""
+    return os.fsencode(
+        f"tfci left this file out, because it {cause}.\nOn the machine that ran the job, it is {original}\n"
+    )
 
 
 def relative_path(path: str, folder: Path) -> str:

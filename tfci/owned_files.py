@@ -47,6 +47,9 @@ class OwnedFiles:
             return False
         return record.signature in (None, _signature(path))
 
+    def own_paths(self) -> list[Path]:
+        return list(filter(self.is_own, (self.folder / name for name in self._records)))
+
     def is_foreign(self, path: Path) -> bool:
         return os.path.lexists(path) and not self.is_own(path)
 
@@ -119,7 +122,7 @@ class OwnedFiles:
 
     def remove_all(self) -> None:
         """Delete every file that is tfci's, and the folders that this leaves empty."""
-        for path in filter(self.is_own, [self.folder / name for name in self._records]):
+        for path in self.own_paths():
             path.unlink()
         (self.folder / MANIFEST).unlink(missing_ok=True)
         if read_tail(self.folder / ".gitignore", 10) == b"*\n":

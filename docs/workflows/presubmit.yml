@@ -39,6 +39,7 @@ jobs:
           path: ~/tfci-history
           key: tfci-history-${{ matrix.name }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: tfci-history-${{ matrix.name }}-
+      # The disk cache has the tests' logs unmasked, so it is kept apart from the artifact.
       - uses: actions/cache/restore@v6
         with:
           path: ${{ runner.temp }}/bazel-disk-cache

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from support.bisecting import CHECK, bisect, history, touch
+from support.leaks import TOKEN, leaks
 from support.project import wait_for
 
 
@@ -210,6 +211,19 @@ def test_profiles_stay_as_they_were_and_shell_profiles_follow_the_commit(project
         f'echo broken >"{project.root}/tfci.toml"; ls .*.user && [ $MINE$TFCI_WHL_SIZE_LIMIT = kept1M ]',
     )
     assert bisect(project, commits, "job", "-p", "size", command=None).json["culprit"] == commits[2]
+
+
+def test_the_copies_of_an_ignored_rc_file_go_with_the_search(project):
+    project.write(".gitignore", "user.bazelrc")
+    project.write(".bazelrc", "try-import %workspace%/user.bazelrc")
+    project.write("user.bazelrc", f"build --remote_header=x-key={TOKEN}")
+    commits, command = history(project, [0, 0, 0, 1, 1]), f"[ -e user.bazelrc ] && {CHECK}"
+    bisect(project, commits, "--max-probes=3", command=command, code=1)
+    assert [name.rpartition("/bisect/")[2] for name in leaks(project.home)] == ["untracked/user.bazelrc"]
+    assert "copies of your files" in project.tfci("clean", "--history").out
+    assert leaks(project.home) == []
+    done = project.tfci("bisect", "--resume", "--max-probes=99", "--format=json")
+    assert (done.json["culprit"], leaks(project.home)) == (commits[3], [])
 
 
 def test_a_probe_never_publishes(project):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfci.bisect.metrics.reading import NoNumber, parse_number
+from tfci.bisect.metrics.reading import parse_number
 
 from support.bisecting import bisect, history
 from support.browser import opened
@@ -123,5 +123,5 @@ def test_numbers(text, number):
 
 @pytest.mark.parametrize("text", ["", "nan", "inf", "1e400", "1,5", "1.2.3", "12ms"])
 def test_what_is_no_number(text):
-    with pytest.raises(NoNumber, match="no finite number"):
+    with pytest.raises(ValueError, match=r"no finite number|could not convert"):
         parse_number(text)

@@ -16,7 +16,7 @@ from tfci.bazel.sources import Sources
 from tfci.bazel.target_graph import TargetGraph
 from tfci.errors import Unsure, UsageError
 from tfci.events import Notifier
-from tfci.execution.base_checkout import check_out_base, local_files
+from tfci.execution.base_checkout import check_out_base, local_files, tidying_base
 from tfci.execution.containers import provisioning
 from tfci.execution.step_queries import StepQueries, Universe, open_queries
 from tfci.jobs.planning import job_steps, make_plan
@@ -177,6 +177,12 @@ class Base:
         if kept := stored.load(file, Facts):
             return kept
         self.notifier.info(f"Analysing the base, {self.change.base[:12]}.")
+        with tidying_base(self.main):
+            facts = self._analyse(bazel_version)
+        stored.save(file, asdict(facts))
+        return facts
+
+    def _analyse(self, bazel_version: str) -> Facts:
         config = self._config()
         step = job_steps(config, self.request)[self.position]
         assert isinstance(step, Command)
@@ -196,7 +202,6 @@ class Base:
             self._check_is_apart(queries, universe)
         if universe.bazel_version != bazel_version:
             raise Unsure(f"The base has Bazel {universe.bazel_version}, and not {bazel_version}.")
-        stored.save(file, asdict(facts))
         return facts
 
     def _check_is_apart(self, queries: StepQueries, universe: Universe) -> None:

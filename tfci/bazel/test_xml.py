@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from xml.parsers import expat
 
+from tfci import log
 from tfci.result import Case, Failure
 from tfci.units import format_size
 
@@ -113,7 +114,7 @@ class _Reader:
 
     def _start_root(self, tag: str, attributes: dict[str, str]) -> None:
         if tag not in _ROOTS:
-            raise ValueError(f"it starts with <{tag[:40]}>, which is not JUnit's XML")
+            raise ValueError(f"it starts with <{log.masker.part(tag, 0, 40)}>, which is not JUnit's XML")
         self.parser.StartElementHandler = self._start
         self._start(tag, attributes)
 
@@ -127,7 +128,7 @@ class _Reader:
             self._suite_name = _revealed(get("name", ""))
             self._suites.append(f"{self._suites[-1]}/{self._suite_name}")
         elif case and tag == "skipped":
-            case.skipped = _revealed(_shortened(get("message", "")))
+            case.skipped = _shortened(_revealed(get("message", "")))
             self._status = "todo" if get("type") == "todo" else self._status
         elif tag in _FAILURES or (case and tag in _FLAKY_FAILURES):
             if case is None:  # A suite's own, as from its set-up.
@@ -135,7 +136,7 @@ class _Reader:
                 self._finished.append(case)
             message = get("message", "")
             self._failure = Failure(
-                _revealed(_shortened(message)), "", get("file", ""), _line(get("line", ""))
+                _shortened(_revealed(message)), "", get("file", ""), _line(get("line", ""))
             )
             self._failure.type, self._failure.is_cut = get("type", ""), len(message) > _LONGEST_TEXT
             if tag in _FAILURES:
@@ -166,7 +167,11 @@ class _Reader:
     def _add_text(self, text: str) -> None:
         if failure := self._failure:
             failure.is_cut |= len(failure.text) + len(text) > _LONGEST_TEXT
-            failure.text = _shortened(failure.text + text)
+            failure.text += text
+            if (
+                len(failure.text) > 2 * _LONGEST_TEXT
+            ):  # Far more is held than is kept, so that masking sees whole secrets.
+                failure.text = failure.text[:_LONGEST_TEXT] + failure.text[-_LONGEST_TEXT:]
 
     def _end(self, tag: str) -> None:
         if tag == "testcase" and self._case:
@@ -180,16 +185,17 @@ class _Reader:
             self._suites.pop()
         elif self._failure and tag in (*_FAILURES, *_FLAKY_FAILURES):
             self.parser.CharacterDataHandler = None
-            self._failure.text = _revealed(self._failure.text)
+            self._failure.text = _shortened(_revealed(self._failure.text))
             self._failure = None
 
 
 def _shortened(text: str) -> str:
-    """Keep the start and the end, in whole lines, since half a secret could not be masked."""
+    """Keep the start and the end, in whole lines. They are masked here, since half a secret could not be."""
     if len(text) <= _LONGEST_TEXT:
         return text
-    start = text[: _LONGEST_TEXT // 2].rpartition("\n")[0] or text[: _LONGEST_TEXT // 2].rpartition(" ")[0]
-    end = text[-_LONGEST_TEXT // 4 :].partition("\n")[2]
+    head = log.masker.part(text, 0, _LONGEST_TEXT // 2)
+    start = head.rpartition("\n")[0] or head.rpartition(" ")[0]
+    end = log.masker.part(text, len(text) - _LONGEST_TEXT // 4, len(text)).partition("\n")[2]
     return f"{start}\n...\n{end}"
 
 

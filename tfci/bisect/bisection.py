@@ -27,9 +27,11 @@ from tfci.bisect.values import WHEEL_SIZE
 from tfci.errors import Interrupted, TfciError, UsageError
 from tfci.execution import locks, signals
 from tfci.execution.new_result import new_id
+from tfci.execution.output_guard import move_caches_out
 from tfci.files import make_git_ignored_folder, remove_tree
 from tfci.history.lookup import PastRuns
 from tfci.history.store import RUN_ID
+from tfci.profiles.compose import compose
 from tfci.profiles.config import Selection
 from tfci.profiles.overrides import PREFIX
 from tfci.workspace.checkout import Checkout
@@ -51,6 +53,7 @@ def start(
             kept = folder.with_name("bisect-previous")
             remove_tree(kept)
             folder.rename(kept)
+            Snapshot(kept).discard_if_private(resolved.config.new_masker())
             listener.warn(
                 f"An unfinished bisection was moved to {kept}. Move it back to {folder.name} to resume it."
             )
@@ -72,7 +75,14 @@ def resume(
         if given is None:
             resolving.check_variables(checkout, journal.spec, selection.environ)
         resumed = resolving.resume(journal.spec, is_masked=journal.is_masked, repeated=repeated)
-        if changed := Snapshot(journal.path.parent).changed_overlay(checkout.root):
+        snapshot = Snapshot(journal.path.parent)
+        if not snapshot.is_taken:
+            listener.info(
+                "The copies of your files went with the search, so the probes get them as they are now."
+            )
+            snapshot.discard()
+            snapshot.take(compose(checkout, _selection_of(resumed, selection)), resumed)
+        elif changed := snapshot.changed_overlay(checkout.root):
             listener.warn(
                 f"The probes still get {changed[0]} as it was at the start. For the new one, start again."
             )
@@ -264,6 +274,9 @@ class Bisection:
         result = self._prober.masker.data(replace(result, state=state, notes=notes))
         self._listener.search_finished(result, subject.output)
         subject.finish(has_verdict=not stopped_because)
+        move_caches_out(subject.config, subject.config.output, self._listener)
+        if not stopped_because:
+            Snapshot(self._journal.path.parent).discard_if_private(self._prober.masker)
         return result
 
     def _with_wheel_changes(self, result: BisectResult) -> BisectResult:
@@ -279,9 +292,14 @@ class Bisection:
         return replace(result, culprits=culprits)
 
 
-def _subject(checkout: Checkout, spec: BisectSpec, selection: Selection) -> Subject:
+def _selection_of(spec: BisectSpec, given: Selection) -> Selection:
     # The overrides are in the spec, so that a resume in another terminal has the same ones.
-    environ = {name: value for name, value in selection.environ.items() if not name.startswith(PREFIX)}
+    environ = {name: value for name, value in given.environ.items() if not name.startswith(PREFIX)}
+    return Selection(spec.profiles, spec.overrides, environ, use_replacements=True)
+
+
+def _subject(checkout: Checkout, spec: BisectSpec, selection: Selection) -> Subject:
+    environ = _selection_of(spec, selection).environ
     snapshot = Snapshot(_state_folder(checkout))
     if spec.package:
         return Versions(checkout, spec, spec.package, snapshot, environ)

@@ -124,6 +124,7 @@ class Commits(Subject):
             git.set_ref(self._root, self._ref, None)
         if self.config.settings.docker.enable:  # Its Bazel server would keep its memory.
             provisioning.remove_container(Checkout(self._worktree.root))
+        self._worktree.remove_additions()
 
     def _with_details(self, culprit: Culprit, targets: Targets | None) -> Culprit:
         request, commit = self._spec.request, culprit.commit.sha

@@ -7,6 +7,7 @@ from typing import Protocol
 from tfci.bisect.result import BisectResult, Probe, SearchState
 from tfci.bisect.spec import BisectSpec
 from tfci.events import Listener, Notifier
+from tfci.masking import Masker
 from tfci.plan import Plan
 from tfci.profiles.config import Config
 from tfci.workspace.git import Commit
@@ -29,7 +30,7 @@ class BisectListener(Notifier, Protocol):
     def probe_listeners(self, config: Config, plan: Plan) -> Sequence[Listener]:
         """Return the listeners for a probe's run. They write its log to the config's output folder."""
 
-    def repeat_listeners(self, config: Config) -> Sequence[Listener]:
+    def repeat_listeners(self, config: Config, masker: Masker) -> Sequence[Listener]:
         """Return the listeners for a probe's further runs, of which only the log is kept."""
 
     def probe_finished(self, probe: Probe) -> None: ...

@@ -91,8 +91,11 @@ class Prober:
     def _run(self, task: ProbeTask, setup: Setup, listener: BisectListener, *, is_first: bool) -> Probe:
         config, plan, metric = setup.config, setup.plan, self._spec.metric
         matcher, limit = Matcher(self._spec.match), TimeLimit(task.timeout and task.timeout * task.runs)
-        reports = listener.probe_listeners(config, plan) if is_first else listener.repeat_listeners(config)
-        meters = [Meter(metric, listener)] if metric else []
+        if is_first:
+            reports = listener.probe_listeners(config, plan)
+        else:
+            reports = listener.repeat_listeners(config, plan.masker)
+        meters = [Meter(metric, listener, plan.masker)] if metric else []
         result = runner.run(config, plan, [limit, *reports, matcher, *meters])
         try:
             signals.raise_if_stopped()

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfci.bisect.spec import BisectSpec
+from tfci.files import remove_tree
+from tfci.masking import Masker
+from tfci.masking.files import find_secret
 from tfci.profiles.catalog import ProfileDirs, is_toml
 from tfci.profiles.config import Config
 from tfci.request import Script
@@ -49,6 +52,32 @@ class Snapshot:
             for path in (root / name, *(root / name).rglob("*")):
                 if path.is_file() and ".git" not in path.relative_to(root).parts:
                     _copy(path, self.overlay / path.relative_to(root))
+
+    @property
+    def is_taken(self) -> bool:
+        return self.profile_dirs.built_in.is_dir()
+
+    def copies(self) -> list[Path]:
+        """Return its files and folders. The journal and the search's ID are no part of it."""
+        project_file = self.profile_dirs.project_file
+        return [path for path in self.folder.glob("*") if path.is_dir() or path == project_file]
+
+    def discard_if_private(self, masker: Masker) -> None:
+        """Delete the copies if any is of an uncommitted file, or holds a secret. A resume takes new ones."""
+        files = (path for path in self.folder.rglob("*") if path.is_file())
+        if (
+            self.untracked.exists()
+            or self.overlay.exists()
+            or any(find_secret(path, masker) for path in files)
+        ):
+            self.discard()
+
+    def discard(self) -> None:
+        for path in self.copies():
+            if path.is_dir():
+                remove_tree(path)
+            else:
+                path.unlink()
 
     def changed_overlay(self, root: Path) -> list[Path]:
         """Return the files of the overlay that have changed in the checkout since."""

@@ -1,14 +1,19 @@
 """tfci clean and tfci container"""
 
+from collections.abc import Iterator
+
 import click
 
+from tfci.bisect.snapshot import Snapshot
 from tfci.cli import formats, options
 from tfci.errors import CannotRun
+from tfci.execution import locks
 from tfci.maintenance import cleanup
 from tfci.maintenance.engines import engines_in_use
 from tfci.profiles.config import Selection
 from tfci.report.screen import Screen
 from tfci.units import format_size
+from tfci.workspace.checkout import Checkout, state_home
 
 
 @click.command("clean")
@@ -27,7 +32,9 @@ def command(everything: bool, with_history: bool, selection: Selection, dry_run:
     checkout = options.current_checkout()
     histories = cleanup.histories(checkout, selection, messages, everything=everything)
     items = cleanup.things_to_clean(checkout, messages, everything=everything)
-    for item in [*items, *histories] if with_history else items:
+    if with_history:
+        items += [*histories, *_bisection_copies(checkout, everything=everything)]
+    for item in items:
         if dry_run or item.remove_if_idle():
             total += item.size or 0
             size = "" if item.size is None else format_size(item.size)
@@ -37,6 +44,16 @@ def command(everything: bool, with_history: bool, selection: Selection, dry_run:
     screen.say(f"{'Would free' if dry_run else 'Freed'} {format_size(total)}.", "bold")
     for item in () if with_history else histories:
         screen.say(f"The history in {item.name} takes {format_size(item.size or 0)}; --history removes it.")
+
+
+def _bisection_copies(checkout: Checkout, *, everything: bool) -> Iterator[cleanup.Removable]:
+    """Yield the copies of the user's files that bisections keep for a resume."""
+    for folder in sorted(state_home().glob(f"checkouts/{'*' if everything else checkout.key}/bisect*")):
+        if (snapshot := Snapshot(folder)).copies():
+            lock = locks.bisect_lock_name(folder.parent.name)
+            yield cleanup.Removable(
+                "a bisection's copies of your files", str(folder), None, snapshot.discard, (lock,)
+            )
 
 
 @click.group("container")

@@ -2,12 +2,14 @@
 
 import re
 
+from tfci import log
 from tfci.masking import without_escapes
 from tfci.result import Case, Failure
 
 _RESULT = re.compile(r"(not )?ok \d+ (.*?)(?: in (\d+)ms)?(?: # (skip|timeout) ?(.*))?")
 _PLACE = re.compile(r"in test file (.+?), line (\d{1,9})")
 _LONGEST_TEXT = 64 << 10
+_LONGEST_RESULT = 2000
 
 
 class TapReader:
@@ -19,12 +21,14 @@ class TapReader:
 
     def feed(self, chunk: bytes) -> None:
         *lines, rest = (self._rest + chunk).split(b"\n")
-        self._rest = rest[:_LONGEST_TEXT]
+        self._rest = rest[: 2 * _LONGEST_TEXT]  # A secret that starts in what is kept of a line stays whole.
         for line in lines:
-            self._read(without_escapes(line.decode(errors="replace")).rstrip())
+            text = without_escapes(line.decode(errors="replace")).rstrip()
+            longest = _LONGEST_TEXT if text.startswith("#") else _LONGEST_RESULT
+            self._read(text if len(text) <= longest else log.masker.part(text, 0, longest))
 
     def _read(self, line: str) -> None:
-        if result := _RESULT.fullmatch(line[:2000]):
+        if result := _RESULT.fullmatch(line):
             failed, name, milliseconds, directive, reason = result.groups()
             case = Case(name, "", int(milliseconds or 0) / 1000)
             if failed:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tfci.events import Listener, Notifier
@@ -17,7 +18,7 @@ _LARGEST_SCRIPT = 1 << 20
 
 def check_out_base(main: Config, commit: str, files: Iterable[Path], notifier: Notifier) -> Checkout:
     """Check out a commit, and add those of some files that it lacks. The caller holds the base's lock."""
-    worktree = Worktree(main.checkout, main.checkout.require_repository(), "base")
+    worktree = _worktree(main)
     main.checkout.claim_cache_dir()
     with locks.checkout_lock(Checkout(worktree.root), notifier):
         recovery.finish_undo(Checkout(worktree.root), Listener())  # Quietly: these are not the user's files.
@@ -25,6 +26,19 @@ def check_out_base(main: Config, commit: str, files: Iterable[Path], notifier: N
         checkout = worktree.switch(commit)
         worktree.add_files(main.checkout.root, files)
     return checkout
+
+
+@contextmanager
+def tidying_base(main: Config) -> Iterator[None]:
+    """Remove the base's copies of this machine's files after the block. The caller holds the base's lock."""
+    try:
+        yield
+    finally:
+        _worktree(main).remove_additions()
+
+
+def _worktree(main: Config) -> Worktree:
+    return Worktree(main.checkout, main.checkout.require_repository(), "base")
 
 
 def local_files(main: Config) -> Iterator[Path]:

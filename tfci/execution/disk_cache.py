@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+import shutil
 import time
 from pathlib import Path
 
@@ -34,6 +36,41 @@ def prepare_for_image(cache: Path, image: str) -> Path:
         _set_mixed_entries_aside(cache)
     _remove_unused(cache)
     return folder
+
+
+def found_in(folder: Path) -> list[Path]:
+    """Return the disk caches in and below a folder."""
+    found = []
+    for parent, folders, _ in os.walk(folder):
+        if own := [name for name in folders if _holds_entries(Path(parent, name))]:
+            found.append(Path(parent))
+            folders[:] = set(folders) - set(own)
+    return found
+
+
+def move_entries(cache: Path, other: Path) -> None:
+    """Move a cache's entries into another cache. Whatever else its folder holds stays."""
+    for entry in list(cache.iterdir()):
+        if entry.name == _IMAGES_FILE or _holds_entries(entry):
+            _merge(entry, other / entry.name)
+
+
+def _holds_entries(folder: Path) -> bool:
+    if folder.is_symlink() or not folder.is_dir():
+        return False
+    if folder.name in ("ac", "cas"):
+        return any(re.fullmatch(r"[0-9a-f]{40,}", entry.name) for entry in folder.glob("??/*"))
+    return folder.name.startswith(_PREFIX)
+
+
+def _merge(source: Path, target: Path) -> None:
+    if source.is_dir() and target.is_dir():
+        for entry in list(source.iterdir()):
+            _merge(entry, target / entry.name)
+        source.rmdir()
+    else:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source, target)
 
 
 def was_filled_by_images(folder: Path) -> bool:

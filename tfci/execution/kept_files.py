@@ -5,11 +5,12 @@ import itertools
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from tfci.files import read_tail
-from tfci.masking import MaskedStream, Masker, without_escapes
-from tfci.output_folder import TARGET_LOGS
+from tfci.masking import Masker, files, without_escapes
+from tfci.output_folder import LEFT_OUT, TARGET_LOGS, left_out_note, portable_name
 from tfci.owned_files import OwnedFiles
 from tfci.result import Target
 
@@ -27,7 +28,7 @@ class KeptFiles:
         self._taken: set[str] = set()
 
     def keep(self, target: Target) -> bool:
-        """Copy a target's logs, masked, and its undeclared outputs. Return False if a log is missing."""
+        """Copy a target's logs and undeclared outputs, masked. Return False if a log is missing."""
         if target.log is None:
             return True
         failed = [attempt for attempt in target.attempts if not attempt.passed]
@@ -49,14 +50,30 @@ class KeptFiles:
                     folder /= f"shard_{attempt.shard}_run_{attempt.run}"
                 for name, source in attempt.outputs.items():
                     if os.path.isfile(source) and ".." not in Path(name).parts:
-                        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                        with self._files.writing(folder / name) as output:
-                            target.outputs.append(str(shutil.copyfile(source, output)))
+                        target.outputs.append(str(self._keep_output(Path(source), folder, name)))
         return True
+
+    def _keep_output(self, source: Path, folder: Path, name: str) -> Path:
+        """Copy an undeclared output, and return the copy. If it cannot be masked, that is only a note."""
+        wanted = folder / portable_name(self._masker.distinctive().text(name))
+        numbered = (wanted.with_stem(f"{wanted.stem}~{number}") for number in itertools.count(2))
+        copy = next(
+            one for one in itertools.chain([wanted], numbered) if str(one).casefold() not in self._taken
+        )
+        self._taken.add(str(copy).casefold())
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with self._files.writing(copy):
+            if not files.find_secret(source, self._masker):
+                return shutil.copyfile(source, copy)
+            if files.copy_masked(source, copy, self._masker):
+                return copy
+        with self._files.writing(copy.with_name(copy.name + LEFT_OUT)) as note:
+            note.write_bytes(left_out_note("holds a secret", self._masker.distinctive().text(str(source))))
+        return note
 
     def _new_stem(self, label: str) -> str:
         parts = [part[:_LONGEST_NAME] for part in re.split(r"[^\w.+-]+", label) if part.strip(".")]
-        plain = str(self._folder.joinpath(*parts or ["target"]))
+        plain = str(self._folder / portable_name("/".join(parts) or "target"))
         numbered = (f"{plain}~{number}" for number in itertools.count(2))
         stem = next(filter(self._is_free, itertools.chain([plain], numbered)))
         self._taken.add(stem.casefold())
@@ -68,10 +85,12 @@ class KeptFiles:
 
     def _copy_masked(self, sources: list[str], copy: Path) -> None:
         copy.parent.mkdir(parents=True, exist_ok=True)
-        stream = MaskedStream(self._masker)
         with copy.open("wb") as file:
-            for source in sources:
-                with open(source, "rb") as original:
-                    while chunk := original.read(1 << 20):
-                        file.write(stream.feed(chunk))
-            file.write(stream.finish())
+            files.write_masked(_chunks_of(sources), file, self._masker)
+
+
+def _chunks_of(paths: list[str]) -> Iterator[bytes]:
+    for path in paths:
+        with open(path, "rb") as file:
+            while chunk := file.read(1 << 20):
+                yield chunk

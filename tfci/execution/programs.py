@@ -66,7 +66,10 @@ def attach(config: Config, plan: Plan, listener: Listener, *, keep_lock: bool) -
 
     def attach_command() -> int:
         env = context.environment.variables(command.where)
-        return context.executors[command.where].attach(command.argv, env, holds_lock=keep_lock)
+        try:
+            return context.executors[command.where].attach(command.argv, env, holds_lock=keep_lock)
+        finally:
+            run.guard.sweep()
 
     with locks.checkout_lock(config.checkout, context.events):
         run.prepare()

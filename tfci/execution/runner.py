@@ -17,6 +17,7 @@ from tfci.execution.environment import Environment
 from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
 from tfci.execution.new_result import new_result, now
+from tfci.execution.output_guard import OutputGuard
 from tfci.files import sha256
 from tfci.jobs import inherited
 from tfci.jobs.actions import BumpNightly, Stage
@@ -72,6 +73,7 @@ class Runner:
             kept_files=KeptFiles(output_files, plan.masker),
             read_tree=self._read_tree,
         )
+        self.guard = OutputGuard(config, plan, self.context)
 
     def run(self) -> Result:
         with locks.checkout_lock(self._config.checkout, self._events):
@@ -147,6 +149,7 @@ class Runner:
         recovery.remove_temporary_files(checkout)
         checkout.scratch.mkdir()
         self.context.started_ns = checkout.scratch.stat().st_ctime_ns
+        self.guard.begin()
         # With a container, the step that starts it does this, once it knows the image.
         if not self._config.settings.docker.enable:
             for cache in {call.disk_cache for call in bazel_calls(self._plan.steps) if call.disk_cache}:
@@ -187,6 +190,7 @@ class Runner:
         record.status, record.start = "running", round(self._elapsed(), 3)
         try:
             self._events.step_started(record)
+            self.guard.check_before(step)
             if isinstance(step, Command):
                 self._run_command(step, record)
             else:
@@ -252,6 +256,8 @@ class Runner:
             self._note_source_changes()
         with self._record_errors():
             context.undo_log.undo(self._events)
+        with self._record_errors():
+            self.guard.sweep()
         if date := self._nightly_date():
             result.repeat = repeat_on_date(self._config, self._plan, date)
         with self._record_errors():

@@ -9,6 +9,7 @@ from pathlib import Path
 from tfci.bazel import arguments, flag_table
 from tfci.profiles.config import Config
 from tfci.request import TerminalSpec
+from tfci.workspace.base import is_ci
 from tfci.workspace.checkout import WORKSPACE_FILES
 
 # What a run reads after the build. A test's outputs are in a folder, and so need a pattern of their own.
@@ -29,10 +30,32 @@ def from_settings(config: Config) -> list[str]:
         "--remote_upload_local_results": "false" if remote.read_only else "",
     }
     return [
-        *config.settings.bazel.args,
+        *common_args(config),
         *(f"{flag}={value}" for flag, value in values.items() if value),
         *(f"--remote_header={header}" for header in remote.headers),
     ]
+
+
+def common_args(config: Config) -> Sequence[str]:
+    """Return `bazel.args` as Bazel and the job's scripts get them."""
+    return with_private_cache(config, "test", config.settings.bazel.args)
+
+
+def with_private_cache(
+    config: Config, verb: str, words: Sequence[str], folders: Sequence[Path] = ()
+) -> Sequence[str]:
+    """In CI, keep the disk cache out of the output folder, and out of those `folders` that are around it.
+
+    A cache has every action's output and every test's log, unmasked.
+    """
+    if not is_ci(config.environ):
+        return words
+    outputs = [config.output, *(folder for folder in folders if config.output.is_relative_to(folder))]
+    cache = path_of(config, config.rc.flags_in_force(verb, words), "--disk_cache")
+    if not (cache and any(cache.resolve().is_relative_to(output.resolve()) for output in outputs)):
+        return words
+    others = arguments.words_of(one for one in arguments.parse(words) if one.name != "--disk_cache")
+    return arguments.add_flags(others, [f"--disk_cache={config.checkout.ci_disk_cache}"])
 
 
 def for_any_command(config: Config, verb: str) -> list[str]:

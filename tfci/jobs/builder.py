@@ -147,7 +147,8 @@ class Builder:
     def _with_reporting(self, line: CommandLine) -> tuple[BazelCall, Sequence[str]]:
         """Return what the runner must know of a build, and its words with tfci's own flags added."""
         config = self.config
-        words = arguments.add_flags(line.words, self.options.extra_bazel_flags)
+        given = arguments.add_flags(line.words, self.options.extra_bazel_flags)
+        words = bazel_flags.with_private_cache(config, line.verb, given, self.options.mounts)
         in_force = config.rc.flags_in_force(line.verb, words)
         flags = list(bazel_flags.for_outputs(line.verb, in_force))
         if self.options.terminal:

@@ -40,9 +40,14 @@ class Caches:
             if isinstance(step, Command) and step.where == "container":
                 self._builds += filter(None, map(self._flags_of, _commands_in(step.argv)))
                 self._builds += self._builds_in_scripts(step.argv)
+                if not step.bazel and bazel_flags.with_private_cache(config, "test", ()):
+                    # A script that passes no settings still fills the rc files' cache.
+                    self._builds.append(config.rc.flags_in_force("test", ()))
         named = {call.disk_cache for call in bazel_calls(steps) if call.disk_cache}
         others = filter(None, map(self._disk_cache, self._builds))
         seen = named | {cache for cache in others if any(map(cache.is_relative_to, self._folders))}
+        if self._disk_cache(self._builds[0]) == config.checkout.ci_disk_cache:
+            seen.add(config.checkout.ci_disk_cache)  # Scripts get it with the settings.
         self.disk_caches = sorted(cache for cache in seen if not bazel_flags.is_mounted(config, cache))
         self.split_disk_caches = [cache for cache in self.disk_caches if self._can_split(cache)]
 

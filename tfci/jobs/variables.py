@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from tfci import search_path
+from tfci.jobs.bazel_flags import common_args
 from tfci.jobs.publishing import PUBLISHING_SWITCHES
 from tfci.plan import Where
 from tfci.profiles.config import Config
 from tfci.profiles.settings import SETTINGS
+from tfci.profiles.values import split_names
 
 # A glob in docker.pass_env leaves these to the image.
 _PASSED_ONLY_BY_NAME = ("HOME", "PATH", "USER")
@@ -15,7 +17,8 @@ _PASSED_ONLY_BY_NAME = ("HOME", "PATH", "USER")
 
 def exported_variables(config: Config, *, may_publish: bool) -> Mapping[Where, Mapping[str, str]]:
     """Return the variables to add to a command's environment, on the host and in the container."""
-    on_host = config.variables()
+    bazel_args = SETTINGS["bazel.args"]
+    on_host = config.variables() | {bazel_args.variable: bazel_args.form.render(tuple(common_args(config)))}
     if not may_publish:
         on_host |= {SETTINGS[key].variable: "" for key in PUBLISHING_SWITCHES}
     from_settings = {name: value for name, value in on_host.items() if name != "PATH"}
@@ -36,7 +39,7 @@ def path_in_container(config: Config) -> str | None:
 
 def passed_from_host(config: Config) -> dict[str, str]:
     """Return the variables of this machine that docker.pass_env hands to the container."""
-    patterns = config.settings.docker.pass_env
+    patterns = split_names(config.settings.docker.pass_env)
     passed = {}
     for name, value in config.environ.items():
         matches_glob = any(fnmatchcase(name, pattern) for pattern in patterns)

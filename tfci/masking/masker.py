@@ -1,6 +1,7 @@
 """Replacing known secrets in text and in records."""
 
 import dataclasses
+import html
 import json
 import os
 import re
@@ -9,6 +10,7 @@ from functools import cache
 from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
+from tfci.masking import values
 from tfci.masking.escapes import VisibleText, control_sequences, without_escapes
 from tfci.masking.finder import Finder
 from tfci.masking.literals import Span
@@ -22,6 +24,9 @@ _NOT_SECRET = {"true", "false", "none", "null"}
 UNMASKED = {"unmasked": True}
 # A short secret can occur in a hash by chance, and the hash must stay usable.
 _HASH = re.compile(r"(sha256:)?[0-9a-f]{40,64}")
+_SHORTEST_DISTINCTIVE = 6
+# Bazel's JSON, such as its build events and its execution log, has these escaped too.
+_BAZEL_JSON = {ord(char): f"\\u{ord(char):04x}" for char in "<>&='"}
 _FEW = 16  # For this many secrets, a loop over a short text is quicker than encoding it for a search.
 
 
@@ -38,6 +43,7 @@ class Masker:
         self._parent = parent
         self._texts: frozenset[str] = frozenset()
         self._search: SecretSearch | None = None
+        self._distinctive: Masker | None = None
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
@@ -47,13 +53,13 @@ class Masker:
         if self._parent:
             self._parent.add(distinct)
 
-    def remove(self, values: Iterable[str]) -> None:
+    def remove(self, harmless: Iterable[str]) -> None:
         """Stop masking these values."""
-        self._become(self._texts.difference(*map(_forms, values)))
+        self._become(self._texts.difference(*map(_forms, harmless)))
 
     def _become(self, texts: frozenset[str]) -> None:
         if texts != self._texts:
-            self._texts, self._search = texts, None
+            self._texts, self._search, self._distinctive = texts, None, None
 
     @property
     def is_empty(self) -> bool:
@@ -65,6 +71,22 @@ class Masker:
         if self._search is None:
             self._search = SecretSearch(map(_encoded, self._texts))
         return self._search
+
+    def distinctive(self) -> "Masker":
+        """Return a masker of the secrets that no file holds by chance, as it would `test` or `1234`."""
+        if self._distinctive is None:
+            self._distinctive = Masker()
+            long = (text for text in self._texts if len(text) >= _SHORTEST_DISTINCTIVE)
+            self._distinctive._become(frozenset(text for text in long if not values.is_plain(text)))
+        return self._distinctive
+
+    def part(self, text: str, start: int, end: int) -> str:
+        """Return `text[start:end]`, masked even where it has only a part of a secret."""
+        data = _encoded(text)
+        first, last = (len(_encoded(text[:position])) for position in (start, end))
+        spans = self.search.spans(data, VisibleText(data))
+        inside = [(max(a, first) - first, min(b, last) - first) for a, b in spans if a < last and b > first]
+        return os.fsdecode(replace_spans(data[first:last], inside)) if inside else text[start:end]
 
     def text(self, text: str) -> str:
         """Return the text with its secrets masked."""
@@ -138,6 +160,9 @@ def _forms(secret: str) -> Iterator[str]:
         if value.isascii() and value.isalnum():
             continue
         yield from (value.replace("'", "'\"'\"'"), value.replace("'", "'\\''"))  # As shells quote it.
-        yield from (json.dumps(value)[1:-1], quote(_encoded(value), safe=""))
+        in_json, in_xml = json.dumps(value)[1:-1], html.escape(value, quote=False)
+        yield from (in_json, in_json.translate(_BAZEL_JSON), quote(_encoded(value), safe=""))
+        yield from (in_xml, in_xml.replace('"', "&quot;"), html.escape(value))
+        yield repr(value)[1:-1]  # As messages quote a value.
         lines = (line.strip() for line in value.splitlines())
         yield from (line for line in lines if len(line) >= 2 * SHORTEST and not line.startswith("-----"))

@@ -16,6 +16,7 @@ from tfci.profiles.layers import Profile
 from tfci.profiles.resolver import Change
 from tfci.profiles.settings import SETTINGS, Settings, setting
 from tfci.profiles.specs import JobSpec
+from tfci.profiles.values import split_names
 from tfci.tree import Tree
 from tfci.workspace.checkout import Checkout
 
@@ -107,7 +108,8 @@ class Config:
 
     @cached_property
     def _finder(self) -> Finder:
-        return Finder(self.settings.mask.variables, self.settings.mask.exempt, self.checkout.root, self._home)
+        mask = self.settings.mask
+        return Finder(split_names(mask.variables), split_names(mask.exempt), self.checkout.root, self._home)
 
     @cached_property
     def secrets(self) -> frozenset[str]:

@@ -16,6 +16,7 @@ from typing import IO, Self, cast
 from tfci import log, search_path
 from tfci.errors import UsageError
 from tfci.files import read_tail, read_text
+from tfci.masking import Finder, Masker
 from tfci.profiles.layers import Assignment, Origin
 from tfci.profiles.resolver import MAX_EXPANSION
 from tfci.profiles.settings import KEY_OF_VARIABLE, setting
@@ -136,9 +137,9 @@ class ShellReader:
         if expired.is_set():
             raise UsageError(f"{path}: bash was still reading this after {TIME_LIMIT:g} seconds.")
         problem = f"{place.removesuffix(': ')}: bash stopped before the end of this profile."
-        if output := self._original(
-            read_tail(self._scratch / "output", 2000).decode(errors="replace")
-        ).strip():
+        printed = read_tail(self._scratch / "output", MAX_EXPANSION).decode(errors="replace")
+        masker = Masker(Finder().in_variables(self._environ))
+        if output := self._original(masker.text(printed)[-2000:]).strip():
             problem += f"\n{output}"
         raise UsageError(problem)
 

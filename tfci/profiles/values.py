@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -70,6 +71,11 @@ def split_words(text: str) -> list[str]:
         return list(lexer)
     except ValueError:
         raise ValueError("a quote is never closed") from None
+
+
+def split_names(words: Iterable[str]) -> list[str]:
+    """Return the variables' names in a list. No name has a comma or a space, so those separate them too."""
+    return [name for word in words for name in re.findall(r"[^\s,;]+", word)]
 
 
 def _text(value: Any) -> str:

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from tfci import output_folder
+from tfci import log, output_folder
 from tfci.bisect.result import WHOLE, BisectResult, Probe, SearchState, short
 from tfci.bisect.spec import BisectSpec
 from tfci.events import Listener
 from tfci.files import make_git_ignored_folder
+from tfci.masking import Masker
 from tfci.owned_files import OwnedFiles
 from tfci.plan import Plan
 from tfci.profiles.config import Config
@@ -73,7 +74,7 @@ class BisectReport(Messages):
             left += f", about {format_duration(each * max(state.probes_left, 1))} to go"
         self.screen.lines([[("     ", ""), (_sparkline(state.chances), "cyan"), (f" {left}", "dim")]])
         self._probe_heading = f"{len(probes) + 1:>3}  {short(commit.sha)} "
-        self._probe_subject = commit.subject[:60]
+        self._probe_subject = log.masker.text(commit.subject)[:60]
         self._log.begin_section(f"Probe {self._probe_heading} {self._probe_subject}")
         started, runs = time.monotonic(), counted(state.next_runs, "run")
         self.screen.status(
@@ -84,9 +85,9 @@ class BisectReport(Messages):
         recording = self._recording.of_probe(config.output)
         return [*output_files.listeners(config, plan, recording), self._warnings, Outline(self.screen)]
 
-    def repeat_listeners(self, config: Config) -> Sequence[Listener]:
+    def repeat_listeners(self, config: Config, masker: Masker) -> Sequence[Listener]:
         make_git_ignored_folder(config.output)
-        return [output_files.LogFile(OwnedFiles(config.output, self.warn)), self._warnings]
+        return [output_files.LogFile(OwnedFiles(config.output, self.warn), masker), self._warnings]
 
     def probe_finished(self, probe: Probe) -> None:
         self.screen.status(None)

@@ -9,6 +9,7 @@ from tfci import output_folder
 from tfci.events import Listener
 from tfci.files import atomic_writer
 from tfci.masking import Masker
+from tfci.masking.files import mask_log
 from tfci.owned_files import OwnedFiles
 from tfci.plan import Plan
 from tfci.profiles.config import Config
@@ -25,17 +26,19 @@ def listeners(config: Config, plan: Plan, recording: Recording) -> list[Listener
     return [
         recording.opening,
         ReportFiles(files, plan.masker, recording.recorder, with_page=config.settings.output.index_html),
-        LogFile(files),
+        LogFile(files, plan.masker),
         ResultFile(files),
         recording.closing,
     ]
 
 
 class LogFile(Listener):
-    """Writes script.log as the run goes."""
+    """Writes script.log as the run goes. If a secret becomes known on the way, it masks the log again."""
 
-    def __init__(self, files: OwnedFiles) -> None:
+    def __init__(self, files: OwnedFiles, masker: Masker) -> None:
         self._files = files
+        self._masker = masker
+        self._known_at_start = masker.search
         self._path = files.folder / output_folder.LOG
         self._file: IO[bytes] | None = None
         self._mid_line = False
@@ -76,6 +79,8 @@ class LogFile(Listener):
         file, self._file = self._file, None
         if file:
             file.close()
+            if self._masker.search is not self._known_at_start:
+                mask_log(self._path, self._masker.distinctive())
             self._files.record(self._path)
 
 

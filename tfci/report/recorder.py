@@ -113,7 +113,7 @@ def _holds_run(output: Path, result: Result) -> bool:
 
 
 def _names_to_keep(result: Result, output: Path) -> list[str]:
-    """Return the masked files of a run. Artifacts and the tests' undeclared outputs are not masked."""
+    """Return the masked files of a run. Artifacts and the tests' undeclared outputs are not kept."""
     targets = (*result.tests, *result.build_failures)
     names = [output_folder.RESULT, output_folder.LOG, output_folder.JUNIT]
     if not (result.artifacts or any(target.outputs for target in targets)):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tfci.errors import UsageError
 from tfci.execution import locks
+from tfci.execution.base_checkout import tidying_base
 from tfci.history.lookup import PastRun, PastRuns
 from tfci.jobs import rerun
 from tfci.jobs.rerun import Given
@@ -54,7 +55,7 @@ def triage(
     rerun.check_same_settings(result, config, restored.request)
     narrowing, how = part
     request = replace(restored.request, narrowing=narrowing, rerun=replace(how, inputs=result.inputs))
-    with locks.triage_lock(checkout):
+    with locks.triage_lock(checkout), tidying_base(config):
         listener.trials_started(config, run, past.history.folder)
         here = Site("here", config, config, restored.selection, request)
         collector = EvidenceCollector(past, run, here, listener, is_same_code=not changed)

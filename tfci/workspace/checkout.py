@@ -122,6 +122,11 @@ class Checkout:
         return self.state_dir / "history"
 
     @property
+    def ci_disk_cache(self) -> Path:
+        """In CI, the place of a disk cache that is set to be in the output folder, which gets uploaded."""
+        return self.cache_dir / "disk-cache"
+
+    @property
     def run_dir(self) -> Path:
         """The folder for private files of the current run. It has the same path in the container."""
         return self.cache_dir / "run"

@@ -46,6 +46,12 @@ class Worktree:
             self.add_files(untracked, untracked.rglob("*"))
         return Checkout(self.root)
 
+    def remove_additions(self) -> None:
+        """Take out all that is not the commit's own, since the copy of an rc file may hold a token."""
+        if (self.top / ".git").is_file():  # Or git would work on a repository around the folder.
+            git.run(self.top, *_NO_HOOKS, "checkout", "--quiet", "--force", "--no-recurse-submodules")
+            git.run(self.top, "clean", "-ffdxq")
+
     def add_files(self, folder: Path, files: Iterable[Path]) -> None:
         """Copy those of a folder's files that the worktree lacks."""
         for source in files:

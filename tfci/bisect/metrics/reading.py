@@ -8,6 +8,7 @@ from tfci.bisect.output_search import Finder
 from tfci.bisect.result import Probe, ProbeOutcome
 from tfci.bisect.values import SECONDS, WHEEL_SIZE
 from tfci.events import Listener, Notifier
+from tfci.masking import Masker
 from tfci.result import Result, StepResult
 
 _GROUPED_DIGITS = re.compile(r"[-+]?\d{1,3}(,\d{3})+(\.\d+)?")
@@ -23,8 +24,8 @@ class NoNumber(Exception):
 class Meter(Listener):
     """Watches one run, and then gives its number."""
 
-    def __init__(self, metric: str, notifier: Notifier) -> None:
-        self._metric, self._notifier = metric, notifier
+    def __init__(self, metric: str, notifier: Notifier, masker: Masker) -> None:
+        self._metric, self._notifier, self._masker = metric, notifier, masker
         self._finder = None if metric in (SECONDS, WHEEL_SIZE) else Finder(metric, find_all=True)
         self._tail = b""
 
@@ -82,7 +83,16 @@ class Meter(Listener):
             self._notifier.warn(
                 "The --metric pattern matches more than once in a run. The last match counts."
             )
-        return parse_number(next(filter(None, finder.last.groups()), ""))
+        match = finder.last
+        group = next((number for number, text in enumerate(match.groups(), 1) if text), None)
+        start, end = match.span(group) if group else (0, 0)
+        try:
+            return parse_number(match.string[start:end])
+        except ValueError:
+            shown = self._masker.part(match.string, start, end).strip()[
+                :80
+            ]  # The pattern too may cut a secret.
+            raise NoNumber(f"the --metric pattern captured '{shown}', which is no finite number") from None
 
 
 def wheel_of(result: Result) -> Path | None:
@@ -94,12 +104,9 @@ def wheel_of(result: Result) -> Path | None:
 def parse_number(text: str) -> float:
     """Return a number as programs print it, with or without commas between its thousands."""
     text = text.strip()
-    try:
-        value = float(text.replace(",", "") if _GROUPED_DIGITS.fullmatch(text) else text)
-    except ValueError:
-        value = None
-    if value is None or not abs(value) < _LARGEST:
-        raise NoNumber(f"the --metric pattern captured '{text[:80]}', which is no finite number")
+    value = float(text.replace(",", "") if _GROUPED_DIGITS.fullmatch(text) else text)
+    if not abs(value) < _LARGEST:
+        raise ValueError("it is no finite number")
     return value
 
 

@@ -103,9 +103,9 @@ class VirtualEnv:
         text = log.read_text(errors="replace") if log.exists() else ""
         log.unlink(missing_ok=True)
         if failure := _INDEX_FAILURE.search(text):
-            cause = failure[0].removesuffix(" - skipping")[:400]
+            cause = self.config.new_masker().text(failure[0].removesuffix(" - skipping"))[:400]
             raise CannotRun(
-                f"A package index did not answer: {self.config.new_masker().text(cause)}",
+                f"A package index did not answer: {cause}",
                 "Try again later. `pip config list` shows which indexes pip asks.",
             )
         return text

@@ -124,7 +124,9 @@ class Versions(Subject):
             remove_tree(environments_folder(self.config) / oldest)
         planner = self._planner(version, output)
         config, env = planner.config, planner.env
-        result = pip.run(config, planner.installation(), listener.repeat_listeners(config))
+        result = pip.run(
+            config, planner.installation(), listener.repeat_listeners(config, config.new_masker())
+        )
         env.take_log()
         if result.verdict != "passed":
             remove_tree(env.folder)

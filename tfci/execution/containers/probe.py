@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tfci import log
 from tfci.errors import CannotRun
 from tfci.execution.containers.endpoint import NO_DOCKER_HINT
 from tfci.execution.containers.engine import Engine
@@ -54,7 +55,7 @@ def find_caller(
     if unseen:
         raise cannot_see(engine, unseen[1])
     raise CannotRun(
-        f"Cannot tell whose files the container sees: {output.strip()[:1000]}",
+        f"Cannot tell whose files the container sees: {log.masker.text(output).strip()[:1000]}",
         "Check that the image has a POSIX shell and its basic tools, such as `ls`.",
     )
 

@@ -10,6 +10,7 @@ import re
 import time
 from pathlib import Path
 
+from tfci import log
 from tfci.bazel import rc_files
 from tfci.errors import CannotRun
 from tfci.events import Notifier
@@ -246,8 +247,9 @@ def _docker_run(engine: Engine, spec: ContainerSpec, options: list[str]) -> Cont
         for mount in (*spec.mounts(), *spec.disk_caches.values()):
             if re.search(rf"{re.escape(str(mount))}(?![\w/-])", done.stderr):
                 raise probe.cannot_see(engine, mount)
+    output = log.masker.text(done.stderr or logs.stdout + logs.stderr)
     raise CannotRun(
-        f"Cannot start a container: {(done.stderr or logs.stdout + logs.stderr).strip()[:1000]}",
+        f"Cannot start a container: {output.strip()[:1000]}",
         "Check docker.args, and that the image has `sh` and `sleep`. `tfci doctor` may tell more.",
     )
 
