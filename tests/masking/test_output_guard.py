@@ -242,6 +242,15 @@ def test_scripts_get_that_cache_and_entries_in_the_output_folder_are_moved_to_it
     assert project.read("build_output/cache/cas.txt") == "mine"
 
 
+def test_a_refused_run_leaves_no_secret_in_its_message_or_in_a_restored_cache(project):
+    project.write("tfci.toml", 'mask.variables = "LICENCE"\n')
+    project.job("job", "true")
+    project.tfci("run", "job")
+    project.write(f"build_output/cache/cas/aa/{'a' * 64}", LINE)
+    project.tfci("run", "job", f"--set=wheel.size_limit={TOKEN}", env={"CI": "1", "LICENCE": TOKEN}, code=2)
+    assert ("***" in project.result["message"], leaks(project.root / "build_output")) == (True, [])
+
+
 @pytest.mark.parametrize("value", ['"LICENCE,VAULT_*"', '["LICENCE, VAULT_*"]', '"LICENCE VAULT_*"'])
 def test_commas_separate_the_names_of_variables(project, value):
     project.write("tfci.toml", f'mask = {{ variables = {value}, exempt = "A_TOKEN,B_TOKEN" }}')

@@ -91,6 +91,7 @@ def run_has_begun() -> None:
 
 
 def _record(ctx: click.Context, error: BaseException) -> None:
+    from tfci.execution.output_guard import move_caches_out
     from tfci.history import bookmark
     from tfci.history.lookup import locate
 
@@ -105,8 +106,11 @@ def _record(ctx: click.Context, error: BaseException) -> None:
     with contextlib.suppress(TfciError):
         recorder = Recorder(locate(checkout, selection), lambda _: None)
         folder = recorder.config.output
+        recorder.config.new_masker()  # From that, the message's masker learns the project's own secrets.
     files = OwnedFiles(folder, lambda _: None)
     with locks.try_locks([checkout.key]) as is_idle:
+        if is_idle and recorder:
+            move_caches_out(recorder.config, folder, Listener())
         if not (is_idle and files.is_own(folder / output_folder.RESULT)):
             return
         is_kept = recorder is not None and recorder.adopt(folder)
