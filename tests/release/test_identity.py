@@ -4,9 +4,18 @@ import json
 
 import pytest
 
-from tfci.files import sha256
+from tfci.files import remove_tree, sha256
 
-from support.releases import make_releasable, names, set_clock, snapshot, wheel_name
+from support.releases import (
+    BUILD,
+    STAGE,
+    make_releasable,
+    names,
+    set_clock,
+    snapshot,
+    way_forward,
+    wheel_name,
+)
 
 NIGHTLY = "--set=version.nightly=1"
 
@@ -69,12 +78,11 @@ def test_the_repeat_command_of_a_nightly_has_its_date(release):
     assert staged(release) == [wheel_name("1.2.0.dev20260105")]
 
 
-@pytest.mark.parametrize("choice", ["--set=version.date=20260106", "--version=1.2.0.dev20260106"])
+@pytest.mark.parametrize("choice", ["--yes", "--set=version.date=20260106", "--version=1.2.0.dev20260106"])
 def test_a_second_night_on_the_same_commit_is_chosen_with_its_own_archive(release, choice):
     for date in ("20260105", "20260106"):
         for job in ("wheel", "archive"):
             release.tfci("run", job, NIGHTLY, f"--set=version.date={date}")
-    assert "Choose one with" in release.tfci("run", "upload", code=1).err
     release.tfci("run", "upload", choice)
     folder = release.store / "final/1.2.0.dev20260106"
     assert names(folder) == [wheel_name("1.2.0.dev20260106"), "lib.tar.gz"]
@@ -89,7 +97,9 @@ def test_an_archive_of_another_night_is_not_published_or_dropped_in_silence(rele
     release.tfci("run", "wheel", NIGHTLY, "--set=version.date=20260105")
     release.tfci("run", "archive", NIGHTLY, "--set=version.date=20260106")
     assert "lib.tar.gz, which was built for another version" in release.tfci("run", "upload", code=1).err
-    assert "has no such file" in release.tfci("run", "upload", "--set=version.date=20260105").err
+    refusal = release.tfci("run", "upload", "--set=version.date=20260105", code=1).err
+    assert "has no file like lib.tar.gz" in refusal
+    release.tfci("run", "upload", "--set=version.date=20260105", *way_forward(refusal))
     assert names(release.store / "latest") == [wheel_name("1.2.0.dev20260105")]
 
 
@@ -118,14 +128,19 @@ def test_a_nightly_whose_fields_have_no_place_for_a_date_is_not_staged_as_a_rele
         ("", "git commit -qam 'by accident'", "may hold tfci's nightly bump"),
     ],
 )
-def test_changes_to_the_source_get_a_warning_and_are_on_record(release, before, meanwhile, warning):
+def test_changes_to_the_source_are_on_record_and_are_published_only_on_request(
+    release, before, meanwhile, warning
+):
     commit = release.git("rev-parse", "HEAD")
     if before:
         release.append(before, "# edited")
     release.tfci("run", "wheel", NIGHTLY, "--set=version.date=20260105", env={"MEANWHILE": meanwhile})
     assert [warning in text for text in release.result["warnings"]] == [True] * bool(warning)
     assert release.result["dirty"] == bool(warning)
-    assert ("uncommitted changes" in release.tfci("run", "upload").err) == bool(warning)
+    done = release.tfci("run", "upload", code=int(bool(warning)))
+    if warning:
+        assert ("uncommitted changes" in done.err, (release.store / "final").exists()) == (True, False)
+        release.tfci("run", "upload", *way_forward(done.err))
     [entry] = manifest(release, "1.2.0.dev20260105")["files"]
     assert (entry["commit"], entry["dirty"]) == (commit, bool(warning))
 
@@ -133,7 +148,7 @@ def test_changes_to_the_source_get_a_warning_and_are_on_record(release, before, 
 def test_the_manifest_says_where_each_file_came_from(release):
     release.tfci("run", "wheel", "-p", "py312")
     release.write(release.store / "staging/by-hand.txt", "notes")
-    assert "Nothing records which commit built these: by-hand.txt" in release.tfci("run", "upload").err
+    release.tfci("run", "upload", "--set=upload.trust=by-hand.txt")
     commit, wheel = release.git("rev-parse", "HEAD"), release.store / "latest" / wheel_name("1.2.0", "312")
     document = manifest(release)
     by_hand, built = document.pop("files")
@@ -202,7 +217,7 @@ def test_concurrent_jobs_leave_a_folder_that_uploads(release):
         env = {"CI": "true", "CONTENT": f"# build {number}"}
         jobs.append((clone, clone.start("run", "wheel", "-p", python, env=env)))
     outputs = [clone.finish(process).text for clone, process in jobs]
-    assert sum("its bytes differ" in text for text in outputs) == 2
+    assert sum("in place of an earlier build" in text for text in outputs) == 2
     release.tfci("run", "upload")
     assert [entry["profiles"] for entry in manifest(release)["files"]] == [["py311"], ["py312"], ["py313"]]
 
@@ -232,19 +247,68 @@ def test_a_release_and_a_nightly_of_one_commit_each_get_their_own_archive(releas
 
 def test_a_nightly_need_not_have_a_date(release):
     release.replace("tfci.toml", 'value = "', 'nightly = "{major}.{minor}.{patch}.dev0", value = "')
+    release.commit()
     for job in ("wheel", "archive", "upload"):
         release.tfci("run", job, NIGHTLY)
     assert names(release.store / "latest") == [wheel_name("1.2.0.dev0"), "lib.tar.gz"]
 
 
-def test_a_clean_build_does_not_pass_while_a_dirty_one_has_its_name(release):
+def test_a_clean_build_replaces_a_dirty_one_and_never_the_reverse(release):
     release.append("build.py", "# edited")
     release.tfci("run", "wheel", env={"CONTENT": "# a hack"})
-    release.git("checkout", "-q", ".")
-    assert "with uncommitted changes" in release.tfci("run", "wheel", code=1).err
-    (release.store / "staging" / wheel_name("1.2.0")).unlink()
+    release.git("stash", "-q")
     release.tfci("run", "wheel")
+    [tested] = release.result["artifacts"]
+    release.git("stash", "pop")
+    assert "from a clean checkout" in release.tfci("run", "wheel", env={"CONTENT": "# a fix"}, code=1).err
     assert release.tfci("run", "upload").err == ""
+    assert manifest(release)["files"][0]["sha256"] == tested["sha256"]
+
+
+@pytest.mark.parametrize("hiding", ["--assume-unchanged", "--skip-worktree"])
+@pytest.mark.parametrize("edit", ["never", "before", "during"])
+def test_an_edit_that_git_is_told_to_overlook_is_an_edit(release, hiding, edit):
+    release.git("update-index", hiding, "build.py")
+    if edit == "before":
+        release.append("build.py", "# edited")
+    release.tfci("run", "wheel", env={"MEANWHILE": "echo >>build.py" if edit == "during" else ""})
+    release.tfci("run", "upload", code=int(edit != "never"))
+
+
+@pytest.mark.parametrize(("bump", "code"), [("--nightly", 0), ("1.3.0", 1)])
+def test_only_a_nightlys_bump_may_be_uncommitted(release, bump, code):
+    release.tfci("version", "bump", bump)
+    release.tfci("run", "wheel")
+    release.tfci("run", "upload", code=code)
+
+
+@pytest.mark.parametrize(("last_step", "code"), [("false", 1), ("kill -9 $PPID", -9)])
+def test_a_file_is_not_published_if_its_job_did_not_pass_after_staging_it(release, last_step, code):
+    release.job("tested_late", *BUILD, STAGE, 'eval "$LAST"')
+    release.commit()
+    release.tfci("run", "tested_late", env={"LAST": last_step}, code=code)
+    assert "failed, was stopped, or is still running" in release.tfci("run", "upload", code=1).err
+    release.tfci("run", "tested_late")
+    release.tfci("run", "upload")
+
+
+def test_one_job_may_stage_and_upload(release):
+    release.job("both", *BUILD, STAGE, '{ job = "upload" }')
+    release.commit()
+    release.tfci("run", "both")
+    assert names(release.store / "latest") == [wheel_name("1.2.0")]
+
+
+def test_a_snapshot_is_no_release_unless_its_version_is_named(release):
+    release.write("VERSION", "1.2.0rc0")
+    release.replace("build.py", ".strip()", '.strip() and os.environ["BUILT"]')
+    release.commit()
+    for built in ("1.2.0.dev0+selfbuilt", "1.2.0.dev0", "1.2.0"):
+        remove_tree(release.store / "staging")
+        release.tfci("run", "wheel", env={"BUILT": built})
+        assert f"pass --version {built}" in release.tfci("run", "upload", code=1).err
+    assert not (release.store / "final").exists()
+    release.tfci("run", "upload", "--version=1.2.0")
 
 
 def test_a_rerun_says_that_it_stages_nothing(release):

@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 
 from tfci.errors import CannotRun, CheckFailed, UsageError
-from tfci.release.index import index_change, simple_api, twine_client
+from tfci.release.index import Index, simple_api, twine_client
 from tfci.release.index.repository import find_repository
+from tfci.release.release import Release
+from tfci.release.storage import open_store
 
 from support.notices import Heard
 from support.package_index import NAME_TAKEN, PackageIndex
@@ -44,8 +46,9 @@ def config(url, password=PASSWORD):
     return f"[distutils]\nindex-servers = ours\n{section}"
 
 
-def change(wheels, args, heard=None, cwd=Path()):
-    return index_change(find_repository(args, cwd), release_files(wheels), heard or Heard())
+def change(wheels, args, heard=None, cwd=Path(), trust=()):
+    index = Index(find_repository(args, cwd), open_store((Path.home() / "staging").as_uri()), trust)
+    return index.change(Release("1.0", None, release_files(wheels)), heard or Heard())
 
 
 def upload(wheels, args, heard, cwd=Path()):
@@ -99,15 +102,23 @@ def test_the_simple_api_tells_the_same_bytes_from_others(tmp_path, listing):
 
 
 @pytest.mark.parametrize("kind", NAME_TAKEN)
-@pytest.mark.parametrize("listing", ["404 Not Found", "403 Forbidden"])
-def test_a_rerun_finishes_on_an_index_that_lists_nothing(wheels, kind, listing):
-    server, heard = PackageIndex(listing, kind), Heard()
-    server.files = {wheels[0].name: wheels[0].read_bytes()}
+def test_a_rerun_finishes_on_an_index_that_lists_nothing(wheels, kind):
+    server, heard = PackageIndex("404 Not Found", kind), Heard()
     with serve(server) as url:
+        upload(wheels[:1], login(url), heard)
         upload(wheels, login(url), heard)
-    assert list(server.files) == [wheel.name for wheel in wheels]
-    assert "does not say what it has" in heard.warnings[0]
-    assert "does not say with which bytes" in heard.warnings[1]
+    assert (list(server.files), heard.warnings) == ([wheel.name for wheel in wheels], [])
+
+
+def test_a_name_that_such_an_index_has_is_done_only_if_its_bytes_are_known(wheels):
+    server = PackageIndex("403 Forbidden", "nexus")
+    server.files = {wheels[0].name: b"other"}
+    with serve(server) as url:
+        with pytest.raises(CheckFailed, match=r"does not say with which bytes(?s:.*)upload.trust"):
+            upload(wheels, login(url), Heard())
+        change(wheels, login(url), trust=[wheels[0].name]).apply(Heard())
+        build_wheel(wheels[1].parent, "small", files={"other.py": ""})
+        assert list(change(wheels, login(url)).verbs.values()) == ["send", "replace"]
 
 
 @pytest.mark.parametrize(("kind", "listing"), [("pypi", "404 Not Found"), ("nexus", "json")])
@@ -261,9 +272,10 @@ def test_a_conflict_about_a_file_that_the_index_does_not_list_is_an_error(wheels
         upload(wheels, login(url), Heard())
 
 
-def test_unstaged_files_of_the_same_version_get_a_warning(tmp_path):
-    server, heard = PackageIndex(), Heard()
+def test_unstaged_files_of_the_same_version_are_refused_unless_they_are_trusted(tmp_path):
+    server, wheels = PackageIndex(), [build_wheel(tmp_path)]
     server.files = {"demo-1.0-cp311-none-any.whl": b"", "demo-0.9-cp311-none-any.whl": b""}
     with serve(server) as url:
-        change([build_wheel(tmp_path)], login(url), heard)
-    assert heard.warnings[0].endswith("another commit: demo-1.0-cp311-none-any.whl")
+        with pytest.raises(CheckFailed, match=r"another commit: demo-1.0-cp311-none-any.whl\n"):
+            change(wheels, login(url))
+        assert list(change(wheels, login(url), trust=["*-cp311-*"]).verbs.values()) == ["add"]

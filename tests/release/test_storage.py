@@ -10,10 +10,10 @@ from contextlib import nullcontext
 import pytest
 
 from tfci.errors import CannotRun, CheckFailed, UsageError
-from tfci.release.storage import check_credentials, open_store
+from tfci.release.storage import check_credentials, get_bytes, open_store
 
 from support.notices import Heard
-from support.releases import download, mirror, stage
+from support.releases import download, mirror, stage, stored
 from support.servers import BUCKET, gcs_emulator, gcs_environment, strict_gcs
 from support.wheels import noise
 
@@ -60,12 +60,12 @@ def test_staged_files_come_back_the_same(root, fill, contents):
     assert contents(store) == files
 
 
-def test_staging_never_overwrites_and_warns_only_of_other_bytes(root, fill, contents):
-    store, heard = open_store(f"{root}/staging/"), Heard()
+def test_a_later_build_of_a_commit_is_the_one_that_is_staged_and_the_earlier_is_kept(root, fill, contents):
+    store = open_store(f"{root}/staging/")
     stage(fill({"same": b"one", "other": b"one"}).iterdir(), store)
-    stage(fill({"same": b"one", "other": b"two", "new": b"3"}).iterdir(), store, heard)
-    assert contents(store) == {"same": b"one", "other": b"one", "new": b"3"}
-    assert [("other" in warning, "differ" in warning) for warning in heard.warnings] == [(True, True)]
+    stage(fill({"same": b"one", "other": b"two", "new": b"3"}).iterdir(), store)
+    assert contents(store) == {"same": b"one", "other": b"two", "new": b"3"}
+    assert [get_bytes(store, name) for name in store.files() if "/replaced/" in name] == [b"one"]
 
 
 def test_other_bytes_from_another_commit_are_an_error(root, fill):
@@ -76,19 +76,21 @@ def test_other_bytes_from_another_commit_are_an_error(root, fill):
         stage(fill({"a": b"two"}).iterdir(), store, commit="c" * 40)
 
 
-def test_a_mirror_copies_what_differs_and_deletes_last(root, fill, contents):
+def test_a_mirror_adds_then_updates_and_deletes_last(root, fill):
     store, heard = open_store(f"{root}/latest"), Heard()
     mirror(fill({"same": b"1", "changed": b"1", "old/gone": b"1"}), store)
     wanted = {"same": b"1", "changed": b"2", "sub/new": b"3"}
-    mirror(fill(wanted), store, heard)
-    assert contents(store) == wanted
-    assert [line.split()[0] for line in heard.infos] == ["Copied", "Up", "Copied", "Deleted"]
+    mirror(fill(wanted), store, heard, "1.1")
+    assert stored(store) == wanted
+    written = [line.partition("/latest/")[2].split()[0] for line in heard.infos]
+    assert written == ["sub/new", "changed", "same", "tfci-manifest.json", "SHA256SUMS", "old/gone"]
 
 
-def test_a_prefix_is_a_whole_folder_name(root, fill, contents):
+def test_a_prefix_is_a_whole_folder_name(root, fill):
     mirror(fill({"ten": b"10"}), open_store(f"{root}/nightly/2.10"))
     mirror(fill({"one": b"1"}), open_store(f"{root}/nightly//2.1"))
-    assert contents(open_store(f"{root}/nightly")) == {"2.1/one": b"1", "2.10/ten": b"10"}
+    assert stored(open_store(f"{root}/nightly")) == {"2.1/one": b"1", "2.10/ten": b"10"}
+    assert open_store(f"{root}/nightly").folders() == ["2.1", "2.10"]
 
 
 def test_nothing_is_an_error_and_empties_nothing(root, fill, contents):
@@ -98,7 +100,7 @@ def test_nothing_is_an_error_and_empties_nothing(root, fill, contents):
         contents(open_store(f"{root}/staging"))
     with pytest.raises(CannotRun, match="nothing to stage"):
         stage([], latest)
-    assert contents(latest) == {"a": b"1"}
+    assert stored(latest) == {"a": b"1"}
 
 
 def test_two_files_of_one_name_are_refused(tmp_path, fill):

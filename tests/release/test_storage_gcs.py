@@ -8,11 +8,11 @@ import pytest
 
 from tfci.errors import CannotRun, CheckFailed, UsageError
 from tfci.release.mirrors import version_change
-from tfci.release.staged import Release
+from tfci.release.release import Release
 from tfci.release.storage import check_credentials, open_store
 
 from support.notices import Heard
-from support.releases import download, mirror, release_files, stage
+from support.releases import download, mirror, published_in, release_files, stage, stored
 from support.servers import BUCKET, Bucket, free_port, gcs_environment, silent_server, strict_gcs
 from support.wheels import noise
 
@@ -35,18 +35,19 @@ def file(tmp_path):
 
 
 @pytest.mark.parametrize("size", [10, 9 * 1024**2], ids=["one-request", "resumable"])
-def test_the_loser_of_a_race_overwrites_nothing(bucket, file, size):
+def test_the_loser_of_a_race_to_stage_loses_no_bytes(bucket, file, size):
     file.write_bytes(noise(size))
     theirs, heard = noise(size, seed=1), Heard()
 
     def rival(*request):
         if request == ("put", "x/a.zip"):
-            bucket.objects["x/a.zip"] = theirs
+            bucket.objects.setdefault("x/a.zip", theirs)
 
     bucket.before = rival
     stage([file], open_store(URI), heard)
-    assert bucket.objects["x/a.zip"] == theirs
-    assert "differ" in heard.warnings[0]
+    assert bucket.objects["x/a.zip"] == file.read_bytes()
+    assert theirs in bucket.objects.values()
+    assert "in place of an earlier build" in heard.infos[0]
     assert bool(bucket.sessions) == (size > 8 * 1024**2)
 
 
@@ -62,25 +63,29 @@ def test_a_retry_that_meets_its_own_first_attempt_is_no_warning(bucket, file):
     assert heard == Heard(infos=[f"Staged {URI}/a.zip (4 B)"])
 
 
-def test_a_failed_mirror_deletes_nothing_and_a_rerun_finishes(bucket, file):
-    file.with_name("b.zip").write_bytes(b"b")
-    bucket.objects["x/old.whl"] = b"old"
+def test_a_failed_mirror_deletes_nothing_and_a_rerun_finishes(bucket, tmp_path):
+    store = open_store(URI)
+    for name in ("old/old.zip", "new/a.zip", "new/b.zip"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    mirror(tmp_path / "old", store, version="0.9")
     bucket.before = lambda *request: 403 if request == ("put", "x/b.zip") else None
     with pytest.raises(CannotRun, match=r"upload gs://.*b\.zip: 403(?s:.*)rights"):
-        mirror(file.parent, open_store(URI))
-    assert sorted(bucket.objects) == ["x/a.zip", "x/old.whl"]
+        mirror(tmp_path / "new", store)
+    assert list(stored(store)) == ["a.zip", "old.zip"]
 
     bucket.before = lambda *request: 403 if request == ("put", "x/a.zip") else None
-    mirror(file.parent, open_store(URI))
-    assert sorted(bucket.objects) == ["x/a.zip", "x/b.zip"]
+    mirror(tmp_path / "new", store)
+    assert list(stored(store)) == ["a.zip", "b.zip"]
 
 
-def test_an_upload_that_loses_a_race_overwrites_nothing(bucket, file):
-    change = version_change(open_store(URI), Release("1.0", None, release_files([file])), [])
-    bucket.objects["x/a.zip"] = b"theirs"
+def test_an_upload_that_loses_a_race_overwrites_nothing(bucket, file, tmp_path):
+    release = Release("1.0", None, release_files([file]))
+    change = version_change(published_in(URI, tmp_path), release, replace=False)
+    bucket.objects["x/1.0/a.zip"] = b"theirs"
     with pytest.raises(CheckFailed, match="since it was checked"):
         change.apply(Heard())
-    assert bucket.objects == {"x/a.zip": b"theirs"}
+    assert bucket.objects == {"x/1.0/a.zip": b"theirs"}
 
 
 def test_bytes_damaged_on_the_way_are_kept_at_neither_end(bucket, file, tmp_path):
@@ -105,7 +110,7 @@ def test_a_remote_name_never_escapes_the_folder(bucket, tmp_path, name):
 
 def test_the_consoles_folder_markers_are_no_files(bucket):
     bucket.objects = {"x/": b"", "x/sub/": b"", "x/sub/a": b""}
-    assert open_store(URI).names() == ["sub/a"]
+    assert list(open_store(URI).files()) == ["sub/a"]
 
 
 def test_a_missing_bucket_is_named(file):

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from support.package_index import PackageIndex
-from support.releases import LISTINGS, make_releasable, names, snapshot
+from support.releases import LISTINGS, make_releasable, names, snapshot, to_index
 from support.servers import pypi_server, serve
 from support.terminal import on_a_terminal
 from support.wheels import build_wheel, tamper
@@ -14,17 +14,11 @@ from support.wheels import build_wheel, tamper
 
 @pytest.fixture
 def release(project):
-    make_releasable(project)
-    project.write(project.store / "latest/previous", "the last release")
-    return project
+    return make_releasable(project)
 
 
 def staged(project, **wheel):
     return build_wheel(project.store / "staging", **wheel).name
-
-
-def to_index(url):
-    return ["--set=upload.index=1", f"--set=upload.index_args=--repository-url {url} -u me -p hunter2hunter2"]
 
 
 def test_the_version_comes_from_the_staged_wheels(release):
@@ -42,7 +36,7 @@ def test_a_mixture_or_an_empty_folder_publishes_nothing(release):
     staged(release, version="1.0")
     staged(release, version="1.1")
     assert "several versions: 1.0, 1.1" in release.tfci("run", "upload", "--yes", code=1).err
-    assert names(release.store / "latest") == ["previous"]
+    assert names(release.store) == ["staging"]
 
 
 def test_with_no_wheel_the_version_must_be_given(release):
@@ -238,21 +232,8 @@ def test_each_expected_file_that_is_missing_is_named(release):
     assert not (release.store / "final").exists()
 
 
-def test_latest_warns_when_it_goes_back_or_loses_a_kind_of_file(project):
-    make_releasable(project)
-    for version, pythons in (("2.0", "12"), ("2.1", "12"), ("1.9", "1")):
-        for python in pythons:
-            staged(project, version=version, tag=f"cp31{python}-none-any")
-        project.write(project.store / f"staging/lib-{version}.zip", version)
-        project.tfci("run", "upload", "-y", "--version", version)
-        assert bool(project.result["warnings"]) == (version == "1.9")
-    assert names(project.store / "latest") == ["demo-1.9-cp311-none-any.whl", "lib-1.9.zip"]
-    warnings = "\n".join(project.result["warnings"])
-    assert "moves back from 2.1 to the older 1.9" in warnings
-    assert warnings.count(" loses ") == warnings.count("loses demo-2.1-cp312-none-any.whl") == 1
-
-
 def test_a_preview_and_the_confirmation_list_the_real_files(release):
+    previous = build_wheel(release.store / "latest", version="0.9").name
     wheel, before = staged(release), snapshot(release.store)
     listing = [
         f"{(release.store / 'final/1.0').as_uri()}/",
@@ -263,7 +244,7 @@ def test_a_preview_and_the_confirmation_list_the_real_files(release):
     assert release.result["repeat"].endswith(" --preview")
     err = release.tfci("run", "upload", code=2).err
     assert "\n".join(listing) in err
-    assert "  drop     previous" in err
+    assert f"  drop     {previous}" in err
     shown = on_a_terminal(release, "run", "upload", typed=b"n\n", code=2)
     assert shown.index(f"add      {wheel}") < shown.index("Publish this?")
     assert "nothing was published" in on_a_terminal(release, "run", "upload", typed=b"\x04", code=2)

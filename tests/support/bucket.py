@@ -2,6 +2,7 @@
 
 import base64
 import json
+import threading
 from collections.abc import Callable
 from http import HTTPStatus
 from urllib.parse import parse_qsl
@@ -21,9 +22,12 @@ class Bucket:
         # Applied to bytes on their way in and out.
         self.in_transit: Callable[[bytes], bytes] = lambda data: data
         self.sessions: list[tuple[dict, dict, bytearray]] = []
+        self._lock = threading.Lock()
 
     def __call__(self, environ, start_response):
-        status, body, headers = self._answer(environ, environ["wsgi.input"].read(_length(environ)))
+        request = environ["wsgi.input"].read(_length(environ))
+        with self._lock:
+            status, body, headers = self._answer(environ, request)
         if status >= 400:
             body = {"error": {"code": status, "message": HTTPStatus(status).phrase}}
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -57,6 +61,17 @@ class Bucket:
             return status, None, {}
         after = query.get("pageToken", "")
         names = sorted(name for name in self.objects if name.startswith(query["prefix"]) and name > after)
+        if query.get("delimiter"):
+            inner = {name: name.removeprefix(query["prefix"]).partition("/") for name in names}
+            prefixes = sorted({f"{query['prefix']}{folder}/" for folder, slash, _ in inner.values() if slash})
+            return (
+                200,
+                {
+                    "items": [self._resource(name) for name in names if not inner[name][1]],
+                    "prefixes": prefixes,
+                },
+                {},
+            )
         more = {"nextPageToken": names[_PAGE - 1]} if len(names) > _PAGE else {}
         return 200, {"items": [self._resource(name) for name in names[:_PAGE]], **more}, {}
 

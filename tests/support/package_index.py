@@ -13,6 +13,11 @@ NAME_TAKEN = {
     "pypiserver": ("409 Conflict", "Package already exists!"),
     "artifact-registry": ("400 Bad Request", "Requested entity already exists"),
     "nexus": ("400 Repository does not allow updating assets: pypi", ""),
+    "new-nexus": ("400 Bad Request", "pypi/packages/x cannot be updated as asset already has content"),
+    "new-artifactory": (
+        "403 Forbidden",
+        "Not enough permissions to delete/overwrite all artifacts under 'x'",
+    ),
     "gitlab": ("400 Bad Request", '{"message": "Validation failed: File name has already been taken"}'),
     "artifactory": ("403 Forbidden", "Not enough permissions to delete/overwrite artifact 'pypi:x'"),
 }

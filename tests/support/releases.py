@@ -1,14 +1,21 @@
 """A project that builds small wheels without Bazel, and the steps of a release as plain functions."""
 
 import json
+import re
+import shlex
 import sys
+import tempfile
 from pathlib import Path
 
 from tfci.files import sha256
-from tfci.release import staged, staging
-from tfci.release.mirrors import latest_change
+from tfci.release import staging
+from tfci.release.choosing import Choice
+from tfci.release.latest import Latest
+from tfci.release.published import Published
 from tfci.release.records import Provenance
-from tfci.release.staged import Choice, Release, ReleaseFile
+from tfci.release.release import Release, ReleaseFile
+from tfci.release.staged import StagingFolder
+from tfci.release.storage import get_bytes
 
 from support.notices import Heard
 
@@ -21,6 +28,10 @@ version = pathlib.Path("VERSION").read_text().strip()
 python = "cp" + (os.environ["TFCI_PYTHON_VERSION"] or "3.11").replace(".", "")
 files = {{"demo.py": os.environ.get("CONTENT", "")}}
 output = pathlib.Path(os.environ["TFCI_OUTPUT_DIR"])
+if os.environ.get("FAILS") == python:
+    sys.exit(1)
+if os.environ.get("WITH_PURE"):
+    build_wheel(output, name="pure", version=version, files={{"pure.py": os.urandom(8).hex()}})
 build_wheel(output, version=version, tag=f"{{python}}-{{python}}-manylinux_2_27_x86_64", files=files)
 """
 TEMPLATE = "{major}.{minor}.{patch}{pep440_suffix}"
@@ -69,6 +80,15 @@ def snapshot(folder):
     }
 
 
+def to_index(url):
+    return ["--set=upload.index=1", f"--set=upload.index_args=--repository-url {url} -u me -p hunter2hunter2"]
+
+
+def way_forward(refusal):
+    """The option that a refusal says to pass."""
+    return shlex.split(re.search(r"(?:pass|with) (--set .*)", refusal)[1])
+
+
 def set_clock(project, moment):
     """Make tfci's own process see this time in UTC when it asks for a nightly's date."""
     project.inject(
@@ -91,7 +111,7 @@ def stage(files, store, heard=None, commit="a" * 40, date=None):
 
 
 def download(store, into):
-    return staged.download(store, Choice("1.0", ""), into, Heard())
+    return StagingFolder(store, Heard()).download(Choice("1.0", "", trust=["*"]), into)
 
 
 def release_files(paths, root=None):
@@ -100,6 +120,18 @@ def release_files(paths, root=None):
     ]
 
 
-def mirror(folder, store, heard=None):
+def published_in(uri, scratch):
+    return Published(uri, None, lambda: Path(tempfile.mkdtemp(dir=scratch)))
+
+
+def mirror(folder, store, heard=None, version="1.0"):
+    """Make a store the `latest` of a folder's files."""
     files = release_files(sorted(path for path in folder.rglob("*") if path.is_file()), folder)
-    latest_change(store, Release("1.0", None, files), [], Heard()).apply(heard or Heard())
+    latest = Latest(store, published_in(f"{store.uri[:-1]}-versions", folder.parent), ["*"], replace=False)
+    latest.change(Release(version, None, files)).apply(heard or Heard())
+
+
+def stored(store):
+    """The content of a store's files, without the listings and records that tfci adds."""
+    own = (name for name in store.files() if not name.endswith(tuple(LISTINGS)) and ".tfci" not in name)
+    return {name: get_bytes(store, name) for name in own}

@@ -20,15 +20,15 @@ class Environment:
     ) -> None:
         self._planned = planned
         self._root = root
-        self._version_fields = version_fields
+        self.version_fields = version_fields
         self._captured: dict[str, str] = {}
 
     def variables(self, where: Where, *, with_version: bool = True) -> dict[str, str]:
         """Return the variables to add to a command's environment."""
         variables = dict(self._planned[where])
-        if with_version and self._version_fields:
+        if with_version and self.version_fields:
             with contextlib.suppress(UsageError):  # Only a step that changes the version depends on it.
-                variables |= versions.variables(self._root, self._version_fields)
+                variables |= versions.variables(self._root, self.version_fields)
         return {name: self.fill(value) for name, value in variables.items()}
 
     @property

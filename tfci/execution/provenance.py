@@ -1,5 +1,6 @@
 """Making sure that a release is built from what its run began with, and noting it where it is not."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from tfci.errors import CheckFailed
@@ -7,38 +8,51 @@ from tfci.execution.context import RunContext
 from tfci.execution.release_state import Bump
 from tfci.release import versions
 from tfci.units import format_names
+from tfci.workspace import git
+from tfci.workspace.status import LOCK_FILE
 
 _FILES_NAMED = 5
 
 
 def note_source_changes(context: RunContext) -> None:
     """Warn of uncommitted changes, and of a commit or an edit since the run began. These make it dirty."""
+    for text in _source_changes(context):
+        context.result.dirty = context.release.has_source_changes = True
+        if text not in context.events.warnings:
+            context.events.warn(text)
+
+
+def _source_changes(context: RunContext) -> Iterator[str]:
     result, repository = context.result, context.checkout.repository
     if not (repository and result.internal):
         return
-    before, now = result.internal.tree, context.read_tree()
-    warnings = []
-    if before.is_dirty:
-        names = format_names([*before.edited, *before.untracked], _FILES_NAMED)
-        warnings.append(f"The checkout has uncommitted changes: {names}")
+    top, before, now = repository.top, result.internal.tree, context.read_tree()
+    own = {path.resolve(): is_intact for path, is_intact in context.undo_log.changes().items()}
+    hidden = git.hidden_edits(top) if now.commit else []
+    hidden = [name for name in hidden if not own.get((top / name).resolve()) and Path(name).name != LOCK_FILE]
+    if context.release.uncommitted is None:  # Later, the job may have bumped the version again.
+        edited = [name for name in (*before.edited, *hidden) if not _is_nightly_bump(context, top, name)]
+        context.release.uncommitted = list(dict.fromkeys([*edited, *before.untracked]))
+        context.release.hidden_edits = set(hidden)
+    if names := context.release.uncommitted:
+        yield f"The checkout has uncommitted changes: {format_names(names, _FILES_NAMED)}"
     if now.commit != before.commit:
         text = (
             f"The checkout moved from commit {_short(before.commit)} to {_short(now.commit)} during the run."
         )
-        if context.release.bump:
-            text += " A commit made now may hold tfci's nightly bump."
-        warnings.append(text)
-    else:
-        own = {path.resolve(): is_intact for path, is_intact in context.undo_log.changes().items()}
-        differing = {(repository.top / name).resolve() for name in now.edits_since(before)}
-        edited = [path for path in sorted(differing | own.keys()) if not own.get(path)]
-        if edited:
-            names = format_names([path.name for path in edited], _FILES_NAMED)
-            warnings.append(f"The checkout was edited during the run: {names}")
-    for text in warnings:
-        result.dirty = True
-        if text not in context.events.warnings:
-            context.events.warn(text)
+        yield f"{text} A commit made now may hold tfci's nightly bump." if context.release.bump else text
+        return
+    names = [*now.edits_since(before), *set(hidden) - context.release.hidden_edits]
+    differing = {(top / name).resolve() for name in names}
+    if edited := [path.name for path in sorted(differing | own.keys()) if not own.get(path)]:
+        yield f"The checkout was edited during the run: {format_names(edited, _FILES_NAMED)}"
+
+
+def _is_nightly_bump(context: RunContext, top: Path, name: str) -> bool:
+    fields, path = context.environment.version_fields, (top / name).resolve()
+    if not any((context.root / field.file).resolve() == path for field in fields):
+        return False
+    return versions.is_nightly_bump(context.root, fields, path, git.committed_text(top, name))
 
 
 def check_is_bumped(context: RunContext, artifact: Path) -> None:

@@ -12,7 +12,7 @@ from tfci.release.versions import Version
 
 if TYPE_CHECKING:
     from tfci.release.changes import Change
-    from tfci.release.staged import Release
+    from tfci.release.release import Release
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,12 @@ class ReleaseState:
     bump: Bump | None = None
     wheels: list[Path] = field(default_factory=list)
     latest_wheels: list[Path] = field(default_factory=list)  # Those of the latest build.
+    # The files that differed from the commit at the start, by more than a nightly's bump.
+    uncommitted: list[str] | None = None
+    hidden_edits: set[str] = field(default_factory=set)  # Those that git's status did not show then.
+    has_source_changes: bool = False
+    matrix: Sequence[tuple[str, ...]] = ()  # The combinations of the run's matrix that stage files.
+    staged_to: set[str] = field(default_factory=set)
     staged: "Release | None" = None
     changes: "dict[Action, Change]" = field(default_factory=dict)  # By the action that makes each.
 

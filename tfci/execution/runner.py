@@ -10,7 +10,7 @@ from pathlib import Path
 from tfci.errors import CannotRun, CheckFailed, CommandFailed, Interrupted, TfciError, UsageError
 from tfci.events import Events, Listener
 from tfci.execution import disk_cache, locks, output_base, provenance, recovery, signals
-from tfci.execution.actions import registry
+from tfci.execution.actions import publishing, registry
 from tfci.execution.commands import run_command
 from tfci.execution.context import Repeats, RunContext
 from tfci.execution.environment import Environment
@@ -169,6 +169,7 @@ class Runner:
                 self._record_error(error)
                 failed.append(step)
         if not failed:
+            publishing.mark_as_passed(self.context)
             self._result.verdict, self._result.exit_code = "passed", 0
 
     def _has_inputs(self, step: Step) -> bool:

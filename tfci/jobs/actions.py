@@ -4,6 +4,7 @@ Paths are text, so that they are masked and shown like any other input.
 """
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tfci.plan import DESTINATION, DETAIL, Action
 from tfci.profiles.specs import VersionField
@@ -185,12 +186,14 @@ class DownloadStaged(Action):
     uri: str
     version: str
     date: str
+    trust: tuple[str, ...]
+    pipeline: str = field(metadata=DETAIL)  # The ID of the pipeline's run, which may name the folder.
     folder: str = field(metadata=DESTINATION)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mirror(Action):
-    """Make a storage folder hold exactly the release's files. `{version}` is the release's."""
+    """Make a storage folder hold the release's files. `{version}` is the release's."""
 
     kind = "mirror"
     publishes = True
@@ -199,6 +202,9 @@ class Mirror(Action):
     is_latest: bool = field(default=False, metadata=DETAIL)  # Its files are meant to change.
     versions: str = field(metadata=DETAIL)  # This and the next are folders that it must leave alone.
     staging: str = field(metadata=DETAIL)
+
+    def key_path(self, root: Path) -> Path | None:
+        return root / Path(self.key_file).expanduser() if self.key_file else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -218,5 +224,8 @@ class CheckRelease(Action):
     confirms_publishing = True
     expect: tuple[str, ...]
     replace: bool
+    trust: tuple[str, ...] = field(metadata=DETAIL)
+    staging: str = field(metadata=DETAIL)
+    has_named_version: bool = field(metadata=DETAIL)
     targets: tuple[Mirror | TwineUpload, ...] = field(metadata=DETAIL)
     is_preview: bool = field(metadata=DETAIL)

@@ -15,6 +15,8 @@ def upload(builder: Builder) -> Steps:
         version=builder.request.version,
         # The date that a nightly gets by default is for its builds. An upload may come on the next day.
         date=settings.version.date if builder.config.changes.get("version.date") else "",
+        trust=settings.upload.trust,
+        pipeline=builder.config.environ.get("_LOUHI_EXECUTION_ID", ""),
         folder=f"{builder.scratch}/staged",
     )
     yield builder.action("download what is staged", download)
@@ -24,6 +26,9 @@ def upload(builder: Builder) -> Steps:
     check = actions.CheckRelease(
         expect=settings.upload.expect,
         replace=settings.upload.replace,
+        trust=settings.upload.trust,
+        staging=download.uri,
+        has_named_version=bool(builder.request.version),
         targets=tuple(destinations.values()),
         is_preview=not builder.may_publish,
     )

@@ -336,7 +336,7 @@ class Upload(FrozenModel):
     uri: StorageUri = var("", "ARTIFACT_FINAL_GCS_URI",
         "The storage folder that gets a subfolder for each published version.")
     latest_uri: StorageUri = var("", "ARTIFACT_LATEST_GCS_URI",
-        "The storage folder that holds a copy of the latest upload.")
+        "The storage folder that holds a copy of the latest release.")
     index: Switch = var(False, "ARTIFACT_FINAL_PYPI_ENABLE",
         "Upload the staged wheels to a package index, with twine.")
     index_args: Words = var((), "ARTIFACT_FINAL_PYPI_ARGS",
@@ -344,7 +344,9 @@ class Upload(FrozenModel):
     second_index_args: Words = var((), "ARTIFACT_FINAL_GAR_ARGS",
         "Arguments for a second `twine upload`, to another package index.")
     expect: Words = var((), "ARTIFACT_FINAL_EXPECT",
-        "Globs for the files that a release must have. The upload stops if one matches no staged file.")
+        "Globs for the files that a release must have, in place of those that tfci expects by itself.")
+    trust: Words = var((), "ARTIFACT_FINAL_TRUST",
+        "Globs for files that belong to the release although tfci cannot show it, such as a dirty build's.")
     replace: Switch = var(False, "ARTIFACT_FINAL_REPLACE_ENABLE",
         "Let an upload overwrite or delete the files of a version that is already published.")
 

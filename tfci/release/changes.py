@@ -30,12 +30,18 @@ class Change(Protocol):
     def verbs(self) -> Mapping[str, Verb]:
         """What happens to each file, by name."""
 
+    @property
+    def note(self) -> str:
+        """What the verbs do not show, if anything."""
+
     def apply(self, notifier: Notifier) -> None: ...
 
 
 def lines(change: Change) -> Iterator[str]:
     """Yield the destination, and a line for each file."""
     yield printable(change.destination)
+    if change.note:
+        yield f"  {printable(change.note)}"
     for name, verb in change.verbs.items():
         yield f"  {verb:<8} {printable(name)}"
 

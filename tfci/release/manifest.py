@@ -1,16 +1,51 @@
 """The two files that list a release, and are published beside its own."""
 
 import json
-from dataclasses import asdict
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from tfci.files import sha256
 from tfci.release import storage
-from tfci.release.staged import Release, ReleaseFile
+from tfci.release.file_names import is_unsafe
+from tfci.release.records import Provenance
+from tfci.release.release import Release, ReleaseFile
 from tfci.release.storage import Store
+from tfci.result import Image
 
 MANIFEST = "tfci-manifest.json"
 CHECKSUMS = "SHA256SUMS"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file in a manifest. The field names are stored keys."""
+
+    name: str
+    size: int
+    sha256: str
+    commit: str | None = None
+    dirty: bool | None = None
+    job: str | None = None
+    profiles: tuple[str, ...] | None = None
+    image: Image | None = None
+
+    @property
+    def provenance(self) -> Provenance | None:
+        if self.job is None:
+            return None
+        return Provenance(self.job, self.commit, bool(self.dirty), self.profiles or (), self.image, None)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The list of a published release. The field names are stored keys."""
+
+    version: str
+    commit: str | None
+    files: tuple[Entry, ...]
 
 
 def write_listings(release: Release, folder: Path) -> list[ReleaseFile]:
@@ -20,9 +55,7 @@ def write_listings(release: Release, folder: Path) -> list[ReleaseFile]:
     """
     document = {
         "schema": 1,
-        "version": release.version,
-        "commit": release.commit,
-        "files": [_entry(file) for file in release.files],
+        **asdict(Manifest(release.version, release.commit, tuple(map(_entry, release.files)))),
     }
     texts = {
         MANIFEST: json.dumps(document, indent=1) + "\n",
@@ -37,10 +70,11 @@ def write_listings(release: Release, folder: Path) -> list[ReleaseFile]:
     return listings
 
 
-def _entry(file: ReleaseFile) -> dict[str, object]:
-    source = asdict(file.provenance) if file.provenance else {}
-    entry = {"name": file.name, "size": file.path.stat().st_size, "sha256": file.sha256}
-    return entry | {key: source.get(key) for key in ("commit", "dirty", "job", "profiles", "image")}
+def _entry(file: ReleaseFile) -> Entry:
+    size, run = file.path.stat().st_size, file.provenance
+    if run is None:
+        return Entry(file.name, size, file.sha256)
+    return Entry(file.name, size, file.sha256, run.commit, run.dirty, run.job, run.profiles, run.image)
 
 
 def only_adds_lines(store: Store, checksums: ReleaseFile) -> bool:
@@ -49,9 +83,12 @@ def only_adds_lines(store: Store, checksums: ReleaseFile) -> bool:
     return set(published) <= set(checksums.path.read_bytes().splitlines())
 
 
-def published_version(store: Store) -> str | None:
-    """Return the version in a folder's manifest, if that can be read."""
-    try:
-        return str(json.loads(storage.get_bytes(store, MANIFEST))["version"])
-    except (ValueError, KeyError, TypeError, RecursionError):
+def read(store: Store, names: Collection[str]) -> Manifest | None:
+    """Return the manifest among a folder's files, if there is one that can be read."""
+    if MANIFEST not in names:
         return None
+    try:
+        manifest = TypeAdapter(Manifest).validate_json(storage.get_bytes(store, MANIFEST))
+    except ValueError:
+        return None
+    return None if any(is_unsafe(entry.name) for entry in manifest.files) else manifest

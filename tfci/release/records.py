@@ -1,11 +1,12 @@
 """Staging records, which say where each staged file came from. The field names are stored keys.
 
 A record is named by its own hash and never changed, so concurrent jobs cannot disturb each other's. It is
-written before its file, and counts only for the bytes whose checksum it has.
+written before its file, and counts only for the bytes whose checksum it has. A run that passes then leaves
+a marker.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass
 
 from pydantic import TypeAdapter
@@ -20,18 +21,23 @@ FORMAT = 1
 # The part of a staging folder that is tfci's own.
 FOLDER = ".tfci/"
 _RECORDS = f"{FOLDER}records/"
+_PASSED = f"{FOLDER}passed/"
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """The run that built a file."""
+    """The run that built a file. Release 0.2.0 did not record the fields that have defaults."""
 
     job: str
     commit: str | None
     dirty: bool
     profiles: tuple[str, ...]
     image: Image | None
-    date: str | None  # A nightly's.
+    date: str | None  # A nightly's, if its version has a date.
+    is_nightly: bool = False
+    run: str = ""
+    inputs: str = ""  # A hash of the flags, variables, image and Bazel.
+    matrix: tuple[tuple[str, ...], ...] = ()  # The combinations of its matrix that stage files.
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,23 @@ class Record:
     provenance: Provenance
 
 
+def replaced_path(name: str, sha256: str) -> str:
+    """Return where a staged file is kept once another has taken its place."""
+    return f"{FOLDER}replaced/{sha256[:16]}/{name}"
+
+
 def write(store: Store, record: Record) -> None:
     data = json.dumps({"format": FORMAT, **asdict(record)}, indent=1).encode()
     storage.put_bytes(store, f"{_RECORDS}{digest(data)}.json", data)
+
+
+def mark_as_passed(store: Store, run: str) -> None:
+    storage.put_bytes(store, _PASSED + run, b"passed\n")
+
+
+def has_passed(provenance: Provenance, paths: Collection[str]) -> bool:
+    """Return whether a run passed, given the staging folder's files."""
+    return not provenance.run or _PASSED + provenance.run in paths
 
 
 def read_all(store: Store, names: Iterable[str]) -> list[Record]:

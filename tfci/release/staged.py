@@ -1,207 +1,171 @@
-"""Choosing one release from a staging folder, and downloading it."""
+"""Downloading one release from a staging folder, and making sure that each of its files belongs to it."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
-from packaging.version import Version
-
-from tfci.errors import CannotRun, CheckFailed, UsageError
+from tfci.errors import CannotRun, CheckFailed
 from tfci.events import Notifier
 from tfci.files import sha256
-from tfci.release import records, storage
-from tfci.release.file_names import (
-    has_version,
-    is_wheel,
-    parse_version,
-    spellings,
-    wheel_version,
-    without_version,
-)
+from tfci.release import file_names, records, storage
+from tfci.release.choosing import Choice, Chosen, Staged, choose, is_for, is_staged_with
+from tfci.release.file_names import is_wheel, names_release, wheel_version
 from tfci.release.records import Provenance, Record
+from tfci.release.release import Release, ReleaseFile, is_same_build, option_to_trust
 from tfci.release.storage import Store
-
-_HOW_TO_CHOOSE = "Choose one with --version or version.date."
-
-
-@dataclass(frozen=True)
-class ReleaseFile:
-    """A downloaded file. One that was staged without a record has no provenance."""
-
-    name: str
-    path: Path
-    sha256: str
-    provenance: Provenance | None = None
+from tfci.release.storage.lock import is_temporary
 
 
-@dataclass(frozen=True)
-class Release:
-    """The files of one version, from one commit."""
+class StagingFolder:
+    """One look at a staging folder. `current_run` has passed so far, and may have staged files itself."""
 
-    version: str
-    commit: str | None
-    files: Sequence[ReleaseFile]
+    def __init__(self, store: Store, notifier: Notifier, current_run: str = "") -> None:
+        self._store, self._notifier, self._current_run = store, notifier, current_run
+        self._times = {path: time for path, time in store.files().items() if not is_temporary(path)}
+        self._records: dict[str, list[Record]] = defaultdict(list)
+        for record in records.read_all(store, self._times):
+            self._records[record.path].append(record)
 
-    @property
-    def spellings(self) -> set[str]:
-        """The names that a folder of this version may have."""
-        return spellings(self.version).union(filter(None, (wheel_version(file.name) for file in self.files)))
+    def download(self, choice: Choice, into: Path) -> Release:
+        """Copy one release's files into a folder. Raise unless each is known to be that release's."""
+        uri = self._store.uri
+        chosen = choose(self._staged_files(), choice, uri)
+        checksums = {name: self._fetch(file.path, into / name) for name, file in sorted(chosen.files.items())}
+        sources = {name: _sources(chosen.files[name], checksum, uri) for name, checksum in checksums.items()}
+        commit = _common_commit(sources, uri)
 
-    @property
-    def wheels(self) -> list[ReleaseFile]:
-        return [file for file in self.files if is_wheel(file.name)]
+        files, doubts = [], {}
+        for name, checksum in checksums.items():
+            best = min(
+                sources[name], key=lambda run: (run.commit != commit, bool(self._doubt(run))), default=None
+            )
+            doubt = self._doubt(best) if best else self._doubt_without_record(name, chosen, commit, choice)
+            if doubt and not file_names.matches_any(name, choice.trust):
+                doubts[name] = doubt
+            earlier = self._earlier_builds(chosen.files[name], checksum, best, into)
+            files.append(ReleaseFile(name, into / name, checksum, best, tuple(earlier)))
+        if doubts:
+            raise CheckFailed(
+                "\n".join(f"{uri}{chosen.files[name].path} {doubt}." for name, doubt in doubts.items()),
+                "Nothing was published. Run the job again from a clean checkout, or remove the file. "
+                f"To publish it as it is, pass {option_to_trust(doubts)}",
+            )
+        announced = self._announced(chosen, commit, choice)
+        return Release(chosen.version, commit, files, announced, self._missing_cells(chosen, commit))
 
-
-@dataclass(frozen=True)
-class Choice:
-    """What the user said about the release to take. Either may be empty."""
-
-    version: str
-    date: str
-
-
-@dataclass(frozen=True)
-class _Staged:
-    """A staged file, with the records that may be about it."""
-
-    name: str
-    path: str
-    records: Sequence[Record]
-
-
-def download(store: Store, choice: Choice, into: Path, notifier: Notifier) -> Release:
-    """Copy one release's files into a folder. Raise unless they belong together."""
-    paths = store.names()
-    by_path: dict[str, list[Record]] = defaultdict(list)
-    for record in records.read_all(store, paths):
-        by_path[record.path].append(record)
-    staged = [
-        _Staged(by_path[path][0].name if by_path[path] else path, path, by_path[path])
-        for path in paths
-        if by_path[path] or not path.startswith(records.FOLDER)
-    ]
-    _check_names(staged, store.uri)
-    version, chosen = _choose(staged, choice, store.uri, notifier)
-    for path in sorted(by_path.keys() - set(paths)):
-        if not is_wheel(path) or wheel_version(path) == version:
-            notifier.warn(f"A job began to stage {store.uri}{path}, but that file is not there.")
-
-    checksums = {}
-    for file in chosen:
-        storage.download(store, file.path, into / file.name)
-        notifier.info(f"Downloaded {store.uri}{file.path} ({storage.size_of(into / file.name)})")
-        checksums[file.name] = sha256(into / file.name)
-    sources = {file.name: _sources(file, checksums[file.name], store.uri) for file in chosen}
-    commit = _common_commit(sources, store.uri)
-    files = [
-        ReleaseFile(name, into / name, checksums[name], _best(sources[name], commit)) for name in checksums
-    ]
-    return Release(version, commit, files)
-
-
-def _check_names(staged: Sequence[_Staged], uri: str) -> None:
-    if not staged:
-        raise CannotRun(f"{uri} is empty.", "Run the jobs that stage artifacts first, or check the address.")
-    for file in staged:
-        if _is_unsafe(file.name):
+    def _staged_files(self) -> list[Staged]:
+        staged, uri = [], self._store.uri
+        for path, time in self._times.items():
+            own = self._records.get(path, [])
+            name = own[0].name if own else path
+            if file_names.is_unsafe(name):
+                raise CannotRun(f"{uri} holds {name!r}, which is no safe file name.", "Remove it from there.")
+            if not own and file_names.is_hidden(path):
+                if not path.startswith(records.FOLDER):
+                    self._notifier.info(f"Left out, as no job staged it: {uri}{path}")
+            elif is_wheel(name) and not wheel_version(name):
+                raise CheckFailed(
+                    f"The staged file {name} is not named like a wheel.", f"Remove it from {uri}."
+                )
+            else:
+                staged.append(Staged(name, path, time, own))
+        if not staged:
             raise CannotRun(
-                f"{uri} holds {file.name!r}, which is no safe file name.", "Remove it from there."
+                f"{uri} is empty.", "Run the jobs that stage artifacts first, or check the address."
             )
-        if is_wheel(file.name) and not wheel_version(file.name):
-            raise CheckFailed(
-                f"The staged file {file.name} is not named like a wheel.", f"Remove it from {uri}."
-            )
+        return staged
+
+    def _fetch(self, path: str, to: Path) -> str:
+        storage.download(self._store, path, to)
+        self._notifier.info(f"Downloaded {self._store.uri}{path} ({storage.size_of(to)})")
+        return sha256(to)
+
+    def _has_passed(self, run: Provenance) -> bool:
+        return run.run == self._current_run or records.has_passed(run, self._times)
+
+    def _doubt(self, run: Provenance) -> str:
+        """Say why a run's file is not fit for a release, or return an empty string."""
+        if run.dirty:
+            return "was built from a checkout with uncommitted changes"
+        if not run.commit:
+            return "was built where git knew of no commit"
+        if not self._has_passed(run):
+            return f"is from a run of '{run.job}' that failed, was stopped, or is still running"
+        return ""
+
+    def _doubt_without_record(self, name: str, chosen: Chosen, commit: str | None, choice: Choice) -> str:
+        """Say why a file that tfci did not stage may not be this release's, or return an empty string."""
+        if is_wheel(name):
+            return ""
+        if not (file_names.is_archive(name) or file_names.is_signature(name)):
+            return "has no staging record, and is neither a wheel nor an archive"
+        if names_release(name, chosen.version):
+            return ""
+        start = f"has no staging record, and its name does not have {chosen.version}"
+        if file_names.may_hold_version(name):
+            return start
+        if commit and not any(word and word in self._store.uri for word in (commit[:7], choice.pipeline)):
+            return f"{start}, so it may be of another commit than {commit[:12]}"
+        files = list(chosen.files.values())
+        wheels = [file for file in files if is_wheel(file.name)]
+        if not is_staged_with(chosen.files[name], wheels or [max(files, key=lambda file: file.time)]):
+            return f"{start}. It was staged at another time than the release"
+        return ""
+
+    def _earlier_builds(
+        self, file: Staged, checksum: str, run: Provenance | None, into: Path
+    ) -> Iterator[ReleaseFile]:
+        """Download the replaced builds of a file that would do as well as the staged one."""
+        sound = (one for one in file.records if not self._doubt(one.provenance))
+        runs = {one.sha256: one.provenance for one in sound if is_same_build(file.name, one.provenance, run)}
+        for theirs, other_run in runs.items():
+            path = records.replaced_path(file.name, theirs)
+            if theirs != checksum and path in self._times and self._fetch(path, into / path) == theirs:
+                yield ReleaseFile(file.name, into / path, theirs, other_run)
+
+    def _announced(self, chosen: Chosen, commit: str | None, choice: Choice) -> dict[str, str]:
+        """Return the files whose like the release should have: those of the version before, and lost ones."""
+        wheels = {file.name: version for file in chosen.left_out if (version := wheel_version(file.name))}
+        before = file_names.latest_before(chosen.version, wheels.values())
+        announced = {}
+        for file in chosen.left_out:
+            if file.name in wheels:
+                if wheels[file.name] == before:
+                    announced[file.name] = "the staging folder has for another version"
+            elif (
+                file.records
+                or (before and names_release(file.name, before))
+                or not file_names.may_hold_version(file.name)
+            ):
+                glob = file_names.with_any_version(file.name, wheels.values())
+                announced[glob] = "the staging folder has for another version"
+        for path in self._records.keys() - self._times.keys():
+            for record in self._records[path]:
+                run = record.provenance
+                if run.commit == commit and is_for(
+                    record, chosen.version, choice.date, is_nightly=run.is_nightly
+                ):
+                    announced[record.name] = f"a run of '{run.job}' began to stage"
+        return announced
+
+    def _missing_cells(self, chosen: Chosen, commit: str | None) -> list[str]:
+        runs = [record.provenance for file in chosen.files.values() for record in file.records]
+        runs = [run for run in runs if run.commit == commit]
+        passed = {(run.job, frozenset(run.profiles)) for run in runs if self._has_passed(run)}
+        return [
+            f"'{job}' with {','.join(cell)}"
+            for job, cell in sorted({(run.job, cell) for run in runs for cell in run.matrix})
+            if not any(job == other and profiles.issuperset(cell) for other, profiles in passed)
+        ]
 
 
-def _is_unsafe(name: str) -> bool:
-    # Judged for Windows too, so that a staging folder is good on every machine or on none.
-    odd_part = any(part in ("", ".", "..") for part in name.split("/"))
-    return odd_part or any(char in name for char in "\\\0\n\r") or bool(PureWindowsPath(name).drive)
-
-
-def _choose(
-    staged: Sequence[_Staged], choice: Choice, uri: str, notifier: Notifier
-) -> tuple[str, list[_Staged]]:
-    """Return the release's version and its files, and tell of those that are left out."""
-    versions = sorted({version for file in staged if (version := wheel_version(file.name))}, key=Version)
-    version = _choose_version(versions, choice, uri)
-    others = [other for other in versions if Version(other) != parse_version(version)]
-    chosen: dict[str, _Staged] = {}
-    for file in staged:
-        own = [record for record in file.records if _is_for(record, version, choice.date)]
-        if file.records and not own:
-            continue
-        if _names_another_version(file.name, version, others):
-            continue
-        # An archive that was built for this night comes before one of no night.
-        if file.name not in chosen or any(record.provenance.date for record in own):
-            chosen[file.name] = _Staged(file.name, file.path, own)
-
-    left_out = [file.name for file in staged if file.name not in chosen]
-    if not chosen or (left_out and not (choice.version or choice.date)):
-        raise CheckFailed(
-            f"{uri} holds {left_out[0]}, which was built for another version than {version}.",
-            "Run its job again for this version. If there are other files, --version leaves it out.",
-        )
-    kinds = {without_version(name, versions) for name in chosen}
-    for name in left_out:
-        if without_version(name, versions) not in kinds:
-            notifier.warn(f"{name} is of another version, and {version} has no such file.")
-    return version, sorted(chosen.values(), key=lambda file: file.name)
-
-
-def _is_for(record: Record, version: str, chosen_date: str) -> bool:
-    """Return whether a file can be of a version. A nightly's is only of a version that has its date."""
-    date = record.provenance.date
-    if date is None:
-        return True
-    is_free_name = parse_version(version) is None  # Such as `--version nightly`.
-    return (date in version or is_free_name) and chosen_date in ("", date)
-
-
-def _names_another_version(name: str, version: str, others: Sequence[str]) -> bool:
-    if spelling := wheel_version(name):
-        return spelling in others
-    return not has_version(name, version) and any(has_version(name, other) for other in others)
-
-
-def _choose_version(versions: Sequence[str], choice: Choice, uri: str) -> str:
-    """Return the version to publish, given those of the wheels. One from --version keeps its spelling."""
-    listed = ", ".join(versions)
-    if not versions:
-        if not choice.version:
-            raise UsageError(f"{uri} holds no wheel to take the version from.", "Pass --version.")
-        return choice.version
-    if choice.version:
-        versions = [version for version in versions if Version(version) == parse_version(choice.version)]
-        if not versions:
-            raise CheckFailed(
-                f"--version is {choice.version}, but the staged wheels are {listed}.",
-                "Stage that version first, or correct --version.",
-            )
-    if choice.date:
-        versions = [version for version in versions if choice.date in version]
-        if not versions:
-            subject = (
-                f"--version is {choice.version}" if choice.version else f"the staged wheels are {listed}"
-            )
-            raise CheckFailed(
-                f"version.date is {choice.date}, but {subject}.",
-                "Run that night's jobs first, or correct the date.",
-            )
-    if len(set(map(Version, versions))) > 1:
-        raise CheckFailed(f"{uri} holds wheels of several versions: {', '.join(versions)}.", _HOW_TO_CHOOSE)
-    return choice.version or versions[0]
-
-
-def _sources(file: _Staged, checksum: str, uri: str) -> list[Provenance]:
+def _sources(file: Staged, checksum: str, uri: str) -> list[Provenance]:
     """Return the runs that built these very bytes."""
     found = [record.provenance for record in file.records if record.sha256 == checksum]
     if file.records and not found:
         raise CheckFailed(
             f"{uri}{file.path} does not have the checksum that its job recorded.",
-            "It was changed after it was staged. Remove it, and run its job again.",
+            "It was changed after it was staged. Run its job again.",
         )
     return found
 
@@ -213,13 +177,10 @@ def _common_commit(sources: Mapping[str, Sequence[Provenance]], uri: str) -> str
     if not known:
         return None
     if common := set.intersection(*known.values()):
-        return min(common)
+        dirty = {run.commit for runs in sources.values() for run in runs if run.dirty}
+        return min(common - dirty or common)
     listed = "".join(f"\n  {min(commits)[:12]}  {name}" for name, commits in known.items())
     raise CheckFailed(
         f"{uri} holds files of several commits:{listed}",
         "Remove those that do not belong to this release, and run their jobs at its commit.",
     )
-
-
-def _best(sources: Sequence[Provenance], commit: str | None) -> Provenance | None:
-    return min(sources, key=lambda run: (run.commit != commit, run.dirty), default=None)

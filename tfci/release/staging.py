@@ -1,5 +1,6 @@
 """Copying a job's artifacts to the staging folder, each with its record."""
 
+import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from tfci.release.storage import Store
 
 
 def stage(files: Iterable[Path], store: Store, provenance: Provenance, notifier: Notifier) -> None:
-    """Store each file under its own name. A file that is already there is never overwritten."""
+    """Store each file under its own name. It takes the place of another build of the same commit."""
     by_name: dict[str, Path] = {}
     for file in files:
         if by_name.setdefault(file.name, file) != file:
@@ -43,27 +44,38 @@ def _stage_one(file: Path, record: Record, store: Store, notifier: Notifier) -> 
 
     theirs = [
         other.provenance
-        for other in records.read_all(store, store.names())
+        for other in records.read_all(store, store.files())
         if other.path == record.path and other.sha256 != record.sha256
     ]
-    if theirs and record.path == record.name and all(one.date != ours.date for one in theirs):
+    night = _night(ours)
+    if theirs and record.path == record.name and night not in map(_night, theirs):
         # An archive has the same name every night.
-        _stage_one(
-            file,
-            replace(record, path=f"{records.FOLDER}{ours.date or 'undated'}/{record.name}"),
-            store,
-            notifier,
-        )
+        _stage_one(file, replace(record, path=f"{records.FOLDER}{night}/{record.name}"), store, notifier)
     elif theirs and all(one.commit != ours.commit for one in theirs):
         commit = (theirs[0].commit or "unknown")[:12]
         raise CheckFailed(
             f"{address} is already staged with other bytes, from commit {commit}.",
             "Remove that file, or give each commit a folder: put ${commit} in staging.uri.",
         )
-    elif theirs and not ours.dirty and all(one.dirty for one in theirs):
+    elif ours.dirty and not all(one.dirty for one in theirs):
         raise CheckFailed(
-            f"{address} is already staged with other bytes, from a checkout with uncommitted changes.",
-            "Remove that file, and run this job again.",
+            f"{address} is already staged from a clean checkout, and this one has uncommitted changes.",
+            "Commit them, or remove that file.",
         )
     else:
-        notifier.warn(f"{address} is already staged, and its bytes differ from this build's; it stays.")
+        _keep_copy(record, store)
+        records.write(store, record)
+        store.put(record.path, file, overwrite=True)
+        notifier.info(f"Staged {address} ({storage.size_of(file)}), in place of an earlier build")
+
+
+def _night(provenance: Provenance) -> str:
+    return provenance.date or ("nightly" if provenance.is_nightly else "undated")
+
+
+def _keep_copy(record: Record, store: Store) -> None:
+    """Copy the file that is about to be replaced. An upload may have published it in some places only."""
+    with tempfile.TemporaryDirectory(prefix="tfci-") as folder:
+        copy = Path(folder, "replaced")
+        storage.download(store, record.path, copy)
+        store.put(records.replaced_path(record.name, sha256(copy)), copy, overwrite=False)

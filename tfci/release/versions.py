@@ -105,17 +105,38 @@ def nightly(root: Path, fields: Sequence[VersionField], date: str) -> list[Edit]
 def bump(root: Path, fields: Sequence[VersionField], to: Version, date: str = "") -> list[Edit]:
     """Return the edits that set the version. Nothing is written."""
     _values(root, fields)
-    parts = vars(to) | {"pep440_suffix": to.pep440_suffix, "date": date}
     edits = []
     for path in dict.fromkeys((root / field.file).resolve() for field in fields):
-        text = before = _load(path)
-        for field in (field for field in fields if (root / field.file).resolve() == path):
-            template = field.nightly if date and field.nightly is not None else field.value
-            for start, end in reversed(list(_spans(text, field.pattern))):
-                text = text[:start] + template.format(**parts) + text[end:]
+        before = _load(path)
+        text = _with_version(before, _fields_in(root, fields, path), to, date)
         if text != before:
             edits.append(Edit(path, _encode(before), _encode(text), by_line=True))
     return edits
+
+
+def is_nightly_bump(root: Path, fields: Sequence[VersionField], path: Path, committed: str) -> bool:
+    """Return whether a file differs from its committed text by a nightly's version alone."""
+    own = _fields_in(root, fields, path)
+    try:
+        now = read(root, fields)
+    except UsageError:
+        return False
+    if not now.date:
+        return False
+    return _with_version(committed, own, now, now.date).splitlines() == _load(path).splitlines()
+
+
+def _fields_in(root: Path, fields: Sequence[VersionField], path: Path) -> list[VersionField]:
+    return [field for field in fields if (root / field.file).resolve() == path]
+
+
+def _with_version(text: str, fields: Sequence[VersionField], to: Version, date: str) -> str:
+    parts = vars(to) | {"pep440_suffix": to.pep440_suffix, "date": date}
+    for field in fields:
+        template = field.nightly if date and field.nightly is not None else field.value
+        for start, end in reversed(list(_spans(text, field.pattern))):
+            text = text[:start] + template.format(**parts) + text[end:]
+    return text
 
 
 def _values(root: Path, fields: Sequence[VersionField]) -> list[tuple[VersionField, str]]:

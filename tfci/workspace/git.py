@@ -113,6 +113,31 @@ def unwatched(top: Path) -> list[str]:
     return names
 
 
+def hidden_edits(top: Path) -> list[str]:
+    """Return the edited files and submodules that git's status may have been told to pass over."""
+    names = [name for name in changes_since(top, "HEAD") if (top / name / ".git").exists()]
+    for line in check_output(top, "ls-files", "-v", "--stage", "-z").split("\0")[:-1]:
+        details, _, name = line.partition("\t")
+        tag, mode, blob, _ = details.split()
+        path = top / name
+        if mode == "160000":
+            if (path / ".git").exists():
+                names += [f"{name}/{inner}" for inner in hidden_edits(path)]
+        elif tag == "h" or (tag in "Ss" and os.path.lexists(path)):
+            if path.is_symlink():
+                is_same = os.readlink(path) == run(top, "cat-file", "blob", blob).stdout
+            else:
+                is_same = run(top, "hash-object", "--", name).stdout.strip() == blob
+            if not is_same:
+                names.append(name)
+    return names
+
+
+def committed_text(top: Path, name: str) -> str:
+    """Return a file as HEAD has it, or an empty string."""
+    return run(top, "cat-file", "blob", f"HEAD:{name}").stdout
+
+
 def untracked(top: Path) -> list[str]:
     return check_output(top, "ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]
 

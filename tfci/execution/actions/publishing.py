@@ -3,12 +3,14 @@
 Each imports what it needs, since most runs need none of it.
 """
 
+import json
 from pathlib import Path
 
 from tfci.errors import CannotRun, CheckFailed
 from tfci.execution import provenance
 from tfci.execution.context import RunContext
 from tfci.jobs import actions
+from tfci.tree import digest
 
 
 def check_staging_access(root: Path, action: actions.Stage) -> None:
@@ -32,25 +34,53 @@ def stage(context: RunContext, action: actions.Stage) -> None:
         provenance.check_is_bumped(context, path)
         provenance.check_has_date(path, action.date)
     provenance.note_source_changes(context)
-    result, bump = context.result, context.release.bump
-    date = bump.date if bump and bump.version.date else action.date or None
-    source = Provenance(result.job, result.commit, result.dirty, tuple(result.profiles), result.image, date)
+    result, state = context.result, context.release
+    date = state.bump.date if state.bump and state.bump.version.date else action.date or None
+    inputs = result.inputs
+    assert inputs
+    built_with = [inputs.fingerprint, inputs.variables, inputs.image, inputs.bazel_version]
+    source = Provenance(
+        job=result.job,
+        commit=result.commit,
+        dirty=state.has_source_changes,
+        profiles=tuple(result.profiles),
+        image=result.image,
+        date=date,
+        is_nightly=bool(date or state.bump),
+        run=result.id,
+        inputs=digest(json.dumps(built_with, sort_keys=True).encode()),
+        matrix=tuple(state.matrix),
+    )
     staging.stage(files, storage.open_store(action.uri), source, context.events)
+    state.staged_to.add(action.uri)
+
+
+def mark_as_passed(context: RunContext) -> None:
+    """Tell each folder in which the run has staged files that all its steps have passed."""
+    for uri in context.release.staged_to:
+        from tfci.release import records, storage
+
+        records.mark_as_passed(storage.open_store(uri), context.result.id)
 
 
 def download_staged(context: RunContext, action: actions.DownloadStaged) -> None:
-    from tfci.release import staged, storage
+    from tfci.release import storage
+    from tfci.release.choosing import Choice
+    from tfci.release.staged import StagingFolder
 
-    store, choice = storage.open_store(action.uri), staged.Choice(action.version, action.date)
-    context.release.staged = staged.download(store, choice, Path(action.folder), context.events)
+    run = context.result.id if context.result.verdict == "running" else ""
+    folder = StagingFolder(storage.open_store(action.uri), context.events, current_run=run)
+    choice = Choice(action.version, action.date, action.trust, action.pipeline)
+    context.release.staged = folder.download(choice, Path(action.folder))
 
 
 def check_release(context: RunContext, action: actions.CheckRelease) -> None:
+    from tfci.execution.actions.upload_changes import work_out_changes
     from tfci.release import changes
 
     release, events = context.release.staged, context.events
     assert release
-    _work_out_changes(context, action)
+    context.release.changes = work_out_changes(context, action, release)
     source = f", from commit {release.commit[:12]}" if release.commit else ""
     listing = [f"Release {release.version}{source}:"]
     conflicts: list[str] = []
@@ -72,46 +102,10 @@ def check_release(context: RunContext, action: actions.CheckRelease) -> None:
         events.about_to_publish(listing)
 
 
-def _work_out_changes(context: RunContext, action: actions.CheckRelease) -> None:
-    """Check the release, and ask each target what it has."""
-    from tfci.release import checks, index, manifest, mirrors, storage
-    from tfci.release.index.repository import find_repository
-    from tfci.release.overlap import check_overlap
-
-    release, events, found = context.release.staged, context.events, context.release.changes
-    assert release
-    indexes = {
-        target: find_repository(target.arguments, context.root)
-        for target in action.targets
-        if isinstance(target, actions.TwineUpload)
-    }
-    checks.check_release(
-        release, action.expect, events, for_pypi=any(one.is_pypi for one in indexes.values())
-    )
-    if indexes and not release.wheels:
-        events.warn("No wheel is staged, so nothing goes to the package index.")
-    listings = manifest.write_listings(release, context.new_folder("listings"))
-    for target in action.targets:
-        if isinstance(target, actions.TwineUpload):
-            found[target] = index.index_change(indexes[target], release.wheels, events)
-            continue
-        uri = target.uri.replace("{version}", release.version)
-        check_overlap(uri, versions=target.versions, staging=target.staging, is_latest=target.is_latest)
-        key_file = _key_file(context.root, target)
-        store = storage.open_store(uri, key_file)
-        if target.is_latest:
-            found[target] = mirrors.latest_change(store, release, listings, events)
-            continue
-        found[target] = mirrors.version_change(store, release, listings)
-        for spelling in () if action.replace else sorted(release.spellings - {release.version}):
-            twin = storage.open_store(f"{target.versions.rstrip('/')}/{spelling}", key_file)
-            mirrors.check_other_spelling(twin, release)
-
-
 def check_mirror_access(root: Path, action: actions.Mirror) -> None:
     from tfci.release import storage
 
-    storage.check_credentials(action.uri, _key_file(root, action))
+    storage.check_credentials(action.uri, action.key_path(root))
 
 
 def check_index_access(root: Path, action: actions.TwineUpload) -> None:
@@ -123,7 +117,3 @@ def check_index_access(root: Path, action: actions.TwineUpload) -> None:
 def publish(context: RunContext, action: actions.Mirror | actions.TwineUpload) -> None:
     """Make the change that was checked and confirmed."""
     context.release.changes[action].apply(context.events)
-
-
-def _key_file(root: Path, action: actions.Mirror) -> Path | None:
-    return root / Path(action.key_file).expanduser() if action.key_file else None

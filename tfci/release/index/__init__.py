@@ -5,25 +5,84 @@ from dataclasses import dataclass
 
 from tfci.errors import CannotRun, CheckFailed
 from tfci.events import Notifier
+from tfci.release import file_names
 from tfci.release.changes import Verb
 from tfci.release.index import twine_client
+from tfci.release.index.receipts import Receipts
 from tfci.release.index.repository import Repository
 from tfci.release.index.simple_api import SimpleApi
 from tfci.release.index.twine_client import Reply
-from tfci.release.staged import ReleaseFile
+from tfci.release.release import Release, ReleaseFile, option_to_trust
+from tfci.release.storage import Store
+
+
+class Index:
+    """One look at an index. `trust` is upload.trust."""
+
+    def __init__(self, repository: Repository, staging: Store, trust: Sequence[str]) -> None:
+        self.repository, self.trust = repository, trust
+        self.receipts = Receipts(staging, repository.url)
+        self._api = SimpleApi(repository)
+
+    def has(self, wheel: ReleaseFile) -> bool:
+        """Return whether the index is known to have a wheel's very bytes."""
+        verb = self._api.verb_for(wheel)
+        return verb is Verb.KEEP or (verb is Verb.SEND and wheel.sha256 in self.receipts.checksums_of(wheel))
+
+    def change(self, release: Release, notifier: Notifier) -> "IndexChange":
+        """Work out the change. Raise if the index has wheels of this version that are not the release's."""
+        url = self.repository.url
+        if not release.wheels:
+            raise CheckFailed(
+                f"No wheel is staged for {url}.",
+                "Run the jobs that stage wheels, or pass --set upload.index=false.",
+            )
+        verbs = {wheel.name: self._verb_for(wheel) for wheel in release.wheels}
+        if self._api.obstacle:
+            notifier.info(f"{url} does not say what it has: {self._api.obstacle}. Its replies will decide.")
+        ours = {wheel.path.name.lower() for wheel in release.wheels}
+        trust = [glob.lower() for glob in self.trust]
+        others = [name for name in self._wheels_of(release.version) if name not in ours]
+        if others := [name for name in others if not file_names.matches_any(name, trust)]:
+            raise CheckFailed(
+                f"{url} has files of this version that are not staged, and may be of another commit: "
+                + ", ".join(others),
+                f"Choose another version. If they belong to this release, pass {option_to_trust(others)}",
+            )
+        return IndexChange(self, release.wheels, verbs)
+
+    def previous(self, release: Release) -> dict[str, list[str]]:
+        """Return the version that a release follows, with its wheels. One that is published follows none."""
+        version = file_names.latest_before(release.version, self._api.listed_wheels().values())
+        if not version or self._wheels_of(release.version):
+            return {}
+        return {version: self._wheels_of(version)}
+
+    def _verb_for(self, wheel: ReleaseFile) -> Verb:
+        verb = self._api.verb_for(wheel)
+        if verb is not Verb.SEND:
+            return verb
+        if self.receipts.checksums_of(wheel) and not self.has(wheel):
+            return Verb.REPLACE
+        return Verb.SEND if wheel.is_staged else Verb.KEEP  # Storage got it after the index had.
+
+    def _wheels_of(self, version: str) -> list[str]:
+        listed = self._api.listed_wheels()
+        return sorted(name for name in listed if file_names.is_same_version(listed[name], version))
 
 
 @dataclass(frozen=True)
 class IndexChange:
     """The Change that gives an index some wheels."""
 
-    repository: Repository
+    index: Index
     wheels: Sequence[ReleaseFile]
     verbs: Mapping[str, Verb]
+    note = ""
 
     @property
     def destination(self) -> str:
-        return self.repository.url
+        return self.index.repository.url
 
     def apply(self, notifier: Notifier) -> None:
         """Send the wheels one by one. Those most likely to be refused go first, before any is there."""
@@ -42,33 +101,24 @@ class IndexChange:
                 raise CannotRun(error.message, hint) from None
 
     def _send(self, wheel: ReleaseFile, notifier: Notifier) -> None:
-        reply = twine_client.upload(
-            self.repository, wheel.path, may_have_it=self.verbs[wheel.name] is not Verb.ADD
-        )
+        index, planned = self.index, self.verbs[wheel.name]
+        reply = twine_client.upload(index.repository, wheel.path, may_have_it=planned is not Verb.ADD)
         if reply is Reply.ACCEPTED:
             notifier.info(f"Uploaded {wheel.name} to {self.destination}")
+            if planned is not Verb.ADD:
+                index.receipts.add(wheel, notifier)
             return
-        verb = Verb.REPLACE if reply is Reply.OTHER_BYTES else SimpleApi(self.repository).verb_for(wheel)
+        is_other = reply is Reply.OTHER_BYTES or planned is Verb.REPLACE
+        verb = Verb.REPLACE if is_other else SimpleApi(index.repository).verb_for(wheel)
         if verb is Verb.REPLACE:
             raise CheckFailed(
                 f"{self.destination} has {wheel.name} with other bytes, and does not let them be replaced.",
                 "Release this build under another version.",
             )
-        if verb is Verb.KEEP:
-            notifier.info(f"{self.destination} already has {wheel.name}")
-        else:
-            notifier.warn(f"{self.destination} already has {wheel.name}, but does not say with which bytes.")
-
-
-def index_change(repository: Repository, wheels: Sequence[ReleaseFile], notifier: Notifier) -> IndexChange:
-    """Work out the change to an index."""
-    api = SimpleApi(repository)
-    verbs = {wheel.name: api.verb_for(wheel) for wheel in wheels}
-    if Verb.SEND in verbs.values():
-        notifier.warn(f"{repository.url} does not say what it has: {api.obstacle}. Its replies will decide.")
-    if others := api.other_files_of(wheels):
-        notifier.warn(
-            f"{repository.url} has files of this version that are not staged, and may be of another commit: "
-            + ", ".join(others)
-        )
-    return IndexChange(repository, wheels, verbs)
+        if not (verb is Verb.KEEP or index.has(wheel) or file_names.matches_any(wheel.name, index.trust)):
+            raise CheckFailed(
+                f"{self.destination} already has {wheel.name}, but does not say with which bytes.",
+                f"Compare its file with the SHA-256 {wheel.sha256}. "
+                f"If it is that, pass {option_to_trust([wheel.name])}",
+            )
+        notifier.info(f"{self.destination} already has {wheel.name}")

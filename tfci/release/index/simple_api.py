@@ -3,21 +3,20 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from html.parser import HTMLParser
 from typing import NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 import requests
-from packaging.utils import parse_wheel_filename
 from requests.adapters import HTTPAdapter, Retry
 
 from tfci.errors import CannotRun
 from tfci.release.changes import Verb
-from tfci.release.file_names import wheel_version
+from tfci.release.file_names import project_of, wheel_version
 from tfci.release.index.repository import Repository
-from tfci.release.staged import ReleaseFile
+from tfci.release.release import ReleaseFile
 from tfci.units import format_size
 
 SILENCE_SECONDS = 60.0
@@ -59,7 +58,7 @@ class SimpleApi:
 
     def verb_for(self, wheel: ReleaseFile) -> Verb:
         """Return what an upload of a wheel would do. Raise CannotRun if the index is in trouble."""
-        project = parse_wheel_filename(wheel.path.name)[0]
+        project = project_of(wheel.name)
         if project not in self._pages:
             self._pages[project] = self._links(project)
         links = self._pages[project]
@@ -70,12 +69,10 @@ class SimpleApi:
             return Verb.ADD
         return Verb.KEEP if self._is_same(link, wheel) else Verb.REPLACE
 
-    def other_files_of(self, wheels: Sequence[ReleaseFile]) -> list[str]:
-        """Return the other wheels of the same projects and version, on the pages that have been fetched."""
-        ours = {wheel.path.name.lower() for wheel in wheels}
-        versions = set(map(wheel_version, ours))
-        listed = (name for links in self._pages.values() for name in links or ())
-        return sorted(name for name in listed if name not in ours and wheel_version(name) in versions)
+    def listed_wheels(self) -> dict[str, str]:
+        """Return by name, in lower case, the version of each wheel on the pages that have been fetched."""
+        names = (name for links in self._pages.values() for name in links or ())
+        return {name: version for name in names if (version := wheel_version(name))}
 
     def _links(self, project: str) -> dict[str, _Link] | None:
         """Return a project's files by name in lower case, or None if the index does not say."""

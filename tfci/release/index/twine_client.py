@@ -20,8 +20,10 @@ _NAME_TAKEN = (
     ("409", "already"),  # pypiserver, devpi, Azure Artifacts
     ("400", "already exist"),  # Artifact Registry
     ("400", "updating asset"),  # Nexus
+    ("400", "cannot be updated"),
     ("400", "already been taken"),  # GitLab
     ("403", "overwrite artifact"),  # Artifactory
+    ("403", "overwrite all artifacts"),
 )
 
 

@@ -21,7 +21,11 @@ class Store(Protocol):
     def check_access(self) -> None:
         """Raise if credentials or rights are missing, as far as that needs no request."""
 
-    def names(self) -> list[str]: ...
+    def files(self) -> dict[str, float]:
+        """Return by name, in order, when each file was written. Partial files are among them."""
+
+    def folders(self) -> list[str]:
+        """Return the names of the folders at the top."""
 
     def matches(self, name: str, file: Path) -> bool | None:
         """Return whether the stored file has the bytes of `file`, or None if there is none."""
@@ -78,11 +82,11 @@ def put_new(store: Store, name: str, file: Path) -> bool:
     return same
 
 
-def put_bytes(store: Store, name: str, data: bytes) -> None:
-    """Store a small file, unless its name is taken."""
+def put_bytes(store: Store, name: str, data: bytes, *, overwrite: bool = False) -> None:
+    """Store a small file. Without `overwrite`, one that has its name stays."""
     with tempfile.TemporaryDirectory(prefix="tfci-") as folder:
         Path(folder, "data").write_bytes(data)
-        store.put(name, Path(folder, "data"), overwrite=False)
+        store.put(name, Path(folder, "data"), overwrite=overwrite)
 
 
 def get_bytes(store: Store, name: str) -> bytes:

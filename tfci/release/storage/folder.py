@@ -9,7 +9,7 @@ from typing import IO
 from urllib.request import url2pathname
 
 from tfci.errors import CannotRun, UsageError
-from tfci.files import PARTIAL_PREFIX, NameTaken, atomic_writer
+from tfci.files import NameTaken, atomic_writer
 
 
 @contextmanager
@@ -50,19 +50,25 @@ class FolderStore:
                 "Change its rights, or choose another folder.",
             )
 
-    def names(self) -> list[str]:
+    def files(self) -> dict[str, float]:
         def stop(error: OSError) -> None:
             # A folder passed over in silence would look empty, and a mirror would act on that.
             if not isinstance(error, FileNotFoundError):
                 raise error
 
+        times = {}
         with local_errors(f"list {self.root}"):
-            return sorted(
-                Path(folder, name).relative_to(self.root).as_posix()
-                for folder, _, files in os.walk(self.root, onerror=stop)
-                for name in files
-                if not name.startswith(PARTIAL_PREFIX)
-            )
+            for folder, _, names in os.walk(self.root, onerror=stop):
+                for path in (Path(folder, name) for name in names):
+                    with suppress(FileNotFoundError):
+                        times[path.relative_to(self.root).as_posix()] = path.lstat().st_mtime
+        return dict(sorted(times.items()))
+
+    def folders(self) -> list[str]:
+        with local_errors(f"list {self.root}"):
+            if not self.root.exists():
+                return []
+            return sorted(path.name for path in self.root.iterdir() if path.is_dir())
 
     def matches(self, name: str, file: Path) -> bool | None:
         stored = self.root / name

@@ -46,11 +46,22 @@ class BucketStore:
     def check_access(self) -> None:
         self._credentials()
 
-    def names(self) -> list[str]:
+    def files(self) -> dict[str, float]:
         with self._errors("list"):
-            names = [blob.name for blob in self._bucket.list_blobs(prefix=self._prefix, **self._limits)]
+            blobs = list(self._bucket.list_blobs(prefix=self._prefix, **self._limits))
+        times = {
+            blob.name.removeprefix(self._prefix): blob.updated.timestamp() if blob.updated else 0.0
+            for blob in blobs
+        }
         # The Cloud console stands an empty object, whose name ends with a slash, for a folder.
-        return sorted(name.removeprefix(self._prefix) for name in names if not name.endswith("/"))
+        return {name: times[name] for name in sorted(times) if name and not name.endswith("/")}
+
+    def folders(self) -> list[str]:
+        with self._errors("list"):
+            listing = self._bucket.list_blobs(prefix=self._prefix, delimiter="/", **self._limits)
+            paths = [*(blob.name for blob in listing), *listing.prefixes]
+        parts = (path.removeprefix(self._prefix).partition("/") for path in paths)
+        return sorted({folder for folder, slash, _ in parts if folder and slash})
 
     def matches(self, name: str, file: Path) -> bool | None:
         with self._errors("look at", name):

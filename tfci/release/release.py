@@ -1,0 +1,65 @@
+"""A release and its files, once they are on this machine."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tfci.release.file_names import is_wheel, spellings, wheel_version
+from tfci.release.records import Provenance
+
+
+@dataclass(frozen=True)
+class ReleaseFile:
+    """A downloaded file. One that was staged without a record has no provenance."""
+
+    name: str
+    path: Path
+    sha256: str
+    provenance: Provenance | None = None
+    # What earlier passing runs built in the same way. If one of those is published, it stays.
+    earlier_builds: Sequence["ReleaseFile"] = ()
+    is_staged: bool = True  # Otherwise it comes from the version's published folder.
+
+
+@dataclass(frozen=True)
+class Release:
+    """The files of one version, from one commit."""
+
+    version: str
+    commit: str | None
+    files: Sequence[ReleaseFile]
+    # By name, other files that the staging folder leads one to expect, each with the reason.
+    announced: Mapping[str, str] = field(default_factory=dict)
+    missing_cells: Sequence[str] = ()  # The runs of its matrix that have not staged anything.
+
+    @property
+    def spellings(self) -> set[str]:
+        """The names that a folder of this version may have."""
+        return spellings(self.version).union(filter(None, (wheel_version(file.name) for file in self.files)))
+
+    @property
+    def wheels(self) -> list[ReleaseFile]:
+        return [file for file in self.files if is_wheel(file.name)]
+
+
+def is_same_build(name: str, one: Provenance | None, other: Provenance | None) -> bool:
+    """Return whether two runs meant to build the same file, so that either's bytes will do."""
+    if not (one and other and one.commit) or one.dirty or other.dirty:
+        return False
+    if (one.commit, one.job) != (other.commit, other.job):
+        return False
+    if name.endswith("-none-any.whl") and set(one.profiles) != set(other.profiles):
+        return True  # Each cell of a matrix builds the pure wheel, with flags of its own.
+    return bool(one.inputs) and one.inputs == other.inputs
+
+
+def set_option(assignment: str, words: Iterable[str]) -> str:
+    """Return a --set for a list of names or globs, ready to paste. `assignment` ends with = or +=."""
+    value = " ".join(word if re.fullmatch(r"[\w*.+/-]+", word) else shlex.quote(word) for word in words)
+    return f"--set {shlex.quote(assignment + value)}"
+
+
+def option_to_trust(names: Iterable[str]) -> str:
+    return set_option("upload.trust+=", names)
