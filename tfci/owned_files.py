@@ -16,6 +16,7 @@ from tfci.files import make_git_ignored_folder, read_tail, write_atomically
 
 MANIFEST = ".tfci-files"
 SET_ASIDE = "set-aside"
+EXTRA_WHEELS = "extra_wheels"
 _SAMPLE_BYTES = 64 << 10
 _PAGE_MARK = b"<!-- tfci -->"
 _SHELL_PAGE_MARK = b"Job Logs and Links</h1>"
@@ -49,6 +50,10 @@ class OwnedFiles:
 
     def is_foreign(self, path: Path) -> bool:
         return os.path.lexists(path) and not self.is_own(path)
+
+    def own_files_in(self, folder: Path) -> list[Path]:
+        """Return tfci's files in a subfolder, oldest first."""
+        return sorted(filter(self.is_own, folder.glob("*")), key=lambda path: (path.stat().st_mtime_ns, path))
 
     def check_is_usable(self, *, with_page: bool) -> None:
         """Refuse a folder in which a report's name is taken, since the folder then has another purpose."""

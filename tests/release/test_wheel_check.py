@@ -215,24 +215,6 @@ def test_strange_headers_are_findings(tmp_path, text):
         assert only("metadata", build_wheel(tmp_path, files=files))[0] == "failed"
 
 
-@pytest.mark.parametrize(
-    ("wheel", "text"),
-    [
-        ({"version": "1.0+cpu"}, "the local version +cpu"),
-        ({"name": "Demo"}, "does not start with demo-"),
-        ({"tag": "cp311-cp311-linux_x86_64"}, "the platform linux_x86_64"),
-        ({"metadata": "Requires-Dist: a @ https://example.com/a.zip\n"}, "the direct dependency"),
-        ({"metadata": f"Summary: {'x' * 513}\n"}, "more than 512"),
-    ],
-)
-def test_the_rules_of_pypi_alone(tmp_path, wheel, text):
-    path = build_wheel(tmp_path, **wheel)
-    assert check_wheel(path, Rules(["metadata"])).ok
-    [failure] = check_wheel(path, Rules(["metadata"], for_pypi=True)).failures
-    assert text in failure.message
-    assert check_wheel(build_wheel(tmp_path), Rules([], for_pypi=True)).ok
-
-
 def test_the_limit_comes_from_the_profiles_or_the_older_table(project):
     wheel = build_wheel(project.root, name="demo_cpu", tag="cp311-cp311-manylinux_2_27_x86_64")
 

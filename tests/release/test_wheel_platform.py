@@ -32,7 +32,10 @@ def extensions(tmp_path_factory):
     source = (
         "#include <unistd.h>\nint helper(void); int PyInit_ext(char *p) { return getentropy(p, 1) + %s; }"
     )
+    static = ["gcc", "-static", "-nostdlib", "-o", folder / "static", "-x", "c", "-"]
+    subprocess.run(static, input="void _start(void) {}", text=True, check=True)
     return {
+        "static": (folder / "static").read_bytes(),
         "helper": (folder / "libhelper.so").read_bytes(),
         "alone": compile_library(folder / "alone.so", source % "0"),
         "needy": compile_library(folder / "needy.so", source % "helper()", f"-L{folder}", "-lhelper"),
@@ -96,6 +99,16 @@ def test_a_wheel_that_was_not_repaired_is_a_warning(judge):
 )
 def test_binaries_that_are_not_what_the_tag_says_fail(judge, extension, tag):
     assert judge(extension, tag).startswith("failed")
+
+
+def test_only_static_binaries_suit_both_glibc_and_musl(judge, tmp_path, extensions):
+    musl = f"musllinux_1_1_{MACHINE}"
+    assert judge("static", f"{NEW}.{musl}") == f"passed: meets {NEW}, {musl}"
+    assert judge("alone", f"{NEW}.{musl}").startswith("failed")
+    files = {"demo/tool": extensions["static"], "demo/ext.so": extensions["alone"]}
+    mixed = build_wheel(tmp_path, tag=f"cp311-cp311-{NEW}.{musl}", files=files)
+    (failure,) = check_wheel(mixed, Rules(["platform"])).failures
+    assert "another C library than musllinux has; drop that tag" in failure.message
 
 
 def test_without_linux_binaries_there_is_nothing_to_judge(judge):

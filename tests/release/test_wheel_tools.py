@@ -11,6 +11,7 @@ from support.project import docker
 from support.wheels import build_wheel, compile_library
 
 POLICY = f"manylinux_2_34_{platform.machine()}"
+USES_LIBC = "#include <unistd.h>\nint PyInit_ext(void) { return getpid(); }"
 
 
 def repair_job(project, tmp_path):
@@ -27,6 +28,24 @@ def test_a_repair_on_the_host_needs_no_patchelf_on_the_path(project, tmp_path):
     for program in ("sh", "cp", "git"):
         (tools / program).symlink_to(next(p for d in os.get_exec_path() if (p := Path(d, program)).exists()))
     project.tfci(*repair_job(project, tmp_path), env={"PATH": str(tools)})
+    assert POLICY in project.result["artifacts"][0]["path"]
+
+
+@pytest.mark.parametrize("tag", ["py3-none-any", f"py3-none-{POLICY}"])
+def test_a_pure_wheel_passes_through_the_repair(project, tmp_path, tag):
+    command = repair_job(project, tmp_path)
+    pure = build_wheel(project.root, "front", tag=tag)
+    project.tfci(*command)
+    repaired, passed = sorted((project.root / "build_output").glob("*.whl"))
+    assert (POLICY in repaired.name, passed.read_bytes()) == (True, pure.read_bytes())
+    assert len(project.result["artifacts"]) == 2
+
+
+def test_a_compiled_wheel_with_a_pure_tag_is_still_repaired(project, tmp_path):
+    command = repair_job(project, tmp_path)
+    next(project.root.glob("*.whl")).unlink()
+    build_wheel(project.root, files={"demo/ext.so": compile_library(tmp_path / "ext.so", USES_LIBC)})
+    project.tfci(*command)
     assert POLICY in project.result["artifacts"][0]["path"]
 
 

@@ -5,6 +5,7 @@ import csv
 import hashlib
 import io
 import random
+import struct
 import subprocess
 import zipfile
 from collections.abc import Mapping
@@ -58,6 +59,24 @@ def diff_wheels(old: Path, new: Path) -> WheelDiff:
 def noise(size: int, seed: int = 0) -> bytes:
     """Bytes that do not compress."""
     return random.Random(seed).randbytes(size)
+
+
+def elf(machine: int = 62) -> bytes:
+    """The header of a 64-bit Linux library: 62 is x86-64, and 183 is Arm."""
+    return b"\x7fELF\x02\x01\x01" + struct.pack("<9xHH44x", 3, machine)
+
+
+def mach_o(*machines: int) -> bytes:
+    """The header of a 64-bit macOS library, universal if it has several machines: 7 is x86-64, 12 is Arm."""
+    types = [0x1000000 | machine for machine in machines]
+    if len(types) == 1:
+        return struct.pack("<II24x", 0xFEEDFACF, *types)
+    return struct.pack(">II", 0xCAFEBABE, len(types)) + b"".join(struct.pack(">I16x", one) for one in types)
+
+
+def pe(machine: int = 0x8664, *, dotnet: bool = False) -> bytes:
+    """The header of a Windows binary: 0x8664 is x86-64, 0x14C is x86, and 0xAA64 is Arm."""
+    return struct.pack("<2s58xI4sH18xH222xQ", b"MZ", 64, b"PE", machine, 0x20B, dotnet)
 
 
 def compile_library(output: Path, source: str, *flags: str, language: str = "c") -> bytes:

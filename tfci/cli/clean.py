@@ -21,12 +21,14 @@ from tfci.units import format_size
 def command(everything: bool, with_history: bool, selection: Selection, dry_run: bool) -> None:
     """Remove the containers and Bazel output of this checkout, and of deleted ones.
 
-    The output folder, with its disk cache, stays. So do pending restores and bisection journals.
+    From the output folder, only tfci's own wheels in extra_wheels/ go. The disk cache, pending restores
+    and bisection journals stay.
     """
     screen, messages, total = Screen(), options.messages(), 0
     checkout = options.current_checkout()
     histories = cleanup.histories(checkout, selection, messages, everything=everything)
-    items = cleanup.things_to_clean(checkout, messages, everything=everything)
+    items = cleanup.earlier_wheels(checkout, selection, everything=everything)
+    items += cleanup.things_to_clean(checkout, messages, everything=everything)
     for item in [*items, *histories] if with_history else items:
         if dry_run or item.remove_if_idle():
             total += item.size or 0

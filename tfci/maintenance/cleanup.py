@@ -18,6 +18,7 @@ from tfci.history import bookmark
 from tfci.history.lookup import locate
 from tfci.history.store import History
 from tfci.maintenance.engines import engines_in_use
+from tfci.owned_files import EXTRA_WHEELS, OwnedFiles
 from tfci.profiles.config import Selection
 from tfci.workspace.checkout import Checkout, cache_home, owner_of, state_home
 from tfci.workspace.worktree import remove_worktrees
@@ -103,6 +104,32 @@ def things_to_clean(checkout: Checkout, notifier: Notifier, *, everything: bool)
     containers = [_removable_container(one) for one in own_containers(engines) if is_included(one.checkout)]
     images = [image for engine in engines for image in _images(engine)] if everything else []
     return [*containers, *_folders(is_included, everything), *images]
+
+
+def earlier_wheels(checkout: Checkout, selection: Selection, *, everything: bool) -> list[Removable]:
+    """Return the wheels of earlier runs that tfci wrote, in this checkout's output or in every one's."""
+    others = map(owner_of, sorted((cache_home() / "checkouts").glob("*"))) if everything else ()
+    keys: dict[Path, str] = {}
+    for one in (checkout, *(Checkout(root) for root in others if root.exists())):
+        with contextlib.suppress(UsageError):  # A broken tfci.toml must not keep the disk full.
+            keys[locate(one, selection if one == checkout else Selection((), (), {})).output] = one.key
+        if last := bookmark.read(one).last:  # Its profiles may have named another folder.
+            keys[Path(last.output)] = one.key
+    found = {}
+    for output, key in keys.items():
+        for files in (OwnedFiles(output, lambda _: None), *OwnedFiles.below(output)):  # A matrix's cells.
+            folder = files.folder / EXTRA_WHEELS
+            if size := sum(wheel.stat().st_size for wheel in files.own_files_in(folder)):
+                remove = partial(_remove_earlier_wheels, folder)
+                found[folder.resolve()] = Removable("earlier wheels", str(folder), size, remove, (key,))
+    return list(found.values())
+
+
+def _remove_earlier_wheels(folder: Path) -> None:
+    for wheel in OwnedFiles(folder.parent, lambda _: None).own_files_in(folder):
+        wheel.unlink()
+    with contextlib.suppress(OSError):  # It holds someone else's files.
+        folder.rmdir()
 
 
 def histories(

@@ -10,8 +10,9 @@ from tfci.execution.context import RunContext
 from tfci.execution.provenance import check_is_bumped
 from tfci.files import sha256
 from tfci.jobs import actions
+from tfci.owned_files import EXTRA_WHEELS
 
-EXTRA_WHEELS = "extra_wheels"
+EARLIER_WHEELS_KEPT = 5
 
 
 def move_wheels_aside(context: RunContext, action: actions.MoveWheelsAside) -> None:
@@ -50,9 +51,8 @@ def collect_wheels(context: RunContext, action: actions.CollectWheels) -> None:
 def add_wheels(context: RunContext, wheels: Sequence[Path], output: Path) -> None:
     """Copy wheels to the output folder as the run's latest, and move those of earlier runs out of it."""
     release = context.release
-    for stale in set(output.glob("*.whl")) - {*release.wheels, *wheels}:
-        moved = context.output_files.move(stale, output / EXTRA_WHEELS)
-        context.events.info(f"Moved an earlier wheel to {moved}")
+    if stale := set(output.glob("*.whl")) - {*release.wheels, *wheels}:
+        _retire(context, sorted(stale), output / EXTRA_WHEELS)
     release.latest_wheels = []
     for wheel in wheels:
         check_is_bumped(context, wheel)
@@ -61,6 +61,17 @@ def add_wheels(context: RunContext, wheels: Sequence[Path], output: Path) -> Non
         copy = _add_artifact(context, wheel, output)
         release.latest_wheels.append(copy)
         release.wheels.append(copy)
+
+
+def _retire(context: RunContext, wheels: Sequence[Path], folder: Path) -> None:
+    """Move wheels into a folder, and delete the oldest of tfci's own there. None of these is deleted yet."""
+    moved = [context.output_files.move(wheel, folder) for wheel in wheels]
+    for wheel in moved:
+        context.events.info(f"Moved an earlier wheel to {wheel}")
+    for wheel in context.output_files.own_files_in(folder)[:-EARLIER_WHEELS_KEPT]:
+        if wheel not in moved:
+            wheel.unlink()
+            context.events.info(f"Deleted {wheel}, since tfci keeps its {EARLIER_WHEELS_KEPT} newest there.")
 
 
 def collect_files(context: RunContext, action: actions.CollectFiles) -> None:

@@ -19,18 +19,23 @@ def retag_wheel(context: RunContext, action: actions.RetagWheel) -> None:
 
 
 def repair_wheels(context: RunContext, action: actions.RepairWheels) -> None:
-    from tfci.release.wheels.repair import repair
+    from tfci.release.wheels.repair import is_pure, repair
 
     originals = context.release.require_latest_wheels()
-    folder = context.new_folder("repaired")
-    repaired = repair(
-        context.job_commands(), originals, folder, platform=action.platform, excludes=action.excludes
-    )
-    for wheel in originals:
+    results = [wheel for wheel in originals if is_pure(wheel)]
+    for wheel in results:
+        context.events.info(f"{wheel.name} is pure, so it needs no repair.")
+    if compiled := [wheel for wheel in originals if wheel not in results]:
+        folder = context.new_folder("repaired")
+        results += repair(
+            context.job_commands(), compiled, folder, platform=action.platform, excludes=action.excludes
+        )
+    for wheel in compiled:
         wheel.unlink()
+    for wheel in originals:
         context.release.wheels.remove(wheel)
         del context.artifacts[wheel]
-    add_wheels(context, repaired, Path(action.output))
+    add_wheels(context, sorted(results, key=lambda wheel: wheel.name), Path(action.output))
 
 
 def check_wheels(context: RunContext, action: actions.CheckWheels) -> None:

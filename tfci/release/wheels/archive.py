@@ -45,14 +45,14 @@ class Archive:
             raise Malformed(f"a wheel has one .dist-info folder; this has {', '.join(found[:5]) or 'none'}")
         return found[0]
 
-    def chunks(self, member: ZipInfo) -> Iterator[bytes]:
+    def chunks(self, member: ZipInfo, size: int = 1024**2) -> Iterator[bytes]:
         """Yield a member's bytes, a piece at a time."""
         # zipfile bounds what one read expands to for these two methods only.
         if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
             raise Malformed(f"{member.filename} is neither stored nor deflated, which PyPI refuses")
         try:
             with self.zip.open(member) as stream:
-                while chunk := stream.read(1024**2):
+                while chunk := stream.read(size):
                     yield chunk
         except _ZIP_ERRORS as error:
             raise Malformed(f"{member.filename} is damaged: {str(error) or 'it ends early'}") from error

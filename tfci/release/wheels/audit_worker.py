@@ -1,4 +1,4 @@
-"""Prints auditwheel's view of a wheel as JSON. Arguments: the wheel, then libraries to ignore.
+"""Prints auditwheel's view of a wheel as JSON. Arguments: the wheel, a tag family, libraries to ignore.
 
 `auditwheel show` takes no excludes, so this calls the library. It does so in a process of its own
 because the library changes the working folder, and caches its answers by path.
@@ -11,16 +11,15 @@ from pathlib import Path
 from typing import Any
 
 
-def audit(wheel: Path, excludes: frozenset[str]) -> dict[str, Any]:
-    """Return the best policy that a wheel meets and its obstacles to each, or an error."""
-    from auditwheel.error import NonPlatformWheelError, WheelToolsError
-    from auditwheel.wheel_abi import analyze_wheel_abi
-    from auditwheel.wheeltools import get_wheel_architecture, get_wheel_libc
+def audit(wheel: Path, family: str, excludes: frozenset[str]) -> dict[str, Any]:
+    """Return the best policy of a family that a wheel meets and its obstacles to each, or an error."""
+    from auditwheel.error import NonPlatformWheelError
+    from auditwheel.libc import Libc
+    from auditwheel.wheel_abi import analyze_wheel_abi, get_wheel_elfdata
+    from auditwheel.wheeltools import get_wheel_architecture
 
-    try:
-        libc = get_wheel_libc(wheel.name)
-    except WheelToolsError:
-        libc = None  # A plain linux_* tag; auditwheel then asks the binaries.
+    # For a plain linux_* tag, auditwheel asks the binaries.
+    libc = {"manylinux": Libc.GLIBC, "musllinux": Libc.MUSL}.get(family)
     architecture = get_wheel_architecture(wheel.name)
     try:
         info = analyze_wheel_abi(
@@ -41,8 +40,10 @@ def audit(wheel: Path, excludes: frozenset[str]) -> dict[str, Any]:
             found.append("needs processor extensions beyond the baseline")
         return found
 
+    binaries = get_wheel_elfdata(libc, architecture, wheel, excludes, None).full_elftree
     return {
         "policy": info.overall_policy.name,
+        "uses_libc": any(binary.libc for binary in binaries.values()),
         "obstacles": {policy.name: obstacles(policy) for policy in info.policies},
     }
 
@@ -54,7 +55,7 @@ def _too_new(symbol_version: str, allowed: dict[str, frozenset[str]]) -> bool:
 
 def main() -> None:
     try:
-        answer = audit(Path(sys.argv[1]), frozenset(sys.argv[2:]))
+        answer = audit(Path(sys.argv[1]), sys.argv[2], frozenset(sys.argv[3:]))
     except (ImportError, MemoryError):
         raise
     except Exception as error:  # Damaged zips and binaries fail in any way.

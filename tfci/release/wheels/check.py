@@ -46,7 +46,7 @@ def _check_growth(baseline: Archive, archive: Archive, rules: Rules, progress: P
 
 def _check_contents(name: str, archive: Archive, rules: Rules) -> Finding:
     # Imported here so that a check of size alone does not pay for them.
-    from tfci.release.wheels import integrity, metadata, policy, pypi
+    from tfci.release.wheels import integrity, metadata, policy
 
     match name:
         case "integrity":
@@ -56,6 +56,8 @@ def _check_contents(name: str, archive: Archive, rules: Rules) -> Finding:
         case "platform":
             return policy.check_platform(archive, rules)
         case "pypi":
-            return pypi.check_pypi(archive)
+            from tfci.release.wheels.pypi import check_pypi
+
+            return check_pypi(archive)
         case _:
             return metadata.check_python(archive, rules.python or "")

@@ -1,4 +1,4 @@
-"""The metadata check: the file name, METADATA and WHEEL agree, and an index would take the fields."""
+"""The metadata check: the file name, METADATA, WHEEL and the binaries agree, and the fields are valid."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -15,6 +15,7 @@ from packaging.version import Version
 from tfci.findings import Finding, Status
 from tfci.release.cpython import CPython
 from tfci.release.wheels.archive import Archive, Malformed
+from tfci.release.wheels.contents import content_problems
 
 MAX_METADATA = 4 * 1024**2
 
@@ -40,7 +41,11 @@ class FileName(NamedTuple):
 
 def read_metadata(archive: Archive) -> tuple[RawMetadata, dict[str, list[str]]]:
     """Return METADATA's fields, and those that could not be parsed."""
-    return _parse(archive, f"{archive.dist_info()}/METADATA", parse_email)
+    fields, unparsed = _parse(archive, f"{archive.dist_info()}/METADATA", parse_email)
+    # setuptools wrote License-File long before the standard had it, and twine leaves those out.
+    if fields.get("metadata_version") in _BEFORE_LICENSE_FILES:
+        fields.pop("license_files", None)
+    return fields, unparsed
 
 
 def check_metadata(archive: Archive) -> Finding:
@@ -53,6 +58,7 @@ def check_metadata(archive: Archive) -> Finding:
         *(f"METADATA: '{field}' is unknown, repeated or unreadable" for field in unparsed),
     ]
     problems = problems or _invalid_fields(fields)  # It would repeat some of those.
+    problems += content_problems(archive, name.tags)
     if problems:
         return Finding.of_problems("metadata", problems)
     description = "the description renders" if _description(fields) else "there is no long description"
@@ -153,10 +159,6 @@ def _description_problems(fields: RawMetadata) -> Iterator[str]:
 
 
 def _invalid_fields(fields: RawMetadata) -> list[str]:
-    # setuptools wrote License-File long before the standard had it, and twine forgives that.
-    if fields.get("metadata_version") in _BEFORE_LICENSE_FILES:
-        fields = fields.copy()
-        fields.pop("license_files", None)
     try:
         Metadata.from_raw(fields)
     except ExceptionGroup as group:

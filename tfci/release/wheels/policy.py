@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from tfci.errors import CannotRun, UsageError
 from tfci.findings import Finding, Status
 from tfci.release.wheels.archive import Archive, Malformed
+from tfci.release.wheels.binaries import ELF, find_binaries
 from tfci.release.wheels.metadata import FileName
 from tfci.release.wheels.rules import Rules
 
@@ -51,17 +52,17 @@ def check_platform(archive: Archive, rules: Rules) -> Finding:
         return Finding("platform", Status.SKIPPED, f"not a Linux wheel ({', '.join(tags)})")
     if rules.platform:
         wanted[rules.platform] = _required(rules.platform)
-    if not any(next(archive.chunks(member), b"").startswith(b"\x7fELF") for member in archive.files):
+    if not any(binary.format == ELF for binary in find_binaries(archive)):
         return Finding("platform", Status.SKIPPED, "the wheel holds no Linux binaries")
+    # A static binary suits glibc and musl alike, and auditwheel judges one C library at a time.
+    families = sorted({policy.family for policy in wanted.values()} - {"linux"}) or ["linux"]
     try:
-        audit = _audit(archive.path, rules.excludes)
+        audits = {family: _audit(archive.path, family, rules.excludes) for family in families}
     except CannotRun as error:
         if rules.must_run or rules.platform:
             raise
         return Finding("platform", Status.SKIPPED, error.message, [error.hint])
-    if "error" in audit:
-        raise Malformed(audit["error"])
-    return _judge(wanted, audit["policy"], audit["obstacles"])
+    return _judge(wanted, audits)
 
 
 def _required(name: str) -> _Policy:
@@ -70,21 +71,37 @@ def _required(name: str) -> _Policy:
     raise UsageError(f"'{name}' is not a Linux platform policy.", "Write one like manylinux_2_27_x86_64.")
 
 
-def _judge(wanted: dict[str, _Policy], best: str, obstacles: dict[str, list[str]]) -> Finding:
-    if unmet := [tag for tag, policy in wanted.items() if not _required(best).meets(policy)]:
-        # auditwheel has no policy for some glibc versions; the next older one stands in.
-        strictest = min(wanted[tag] for tag in unmet)
-        known = [name for name in obstacles if _required(name).meets(strictest)]
-        details = obstacles[max(known, key=_required)] if known else []
-        message = f"does not meet {', '.join(unmet)}; auditwheel rates it {best}"
-        return Finding("platform", Status.FAILED, message, [*details, "`auditwheel show WHEEL` tells more"])
+def _judge(wanted: dict[str, _Policy], audits: dict[str, dict[str, Any]]) -> Finding:
+    for family, audit in audits.items():
+        if "error" in audit:
+            raise Malformed(audit["error"])
+        own = {tag: policy for tag, policy in wanted.items() if policy.family in (family, "linux")}
+        if failure := _unmet(own, audit["policy"], audit["obstacles"]):
+            return failure
+    # An audit leaves out the binaries of the other C library, so one static file would make it pass.
+    static = [family for family, audit in audits.items() if not audit["uses_libc"]]
+    if 0 < len(static) < len(audits):
+        raise Malformed(f"some binaries need another C library than {static[0]} has; drop that tag")
     if promised := [tag for tag, policy in wanted.items() if policy.family != "linux"]:
         return Finding("platform", Status.PASSED, f"meets {', '.join(promised)}")
+    best = audits["linux"]["policy"]
     message = f"PyPI refuses a plain linux tag, so run `auditwheel repair`; auditwheel rates it {best}"
     return Finding("platform", Status.WARNING, message)
 
 
-def _audit(wheel: Path, excludes: Sequence[str]) -> dict[str, Any]:
+def _unmet(wanted: dict[str, _Policy], best: str, obstacles: dict[str, list[str]]) -> Finding | None:
+    unmet = [tag for tag, policy in wanted.items() if not _required(best).meets(policy)]
+    if not unmet:
+        return None
+    # auditwheel has no policy for some glibc versions; the next older one stands in.
+    strictest = min(wanted[tag] for tag in unmet)
+    known = [name for name in obstacles if _required(name).meets(strictest)]
+    details = obstacles[max(known, key=_required)] if known else []
+    message = f"does not meet {', '.join(unmet)}; auditwheel rates it {best}"
+    return Finding("platform", Status.FAILED, message, [*details, "`auditwheel show WHEEL` tells more"])
+
+
+def _audit(wheel: Path, family: str, excludes: Sequence[str]) -> dict[str, Any]:
     if importlib.util.find_spec("auditwheel") is None:
         raise CannotRun(
             "Cannot check the platform: auditwheel is not installed.", "Run this check on Linux, where it is."
@@ -94,7 +111,7 @@ def _audit(wheel: Path, excludes: Sequence[str]) -> dict[str, Any]:
         # auditwheel unpacks the whole wheel; this folder goes away even if the worker is killed.
         with tempfile.TemporaryDirectory(prefix="tfci-audit-") as scratch:
             done = subprocess.run(
-                [sys.executable, "-P", str(worker), str(wheel.absolute()), *excludes],
+                [sys.executable, "-P", str(worker), str(wheel.absolute()), family, *excludes],
                 env=os.environ | {"TMPDIR": scratch},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,

@@ -4,8 +4,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tfci.errors import CannotRun, CheckFailed, CommandFailed
+from tfci.errors import CannotRun, CheckFailed, CommandFailed, UsageError
 from tfci.executor import BoundExecutor
+from tfci.release.wheels.archive import Malformed, open_wheel
+from tfci.release.wheels.binaries import find_binaries
+from tfci.release.wheels.contents import content_problems
+from tfci.release.wheels.metadata import FileName
+
+
+def is_pure(wheel: Path) -> bool:
+    """Return whether a wheel has neither a binary nor a tag for auditwheel to repair."""
+    try:
+        with open_wheel(wheel) as archive:
+            tags = FileName.of(wheel).tags
+            if all(tag.platform == "any" for tag in tags):
+                return not content_problems(archive, tags)
+            return not any(tag.platform.startswith("linux_") for tag in tags) and not any(
+                find_binaries(archive)
+            )
+    except (Malformed, UsageError) as error:  # The build made this file, not the user.
+        raise CheckFailed(f"Cannot repair {wheel.name}: {error}") from None
 
 
 def repair(
