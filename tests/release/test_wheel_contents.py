@@ -25,6 +25,7 @@ def problems(folder, tag, files):
         ("py3-none-any", {FOR_311: elf()}, f"holds {FOR_311} (ELF, x86_64); give the wheel a platform tag"),
         ("py3-none-any", {"demo/ext.abi3.so": mach_o(7, 12)}, "(Mach-O, arm64 and x86_64)"),
         ("py3-none-any", {"demo/ext.pyd": pe()} | LAUNCHERS, "demo/ext.pyd (PE, x86_64)"),
+        ("py3-none-any", {"demo/_vendor/ext.abi3.so": elf()} | LAUNCHERS, "_vendor/ext.abi3.so"),
         ("py3-none-any", {"demo/libops.so.2": elf()} | LAUNCHERS, "demo/libops.so.2"),
         ("py3-none-any", {"demo-1.0.data/scripts/tool": elf()}, "scripts/tool"),
         ("py3-none-any", {"demo-1.0.data/platlib/ext.so": elf() + INIT} | HELPERS, "platlib/ext.so"),
@@ -53,6 +54,10 @@ def test_binaries_at_odds_with_the_tag_fail(tmp_path, tag, files, text):
     [
         ("py3-none-any", LAUNCHERS),
         ("py3-none-any", HELPERS),
+        (
+            "py3-none-any",
+            {"demo/_vendored/fast.cp310-win_amd64.pyd": pe(), "demo/_vendored/attach.so": elf()},
+        ),
         ("py3-none-any", {"demo/tests/data/ext.cpython-311-darwin.so": mach_o(12)}),
         ("py3-none-any", {"demo/Runtime.dll": pe(dotnet=True), "demo/kernel.cubin": elf(190)}),
         (

@@ -14,7 +14,8 @@ from packaging.tags import Tag
 from tfci.release.wheels.archive import Archive
 from tfci.release.wheels.binaries import ELF, MACH_O, MACHINES, PE, Binary, find_binaries, search
 
-_TEST_DATA = re.compile(r"(?:^|/)(?:_?tests?|test[-_]?(?:data|files)|fixtures)/")
+_TEST_DATA = re.compile(r"(?:^|/)(?:_?tests?|test[-_]?(?:data|files)|fixtures|samples|examples)/")
+_VENDORED = re.compile(r"/_?vendor(?:ed)?/")
 _LIBRARY = re.compile(r"\.(?:so(?:\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
 _SCRIPT = re.compile(r"[^/]+\.data/scripts/")
 _IMPORTABLE = re.compile(
@@ -51,11 +52,7 @@ class _Target(NamedTuple):
 
 def content_problems(archive: Archive, tags: Collection[Tag]) -> list[str]:
     """Return each way in which the wheel's binaries are at odds with its tags."""
-    binaries = [
-        binary
-        for binary in find_binaries(archive)
-        if (binary.machines or _LIBRARY.search(binary.name)) and not _TEST_DATA.search(binary.name)
-    ]
+    binaries = _binaries_that_count(archive)
     modules: dict[str, list[Binary]] = defaultdict(list)
     for binary in binaries:
         if match := _IMPORTABLE.fullmatch(binary.name):
@@ -70,6 +67,19 @@ def content_problems(archive: Archive, tags: Collection[Tag]) -> list[str]:
         for builds in modules.values():
             problems += _python_problems(archive, tags, builds)
     return list(dict.fromkeys(problems))
+
+
+def _binaries_that_count(archive: Archive) -> list[Binary]:
+    binaries = [
+        binary
+        for binary in find_binaries(archive)
+        if (binary.machines or _LIBRARY.search(binary.name)) and not _TEST_DATA.search(binary.name)
+    ]
+    vendored = {binary for binary in binaries if _VENDORED.search(binary.name)}
+    if len({binary.format for binary in vendored if _LIBRARY.search(binary.name)}) > 1:
+        # As in debugpy: a copy of a package for several systems, whose extensions only make it faster.
+        return [binary for binary in binaries if binary not in vendored]
+    return binaries
 
 
 def _targets(platform: str) -> list[_Target]:

@@ -9,7 +9,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipInfo
 from tfci.release.wheels.archive import Archive
 
 _LOCAL_HEADER = struct.Struct("<4s2xH10xIIHH")
-_DIRECTORY_ENTRY_BYTES = 46
+_DIRECTORY_ENTRY = struct.Struct("<28xHHH12x")  # The lengths of the three parts that follow it.
 _END = struct.Struct("<4s4xHHIIH")
 _END_64 = struct.Struct("<4sQ12xQQQQ4s16x")  # With the locator that follows it.
 _HAS_DATA_DESCRIPTOR = 0x08
@@ -26,13 +26,9 @@ def layout_fault(archive: Archive) -> str | None:
     members = archive.zip.infolist()
     with archive.path.open("rb") as file:
         try:
-            directory_size = 0
             for member in sorted(members, key=lambda member: member.header_offset):
                 _read_member(file, member)
-                directory_size += (
-                    _DIRECTORY_ENTRY_BYTES + len(member.orig_filename.encode()) + len(member.extra)
-                )
-            _read_end(file, len(members), directory_size, archive.size)
+            _read_directory(file, len(members), archive.size)
         except _Irregular as fault:
             return str(fault)
         except struct.error:
@@ -85,10 +81,13 @@ def _is_plain(name: bytes) -> bool:
     return name.decode(errors="ignore").encode() == name and not any(c < 32 or c == 127 for c in name)
 
 
-def _read_end(file: IO[bytes], members: int, directory_size: int, file_size: int) -> None:
+def _read_directory(file: IO[bytes], members: int, file_size: int) -> None:
     """Check that the directory starts at the file's position, and that only the end records follow it."""
-    expected = [members, members, directory_size, file.tell()]
-    end = file.seek(directory_size, 1)
+    start = file.tell()
+    for _ in range(members):
+        file.seek(sum(_DIRECTORY_ENTRY.unpack(file.read(_DIRECTORY_ENTRY.size))), 1)
+    end = file.tell()
+    expected = [members, members, end - start, start]
     found = None
     if (record := file.read(_END_64.size)).startswith(b"PK\x06\x06"):
         _, length, *found, locator = _END_64.unpack(record)
