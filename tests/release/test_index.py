@@ -1,5 +1,8 @@
 import os
 import sys
+from contextlib import nullcontext
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -279,3 +282,16 @@ def test_unstaged_files_of_the_same_version_are_refused_unless_they_are_trusted(
         with pytest.raises(CheckFailed, match=r"another commit: demo-1.0-cp311-none-any.whl\n"):
             change(wheels, login(url))
         assert list(change(wheels, login(url), trust=["*-cp311-*"]).verbs.values()) == ["add"]
+
+
+@pytest.mark.parametrize("days", [13, 15])
+def test_a_late_wheel_that_pypi_no_longer_takes_is_found_before_any_upload(tmp_path, days):
+    server, wheels = PackageIndex(), [build_wheel(tmp_path), build_wheel(tmp_path, tag="cp311-none-any")]
+    server.files = {wheels[0].name: wheels[0].read_bytes()}
+    server.upload_time = f"{datetime.now(UTC) - timedelta(days):%Y-%m-%dT%H:%M:%S.%fZ}"
+    with serve(server) as url:
+        pypi = replace(find_repository(login(url), Path()), is_pypi=True)
+        index = Index(pypi, open_store(tmp_path.as_uri()), ())
+        with pytest.raises(CheckFailed, match="after 14 days") if days > 14 else nullcontext():
+            change = index.change(Release("1.0", None, release_files(wheels)), Heard())
+            assert list(change.verbs.values()) == ["keep", "add"]

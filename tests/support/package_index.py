@@ -32,6 +32,7 @@ class PackageIndex:
         self.downloads: list[str] = []
         self.yanked: set[str] = set()  # Shown in HTML listings.
         self.unavailable: set[str] = set()  # Files whose download fails.
+        self.upload_time: str | None = None
         self.listing, self.kind = listing, kind
         # Called with the name of each upload; a status and body that it returns are the answer.
         self.before = lambda name: None
@@ -75,6 +76,7 @@ class PackageIndex:
         hashes = {name: hashlib.new(algorithm, self.files[name]).hexdigest() for name in names}
         if self.listing == "json":
             files = [{"filename": n, "url": f"/files/{n}", "hashes": {algorithm: hashes[n]}} for n in names]
+            files = [file | {"upload-time": self.upload_time} for file in files]
             return "200 OK", json.dumps({"meta": {"api-version": "1.1"}, "name": "", "files": files}), JSON
         fragments = {name: "" if self.listing == "bare" else f"#{algorithm}={hashes[name]}" for name in names}
         marks = {name: " data-yanked='broken'" if name in self.yanked else "" for name in names}

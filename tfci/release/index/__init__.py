@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 from tfci.errors import CannotRun, CheckFailed
 from tfci.events import Notifier
@@ -14,6 +15,8 @@ from tfci.release.index.simple_api import SimpleApi
 from tfci.release.index.twine_client import Reply
 from tfci.release.release import Release, ReleaseFile, option_to_trust
 from tfci.release.storage import Store
+
+_PYPI_OPEN_DAYS = 14
 
 
 class Index:
@@ -49,6 +52,8 @@ class Index:
                 + ", ".join(others),
                 f"Choose another version. If they belong to this release, pass {option_to_trust(others)}",
             )
+        if self.repository.is_pypi:
+            self._check_is_open([wheel for wheel in release.wheels if verbs[wheel.name] is Verb.ADD])
         return IndexChange(self, release.wheels, verbs)
 
     def previous(self, release: Release) -> dict[str, list[str]]:
@@ -57,6 +62,15 @@ class Index:
         if not version or self._wheels_of(release.version):
             return {}
         return {version: self._wheels_of(version)}
+
+    def _check_is_open(self, new_wheels: Sequence[ReleaseFile]) -> None:
+        oldest = (datetime.now(UTC) - timedelta(days=_PYPI_OPEN_DAYS)).isoformat()
+        for wheel in new_wheels:
+            if "" < self._api.first_upload(wheel) < oldest:
+                raise CheckFailed(
+                    f"PyPI takes no new file for a version after {_PYPI_OPEN_DAYS} days, so not {wheel.name}.",
+                    "Release it under another version.",
+                )
 
     def _verb_for(self, wheel: ReleaseFile) -> Verb:
         verb = self._api.verb_for(wheel)

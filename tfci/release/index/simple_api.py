@@ -32,6 +32,7 @@ _MOST_REDIRECTS = 10
 class _Link(NamedTuple):
     url: str
     hashes: Mapping[str, str]
+    uploaded: str = ""  # In ISO 8601 and UTC, if the index says.
 
 
 def simple_url(upload_url: str) -> str:
@@ -68,6 +69,12 @@ class SimpleApi:
         if link is None:
             return Verb.ADD
         return Verb.KEEP if self._is_same(link, wheel) else Verb.REPLACE
+
+    def first_upload(self, wheel: ReleaseFile) -> str:
+        """Return when a wheel's project got its first wheel of that version, or an empty string."""
+        links, version = self._pages.get(project_of(wheel.name)) or {}, wheel_version(wheel.name)
+        times = (link.uploaded for name, link in links.items() if wheel_version(name) == version)
+        return min(filter(None, times), default="")
 
     def listed_wheels(self) -> dict[str, str]:
         """Return by name, in lower case, the version of each wheel on the pages that have been fetched."""
@@ -108,7 +115,7 @@ class SimpleApi:
         try:
             is_json = "json" in response.headers.get("Content-Type", "")
             found = _from_json(bytes(page)) if is_json else _from_html(page.decode(errors="replace"))
-            return {name.lower(): _Link(urljoin(response.url, url), hashes) for name, url, hashes in found}
+            return {name.lower(): link._replace(url=urljoin(response.url, link.url)) for name, link in found}
         # html.parser raises AssertionError for a declaration that it cannot read.
         except (ValueError, KeyError, TypeError, AttributeError, AssertionError, RecursionError):
             self.obstacle = f"{response.url} is no list of files"
@@ -156,12 +163,15 @@ def _origin(url: str) -> tuple[str, str]:
     return urlsplit(url).scheme, urlsplit(url).netloc
 
 
-def _from_json(page: bytes) -> Iterator[tuple[str, str, Mapping[str, str]]]:
+def _from_json(page: bytes) -> Iterator[tuple[str, _Link]]:
     for file in json.loads(page)["files"]:
-        yield file["filename"], file["url"], dict(file.get("hashes") or {})
+        yield (
+            file["filename"],
+            _Link(file["url"], dict(file.get("hashes") or {}), str(file.get("upload-time") or "")),
+        )
 
 
-def _from_html(page: str) -> Iterator[tuple[str, str, Mapping[str, str]]]:
+def _from_html(page: str) -> Iterator[tuple[str, _Link]]:
     parser = _Anchors()
     parser.feed(page)
     for href, text in parser.anchors:
@@ -171,7 +181,7 @@ def _from_html(page: str) -> Iterator[tuple[str, str, Mapping[str, str]]]:
         name = (
             text.strip() if text.strip().endswith(".whl") else unquote(urlsplit(url).path.rpartition("/")[2])
         )
-        yield name, url, {algorithm: value}
+        yield name, _Link(url, {algorithm: value})
 
 
 class _Anchors(HTMLParser):

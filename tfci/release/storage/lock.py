@@ -25,6 +25,7 @@ from tfci.release.storage import Store
 
 RENEWAL_SECONDS = 3.0
 EXPIRY_SECONDS = 45.0
+_MOST_FAILURES = 4
 _PREFIX = ".tfci-lock-"
 
 
@@ -40,7 +41,7 @@ class FolderLock:
     def __init__(self, store: Store, notifier: Notifier) -> None:
         self._store, self._notifier = store, notifier
         self._claim = _PREFIX + os.urandom(12).hex()
-        self._renewed = 0.0
+        self._renewed, self._failures = 0.0, 0
         self._is_ending = threading.Event()
         self._undo = contextlib.ExitStack()
 
@@ -89,9 +90,11 @@ class FolderLock:
         try:
             self._renew()
         except CannotRun:
-            if self._rivals():  # A new holder removes all partial files, this claim's too.
-                return False
-            raise
+            # A new holder removes all partial files, this claim's too.
+            self._failures += 1
+            if self._failures == _MOST_FAILURES:
+                raise
+            return False
         if not self._rivals():
             return True
         self._store.delete(self._claim)
