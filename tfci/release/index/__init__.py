@@ -68,7 +68,7 @@ class Index:
         for wheel in new_wheels:
             if "" < self._api.first_upload(wheel) < oldest:
                 raise CheckFailed(
-                    f"PyPI takes no new file for a version after {_PYPI_OPEN_DAYS} days, so not {wheel.name}.",
+                    f"PyPI takes no new file for a version after {_PYPI_OPEN_DAYS} days: {wheel.name}",
                     "Release it under another version.",
                 )
 
