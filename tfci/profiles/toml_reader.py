@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,6 +28,13 @@ _EXPECTED = {
     "dict_type": "a table",
     "list_type": "a list of tables; write [[when]]",
 }
+# What a web page or a word processor leaves in a text, and the cure, by Unicode category.
+_PASTED = {
+    "Zs": ("a non-breaking or other special space", "Type a plain space there."),
+    **dict.fromkeys(("Cf", "Zl", "Zp"), ("an invisible, zero-width character", "Type the line again.")),
+    **dict.fromkeys(("Pi", "Pf"), ("a curly quote", "Use straight quotes.")),
+    "Pd": ("a typographic dash", "Type a plain hyphen there."),
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Table:
     problems: list[str]
 
     def add_problem(self, key: str, message: str) -> None:
-        self.problems.append(f"{self.origin.at(key)}: {message}")
+        self.problems.append(f"{self.origin.at(key)}: {message}{_pasted_character(key)}")
 
     def validate(self, model: type[Model], ignored: tuple[str, ...] = ()) -> Model:
         """Validate all keys but the `ignored` ones. A key that is wrong takes its default."""
@@ -108,9 +116,7 @@ def read_table(path: Path, problems: list[str]) -> Table:
     except RecursionError:
         problems.append(f"{path}: this is nested deeper than the limit of {MAX_DEPTH} levels.")
     except ValueError as error:
-        found = re.search(r"at line (\d+)", str(error))
-        line = found[1] if found else len(text.splitlines())
-        problems.append(f"{path}:{line}: this is not valid TOML: {error}.")
+        problems.append(f"{path}:{_syntax_problem(text, error)}")
     table = Table(data, Origin(str(path), text=text), problems)
     version = data.get("format", FORMAT)
     if type(version) is not int:
@@ -119,6 +125,30 @@ def read_table(path: Path, problems: list[str]) -> Table:
         table.add_problem("format", f"this tfci reads format {FORMAT}, not {version}. Upgrade tfci.")
         data.clear()
     return table
+
+
+def _syntax_problem(text: str, error: ValueError) -> str:
+    """Return a syntax error's line number and message, with its cause if that is a slip of copy and paste."""
+    lines = text.rstrip("\n").split("\n")
+    place = re.search(r"at line (\d+), column (\d+)", str(error))
+    number, column = (min(int(place[1]), len(lines)), int(place[2])) if place else (len(lines), 0)
+    if str(error).startswith('Expected "\'"'):  # The parser sought the closing quote to the file's end.
+        number = text.count("\n", 0, text.rindex("'")) + 1
+    line = lines[number - 1]
+    problem = f"{number}: this is not valid TOML: {error}."
+    if line.lstrip().startswith(("```", "~~~")):
+        return f"{problem} That line is a Markdown code fence. Delete it."
+    # A curly quote that should have closed a text is before the place at which the parser gave up.
+    return problem + (_pasted_character(line[column - 1 : column]) or _pasted_character(line))
+
+
+def _pasted_character(text: str) -> str:
+    """Return a sentence to append about the first character that only looks right, or an empty string."""
+    for character in text:
+        if not character.isascii() and (found := _PASTED.get(unicodedata.category(character))):
+            name = f"U+{ord(character):04X} {unicodedata.name(character)}"
+            return f" It has {found[0]} ({name}). {found[1]}"
+    return ""
 
 
 def _check_depth(value: Any, levels_left: int) -> None:
