@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,11 +13,17 @@ from pydantic import TypeAdapter
 
 from tfci.errors import CannotRun, UsageError
 from tfci.files import PARTIAL_PREFIX, folder_size, make_git_ignored_folder, remove_tree, write_atomically
-from tfci.history import index, retention
+from tfci.history import retention
 from tfci.history.entries import Entry, Outcome, outcomes_of
-from tfci.history.index import Index
 from tfci.output_folder import read_result
 from tfci.result import Result
+
+try:
+    from tfci.history import index
+except ImportError:  # Python can be built without SQLite.
+    _HAS_SQLITE = False
+else:
+    _HAS_SQLITE = True
 
 T = TypeVar("T")
 RUN_ID = re.compile(r"[0-9a-f]{8}")
@@ -39,7 +46,7 @@ class History:
 
     def entries(self) -> list[Entry]:
         """Return every entry, newest first."""
-        return [] if self._is_empty() else self._use_index(Index.entries)
+        return [] if self._is_empty() else self._use_index(lambda opened: opened.entries())
 
     def entry(self, run_id: str) -> Entry:
         """Return the entry that the user named."""
@@ -82,7 +89,7 @@ class History:
 
     def prune(self, limits: retention.Limits, *, keep: str) -> None:
         """Remove the oldest runs that are past the limits, but not the folder `keep`."""
-        if not limits.are_exceeded(*self._use_index(Index.totals)):
+        if not limits.are_exceeded(*self._use_index(lambda opened: opened.totals())):
             return
         with self._lock:
             if doomed := retention.expired(self.entries(), limits.with_room(), keep=keep):
@@ -107,8 +114,10 @@ class History:
     def _run_folders(self) -> Iterator[Path]:
         return (path for path in self._runs.glob("*") if RUN_ID.fullmatch(path.name) and path.is_dir())
 
-    def _use_index(self, action: Callable[[Index], T]) -> T:
+    def _use_index(self, action: "Callable[[index.Index | _NoIndex], T]") -> T:
         """Call a function with the index, which is first made again if it is missing or damaged."""
+        if not _HAS_SQLITE:
+            return action(_NoIndex(self._runs, self._stored_entries(), self._remove_index))
         with contextlib.suppress(index.Unusable), index.opened(self._index_file) as opened:
             return action(opened)
         with self._lock:
@@ -133,20 +142,58 @@ class History:
         for leftover in self.folder.glob(f"{partial.name}*"):
             leftover.unlink()
         with index.opened(partial, create=True) as opened:
-            for file in (file for folder in self._run_folders() for file in folder.rglob(_ENTRY_FILE)):
-                with contextlib.suppress(ValueError, OSError):  # One damaged run does not lose the others.
-                    entry = _read_entry(file)._replace(folder=file.parent.relative_to(self._runs).as_posix())
-                    opened.put(entry, _read_outcomes(file.parent))
+            for entry in self._stored_entries():
+                with contextlib.suppress(ValueError, OSError):
+                    opened.put(entry, _read_outcomes(self.folder_of(entry)))
         self._remove_index()
         partial.replace(self._index_file)
+
+    def _stored_entries(self) -> Iterator[Entry]:
+        """Yield the entries in the runs' own folders."""
+        adapter = TypeAdapter(Entry)
+        for file in (file for folder in self._run_folders() for file in folder.rglob(_ENTRY_FILE)):
+            try:
+                entry = adapter.validate_json(file.read_bytes())
+            except (ValueError, OSError):  # One damaged run does not lose the others.
+                continue
+            yield entry._replace(folder=file.parent.relative_to(self._runs).as_posix())
 
     def _remove_index(self) -> None:
         for path in (self._index_file, Path(f"{self._index_file}-journal")):
             path.unlink(missing_ok=True)
 
 
-def _read_entry(file: Path) -> Entry:
-    return TypeAdapter(Entry).validate_json(file.read_bytes())
+@dataclass(frozen=True)
+class _NoIndex:
+    """Answers one of an index's questions from the runs' folders, on a Python that has no SQLite."""
+
+    runs: Path
+    stored: Iterator[Entry]
+    drop_index: Callable[[], None]  # Another Python's would miss a change, so it must be made again.
+
+    def entries(self) -> list[Entry]:
+        return sorted(self.stored, key=lambda entry: -entry.started_ns)
+
+    def totals(self) -> tuple[int, int]:
+        entries = list(self.stored)
+        return len({entry.owner for entry in entries}), sum(entry.size for entry in entries)
+
+    def verdict_of(self, run_id: str) -> str | None:
+        return next((entry.verdict for entry in self.stored if entry.id == run_id), None)
+
+    def outcomes(self, labels: Iterable[str], run_ids: Collection[str]) -> dict[str, dict[str, Outcome]]:
+        found: dict[str, dict[str, Outcome]] = {label: {} for label in labels}
+        for entry in (entry for entry in self.stored if entry.id in run_ids):
+            for outcome in _read_outcomes(self.runs / entry.folder):
+                if outcome.label in found:
+                    found[outcome.label][entry.id] = outcome
+        return found
+
+    def put(self, entry: Entry, outcomes: Sequence[Outcome]) -> None:
+        self.drop_index()
+
+    def remove(self, run_ids: Iterable[str]) -> None:
+        self.drop_index()
 
 
 def _read_outcomes(folder: Path) -> list[Outcome]:
