@@ -42,6 +42,7 @@ class Assignment:
     append: bool = False
     condition: Condition | None = None
     literal: bool = False  # `${...}` in it is plain text.
+    is_override: bool = False  # It is text from --set or a variable, which may be spelt as in TOML.
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from tfci.errors import did_you_mean
-from tfci.profiles import conditions, project_vars
+from tfci.profiles import conditions, overrides, project_vars
 from tfci.profiles.conditions import Facts
 from tfci.profiles.layers import Assignment, Condition, Origin
 from tfci.profiles.project_vars import is_var
@@ -41,8 +41,9 @@ class Change:
 class Resolver:
     """Evaluates each setting on demand, and collects the problems that it meets."""
 
-    def __init__(self, assignments: Iterable[Assignment], facts: Facts) -> None:
+    def __init__(self, assignments: Iterable[Assignment], facts: Facts, rerun_date: str = "") -> None:
         self._facts = facts
+        self._rerun_date = rerun_date
         self._assignments: dict[str, list[Assignment]] = defaultdict(list)
         for assignment in assignments:
             self._assignments[assignment.key].append(assignment)
@@ -128,7 +129,9 @@ class Resolver:
 
     def _evaluate(self, assignment: Assignment) -> Any:
         key, value = assignment.key, assignment.value
-        if not assignment.literal:
+        if assignment.is_override:
+            value = overrides.value_of(assignment, is_list=self._is_list(key))
+        elif not assignment.literal:
             # Split first, so that a reference with a space in its value stays one word.
             splits = isinstance(value, str) and self._is_list(key) and setting(key).form.style != "json"
             value = self.expand(split_words(value) if splits else value, assignment.origin)
@@ -195,7 +198,7 @@ class Resolver:
         if name.startswith("env."):
             return self._facts.environ.get(name.removeprefix("env."), "")
         if name == "version.date" and not self.value(name) and self.value("version.nightly"):
-            self._nightly_date = today()
+            self._nightly_date = self._rerun_date or today()
             return self._nightly_date
         return setting(name).form.render(self.value(name))
 
