@@ -1,6 +1,9 @@
 import json
+import re
 
 import pytest
+
+from support.project import NO_SQLITE
 
 AXES = ["--axis", "py311,py312", "--axis", "red,blue"]
 
@@ -99,3 +102,34 @@ def test_a_cell_has_the_commit_that_it_built(colours):
     colours.job("commit", "git commit -q --allow-empty -m $TFCI_PYTHON_VERSION")
     assert "The commit has changed" in colours.tfci("matrix", "commit", "--axis=py311,py312").err
     assert [run["commit"] for run in colours.history()] == colours.git("rev-parse", "HEAD~", "HEAD~2").split()
+
+
+def test_failed_prints_a_document_when_nothing_is_left(colours):
+    colours.tfci("matrix", "job", "--axis=py311")
+    for more in ([], ["--dry-run"]):
+        assert colours.tfci("matrix", "--failed", "--format=json", *more).json == {"schema": 1, "runs": []}
+    assert colours.tfci("run", "--failed", "--format=json", "--dry-run").json == {"schema": 1, "steps": []}
+    result = colours.tfci("run", "--failed", "--format=json").json
+    assert (result["verdict"], result["exit_code"], result["steps"]) == ("passed", 0, [])
+    assert result.keys() == json.loads(colours.read("build_output/py311/result.json")).keys()
+
+
+def test_failed_names_the_variables_that_it_does_not_apply(colours):
+    then = {"TFCI_BAZEL_COMMON_ARGS": "--then", "TFCI_PYCPP_ARGS": "--same"}
+    colours.tfci("matrix", "job", "--axis=py312", "--axis=red", env=then, code=6)
+    now = then | {"TFCI_BAZEL_COMMON_ARGS": "--now", "TFCI_OUR_OWN": "1", "TFCI_PYTHON_VERSION": "3.12"}
+    err = colours.tfci("matrix", "--failed", env=now | {"TFCI_HISTORY_MAX_RUNS": "9"}, code=6).err
+    assert re.findall(r"(\w+) is not applied", err) == ["TFCI_BAZEL_COMMON_ARGS", "TFCI_OUR_OWN"]
+
+
+def test_without_sqlite_the_history_works_and_another_python_misses_no_run(colours):
+    usual = colours.launcher
+    colours.tfci("matrix", "job", "--axis=py311")
+    colours.inject(NO_SQLITE)
+    assert "history" not in colours.tfci("matrix", "job", *AXES, code=6).err
+    colours.tfci("run", "job", "--set=history.max_runs=5")
+    colours.tfci("matrix", "--failed", code=6)
+    runs = colours.history()
+    assert [run["verdict"] for run in runs] == ["failed", *["passed"] * 3, "failed", "passed"]
+    colours.launcher = usual
+    assert colours.history() == runs

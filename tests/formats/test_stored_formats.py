@@ -44,6 +44,14 @@ def test_a_result(tensorflow):
     ]
 
 
+def test_the_rerun_line_that_the_first_release_printed_for_a_cell(tensorflow):
+    tensorflow.job("other", "false")
+    tensorflow.write("build_output/py311/result.json", (SAMPLES / "result.json").read_bytes())
+    tensorflow.tfci("run", "other", "-p", "no_docker", code=1)
+    argv = tensorflow.plan("--failed", "--set", "output.dir=build_output/py311")[-1]["argv"]
+    assert argv[-1] == "//showcase:unbuildable_test"
+
+
 def test_a_new_result_has_every_released_field(project):
     project.job("job", "true")
     project.tfci("run", "job")

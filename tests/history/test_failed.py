@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from support.browser import opened
+from support.project import NO_SQLITE
 from support.suites import FAILS, PASSES, add_test, new_suite, start_afresh
 
 pytestmark = pytest.mark.docker
@@ -116,7 +117,8 @@ def test_a_variable_that_has_changed_since_does_not_change_the_run(suite):
     suite.write(".tfci/strict.toml", 'bazel.args = ["--test_env=STRICT=${env.LEVEL:-}"]')
     suite.tfci("run", "test", "-p", "strict", env={"LEVEL": "1"}, code=3)
     assert "bazel.args was '--test_env=STRICT=1'" in suite.tfci("run", "--failed", code=2).err
-    suite.tfci("run", "--failed", env={"LEVEL": "1", "TFCI_BAZEL_COMMON_ARGS": ""}, code=3)
+    err = suite.tfci("run", "--failed", env={"LEVEL": "1", "TFCI_BAZEL_COMMON_ARGS": ""}, code=3).err
+    assert "TFCI_BAZEL_COMMON_ARGS is not applied" in err
     suite.replace("tfci.toml", '"--test_output=errors", ', "")
     err = suite.tfci("run", "--failed", env={"LEVEL": "1"}, code=2).err
     assert "The steps of the job 'test' have changed" in err
@@ -211,3 +213,32 @@ def test_a_matrix_shows_where_a_test_fails_and_reruns_only_that(suite):
     assert [cell["verdict"] for cell in suite.result["cells"]] == ["passed"] * 4
     assert json.loads(suite.read("build_output/py312-one/result.json"))["only"] == ["//:a"]
     assert "nothing to run again" in suite.tfci("matrix", "--failed").err
+
+
+def test_a_cells_output_folder_chooses_that_cell(suite):
+    add_test(suite, "a", f'[ "$PYTHON" = 3.13 ] || {{ {FAILS}; }}')
+    suite.replace("tfci.toml", '"//..."', '"--test_env=PYTHON=${python.version}", "//..."')
+    suite.tfci("matrix", "test", "--axis=py311,py312,py313", code=3)
+
+    def rerun(cell, code):
+        flags = ("--set", f"output.dir=build_output/{cell}", "--format=json")
+        result = suite.tfci("run", "--failed", *flags, code=code).json
+        return result["profiles"], result["only"]
+
+    assert rerun("py313", 0) == ([], [])
+    assert rerun("py312", 3) == rerun("py312", 3) == (["py312"], ["//:a"])
+    add_test(suite, "a", PASSES)
+    assert rerun("py311", 0) == (["py311"], ["//:a"])
+    assert rerun("py311", 0) == ([], [])
+
+
+def test_without_sqlite_every_open_failure_is_still_run(red, monkeypatch):
+    monkeypatch.setattr(red, "launcher", red.launcher)
+    red.inject(NO_SQLITE)
+    add_test(red, "c", FAILS)
+    red.tfci("run", "any", "//:c", code=3)
+    for name in "ac":
+        add_test(red, name, PASSES)
+    red.tfci("run", "any", "//:a")
+    assert failed(red, code=0) == {"//:c": "passed"}
+    assert failed(red, code=3) == {"//:b": "failed"}

@@ -152,3 +152,22 @@ def test_a_nightly_whose_build_ignores_the_date_stages_nothing(without_version_f
     done = project.tfci("run", "nightly", "--set=version.nightly=1", "--yes", code=1)
     assert "is not the nightly of" in done.err
     assert not any((project.store / "staging").iterdir())
+
+
+@pytest.mark.parametrize("has_version_file", [True, False])
+def test_a_matrix_is_rerun_with_its_own_date_on_later_days(project, request, has_version_file):
+    if has_version_file:
+        make_releasable(project)
+    else:
+        request.getfixturevalue("without_version_file")
+    suffix = "" if has_version_file else "${vars.suffix}"
+    built = project.home / "built"
+    project.job("dated", BUMP, f"echo $(cat VERSION){suffix} >>{built}", 'exit "$CODE"')
+    project.commit()
+    set_clock(project, BEFORE_MIDNIGHT)
+    first = ("dated", "--axis=py311,py312", "--fail-fast", "--set=version.nightly=1")
+    project.tfci("matrix", *first, env={"CODE": "6"}, code=6)
+    for day, code in ((6, 6), (7, 0), (8, 0)):
+        set_clock(project, f"2026-01-0{day}T12:00")
+        project.tfci("matrix", "--failed", env={"CODE": str(code)}, code=code)
+    assert built.read_text().split() == [VERSION] * 5

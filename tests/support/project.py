@@ -23,6 +23,7 @@ from tfci.workspace.checkout import Checkout
 REPOSITORY = Path(__file__).parents[2]
 TFCI = str(Path(sys.executable).with_name("tfci"))
 BUSYBOX = "tfci-busybox:latest"
+NO_SQLITE = "import sys; sys.modules['_sqlite3'] = None"  # For Project.inject.
 
 
 def need(*names):

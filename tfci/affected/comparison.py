@@ -211,7 +211,9 @@ class Base:
         main, root = self.main, self.main.checkout.root
         # A file that git does not ignore is part of the change.
         files = [path for path in local_files(main) if git.is_ignored(root, path)]
-        selection = Selection(main.profiles, main.overrides, main.environ, reads_variables=False)
+        selection = Selection(
+            main.profiles, main.overrides, main.environ, reads_variables=False, rerun_date=main.rerun_date
+        )
         try:
             config = compose(
                 check_out_base(main, self.change.base, files, self.notifier), selection, main.catalog.dirs

@@ -49,6 +49,7 @@ def latest_red(past: PastRuns, job: str | None, given: rerun.Given, notifier: No
             f"Search for its failure with: tfci bisect {result.job}",
         )
     restored = rerun.restore(result, given, needs_targets=False)
+    rerun.warn_of_ignored_variables(result, restored.selection, notifier)
     if result.dirty:
         notifier.warn(f"{describe(red)} had uncommitted changes, which the probes lack. --with adds files.")
     tests = [test.label for test in result.tests if test.status in FAILING and test.status != "unbuilt"]

@@ -97,6 +97,8 @@ def command(
         rerun = reruns.plan(past, given, messages, job=job, combinations=combinations, terminal=terminal)
         if rerun is None:
             messages.info("No cell is open, so there is nothing to run again.")
+            if output_format == "json":
+                formats.print_json(report.plan_document([]))  # With no runs, a result has the same form.
             return
         cells, runs, finished = rerun.cells, rerun.runs, rerun.passed
     elif job and axes:

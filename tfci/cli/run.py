@@ -9,6 +9,7 @@ import click
 from tfci.cli import formats, launch, options, refusals
 from tfci.errors import UsageError
 from tfci.execution import locks, runner, signals
+from tfci.execution.new_result import idle_result
 from tfci.execution.preflight import check_runnable
 from tfci.jobs import requests
 from tfci.jobs.planning import make_plan
@@ -115,7 +116,7 @@ def command(
             locks.wait_until_idle(checkout, options.messages())
         failures = _failures(job, from_run, selection, rest)
         if failures is None:
-            options.messages().info("No failure is open, so there is nothing to run again.")
+            _show_nothing_to_run(job, output_format, dry_run=dry_run)
             return
         request, selection = failures
     elif script and not job:
@@ -164,12 +165,22 @@ def _failures(
 
     messages = options.messages()
     past = PastRuns(options.current_checkout(), selection, messages)
-    red = past.named(from_run) if from_run else pending.latest_open(past, job)
+    chosen = past.named(from_run) if from_run else pending.in_named_output(past, job)
+    red = chosen or pending.latest_open(past, job)
     if red and job not in (None, red.entry.job):
         raise UsageError(f"{reruns.describe(red)} is not of '{job}'.")
-    if red and not from_run:
+    if red and not chosen:
         refuse_if_cells_are_open(past, red, "tfci run --failed")
     return reruns.failed_request(past, red, Given(selection, rest, options.has_profiles_option()), messages)
+
+
+def _show_nothing_to_run(job: str | None, output_format: str, *, dry_run: bool) -> None:
+    message = "No failure is open, so there is nothing to run again."
+    options.messages().info(message)
+    if output_format == "json" and dry_run:
+        formats.print_json(plans.document([]))
+    elif output_format == "json":
+        Screen().json(result_json(idle_result(job or "", message), options.current_checkout().root))
 
 
 def _show_plan(plan: Plan, output_format: str) -> None:

@@ -53,6 +53,11 @@ def refused_result(job: str, exit_code: int, message: str) -> Result:
     return replace(result, verdict="error", exit_code=exit_code, message=message)
 
 
+def idle_result(job: str, message: str) -> Result:
+    """Return the result of a command that had nothing to run. It is no run, and so has no ID."""
+    return replace(refused_result(job, 0, message), verdict="passed", id="")
+
+
 def new_id() -> str:
     return os.urandom(4).hex()
 

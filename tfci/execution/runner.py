@@ -277,7 +277,7 @@ class Runner:
             return bump.date
         version = self._config.settings.version
         has_command = any(isinstance(step, Command) for step in self._plan.steps)
-        return version.date if version.nightly and has_command else ""
+        return (version.date or self._config.rerun_date) if version.nightly and has_command else ""
 
     def _report(self) -> Result:
         """Give each listener the result. One that fails changes it, and the later ones tell of that."""

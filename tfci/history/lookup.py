@@ -9,7 +9,7 @@ from tfci.errors import CannotRun, UsageError
 from tfci.events import Notifier
 from tfci.history import bookmark, series
 from tfci.history.bookmark import Mark
-from tfci.history.entries import Entry, entry_of
+from tfci.history.entries import Entry, entry_of, series_of
 from tfci.history.store import History
 from tfci.output_folder import RESULT, read_result, run_id_in
 from tfci.profiles.compose import compose
@@ -88,6 +88,23 @@ class PastRuns:
     def latest(self) -> PastRun:
         return self.load(self.runs[0]) if self.runs else self._last_in_output()
 
+    def behind_output(self) -> PastRun | None:
+        """Return the run in the selection's output folder, or if its series has a red run, the latest."""
+        folder = self.config.output
+        try:
+            result = read_result(folder)
+        except UsageError:
+            return None
+        if not result.id:
+            return self._of_first_release(folder)
+        if result.internal is None:  # It is a refusal's, or a whole matrix's.
+            return None
+        if not any(entry.id == result.id and entry.verdict == result.verdict for entry in self.entries):
+            return self._in_output(folder)
+        key = series_of(result)
+        runs = [entry for entry in self.runs if entry.series == key]
+        return self.load(series.latest_red(runs) or runs[0]) if runs else None
+
     def check_has_latest_red(self) -> None:
         """Refuse to go by the history alone if it has missed the latest red run."""
         mark = self.bookmark.red
@@ -104,11 +121,14 @@ class PastRuns:
         if not self.runs or run_id_in(folder):
             return None
         try:
-            run = self._in_output(folder)
+            run = self._of_first_release(folder)
         except UsageError:  # It has no result, or a damaged one.
             return None
-        entry = run.entry._replace(started_ns=(folder / RESULT).stat().st_mtime_ns)
-        return replace(run, entry=entry) if entry.started_ns > self.runs[0].started_ns else None
+        return run if run.entry.started_ns > self.runs[0].started_ns else None
+
+    def _of_first_release(self, folder: Path) -> PastRun:
+        run = self._in_output(folder)
+        return replace(run, entry=run.entry._replace(started_ns=(folder / RESULT).stat().st_mtime_ns))
 
     def _missed(self, mark: Mark) -> PastRun:
         if run_id_in(Path(mark.output)) == mark.id:

@@ -80,6 +80,17 @@ def latest_open(past: PastRuns, job: str | None) -> PastRun | None:
     return next((run for run in open_runs(past, apart_from=red.entry) if job in (None, run.entry.job)), red)
 
 
+def in_named_output(past: PastRuns, job: str | None) -> PastRun | None:
+    """Return the run whose folder `--set output.dir` names, if it has something open or is of a matrix."""
+    if not any(flag.startswith("output.dir=") for flag in past.selection.sets):
+        return None
+    run = past.behind_output()
+    if run is None or job not in (None, run.entry.job):
+        return None
+    is_cell = any(entry.matrix and entry.series == run.entry.series for entry in (run.entry, *past.runs))
+    return run if is_cell or remainder(past, run) else None
+
+
 def open_runs(past: PastRuns, *, apart_from: Entry) -> Iterator[PastRun]:
     """Yield the latest red run of each other series, if it has tests that have not passed since.
 

@@ -31,6 +31,7 @@ def failed_request(
         )
 
     restored = rerun.restore(red.result, given, needs_targets=left.targets is None)
+    rerun.warn_of_ignored_variables(red.result, restored.selection, notifier)
     is_exhaustive = not restored.changes and pending.is_latest_in_series(past, red.entry)
     if restored.changes:
         left = replace(left, inputs=None)  # It is a run of another series, and so closes nothing here.

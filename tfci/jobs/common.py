@@ -17,7 +17,8 @@ def bump_nightly(builder: Builder) -> Steps:
         builder.require("version.fields")  # Validation waives it if a command is given the date.
     elif version.nightly:
         files = tuple(dict.fromkeys(field.file for field in version.fields))
-        bump = actions.BumpNightly(date=version.date, files=files, fields=version.fields)
+        date = version.date or builder.config.rerun_date
+        bump = actions.BumpNightly(date=date, files=files, fields=version.fields)
         yield builder.action("bump to a nightly version", bump)
 
 

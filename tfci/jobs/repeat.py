@@ -1,6 +1,7 @@
 """Recording how to repeat a run: what failed in it, and the commands that run it or one target again."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -108,6 +109,14 @@ def repeat_on_date(config: Config, plan: Plan, date: str) -> str:
     overrides = (one for one in config.overrides if not one.startswith("version.date="))
     dated = replace(config, overrides=(*overrides, f"version.date={date}"))
     return repeat_command(dated, plan.request, allow_publishing=plan.may_publish)
+
+
+def nightly_date_of(result: Result) -> str:
+    """Return the date that a run built with, if it was a nightly. For one that was killed, its first day."""
+    if result.verdict == "running":
+        return result.started[:10].replace("-", "")
+    found = re.search(r" --set version\.date=(\d{8})\b", result.repeat)
+    return found[1] if found else ""
 
 
 def _exec_command(config: Config, argv: Sequence[str]) -> str:

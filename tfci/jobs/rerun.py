@@ -8,12 +8,15 @@ from fnmatch import fnmatchcase
 
 from tfci.bazel import arguments, exit_codes
 from tfci.errors import ConfigErrors, UsageError
+from tfci.events import Notifier
 from tfci.inputs import Inputs
 from tfci.jobs import fingerprint, inherited
 from tfci.jobs.planning import make_plan
+from tfci.jobs.repeat import nightly_date_of
 from tfci.masking import MASK
 from tfci.profiles import overrides
 from tfci.profiles.config import Config, Selection
+from tfci.profiles.settings import setting
 from tfci.request import ANY, Affected, NamedJob, Narrowing, Request, Rerun, Script
 from tfci.result import Result
 
@@ -127,11 +130,27 @@ def restore(result: Result, given: Given, *, needs_targets: bool) -> Restored:
         changes.append(f"-p {','.join(profiles)}")
     mode = result.internal.mode if result.internal else result.rerun_mode
     selection = Selection(
-        profiles, sets, given.selection.environ, use_replacements=job == ANY, reads_variables=False
+        profiles,
+        sets,
+        given.selection.environ,
+        use_replacements=job == ANY,
+        reads_variables=False,
+        rerun_date=nightly_date_of(result),
     )
     base = result.internal.affected_base if result.internal else None
     request = Request(job, words, mode, affected=None if base is None else Affected(base))
     return Restored(request, selection, tuple(changes))
+
+
+def warn_of_ignored_variables(result: Result, selection: Selection, notifier: Notifier) -> None:
+    """Name each TFCI_* variable that a restored selection leaves out, unless the run had that value."""
+    for one in overrides.from_variables(selection.environ):
+        name = setting(one.key).variable
+        if overrides.as_flag(one) not in selection.sets and result.settings.get(name, "") != one.value:
+            notifier.warn(
+                f"{name} is not applied, because the earlier run's settings are. "
+                f"To apply it, run the job whole, or give `tfci run --failed` --set {one.key}=VALUE."
+            )
 
 
 def restore_overrides(

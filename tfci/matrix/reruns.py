@@ -9,6 +9,7 @@ from tfci.history import pending, reruns, series
 from tfci.history.entries import storable
 from tfci.history.lookup import PastRun, PastRuns
 from tfci.jobs import rerun
+from tfci.jobs.repeat import nightly_date_of
 from tfci.jobs.rerun import Given, Remainder
 from tfci.matrix import cells
 from tfci.matrix.cells import Cell, CellRun, Combination
@@ -104,8 +105,13 @@ def plan(
             "With further settings or arguments, this would be another matrix.", "Run that whole."
         )
 
+    rerun.warn_of_ignored_variables(sample.result, restored.selection, notifier)
+
     checkout = past.config.checkout
-    selections = [replace(restored.selection, profiles=state.profiles) for state in cell_states]
+    date = _nightly_date(spec, [*(state.latest for state in cell_states), sample])
+    selections = [
+        replace(restored.selection, profiles=state.profiles, rerun_date=date) for state in cell_states
+    ]
     all_cells = [
         Cell(state.combination, selection, compose(checkout, selection))
         for state, selection in zip(cell_states, selections, strict=True)
@@ -127,6 +133,12 @@ def plan(
         if cell.combination not in requests
     }
     return MatrixRerun(all_cells, runs, passed)
+
+
+def _nightly_date(spec: MatrixSpec, runs: Sequence[PastRun | None]) -> str:
+    """Return the date that a matrix's cells share. One that never ran has no record of it."""
+    own = (run for run in runs if run and run.entry.matrix == spec.started_ns)
+    return next(filter(None, (nightly_date_of(run.result) for run in own)), "")
 
 
 def _as_passed(cell: Cell, run: PastRun) -> Finished:

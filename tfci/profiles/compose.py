@@ -71,6 +71,7 @@ def compose(checkout: Checkout, selection: Selection, dirs: ProfileDirs | None =
         shell_sets_path=any(
             a.key == "export.PATH" for layer in layers if layer.script for a in layer.assignments
         ),
+        rerun_date=selection.rerun_date,
     )
 
 
@@ -106,7 +107,8 @@ def _with_python_appends_kept(profiles: list[Profile]) -> list[Profile]:
 
 def _resolver(layers: list[Profile], catalog: Catalog, ordering: Ordering, selection: Selection) -> Resolver:
     assignments = (assignment for layer in layers for assignment in layer.assignments)
-    return Resolver(assignments, Facts(catalog.checkout, ordering.system, ordering.arch, selection.environ))
+    facts = Facts(catalog.checkout, ordering.system, ordering.arch, selection.environ)
+    return Resolver(assignments, facts, selection.rerun_date)
 
 
 def _check_refusals(layers: list[Profile], resolver: Resolver) -> None:

@@ -30,6 +30,7 @@ class Selection:
     added: tuple[str, ...] = ()  # Profiles that follow the list, or the project's default list.
     use_replacements: bool = False  # Obey `replaced_by`, as `any` and `bisect` do.
     reads_variables: bool = True  # Take overrides from TFCI_* variables. A rerun has its own among `sets`.
+    rerun_date: str = ""  # The date of the nightly that a rerun repeats. Only `version.date` wins over it.
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Config:
     changes: Mapping[str, list[Change]]  # Every assignment that applied, by key.
     warnings: tuple[str, ...]
     shell_sets_path: bool  # A shell profile assigned PATH.
+    rerun_date: str  # As in Selection.
 
     @property
     def checkout(self) -> Checkout:

@@ -28,6 +28,7 @@ def triage(
             "That run does not record its code and its inputs.", f"Run it again: {result.repeat}"
         )
     restored = rerun.restore(result, given, needs_targets=False)
+    rerun.warn_of_ignored_variables(result, restored.selection, listener)
     config = compose(checkout, restored.selection)
     tree = config.tree()
     changed = obstacles.change_since(result, internal, tree)
