@@ -1,5 +1,6 @@
 import ast
 import re
+import tomllib
 
 import pytest
 
@@ -25,6 +26,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
+
+
+def test_the_changelog_begins_with_this_version():
+    version = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["version"]
+    assert re.search(r"(?m)^## (.*)", (REPOSITORY / "CHANGELOG.md").read_text())[1] == version
 
 
 def wording(node):
