@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
@@ -23,6 +24,11 @@ TARGET_LOGS = "logs"
 COVERAGE = "coverage.lcov"
 TRIAGE = "triage"
 _HEAD_BYTES = 64
+
+
+def cell_name(profiles: Iterable[str]) -> str:
+    """Return the name of the folder for a matrix's combination of profiles."""
+    return "-".join(re.sub(r"[^\w.]+", "_", profile) for profile in profiles)
 
 
 def relative_path(path: str, folder: Path) -> str:

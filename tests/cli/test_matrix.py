@@ -133,3 +133,13 @@ def test_without_sqlite_the_history_works_and_another_python_misses_no_run(colou
     assert [run["verdict"] for run in runs] == ["failed", *["passed"] * 3, "failed", "passed"]
     colours.launcher = usual
     assert colours.history() == runs
+
+
+def test_a_pass_in_a_folder_that_is_no_cells_hides_no_other_jobs_failure(colours):
+    colours.job("lint", "false")
+    colours.tfci("matrix", "job", "--axis=py311", "-p", "red")
+    colours.tfci("run", "lint", "--set=output.dir=out", code=1)
+    colours.tfci("run", "job", "-p", "red,py311", "--set=output.dir=out")
+    assert (
+        "Run it whole: tfci run lint" in colours.tfci("run", "--failed", "--set=output.dir=out", code=2).err
+    )

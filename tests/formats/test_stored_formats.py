@@ -50,6 +50,8 @@ def test_the_rerun_line_that_the_first_release_printed_for_a_cell(tensorflow):
     tensorflow.tfci("run", "other", "-p", "no_docker", code=1)
     argv = tensorflow.plan("--failed", "--set", "output.dir=build_output/py311")[-1]["argv"]
     assert argv[-1] == "//showcase:unbuildable_test"
+    tensorflow.replace("build_output/py311/result.json", '"verdict": "failed"', '"verdict": "passed"')
+    assert tensorflow.plan("--failed", "--set", "output.dir=build_output/py311") == []
 
 
 def test_a_new_result_has_every_released_field(project):

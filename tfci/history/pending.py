@@ -11,6 +11,7 @@ from tfci.history.entries import Entry
 from tfci.history.lookup import PastRun, PastRuns
 from tfci.jobs import rerun
 from tfci.jobs.rerun import Given, Remainder
+from tfci.output_folder import cell_name
 from tfci.profiles.compose import compose
 from tfci.result import FAILING
 
@@ -87,8 +88,16 @@ def in_named_output(past: PastRuns, job: str | None) -> PastRun | None:
     run = past.behind_output()
     if run is None or job not in (None, run.entry.job):
         return None
-    is_cell = any(entry.matrix and entry.series == run.entry.series for entry in (run.entry, *past.runs))
-    return run if is_cell or remainder(past, run) else None
+    return run if _is_cells_folder(past, run) or remainder(past, run) else None
+
+
+def _is_cells_folder(past: PastRuns, run: PastRun) -> bool:
+    """Return whether the output folder is the one that a matrix gave a run's series, and so has no other."""
+    own = (entry for entry in (run.entry, *past.runs) if entry.series == run.entry.series)
+    # The first release, which has no fingerprint, did not record that a run was a cell.
+    may_be_cell = any(entry.matrix or not entry.fingerprint for entry in own)
+    parts = set(past.config.output.name.split("-"))
+    return may_be_cell and parts <= set(cell_name(run.result.profiles).split("-"))
 
 
 def open_runs(past: PastRuns, *, apart_from: Entry) -> Iterator[PastRun]:

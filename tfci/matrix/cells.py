@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from tfci.errors import ConfigErrors, UsageError
 from tfci.events import Listener
 from tfci.execution import runner
 from tfci.jobs.planning import make_plan, share_disk_cache
+from tfci.output_folder import cell_name
 from tfci.plan import Plan
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import compose
@@ -44,7 +44,7 @@ class Cell:
     @property
     def name(self) -> str:
         """A name that is safe for a folder or a CI job."""
-        return "-".join(re.sub(r"[^\w.]+", "_", profile) for profile in self.combination)
+        return cell_name(self.combination)
 
     def nightly_date(self) -> str:
         """Return the date that a nightly would get now, or an empty string if this cell builds none."""
