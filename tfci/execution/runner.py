@@ -17,6 +17,7 @@ from tfci.execution.environment import Environment
 from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
 from tfci.execution.new_result import new_result, now
+from tfci.execution.release_state import ReleaseState
 from tfci.files import sha256
 from tfci.jobs import inherited
 from tfci.jobs.actions import BumpNightly, Stage
@@ -71,6 +72,7 @@ class Runner:
             output_files=output_files,
             kept_files=KeptFiles(output_files, plan.masker),
             read_tree=self._read_tree,
+            release=ReleaseState(matrix=plan.options.staging_cells),
         )
 
     def run(self) -> Result:

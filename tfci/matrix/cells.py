@@ -11,9 +11,10 @@ from typing import TypeVar
 from tfci.errors import ConfigErrors, UsageError
 from tfci.events import Listener
 from tfci.execution import runner
+from tfci.jobs.actions import Stage
 from tfci.jobs.planning import make_plan, share_disk_cache
 from tfci.output_folder import cell_name
-from tfci.plan import Plan
+from tfci.plan import ActionStep, Plan
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, Selection
@@ -104,7 +105,16 @@ def plan(
     options = RunOptions(terminal=terminal, matrix=spec)
     chosen = (cell for cell in cells if cell.combination in requests)
     runs = _map_collecting_errors(lambda cell: _plan_cell(cell, requests[cell.combination], options), chosen)
-    return list(_grouped_by_container(runs))
+    staging = tuple(one.cell.combination for one in runs if _stages(one.plan))
+    return [_with_staging_cells(one, staging) for one in _grouped_by_container(runs)]
+
+
+def _stages(plan: Plan) -> bool:
+    return any(isinstance(step, ActionStep) and isinstance(step.action, Stage) for step in plan.steps)
+
+
+def _with_staging_cells(one: CellRun, cells: tuple[Combination, ...]) -> CellRun:
+    return replace(one, plan=replace(one.plan, options=replace(one.plan.options, staging_cells=cells)))
 
 
 def run(

@@ -162,7 +162,9 @@ def _invalid_fields(fields: RawMetadata) -> list[str]:
     try:
         Metadata.from_raw(fields)
     except ExceptionGroup as group:
-        return [f"METADATA: {error}" for error in group.exceptions]
+        return [
+            f"METADATA: {error}. Correct that field, and build the wheel again" for error in group.exceptions
+        ]
     except (RecursionError, ValueError) as error:  # Deeply nested markers; numbers too long for int().
         return [f"METADATA: {error}"]
     return []
