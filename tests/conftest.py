@@ -7,6 +7,7 @@ import pytest
 
 from support import private_engines
 from support.project import Project
+from support.suites import new_suite, start_afresh
 
 IMAGES = ("tfci-busybox:latest", "tfci-example:latest", "tfci-example:bazel9")
 TOOL_PREFIXES = ("TFCI", "TF_", "TWINE_", "GOOGLE_")
@@ -123,3 +124,16 @@ def example(warm_example):
     yield warm_example
     warm_example.git("reset", "-q", "--hard")
     warm_example.git("clean", "-fdq")
+
+
+@pytest.fixture(scope="module")
+def warm_suite(tmp_path_factory):
+    with new_suite(tmp_path_factory.mktemp("suite")) as project:
+        yield project
+
+
+@pytest.fixture
+def suite(warm_suite):
+    """A workspace of shell tests, with one Bazel server for a whole file of tests."""
+    start_afresh(warm_suite)
+    return warm_suite

@@ -4,24 +4,17 @@ import pytest
 
 from support.bazel9 import make_offline_for_bazel9
 from support.browser import opened
-from support.suites import FAILS, PASSES, add_test, new_suite, start_afresh
+from support.suites import FAILS, PASSES, add_test
 
 pytestmark = pytest.mark.docker
 # It fails on every other run in a container, the first included. Only a local test may write there.
 FLAKES = f"if mkdir /tmp/toggle; then {FAILS}; fi; rmdir /tmp/toggle || true"
 
 
-@pytest.fixture(scope="module")
-def warm_suite(tmp_path_factory):
-    with new_suite(tmp_path_factory.mktemp("suite")) as project:
-        yield project
-
-
 @pytest.fixture
-def suite(warm_suite):
-    start_afresh(warm_suite)
-    warm_suite.tfci("exec", "--", "rm", "-rf", "/tmp/toggle")
-    return warm_suite
+def suite(suite):
+    suite.tfci("exec", "--", "rm", "-rf", "/tmp/toggle")
+    return suite
 
 
 def change(project, name, script):

@@ -7,22 +7,10 @@ import pytest
 
 from support.browser import opened
 from support.project import NO_SQLITE
-from support.suites import FAILS, PASSES, add_test, new_suite, start_afresh
+from support.suites import FAILS, PASSES, add_test
 
 pytestmark = pytest.mark.docker
 NEEDS_FLAG = f'[ -z "$STRICT" ] || {{ {FAILS}; }}'
-
-
-@pytest.fixture(scope="module")
-def warm_suite(tmp_path_factory):
-    with new_suite(tmp_path_factory.mktemp("failed")) as project:
-        yield project
-
-
-@pytest.fixture
-def suite(warm_suite):
-    start_afresh(warm_suite)
-    return warm_suite
 
 
 @pytest.fixture

@@ -169,6 +169,15 @@ def test_an_archive_without_a_record_joins_a_commits_wheels_only_in_that_commits
         assert LIBRARY in names(release.store / "latest")
 
 
+def test_a_file_without_a_record_that_is_older_than_the_commit_is_not_its_build(release):
+    shell_stages(release, "1.2.0", "2", ["lib-1.2.0.zip"])
+    release.tfci("run", "wheel")
+    release.tfci("run", "upload", "--preview")
+    for name in ("lib-1.2.0.zip", wheel_name("1.2.0", "312")):
+        os.utime(release.store / "staging" / name, (0, time.time() - 3600))
+        assert f"{name} has no staging record, and was staged before commit" in refusal(release)
+
+
 @pytest.mark.parametrize("args", [[], ["--set=version.date=20260105"]])
 def test_an_archive_that_is_no_nightly_does_not_join_one(release, args):
     release.tfci("run", "archive")

@@ -1,4 +1,4 @@
-"""What the names of a release's files say about its version."""
+"""What the names of a release's files say about them, and about its version."""
 
 import re
 from collections.abc import Iterable
@@ -9,21 +9,7 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 _PHASE = r"(?:a|b|rc|dev|post)\d"
-
-
-_ARCHIVES = (
-    ".tar",
-    ".tar.gz",
-    ".tgz",
-    ".tar.bz2",
-    ".tar.xz",
-    ".tar.zst",
-    ".zip",
-    ".jar",
-    ".aar",
-    ".deb",
-    ".rpm",
-)
+_ARCHIVE = r"\.(?:tar(?:\.(?:gz|bz2|xz|zst))?|tgz|zip|jar|aar|deb|rpm)$"
 _SIGNATURES = (".asc", ".sig", ".sha256", "SHA256SUMS")
 _DATE_OR_COMMIT = r"(?:\d+(?:\.\d+)+[-.]dev)?20\d{6}(?!\w)|(?<![a-z\d])(?=[a-f]*\d)[\da-f]{7,40}(?![a-z\d])"
 _DOTTED_NUMBERS = r"\d+(?:\.\d+)+"
@@ -34,7 +20,7 @@ def is_wheel(name: str) -> bool:
 
 
 def is_archive(name: str) -> bool:
-    return name.endswith(_ARCHIVES)
+    return re.search(_ARCHIVE, name) is not None
 
 
 def is_signature(name: str) -> bool:

@@ -35,6 +35,7 @@ class Provenance:
     image: Image | None
     date: str | None  # A nightly's, if its version has a date.
     is_nightly: bool = False
+    commit_time: int = 0  # In seconds since the epoch.
     run: str = ""
     inputs: str = ""  # A hash of the flags, variables, image and Bazel.
     matrix: tuple[tuple[str, ...], ...] = ()  # The combinations of its matrix that stage files.

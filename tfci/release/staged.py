@@ -95,6 +95,9 @@ class StagingFolder:
 
     def _doubt_without_record(self, name: str, chosen: Chosen, commit: str | None, choice: Choice) -> str:
         """Say why a file that tfci did not stage may not be this release's, or return an empty string."""
+        runs = (record.provenance for file in chosen.files.values() for record in file.records)
+        if any(0 < chosen.files[name].time < run.commit_time for run in runs if run.commit == commit):
+            return f"has no staging record, and was staged before commit {commit!s:.12} was made"
         if is_wheel(name):
             return ""
         if not (file_names.is_archive(name) or file_names.is_signature(name)):

@@ -276,6 +276,11 @@ def committer(folder: Path, commit: str) -> str:
     ).strip()
 
 
+def commit_time(folder: Path, commit: str) -> int:
+    """Return when a commit was made, in seconds since the epoch."""
+    return int(check_output(folder, "log", "-1", "--no-show-signature", "--format=%ct", commit, "--"))
+
+
 def shallow_ends(folder: Path, revision_range: str) -> list[str]:
     """Return the commits of a range at which a shallow clone's history is cut off."""
     return [one for one in list_commits(folder, "--max-parents=0", revision_range) if parents(folder, one)]

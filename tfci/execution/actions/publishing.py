@@ -11,6 +11,7 @@ from tfci.execution import provenance
 from tfci.execution.context import RunContext
 from tfci.jobs import actions
 from tfci.tree import digest
+from tfci.workspace import git
 
 
 def check_staging_access(root: Path, action: actions.Stage) -> None:
@@ -47,6 +48,7 @@ def stage(context: RunContext, action: actions.Stage) -> None:
         image=result.image,
         date=date,
         is_nightly=bool(date or state.bump),
+        commit_time=git.commit_time(context.root, result.commit) if result.commit else 0,
         run=result.id,
         inputs=digest(json.dumps(built_with, sort_keys=True).encode()),
         matrix=tuple(state.matrix),
