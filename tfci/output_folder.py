@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
@@ -44,6 +45,11 @@ def left_out_note(cause: str, original: str) -> bytes:
     return os.fsencode(
         f"tfci left this file out, because it {cause}.\nOn the machine that ran the job, it is {original}\n"
     )
+
+
+def cell_name(profiles: Iterable[str]) -> str:
+    """Return the name of the folder for a matrix's combination of profiles."""
+    return "-".join(re.sub(r"[^\w.]+", "_", profile) for profile in profiles)
 
 
 def relative_path(path: str, folder: Path) -> str:

@@ -26,12 +26,14 @@ from tfci.workspace.checkout import Checkout, state_home
 def command(everything: bool, with_history: bool, selection: Selection, dry_run: bool) -> None:
     """Remove the containers and Bazel output of this checkout, and of deleted ones.
 
-    The output folder, with its disk cache, stays. So do pending restores and bisection journals.
+    From the output folder, only tfci's own wheels in extra_wheels/ go. The disk cache, pending restores
+    and bisection journals stay.
     """
     screen, messages, total = Screen(), options.messages(), 0
     checkout = options.current_checkout()
     histories = cleanup.histories(checkout, selection, messages, everything=everything)
-    items = cleanup.things_to_clean(checkout, messages, everything=everything)
+    items = cleanup.earlier_wheels(checkout, selection, everything=everything)
+    items += cleanup.things_to_clean(checkout, messages, everything=everything)
     if with_history:
         items += [*histories, *_bisection_copies(checkout, everything=everything)]
     for item in items:

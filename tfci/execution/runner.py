@@ -10,7 +10,7 @@ from pathlib import Path
 from tfci.errors import CannotRun, CheckFailed, CommandFailed, Interrupted, TfciError, UsageError
 from tfci.events import Events, Listener
 from tfci.execution import disk_cache, locks, output_base, provenance, recovery, signals
-from tfci.execution.actions import registry
+from tfci.execution.actions import publishing, registry
 from tfci.execution.commands import run_command
 from tfci.execution.context import Repeats, RunContext
 from tfci.execution.environment import Environment
@@ -18,6 +18,7 @@ from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
 from tfci.execution.new_result import new_result, now
 from tfci.execution.output_guard import OutputGuard
+from tfci.execution.release_state import ReleaseState
 from tfci.files import sha256
 from tfci.jobs import inherited
 from tfci.jobs.actions import BumpNightly, Stage
@@ -72,6 +73,7 @@ class Runner:
             output_files=output_files,
             kept_files=KeptFiles(output_files, plan.masker),
             read_tree=self._read_tree,
+            release=ReleaseState(matrix=plan.options.staging_cells),
         )
         self.guard = OutputGuard(config, plan, self.context)
 
@@ -172,6 +174,7 @@ class Runner:
                 self._record_error(error)
                 failed.append(step)
         if not failed:
+            publishing.mark_as_passed(self.context)
             self._result.verdict, self._result.exit_code = "passed", 0
 
     def _has_inputs(self, step: Step) -> bool:
@@ -283,7 +286,7 @@ class Runner:
             return bump.date
         version = self._config.settings.version
         has_command = any(isinstance(step, Command) for step in self._plan.steps)
-        return version.date if version.nightly and has_command else ""
+        return (version.date or self._config.rerun_date) if version.nightly and has_command else ""
 
     def _report(self) -> Result:
         """Give each listener the result. One that fails changes it, and the later ones tell of that."""

@@ -3,21 +3,20 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from html.parser import HTMLParser
 from typing import NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 import requests
-from packaging.utils import parse_wheel_filename
 from requests.adapters import HTTPAdapter, Retry
 
 from tfci.errors import CannotRun
 from tfci.release.changes import Verb
-from tfci.release.file_names import wheel_version
+from tfci.release.file_names import project_of, wheel_version
 from tfci.release.index.repository import Repository
-from tfci.release.staged import ReleaseFile
+from tfci.release.release import ReleaseFile
 from tfci.units import format_size
 
 SILENCE_SECONDS = 60.0
@@ -33,6 +32,7 @@ _MOST_REDIRECTS = 10
 class _Link(NamedTuple):
     url: str
     hashes: Mapping[str, str]
+    uploaded: str = ""  # In ISO 8601 and UTC, if the index says.
 
 
 def simple_url(upload_url: str) -> str:
@@ -59,7 +59,7 @@ class SimpleApi:
 
     def verb_for(self, wheel: ReleaseFile) -> Verb:
         """Return what an upload of a wheel would do. Raise CannotRun if the index is in trouble."""
-        project = parse_wheel_filename(wheel.path.name)[0]
+        project = project_of(wheel.name)
         if project not in self._pages:
             self._pages[project] = self._links(project)
         links = self._pages[project]
@@ -70,12 +70,16 @@ class SimpleApi:
             return Verb.ADD
         return Verb.KEEP if self._is_same(link, wheel) else Verb.REPLACE
 
-    def other_files_of(self, wheels: Sequence[ReleaseFile]) -> list[str]:
-        """Return the other wheels of the same projects and version, on the pages that have been fetched."""
-        ours = {wheel.path.name.lower() for wheel in wheels}
-        versions = set(map(wheel_version, ours))
-        listed = (name for links in self._pages.values() for name in links or ())
-        return sorted(name for name in listed if name not in ours and wheel_version(name) in versions)
+    def first_upload(self, wheel: ReleaseFile) -> str:
+        """Return when a wheel's project got its first wheel of that version, or an empty string."""
+        links, version = self._pages.get(project_of(wheel.name)) or {}, wheel_version(wheel.name)
+        times = (link.uploaded for name, link in links.items() if wheel_version(name) == version)
+        return min(filter(None, times), default="")
+
+    def listed_wheels(self) -> dict[str, str]:
+        """Return by name, in lower case, the version of each wheel on the pages that have been fetched."""
+        names = (name for links in self._pages.values() for name in links or ())
+        return {name: version for name in names if (version := wheel_version(name))}
 
     def _links(self, project: str) -> dict[str, _Link] | None:
         """Return a project's files by name in lower case, or None if the index does not say."""
@@ -111,7 +115,7 @@ class SimpleApi:
         try:
             is_json = "json" in response.headers.get("Content-Type", "")
             found = _from_json(bytes(page)) if is_json else _from_html(page.decode(errors="replace"))
-            return {name.lower(): _Link(urljoin(response.url, url), hashes) for name, url, hashes in found}
+            return {name.lower(): link._replace(url=urljoin(response.url, link.url)) for name, link in found}
         # html.parser raises AssertionError for a declaration that it cannot read.
         except (ValueError, KeyError, TypeError, AttributeError, AssertionError, RecursionError):
             self.obstacle = f"{response.url} is no list of files"
@@ -159,12 +163,15 @@ def _origin(url: str) -> tuple[str, str]:
     return urlsplit(url).scheme, urlsplit(url).netloc
 
 
-def _from_json(page: bytes) -> Iterator[tuple[str, str, Mapping[str, str]]]:
+def _from_json(page: bytes) -> Iterator[tuple[str, _Link]]:
     for file in json.loads(page)["files"]:
-        yield file["filename"], file["url"], dict(file.get("hashes") or {})
+        yield (
+            file["filename"],
+            _Link(file["url"], dict(file.get("hashes") or {}), str(file.get("upload-time") or "")),
+        )
 
 
-def _from_html(page: str) -> Iterator[tuple[str, str, Mapping[str, str]]]:
+def _from_html(page: str) -> Iterator[tuple[str, _Link]]:
     parser = _Anchors()
     parser.feed(page)
     for href, text in parser.anchors:
@@ -174,7 +181,7 @@ def _from_html(page: str) -> Iterator[tuple[str, str, Mapping[str, str]]]:
         name = (
             text.strip() if text.strip().endswith(".whl") else unquote(urlsplit(url).path.rpartition("/")[2])
         )
-        yield name, url, {algorithm: value}
+        yield name, _Link(url, {algorithm: value})
 
 
 class _Anchors(HTMLParser):
