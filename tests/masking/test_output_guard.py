@@ -97,11 +97,17 @@ def test_a_developers_files_are_left_alone(project):
     assert project.read("build_output/mine") == f"{TOKEN}\n"
 
 
-def test_a_file_that_was_there_before_is_named_and_not_touched(project):
-    project.write("build_output/mine", LINE)
+def test_a_file_that_was_there_before_is_withheld_unless_git_tracks_it(project):
+    project.write("build_output/tracked", LINE)
     project.job("job", "true")
-    assert "mine holds a secret. This run did not write it" in project.tfci("run", "job", env=IN_CI).text
-    assert project.read("build_output/mine") == LINE.decode()
+    project.commit()
+    project.write("build_output/earlier", LINE)
+    project.tfci("run", "job", env=IN_CI)
+    assert (project.read("build_output/tracked"), TOKEN in project.read("build_output/earlier")) == (
+        LINE.decode(),
+        False,
+    )
+    assert [path.read_bytes() for path in project.home.glob("cache/tfci/checkouts/*/withheld/*/*")] == [LINE]
 
 
 def test_an_output_folder_around_the_checkout_is_not_swept(project):

@@ -24,6 +24,7 @@ from tfci.masking.search import SecretSearch
 from tfci.owned_files import MANIFEST, OwnedFiles
 from tfci.plan import ActionStep, Plan, Step
 from tfci.profiles.config import Config
+from tfci.workspace import git
 from tfci.workspace.base import is_ci
 from tfci.workspace.checkout import cache_home, state_home
 
@@ -44,9 +45,8 @@ class OutputGuard:
         # The folder of a cell, a trial or a probe is uploaded as a part of the one that it mounts.
         around = (folder for folder in plan.options.mounts if config.output.is_relative_to(folder))
         self._top = min((one for one in around if not _is_shared(config, one)), default=config.output)
-        self._before: set[_Stamp] | None = (
-            None  # A file that is only moved, as to set-aside/, keeps its stamp.
-        )
+        # A file that is only moved, as to set-aside/, keeps its stamp.
+        self._before: set[_Stamp] | None = None
         self._clean: set[tuple[Path, _Stamp, SecretSearch]] = set()
         self._owners = {config.output: context.output_files}
 
@@ -132,8 +132,8 @@ class OutputGuard:
             cause = "cannot be searched for secrets"
         else:
             return
-        if not (is_new or is_own):
-            warn(f"{path} holds a secret. This run did not write it, so it stays. Do not upload it.")
+        if not (is_new or is_own) and git.is_tracked(self._config.checkout.root, path):
+            warn(f"{path} holds a secret. It is a file of the repository, so it stays.")
             return
         original = self._withhold(path)
         if not is_in_name and original.is_file() and files.copy_masked(original, path, self._masker):

@@ -21,6 +21,7 @@ from google.auth.exceptions import GoogleAuthError
 from google.cloud.storage.retry import DEFAULT_RETRY
 from google.oauth2 import service_account
 
+from tfci import log
 from tfci.errors import CannotRun, TfciError, UsageError
 
 # A request ends after this much silence, and is retried for at most this long.
@@ -137,7 +138,7 @@ class BucketStore:
                 hint = "Run again once that is fixed; finished files are kept."
             # The address of a resumable upload grants access to it.
             text = re.sub(r"upload_id=[\w-]+", "upload_id=***", str(cause) or repr(cause))
-            raise CannotRun(f"Cannot {verb} {self.uri}{name}: {text[:500]}", hint) from error
+            raise CannotRun(f"Cannot {verb} {self.uri}{name}: {log.masker.text(text)[:500]}", hint) from error
 
 
 def _crc32c(file: Path) -> str:
