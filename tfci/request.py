@@ -139,7 +139,7 @@ class RunOptions:
     mounts: tuple[Path, ...] = ()  # Further folders that the container must see.
     terminal: TerminalSpec | None = None
     matrix: MatrixSpec | None = None  # The matrix that the run is a cell of.
-    staging_cells: tuple[tuple[str, ...], ...] = ()  # That matrix's combinations that stage files.
+    staging_cells: tuple[tuple[str, ...], ...] = ()  # The profiles of each of its cells that stages files.
 
 
 DEFAULT_OPTIONS = RunOptions()

@@ -275,7 +275,7 @@ def test_an_edit_that_git_is_told_to_overlook_is_an_edit(release, hiding, edit):
     release.tfci("run", "upload", code=int(edit != "never"))
 
 
-@pytest.mark.parametrize(("bump", "code"), [("--nightly", 0), ("1.3.0", 1)])
+@pytest.mark.parametrize(("bump", "code"), [("--nightly", 0), ("--to=1.3.0", 1)])
 def test_only_a_nightlys_bump_may_be_uncommitted(release, bump, code):
     release.tfci("version", "bump", bump)
     release.tfci("run", "wheel")
@@ -292,6 +292,13 @@ def test_a_file_is_not_published_if_its_job_did_not_pass_after_staging_it(releas
     release.tfci("run", "upload")
 
 
+def test_an_edit_counts_although_a_later_step_undoes_it(release):
+    release.job("patched", "echo >>build.py", *BUILD, "git checkout -q build.py", STAGE)
+    release.commit()
+    release.tfci("run", "patched")
+    assert "uncommitted changes" in release.tfci("run", "upload", code=1).err
+
+
 def test_one_job_may_stage_and_upload(release):
     release.job("both", *BUILD, STAGE, '{ job = "upload" }')
     release.commit()
@@ -303,9 +310,10 @@ def test_a_snapshot_is_no_release_unless_its_version_is_named(release):
     release.write("VERSION", "1.2.0rc0")
     release.replace("build.py", ".strip()", '.strip() and os.environ["BUILT"]')
     release.commit()
-    for built in ("1.2.0.dev0+selfbuilt", "1.2.0.dev0", "1.2.0"):
+    for built in ("1.2.0.dev20260105+selfbuilt", "1.2.0.dev0+g20261104ab", "1.2.0"):
         remove_tree(release.store / "staging")
         release.tfci("run", "wheel", env={"BUILT": built})
+        release.commit()
         assert f"pass --version {built}" in release.tfci("run", "upload", code=1).err
     assert not (release.store / "final").exists()
     release.tfci("run", "upload", "--version=1.2.0")

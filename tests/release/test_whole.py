@@ -136,7 +136,16 @@ def test_a_retry_ships_until_the_release_is_out_and_a_build_with_other_flags_is_
 
 @pytest.mark.parametrize(
     ("name", "days_old"),
-    [("notes.txt", 0), ("key.json", 0), ("lib-1.1.0.zip", 0), ("lib-2025.zip", 0), ("lib.tar.gz", 365)],
+    [
+        ("notes.txt", 0),
+        ("key.json", 0),
+        ("lib-1.1.0.zip", 0),
+        ("lib-2025.zip", 0),
+        ("lib.tar.gz", 365),
+        ("lib-2.0-RC.1.zip", 0),
+        ("lib-2.0-SNAPSHOT.jar", 0),
+        ("lib-0.9-protobuf-2.0.zip", 365),
+    ],
 )
 def test_a_stray_file_is_refused(release, name, days_old):
     shell_stages(release, "2.0")
@@ -189,3 +198,97 @@ def test_an_index_needs_a_wheel(release):
     release.tfci("run", "archive")
     with serve(PackageIndex()) as url:
         assert "No wheel is staged" in refusal(release, "--version=1.2.0", *to_index(url))
+
+
+def test_one_matrix_does_not_stand_in_for_anothers_cell(release):
+    release.append("tfci.toml", "[profiles.one]\n[profiles.other]")
+    release.commit()
+    release.tfci("matrix", "wheel", "--axis=py311,py312", "-p", "one", env={"FAILS": "cp312"}, code=1)
+    release.tfci("matrix", "wheel", "--axis=py311,py312", "-p", "other")
+    assert "'wheel' with one,py312" in refusal(release)
+
+
+@pytest.mark.parametrize("pythons", ["", "1"])
+def test_an_archive_of_an_earlier_versions_commit_is_not_the_next_versions(release, pythons):
+    release.tfci("run", "archive")
+    release.write("VERSION", "1.3.0")
+    release.commit()
+    put_wheels(release.store / "staging", "1.3.0", pythons)
+    assert "the checkout's version was 1.2.0" in refusal(release, "--version=1.3.0")
+
+
+@pytest.mark.parametrize("version", ["2.19.1", "2.19.1-hotfix"])
+def test_latest_stays_although_no_name_in_it_has_a_version(release, version):
+    for folder in ("final/2.19.0", "final/2.20.0", "latest", "staging"):
+        release.write(release.store / folder / LIBRARY, folder.replace("latest", "final/2.20.0"))
+    release.tfci("run", "upload", "--version", version)
+    assert (release.store / "latest" / LIBRARY).read_text() == "final/2.20.0"
+
+
+def test_an_index_without_a_listing_gets_the_wheels_that_only_storage_had(release):
+    with serve(index := PackageIndex("404 Not Found")) as url:
+        for python, args in (("py311", []), ("py312", to_index(url))):
+            remove_tree(release.store / "staging")
+            release.tfci("run", "wheel", "-p", python)
+            release.tfci("run", "upload", *args)
+    assert sorted(index.files) == names(release.store / "latest")
+
+
+@pytest.mark.parametrize("left", [".tfci-lock-01", wheel_name("1.9.1")])
+def test_a_release_is_compared_with_the_last_that_was_finished(release, left):
+    shell_stages(release, "1.9.0")
+    release.tfci("run", "upload", NO_LATEST)
+    release.write(release.store / "final/1.9.1" / left, "")
+    shell_stages(release, "1.9.2", "1")
+    assert "which 1.9.0 had" in refusal(release, NO_LATEST)
+
+
+def test_the_index_tells_of_a_previous_release_that_storage_lacks(release):
+    put_wheels(release.store / "final/2.0.0", "2.0.0")
+    shell_stages(release, "1.9.1", "1")
+    with serve(index := PackageIndex()) as url:
+        index.files = {wheel_name("1.9.0", python): b"" for python in ("311", "312")}
+        assert "which 1.9.0 had" in refusal(release, *to_index(url))
+
+
+def test_anothers_file_in_latest_stays_although_it_has_a_releases_version(release):
+    shell_stages(release, "1.2.0", "1", ["lib[cpu]-1.2.0.zip", "gone-1.2.0.zip"])
+    release.tfci("run", "upload")
+    others = {build_wheel(release.store / "latest", "board", "1.2.0").name, "slides-1.2.0.zip"}
+    release.write(release.store / "latest/slides-1.2.0.zip", "")
+    shell_stages(release, "1.3.0", "1", ["lib[cpu]-1.3.0.zip"])
+    err = refusal(release)
+    assert err.count("has no file like") == 1
+    release.tfci("run", "upload", *way_forward(err))
+    assert set(names(release.store / "latest")) == {*others, wheel_name("1.3.0"), "lib[cpu]-1.3.0.zip"}
+
+
+def test_an_earlier_branchs_upload_mends_what_a_killed_one_did_to_latest(release):
+    shell_stages(release, "1.5.0", "")
+    release.tfci("run", "upload", "--version=1.5.0")
+    release.write(release.store / "latest" / LIBRARY, "of a later upload, which was killed")
+    shell_stages(release, "1.4.1", "")
+    release.tfci("run", "upload", "--version=1.4.1")
+    assert (release.store / "latest" / LIBRARY).read_text() == "1.5.0"
+
+
+def test_a_late_wheel_joins_the_shells_release_on_request_and_nothing_is_deleted(release):
+    for folder in ("final/1.2.0", "latest"):
+        put_wheels(release.store / folder, "1.2.0", "1")
+    release.write(release.store / "final/1.2.0/index.html", "")
+    release.tfci("run", "wheel", "-p", "py312")
+    release.tfci("run", "upload", *way_forward(refusal(release)))
+    assert names(release.store / "final/1.2.0") == [*names(release.store / "latest"), "index.html"]
+    assert len(names(release.store / "latest")) == 2
+
+
+def test_an_archive_that_was_dropped_is_not_missed_on_later_nights(release):
+    def night(date, *jobs):
+        for job in jobs:
+            release.tfci("run", job, "--set=version.nightly=1", f"--set=version.date={date}")
+
+    night("20260105", "wheel", "archive")
+    night("20260106", "wheel")
+    release.tfci("run", "upload", *way_forward(refusal(release)))
+    night("20260107", "wheel")
+    release.tfci("run", "upload")

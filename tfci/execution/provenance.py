@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfci.errors import CheckFailed
+from tfci.errors import CheckFailed, UsageError
 from tfci.execution.context import RunContext
 from tfci.execution.release_state import Bump
 from tfci.release import versions
@@ -53,6 +53,14 @@ def _is_nightly_bump(context: RunContext, top: Path, name: str) -> bool:
     if not any((context.root / field.file).resolve() == path for field in fields):
         return False
     return versions.is_nightly_bump(context.root, fields, path, git.committed_text(top, name))
+
+
+def version_of_checkout(context: RunContext) -> str:
+    """Return the checkout's version, or an empty string if it has none."""
+    try:
+        return str(versions.read(context.root, context.environment.version_fields))
+    except UsageError:
+        return ""
 
 
 def check_is_bumped(context: RunContext, artifact: Path) -> None:

@@ -35,7 +35,7 @@ class ReleaseState:
     uncommitted: list[str] | None = None
     hidden_edits: set[str] = field(default_factory=set)  # Those that git's status did not show then.
     has_source_changes: bool = False
-    matrix: Sequence[tuple[str, ...]] = ()  # The combinations of the run's matrix that stage files.
+    matrix: Sequence[tuple[str, ...]] = ()  # The profiles of each cell of its matrix that stages files.
     staged_to: set[str] = field(default_factory=set)
     staged: "Release | None" = None
     changes: "dict[Action, Change]" = field(default_factory=dict)  # By the action that makes each.

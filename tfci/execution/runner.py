@@ -196,6 +196,7 @@ class Runner:
             self.guard.check_before(step)
             if isinstance(step, Command):
                 self._run_command(step, record)
+                self._note_source_changes()  # A later step may undo the edit.
             else:
                 registry.run(self.context, step.action)
             # Only an optional command gets here with a failing code.

@@ -105,7 +105,7 @@ def plan(
     options = RunOptions(terminal=terminal, matrix=spec)
     chosen = (cell for cell in cells if cell.combination in requests)
     runs = _map_collecting_errors(lambda cell: _plan_cell(cell, requests[cell.combination], options), chosen)
-    staging = tuple(one.cell.combination for one in runs if _stages(one.plan))
+    staging = tuple(one.config.profiles for one in runs if _stages(one.plan))
     return [_with_staging_cells(one, staging) for one in _grouped_by_container(runs)]
 
 
@@ -113,7 +113,7 @@ def _stages(plan: Plan) -> bool:
     return any(isinstance(step, ActionStep) and isinstance(step.action, Stage) for step in plan.steps)
 
 
-def _with_staging_cells(one: CellRun, cells: tuple[Combination, ...]) -> CellRun:
+def _with_staging_cells(one: CellRun, cells: tuple[tuple[str, ...], ...]) -> CellRun:
     return replace(one, plan=replace(one.plan, options=replace(one.plan.options, staging_cells=cells)))
 
 

@@ -28,10 +28,12 @@ def check_version(release: Release, of_tree: str) -> None:
     """Raise if the wheels were built without the flags of a release. `of_tree` is their commit's version."""
     built, meant = parse_version(release.version), parse_version(of_tree)
     runs = [wheel.provenance for wheel in release.wheels if wheel.provenance]
-    if not built or night_of(release.version) or any(run.is_nightly for run in runs):
+    if not built:
         return
     if "selfbuilt" in (built.local or ""):
         cause = "which is the version of a developer's own build"
+    elif night_of(release.version) or any(run.is_nightly for run in runs):
+        return
     elif meant and meant.base_version == built.base_version and _has_another_phase(built, meant):
         cause = f"but the checkout's version is {of_tree}"
     else:

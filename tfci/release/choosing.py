@@ -23,12 +23,13 @@ _TOGETHER_SECONDS = 2 * 24 * 3600
 
 @dataclass(frozen=True)
 class Choice:
-    """What the user said about the release to take. Any of it may be empty."""
+    """What the user said about the release to take, and where. Any of it may be empty."""
 
     version: str
     date: str
     trust: Sequence[str] = ()
     pipeline: str = ""  # The ID of the pipeline's run.
+    commit: str | None = None  # That of the upload's checkout.
 
 
 @dataclass(frozen=True)

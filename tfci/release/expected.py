@@ -1,5 +1,6 @@
 """Whether a release is whole."""
 
+import glob
 from collections.abc import Iterable, Mapping, Sequence
 
 from tfci.errors import CheckFailed
@@ -14,10 +15,12 @@ def check_whole(release: Release, expect: Sequence[str], earlier: Mapping[str, I
     """
     names = [file.name for file in release.files]
     if expect:
-        if unmatched := [glob for glob in expect if not any(matches_any(name, [glob]) for name in names)]:
+        if unmatched := [
+            pattern for pattern in expect if not any(matches_any(name, [pattern]) for name in names)
+        ]:
             lines = (
-                f"No file of {release.version} matches {glob}, which upload.expect lists."
-                for glob in unmatched
+                f"No file of {release.version} matches {pattern}, which upload.expect lists."
+                for pattern in unmatched
             )
             raise CheckFailed("\n".join(lines), "Stage that file, or take its pattern out of upload.expect.")
         return
@@ -37,7 +40,9 @@ def check_whole(release: Release, expect: Sequence[str], earlier: Mapping[str, I
         for cell in release.missing_cells
     ]
     if problems:
-        option = set_option("upload.expect=", (with_any_version(name, release.spellings) for name in names))
+        option = set_option(
+            "upload.expect=", (with_any_version(glob.escape(name), release.spellings) for name in names)
+        )
         raise CheckFailed(
             "\n".join(problems),
             f"Run the missing jobs. If the release is whole as it is, say so with {option}",

@@ -9,6 +9,7 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 _PHASE = r"(?:a|b|rc|dev|post)\d"
+_PRERELEASE = r"(?i:[-._~]?(?:(?:a|b|rc|dev|post|pre)[-._]?\d|alpha|beta|snapshot|nightly|preview))"
 _ARCHIVE = r"\.(?:tar(?:\.(?:gz|bz2|xz|zst))?|tgz|zip|jar|aar|deb|rpm)$"
 _SIGNATURES = (".asc", ".sig", ".sha256", "SHA256SUMS")
 _DATE_OR_COMMIT = r"(?:\d+(?:\.\d+)+[-.]dev)?20\d{6}(?!\w)|(?<![a-z\d])(?=[a-f]*\d)[\da-f]{7,40}(?![a-z\d])"
@@ -64,11 +65,17 @@ def parse_version(text: str) -> Version | None:
 
 def is_later(one: str, other: str) -> bool:
     """Return whether a version is known to come after another. A commit's hash gives no order."""
-    first, second = parse_version(one), parse_version(other)
+    first, second = _rank(one), _rank(other)
     if not (first and second):
         return False
     is_by_date = bool(night_of(first.local or "") and night_of(second.local or ""))
     return first > second if is_by_date else Version(first.public) > Version(second.public)
+
+
+def _rank(text: str) -> Version | None:
+    """Return a version, or for a name such as `1.9.1-hotfix` the one that it starts with."""
+    numbers = re.match(_DOTTED_NUMBERS, text)
+    return parse_version(text) or (Version(numbers[0]) if numbers else None)
 
 
 def is_same_version(one: str, other: str) -> bool:
@@ -77,7 +84,8 @@ def is_same_version(one: str, other: str) -> bool:
 
 def latest_of(versions: Iterable[str]) -> str:
     """Return the latest of some names that are versions, or an empty string."""
-    return max(filter(parse_version, versions), key=Version, default="")
+    ranks = {version: rank for version in versions if (rank := _rank(version))}
+    return max(ranks, key=ranks.__getitem__, default="")
 
 
 def latest_before(version: str, others: Iterable[str]) -> str:
@@ -88,8 +96,8 @@ def latest_before(version: str, others: Iterable[str]) -> str:
 
 def night_of(version: str) -> str:
     """Return the date in a nightly's version, or an empty string."""
-    match = re.search(r"(?<![\da-f])20\d\d[01]\d[0-3]\d|(?<=dev)20\d{6}", version)
-    return match[0] if match else ""
+    match = re.search(r"(?:^|[^\da-z]|dev|post|rc)(20\d\d[01]\d[0-3]\d)(?![a-z])", version)
+    return match[1] if match else ""
 
 
 def may_hold_version(name: str) -> bool:
@@ -139,4 +147,4 @@ def spellings(version: str) -> set[str]:
 
 def _whole(version: str) -> re.Pattern[str]:
     any_spelling = "|".join(map(re.escape, sorted(spellings(version))))
-    return re.compile(rf"(?<!\d)(?<!\d\.)(?:{any_spelling})(?![\da-z+]|\.\d|[-.]{_PHASE})")
+    return re.compile(rf"(?<!\d)(?<!\d\.)(?:{any_spelling})(?![\da-z+]|\.\d|{_PRERELEASE})")

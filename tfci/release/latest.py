@@ -57,26 +57,22 @@ class Latest:
             for name in (*owners, *(one.name for one in release.wheels))
             if wheel_version(name)
         }
-        versions = {
-            *owners.values(),
-            *(version for name, version in wheels.items() if project_of(name) in projects),
-        }
-        owners |= {name: version for name, version in wheels.items() if version in versions}
+        owners |= {name: version for name, version in wheels.items() if project_of(name) in projects}
 
         # The shell wrote no manifest, and a killed upload has not. Both filled the version's folder first.
-        folders = self.published.versions()
-        named = {one for one in folders if any(one in name for name in present)}
-        candidates = {*versions, *wheels.values(), *named, file_names.latest_before(release.version, folders)}
-        for version in sorted(filter(None, candidates), key=lambda one: is_later(one, release.version)):
+        folders, known = self.published.versions(), sorted(set(owners.values()))
+        named = sorted({*wheels.values(), *(one for one in folders if any(one in name for name in present))})
+        # Where no name tells, the folder may hold the very latest release.
+        guesses = [file_names.latest_before(release.version, folders)]
+        if not known:
+            guesses.insert(0, file_names.latest_of(folders))
+        successors = {file_names.with_any_version(file.name, release.spellings) for file in release.files}
+        for version in dict.fromkeys(filter(None, [*known, *named, *guesses])):
             others = [name for name in present if name not in owners and name not in (MANIFEST, CHECKSUMS)]
             in_folder = self.published.names_of(version) if others else set()
             for name in others:
-                is_named = (
-                    version in versions
-                    and file_names.is_archive(name)
-                    and file_names.has_version(name, version)
-                )
-                if name in in_folder or is_named:
+                glob = file_names.with_any_version(name, [version])
+                if name in in_folder or (glob != name and glob in successors):
                     owners[name] = version
         return {name: owners[name] for name in present if name in owners}
 
@@ -88,9 +84,19 @@ class Latest:
             if not {MANIFEST, CHECKSUMS} <= store.files().keys():
                 continue
             is_alone = all(is_same_version(owner, version) for owner in owners.values())
-            is_listed = listed and CHECKSUMS in present and _checksums(self.store) == _checksums(store)
-            return None if is_alone and is_listed else self.published.download(store)
+            is_listed = CHECKSUMS in present and _checksums(self.store) == _checksums(store)
+            if is_alone and is_listed and listed and self._is_intact(listed, present):
+                return None
+            return self.published.download(store)
         return None
+
+    def _is_intact(self, listed: Manifest, present: Sequence[str]) -> bool:
+        """Return whether the files that keep their name from release to release are those of the manifest."""
+        return all(
+            entry.name in present and self.published.fetch(self.store, entry.name).sha256 == entry.sha256
+            for entry in listed.files
+            if not file_names.names_release(entry.name, listed.version)
+        )
 
 
 def _checksums(store: Store) -> bytes:

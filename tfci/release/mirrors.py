@@ -9,7 +9,7 @@ from tfci.release import changes, manifest, storage
 from tfci.release.changes import Verb
 from tfci.release.file_names import is_wheel
 from tfci.release.manifest import CHECKSUMS, MANIFEST
-from tfci.release.published import Published, content_of
+from tfci.release.published import Published, content_of, products
 from tfci.release.release import Release, ReleaseFile
 from tfci.release.storage import Store
 from tfci.release.storage.lock import FolderLock, is_temporary
@@ -88,7 +88,8 @@ def version_change(published: Published, staged: Release, *, replace: bool) -> F
     listings = manifest.write_listings(release, published.new_folder())
     files, present = [*release.files, *listings], content_of(store)
     verbs = compare(store, files, present, other_bytes=Verb.REPLACE)
-    verbs |= {name: Verb.DELETE for name in present if name not in verbs}
+    theirs = present if replace else products(present, manifest.read(store, present))
+    verbs |= {name: Verb.DELETE for name in theirs if name not in verbs}
     for listing in listings:
         if verbs[listing.name] is not Verb.REPLACE:
             continue

@@ -1,6 +1,6 @@
 """Reading the releases that are in storage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,59 +20,82 @@ class Published:
     uri: str
     key_file: Path | None
     new_folder: Callable[[], Path]
+    trust: Sequence[str] = ()  # That is upload.trust.
 
     def store_of(self, version: str) -> Store:
         return storage.open_store(f"{self.uri.rstrip('/')}/{version}", self.key_file)
 
     def versions(self) -> list[str]:
-        return list(filter(file_names.parse_version, storage.open_store(self.uri, self.key_file).folders()))
+        return storage.open_store(self.uri, self.key_file).folders()
 
     def names_of(self, version: str) -> set[str]:
         """Return the files of a version, however its folder spells it."""
-        spellings = file_names.spellings(version) if file_names.parse_version(version) else ()
+        spellings = file_names.spellings(version) if file_names.latest_of([version]) else ()
         return {name for one in spellings for name in content_of(self.store_of(one))}
 
     def previous(self, release: Release) -> dict[str, list[str]]:
-        """Return the version that a release follows, with its files. One that is published follows none."""
-        version = file_names.latest_before(release.version, self.versions())
-        if not version or manifest.MANIFEST in self.store_of(release.version).files():
-            return {}
-        store = self.store_of(version)
-        names = content_of(store)
-        return {version: products(names, manifest.read(store, names))}
+        """Return the version that a release follows, with its files. One that is published follows none.
+
+        If that version's upload did not finish, the one before it is there too.
+        """
+        found: dict[str, list[str]] = {}
+        if manifest.MANIFEST in self.store_of(release.version).files():
+            return found
+        version, versions, was_killed = release.version, self.versions(), True
+        while version := file_names.latest_before(version, versions):
+            store = self.store_of(version)
+            names = list(store.files())
+            is_finished = manifest.CHECKSUMS in names
+            if not (was_killed or is_finished):
+                break  # Both are the shell's, which wrote no checksums.
+            found[version] = products(names, manifest.read(store, names))
+            if is_finished:
+                break
+            was_killed = not names or any(map(is_temporary, names))
+        return found
 
     def download(self, store: Store) -> Release | None:
         """Return the release in a version's folder, if that has a manifest."""
         listed = manifest.read(store, store.files())
         if listed is None:
             return None
-        return Release(listed.version, listed.commit, [self._fetch(store, entry) for entry in listed.files])
+        return Release(
+            listed.version, listed.commit, [self.fetch(store, entry.name, entry) for entry in listed.files]
+        )
 
     def joined(self, release: Release) -> Release:
-        """Return a release with the files that are published already for its version and commit."""
+        """Return a release with the published files of its version that have its commit, or are trusted."""
         store = self.store_of(release.version)
-        names = store.files()
+        names = content_of(store)
         listed = manifest.read(store, names)
-        if not (listed and release.commit and listed.commit == release.commit):
-            return release
+        entries = {entry.name: entry for entry in listed.files} if listed else {}
+        has_commit = bool(listed and release.commit and listed.commit == release.commit)
         files = {file.name: file for file in release.files}
-        for entry in listed.files:
-            ours = files.get(entry.name)
-            if entry.name not in names or (ours and ours.sha256 == entry.sha256):
-                continue
-            if ours is None or is_same_build(entry.name, entry.provenance, ours.provenance):
-                files[entry.name] = self._fetch(store, entry)
+        for name in set(names) - {manifest.MANIFEST, manifest.CHECKSUMS}:
+            entry, ours = entries.get(name), files.get(name)
+            if ours is None:
+                joins = bool(entry and has_commit) or file_names.matches_any(name, self.trust)
+            else:
+                joins = bool(
+                    entry
+                    and entry.sha256 != ours.sha256
+                    and is_same_build(name, entry.provenance, ours.provenance)
+                )
+            if joins and not file_names.is_unsafe(name):
+                files[name] = self.fetch(store, name, entry)
         return replace(release, files=[files[name] for name in sorted(files)])
 
-    def _fetch(self, store: Store, entry: Entry) -> ReleaseFile:
-        path = self.new_folder() / entry.name
-        storage.download(store, entry.name, path)
-        if sha256(path) != entry.sha256:
+    def fetch(self, store: Store, name: str, entry: Entry | None = None) -> ReleaseFile:
+        """Download a file. Raise if it is not what its entry in a manifest says."""
+        path = self.new_folder() / name
+        storage.download(store, name, path)
+        file = ReleaseFile(name, path, sha256(path), entry.provenance if entry else None)
+        if entry and entry.sha256 != file.sha256:
             raise CheckFailed(
-                f"{store.uri}{entry.name} does not have the checksum that its manifest gives.",
+                f"{store.uri}{name} does not have the checksum that its manifest gives.",
                 "Upload that version again, with upload.replace.",
             )
-        return ReleaseFile(entry.name, path, entry.sha256, entry.provenance, is_staged=False)
+        return file
 
 
 def content_of(store: Store) -> list[str]:

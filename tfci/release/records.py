@@ -35,10 +35,11 @@ class Provenance:
     image: Image | None
     date: str | None  # A nightly's, if its version has a date.
     is_nightly: bool = False
+    version: str = ""  # The checkout's, if it has one.
     commit_time: int = 0  # In seconds since the epoch.
     run: str = ""
     inputs: str = ""  # A hash of the flags, variables, image and Bazel.
-    matrix: tuple[tuple[str, ...], ...] = ()  # The combinations of its matrix that stage files.
+    matrix: tuple[tuple[str, ...], ...] = ()  # The profiles of each cell of its matrix that stages files.
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ class ReleaseFile:
     provenance: Provenance | None = None
     # What earlier passing runs built in the same way. If one of those is published, it stays.
     earlier_builds: Sequence["ReleaseFile"] = ()
-    is_staged: bool = True  # Otherwise it comes from the version's published folder.
 
 
 @dataclass(frozen=True)

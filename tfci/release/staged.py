@@ -39,7 +39,10 @@ class StagingFolder:
             best = min(
                 sources[name], key=lambda run: (run.commit != commit, bool(self._doubt(run))), default=None
             )
-            doubt = self._doubt(best) if best else self._doubt_without_record(name, chosen, commit, choice)
+            if best:
+                doubt = self._doubt(best) or self._doubt_of_version(name, best, chosen, choice)
+            else:
+                doubt = self._doubt_without_record(name, chosen, commit, choice)
             if doubt and not file_names.matches_any(name, choice.trust):
                 doubts[name] = doubt
             earlier = self._earlier_builds(chosen.files[name], checksum, best, into)
@@ -93,6 +96,24 @@ class StagingFolder:
             return f"is from a run of '{run.job}' that failed, was stopped, or is still running"
         return ""
 
+    def _doubt_of_version(self, name: str, run: Provenance, chosen: Chosen, choice: Choice) -> str:
+        """Say why a recorded file may be of another version, if no wheel of its commit tells."""
+        wheels = [file for file in chosen.files.values() if is_wheel(file.name)]
+        if any(wheel.records for wheel in wheels) or run.date or names_release(name, chosen.version):
+            return ""
+        if run.commit == choice.commit and not wheels:
+            return ""  # The user has named the version of the commit that is checked out.
+        if run.version:
+            is_same = file_names.is_same_version(run.version, chosen.version)
+            return "" if is_same else f"was built when the checkout's version was {run.version}"
+        if run.commit == choice.commit or self._is_named_after(run.commit, choice):
+            return ""
+        return f"is from commit {run.commit!s:.12}, and nothing shows that this is {chosen.version}"
+
+    def _is_named_after(self, commit: str | None, choice: Choice) -> bool:
+        """Return whether the staging folder is for one commit alone, or for one run of a pipeline."""
+        return any(word and word in self._store.uri for word in ((commit or "")[:7], choice.pipeline))
+
     def _doubt_without_record(self, name: str, chosen: Chosen, commit: str | None, choice: Choice) -> str:
         """Say why a file that tfci did not stage may not be this release's, or return an empty string."""
         runs = (record.provenance for file in chosen.files.values() for record in file.records)
@@ -103,16 +124,16 @@ class StagingFolder:
         if not (file_names.is_archive(name) or file_names.is_signature(name)):
             return "has no staging record, and is neither a wheel nor an archive"
         if names_release(name, chosen.version):
-            return ""
-        start = f"has no staging record, and its name does not have {chosen.version}"
-        if file_names.may_hold_version(name):
-            return start
-        if commit and not any(word and word in self._store.uri for word in (commit[:7], choice.pipeline)):
-            return f"{start}, so it may be of another commit than {commit[:12]}"
+            if not file_names.may_hold_version(file_names.with_any_version(name, [chosen.version])):
+                return ""
+        elif file_names.may_hold_version(name):
+            return f"has no staging record, and its name does not have {chosen.version}"
+        elif commit and not self._is_named_after(commit, choice):
+            return f"has no staging record, so it may be of another commit than {commit[:12]}"
         files = list(chosen.files.values())
         wheels = [file for file in files if is_wheel(file.name)]
         if not is_staged_with(chosen.files[name], wheels or [max(files, key=lambda file: file.time)]):
-            return f"{start}. It was staged at another time than the release"
+            return "has no staging record, and was staged at another time than the release"
         return ""
 
     def _earlier_builds(
@@ -130,18 +151,14 @@ class StagingFolder:
         """Return the files whose like the release should have: those of the version before, and lost ones."""
         wheels = {file.name: version for file in chosen.left_out if (version := wheel_version(file.name))}
         before = file_names.latest_before(chosen.version, wheels.values())
-        announced = {}
-        for file in chosen.left_out:
-            if file.name in wheels:
-                if wheels[file.name] == before:
-                    announced[file.name] = "the staging folder has for another version"
-            elif (
-                file.records
-                or (before and names_release(file.name, before))
-                or not file_names.may_hold_version(file.name)
-            ):
-                glob = file_names.with_any_version(file.name, wheels.values())
-                announced[glob] = "the staging folder has for another version"
+        versions = set(wheels.values())
+        announced = {
+            file.name if file.name in wheels else file_names.with_any_version(file.name, versions): (
+                "the staging folder has for another version"
+            )
+            for file in chosen.left_out
+            if not any(_is_of(file, version) for version in versions - {before}) or _is_of(file, before)
+        }
         for path in self._records.keys() - self._times.keys():
             for record in self._records[path]:
                 run = record.provenance
@@ -160,6 +177,16 @@ class StagingFolder:
             for job, cell in sorted({(run.job, cell) for run in runs for cell in run.matrix})
             if not any(job == other and profiles.issuperset(cell) for other, profiles in passed)
         ]
+
+
+def _is_of(file: Staged, version: str) -> bool:
+    """Return whether a file's name or records tie it to a version."""
+    if spelling := wheel_version(file.name):
+        return spelling == version
+    dates = (record.provenance.date for record in file.records)
+    return bool(version) and (
+        names_release(file.name, version) or any(date and date in version for date in dates)
+    )
 
 
 def _sources(file: Staged, checksum: str, uri: str) -> list[Provenance]:

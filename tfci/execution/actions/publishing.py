@@ -48,6 +48,7 @@ def stage(context: RunContext, action: actions.Stage) -> None:
         image=result.image,
         date=date,
         is_nightly=bool(date or state.bump),
+        version=provenance.version_of_checkout(context),
         commit_time=git.commit_time(context.root, result.commit) if result.commit else 0,
         run=result.id,
         inputs=digest(json.dumps(built_with, sort_keys=True).encode()),
@@ -72,13 +73,14 @@ def download_staged(context: RunContext, action: actions.DownloadStaged) -> None
 
     run = context.result.id if context.result.verdict == "running" else ""
     folder = StagingFolder(storage.open_store(action.uri), context.events, current_run=run)
-    choice = Choice(action.version, action.date, action.trust, action.pipeline)
+    choice = Choice(action.version, action.date, action.trust, action.pipeline, context.result.commit)
     context.release.staged = folder.download(choice, Path(action.folder))
 
 
 def check_release(context: RunContext, action: actions.CheckRelease) -> None:
     from tfci.execution.actions.upload_changes import work_out_changes
     from tfci.release import changes
+    from tfci.release.release import option_to_trust
 
     release, events = context.release.staged, context.events
     assert release
@@ -92,9 +94,12 @@ def check_release(context: RunContext, action: actions.CheckRelease) -> None:
     for line in listing:
         events.info(line)
     if conflicts and not action.replace:
+        verbs = (item for change in context.release.changes.values() for item in change.verbs.items())
+        extra = dict.fromkeys(name for name, verb in verbs if verb is changes.Verb.DELETE)
+        keeping = f"\nTo keep the published files in it, pass {option_to_trust(extra)}" if extra else ""
         raise CheckFailed(
             "\n".join(conflicts),
-            "Nothing was published. Release this build under another version, or set upload.replace.",
+            f"Nothing was published. Choose another version, or set upload.replace.{keeping}",
         )
     for conflict in conflicts:
         events.warn(f"{conflict} upload.replace allows that.")

@@ -1,15 +1,15 @@
 """Checking a staged release against every destination, and working out the change to each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from tfci.errors import UsageError
+from tfci.execution import provenance
 from tfci.execution.context import RunContext
 from tfci.jobs.actions import CheckRelease, Mirror, TwineUpload
 from tfci.plan import Action
-from tfci.release import checks, expected, mirrors, storage, versions
+from tfci.release import checks, expected, mirrors, storage
 from tfci.release.changes import Change
-from tfci.release.file_names import is_wheel
+from tfci.release.file_names import is_same_version, is_wheel
 from tfci.release.index import Index
 from tfci.release.index.repository import find_repository
 from tfci.release.latest import Latest
@@ -27,7 +27,7 @@ def work_out_changes(context: RunContext, action: CheckRelease, staged: Release)
         if isinstance(target, TwineUpload)
     }
     folders = [target for target in action.targets if isinstance(target, Mirror)]
-    published = _published(context, folders, staged.version)
+    published = _published(context, folders, staged.version, action.trust)
     if not action.has_named_version:
         checks.check_version(staged, _version_of_tree(context, staged))
 
@@ -46,12 +46,7 @@ def work_out_changes(context: RunContext, action: CheckRelease, staged: Release)
     changes: dict[Action, Change] = {
         target: index.change(release, context.events) for target, index in indexes.items()
     }
-    # Others may add wheels to an index, so storage tells better what this pipeline's releases have.
-    previous = published.previous(release) if published else {}
-    if not (published and published.versions()):
-        for index in indexes.values():
-            previous |= index.previous(release)
-    expected.check_whole(release, action.expect, previous)
+    expected.check_whole(release, action.expect, _previous(release, published, indexes.values()))
     for target in folders:
         assert published
         if target.is_latest:
@@ -64,7 +59,9 @@ def work_out_changes(context: RunContext, action: CheckRelease, staged: Release)
     return changes
 
 
-def _published(context: RunContext, targets: Sequence[Mirror], version: str) -> Published | None:
+def _published(
+    context: RunContext, targets: Sequence[Mirror], version: str, trust: Sequence[str]
+) -> Published | None:
     """Return the folder of the versions, if the upload goes to storage. Raise if its folders overlap."""
     for target in targets:
         uri = target.uri.replace("{version}", version)
@@ -72,18 +69,29 @@ def _published(context: RunContext, targets: Sequence[Mirror], version: str) -> 
     if not targets:
         return None
     return Published(
-        targets[0].versions, targets[0].key_path(context.root), lambda: context.new_folder("release")
+        targets[0].versions, targets[0].key_path(context.root), lambda: context.new_folder("release"), trust
     )
 
 
+def _previous(
+    release: Release, published: Published | None, indexes: Iterable[Index]
+) -> dict[str, list[str]]:
+    """Return by version the files of the releases that one follows."""
+    previous = published.previous(release) if published else {}
+    stored = published.versions() if published else []
+    for index in indexes:
+        for version, wheels in index.previous(release).items():
+            # Others may add wheels to an index, so storage tells better what this pipeline's release had.
+            if not any(is_same_version(version, one) for one in stored):
+                previous[version] = [*previous.get(version, ()), *wheels]
+    return previous
+
+
 def _version_of_tree(context: RunContext, release: Release) -> str:
-    """Return the checkout's version, or an empty string if it has none or is at another commit."""
-    if release.commit not in (None, context.result.commit):
-        return ""
-    try:
-        return str(versions.read(context.root, context.environment.version_fields))
-    except UsageError:
-        return ""
+    """Return the version that the release's commit has, or an empty string if that is not known."""
+    recorded = (wheel.provenance.version for wheel in release.wheels if wheel.provenance)
+    is_checked_out = release.commit in (None, context.result.commit)
+    return next(filter(None, recorded), provenance.version_of_checkout(context) if is_checked_out else "")
 
 
 def _with_published_builds(release: Release, is_published: Callable[[ReleaseFile], bool]) -> Release:

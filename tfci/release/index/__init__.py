@@ -1,6 +1,6 @@
 """Publishing wheels to a package index: its simple API says what it has, and twine sends the rest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -78,7 +78,7 @@ class Index:
             return verb
         if self.receipts.checksums_of(wheel) and not self.has(wheel):
             return Verb.REPLACE
-        return Verb.SEND if wheel.is_staged else Verb.KEEP  # Storage got it after the index had.
+        return Verb.SEND
 
     def _wheels_of(self, version: str) -> list[str]:
         listed = self._api.listed_wheels()
@@ -106,7 +106,7 @@ class IndexChange:
                 notifier.info(f"{self.destination} already has {wheel.name}")
             else:
                 pending.append(wheel)
-        pending.sort(key=lambda one: (self.verbs[one.name] is not Verb.REPLACE, -one.path.stat().st_size))
+        pending = sorted(_largest_first(pending), key=lambda one: self.verbs[one.name] is not Verb.REPLACE)
         for done, wheel in enumerate(pending, len(self.wheels) - len(pending)):
             try:
                 self._send(wheel, notifier)
@@ -136,3 +136,14 @@ class IndexChange:
                 f"If it is that, pass {option_to_trust([wheel.name])}",
             )
         notifier.info(f"{self.destination} already has {wheel.name}")
+
+
+def _largest_first(wheels: Sequence[ReleaseFile]) -> Iterator[ReleaseFile]:
+    """Yield wheels by size, and those of nearly one size by name.
+
+    Two builds of a version then send the same name first, and the index stops the later one there.
+    """
+    left = {wheel.name: (wheel, wheel.path.stat().st_size) for wheel in wheels}
+    while left:
+        largest = max(size for _, size in left.values())
+        yield left.pop(min(name for name, (_, size) in left.items() if size >= 0.99 * largest))[0]
