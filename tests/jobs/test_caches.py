@@ -1,5 +1,7 @@
 """Which caches get a folder for each image, and which get the image in their keys."""
 
+import json
+
 import pytest
 
 from tfci.jobs import fingerprint
@@ -67,3 +69,11 @@ def test_a_run_that_was_stored_without_the_switch_has_the_same_settings(planned)
     now = fingerprint.testing_settings(variables, "/root", None)
     del variables["TFCI_REMOTE_KEY_BY_IMAGE"]
     assert fingerprint.testing_settings(variables, "/root", None) == now
+
+
+@pytest.mark.parametrize("value", ["tests", "a\0b"])
+def test_a_scripts_text_may_add_the_salt_and_never_a_mount(planned, value):
+    planned.write("test.sh", f'echo "Running the --disk_cache {value}"')
+    planned.job("job", "sh test.sh")
+    start = json.dumps(planned.plan("job")[0])
+    assert (SALT in start, '"disk_caches": []' in start) == (True, True)

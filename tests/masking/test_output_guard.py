@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 
 import pytest
+import zstandard
 
 from tfci.output_folder import portable_name
 
@@ -34,9 +35,18 @@ LEFT_OUT = {
     "nested.tar.gz": gzip.compress(tarred("inner.jar", zipped({"log": LINE * 9}))),
     "log.bz2": bz2.compress(LINE),
     "files.tar.xz": lzma.compress(tarred("log", LINE)),
-    "executions.zst": b"\x28\xb5\x2f\xfd" + noise(99),
+    "executions.zst": zstandard.compress(b"first frame") + zstandard.compress(LINE * 9),
+    "tool.pyz": b"#!/usr/bin/python3\n" + zipped({"log": LINE * 9}),
 }
-CLEAN = {"clean.zip": zipped({"a": "test"}), "damaged.zip": b"PK\x03\x04" + noise(99), "empty": b""}
+CLEAN = {
+    "clean.zip": zipped({"a": "test"}),
+    "damaged.zip": b"PK\x03\x04" + noise(99),
+    "empty": b"",
+    "model.zst": zstandard.compress(noise(99)),
+    "check.py": b"import unittest",
+    "chart.yaml": b"apiVersion: v1",
+    f"site/cas/ab/{'ab' * 32}": b"a page",
+}
 
 
 def withheld(project, name):
@@ -52,7 +62,9 @@ def swept(tmp_path_factory):
         links = "ln -s ../files/plain.txt build_output/link; ln -s ../files build_output/folder"
         named = "mkdir build_output/$DEPLOY_TOKEN; touch build_output/$DEPLOY_TOKEN/file"
         project.job("job", "cp -r files/* build_output", links, named, "mkfifo build_output/pipe")
-        project.tfci("run", "job", env=IN_CI | {"DB_PASSWORD": "test"})
+        project.tfci(
+            "run", "job", env=IN_CI | {"DB_PASSWORD": "test", "KUBE_SECRET": "apiVersion: v1\nkind: Config"}
+        )
         yield project
 
 
@@ -108,6 +120,27 @@ def test_a_file_that_was_there_before_is_withheld_unless_git_tracks_it(project):
         False,
     )
     assert [path.read_bytes() for path in project.home.glob("cache/tfci/checkouts/*/withheld/*/*")] == [LINE]
+
+
+@pytest.mark.parametrize(
+    ("args", "code"), [("matrix job --axis=one", 0), ("run no-such-job", 2), ("run job", 0)]
+)
+def test_every_command_takes_out_what_earlier_steps_left(project, args, code):
+    project.append("tfci.toml", 'history.dir = "build_output/history"\n[profiles.one]')
+    project.job("job", "ln -s ../outer build_output/link", "echo $DEPLOY_TOKEN >>$TFCI_OUTPUT_DIR/script.log")
+    project.write("build_output/tracked", "TOKEN")
+    project.commit()
+    for name in (
+        "build_output/tracked",
+        "build_output/setup.log",
+        "build_output/history/step.log",
+        "inner/log",
+    ):
+        project.write(name, LINE)
+    project.write("outer/empty", "").with_name("link").symlink_to("../inner")
+    project.tfci(*args.split(), env=IN_CI, code=code)
+    assert leaks(project.root / "build_output") == []
+    assert not (project.root / "build_output/link").exists()
 
 
 def test_an_output_folder_around_the_checkout_is_not_swept(project):

@@ -56,6 +56,7 @@ def test_only_the_running_workflow_has_set_up_this_machine(project):
     ("changed", "is_used"),
     [
         ("setup.sh", True),
+        ("set_up.py", True),
         ("lib/install", True),
         ("lib/a_test.sh", False),
         ("lib/a.yml", False),

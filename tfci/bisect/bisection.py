@@ -27,7 +27,7 @@ from tfci.bisect.values import WHEEL_SIZE
 from tfci.errors import Interrupted, TfciError, UsageError
 from tfci.execution import locks, signals
 from tfci.execution.new_result import new_id
-from tfci.execution.output_guard import move_caches_out
+from tfci.execution.output_sweep import sweep_without_run
 from tfci.files import make_git_ignored_folder, remove_tree
 from tfci.history.lookup import PastRuns
 from tfci.history.store import RUN_ID
@@ -274,7 +274,7 @@ class Bisection:
         result = self._prober.masker.data(replace(result, state=state, notes=notes))
         self._listener.search_finished(result, subject.output)
         subject.finish(has_verdict=not stopped_because)
-        move_caches_out(subject.config, subject.config.output, self._listener)
+        sweep_without_run(subject.config, self._listener)
         if not stopped_because:
             Snapshot(self._journal.path.parent).discard_if_private(self._prober.masker)
         return result

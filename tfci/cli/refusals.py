@@ -91,7 +91,7 @@ def run_has_begun() -> None:
 
 
 def _record(ctx: click.Context, error: BaseException) -> None:
-    from tfci.execution.output_guard import move_caches_out
+    from tfci.execution.output_sweep import sweep_without_run
     from tfci.history import bookmark
     from tfci.history.lookup import locate
 
@@ -110,7 +110,8 @@ def _record(ctx: click.Context, error: BaseException) -> None:
     files = OwnedFiles(folder, lambda _: None)
     with locks.try_locks([checkout.key]) as is_idle:
         if is_idle and recorder:
-            move_caches_out(recorder.config, folder, Listener())
+            with contextlib.suppress(OSError):  # The result must still be replaced.
+                sweep_without_run(recorder.config, Listener())
         if not (is_idle and files.is_own(folder / output_folder.RESULT)):
             return
         is_kept = recorder is not None and recorder.adopt(folder)

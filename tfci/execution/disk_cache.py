@@ -50,16 +50,17 @@ def found_in(folder: Path) -> list[Path]:
 
 def move_entries(cache: Path, other: Path) -> None:
     """Move a cache's entries into another cache. Whatever else its folder holds stays."""
-    for entry in list(cache.iterdir()):
-        if entry.name == _IMAGES_FILE or _holds_entries(entry):
-            _merge(entry, other / entry.name)
+    own = [entry for entry in cache.iterdir() if entry.name == _IMAGES_FILE or _holds_entries(entry)]
+    for entry in own:
+        _merge(entry, other / entry.name)
 
 
 def _holds_entries(folder: Path) -> bool:
     if folder.is_symlink() or not folder.is_dir():
         return False
     if folder.name in ("ac", "cas"):
-        return any(re.fullmatch(r"[0-9a-f]{40,}", entry.name) for entry in folder.glob("??/*"))
+        has_results = folder.with_name("ac").is_dir()  # Other tools keep a `cas` too.
+        return has_results and any(re.fullmatch(r"[0-9a-f]{40,}", one.name) for one in folder.glob("??/*"))
     return folder.name.startswith(_PREFIX)
 
 

@@ -51,6 +51,7 @@ def with_private_cache(
     if not is_ci(config.environ):
         return words
     outputs = [config.output, *(folder for folder in folders if config.output.is_relative_to(folder))]
+    outputs = [output for output in outputs if not config.is_shared(output)]
     cache = path_of(config, config.rc.flags_in_force(verb, words), "--disk_cache")
     if not (cache and any(cache.resolve().is_relative_to(output.resolve()) for output in outputs)):
         return words

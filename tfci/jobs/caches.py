@@ -36,10 +36,12 @@ class Caches:
         self._folders = (config.checkout.root, *folders)
         # A script gets at least the flags of the rc files, and may pass the settings'.
         self._builds = [config.rc.flags_in_force("test", bazel_flags.from_settings(config))]
+        # These come from a script's text, so they may add the salt, but never a mount.
+        self._guessed_builds: list[list[str]] = []
         for step in steps:
             if isinstance(step, Command) and step.where == "container":
                 self._builds += filter(None, map(self._flags_of, _commands_in(step.argv)))
-                self._builds += self._builds_in_scripts(step.argv)
+                self._guessed_builds += self._builds_in_scripts(step.argv)
                 if not step.bazel and bazel_flags.with_private_cache(config, "test", ()):
                     # A script that passes no settings still fills the rc files' cache.
                     self._builds.append(config.rc.flags_in_force("test", ()))
@@ -65,7 +67,7 @@ class Caches:
         """Return the rc lines that give the salt to the calls of Bazel inside scripts."""
         if any(map(self._keeps_keys, self._builds)):
             return ()
-        if not any(map(self._needs_salt, self._builds)):
+        if not any(map(self._needs_salt, [*self._builds, *self._guessed_builds])):
             has_own_salt = any(last_value(flags, SALT_FLAG) for flags in self._builds)
             return () if has_own_salt else (f"try-import {IMAGE_RC_IN_CONTAINER}",)
         rc = self._config.rc
@@ -85,10 +87,13 @@ class Caches:
         text = "\n".join(_scripts_named_in(self._config.checkout.root, " ".join(argv)))
         if "--remote_executor" in text:
             return []  # Bazel would run salted actions here, not there.
-        lines = (_CACHE_FLAG.findall(line) for line in text.splitlines())
-        flags = ([f"{name}={value}" for name, value in line] for line in lines if line)
-        builds = (self._config.rc.flags_in_force("test", one) for one in flags)
-        return [build for build in builds if not self._keeps_keys(build)]
+        lines = (_CACHE_FLAG.findall(line) for line in text.splitlines() if "--" in line)
+        # A relative path may start from any folder.
+        flags = {
+            tuple(f"{name}={'$FOLDER' if name == '--disk_cache' else value}" for name, value in line)
+            for line in lines
+        }
+        return [self._config.rc.flags_in_force("test", one) for one in sorted(flags) if one]
 
     def _disk_cache(self, flags: Sequence[str]) -> Path | None:
         if re.search(r"[$`]|\{\{", last_value(flags, "--disk_cache")):
@@ -146,13 +151,15 @@ def _scripts_named_in(root: Path, command: str) -> Iterator[str]:
     while unread:
         folder, text = unread.pop()
         # A path may start with a variable for the checkout, or for the script's own folder.
-        names = {word.lstrip("/") for word in re.findall(r"[\w./+-]+", text.replace(str(root), ""))}
+        words = set(re.findall(r"[\w./+-]+", text.replace(str(root), "")))
+        names = {word.lstrip("/") for word in words if "/" in word or word.endswith(_SCRIPT_ENDINGS)}
         for path in {
             Path(os.path.normpath(start / name)) for name in names for start in (root, folder)
         } - seen:
             seen.add(path)
             if path.is_relative_to(root) and (script := _script_text(path)):
-                unread.append((path.parent, script))
+                if path.suffix != ".py":  # A script may name thousands, only to check them.
+                    unread.append((path.parent, script))
                 yield script
 
 

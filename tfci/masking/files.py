@@ -19,7 +19,7 @@ _OVERLAP = 64 << 10  # A longer secret is known by its lines too.
 _DEEPEST_ARCHIVE = 8
 _GZIP, _ZIP, _ZSTANDARD = b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd"
 # Each module is loaded when it is needed, since a Python may have been built without it.
-_DECOMPRESSORS = {_GZIP: "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
+_DECOMPRESSORS = {_GZIP: "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma", _ZSTANDARD: "zstandard"}
 _TAR_MARK = slice(257, 262)
 
 
@@ -34,12 +34,6 @@ def find_secret(path: Path, masker: Masker) -> str | None:
         start = file.read(_CHUNK)
         file.seek(0)
         return _find_in_file(path.name, file, masker if _is_text(start) else masker.distinctive(), 0)
-
-
-def is_unsearchable(path: Path) -> bool:
-    """Return whether a file is a Zstandard stream other than a tarball, such as a compact execution log."""
-    with path.open("rb") as file:
-        return file.read(len(_ZSTANDARD)) == _ZSTANDARD and not path.name.endswith((".tar.zst", ".tzst"))
 
 
 def copy_masked(source: Path, target: Path, masker: Masker) -> bool:
@@ -79,7 +73,7 @@ def write_masked(chunks: Iterable[bytes], file: IO[bytes], masker: Masker) -> No
 
 
 def _is_text(start: bytes) -> bool:
-    return bool(start) and b"\0" not in start and not _is_archive(start) and not start.startswith(_ZSTANDARD)
+    return bool(start) and b"\0" not in start and not _is_archive(start)
 
 
 def _is_archive(start: bytes) -> bool:
@@ -120,15 +114,13 @@ def _members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
             for entry in tar:
                 if entry.isfile() and (content := tar.extractfile(entry)):
                     yield entry.name, content
-    elif start.startswith(_ZIP):
+    elif module := next((name for magic, name in _DECOMPRESSORS.items() if start.startswith(magic)), None):
+        yield "", importlib.import_module(module).open(file)
+    elif zipfile.is_zipfile(file):  # A program's zip comes after its launcher.
         with zipfile.ZipFile(file) as archive:
             for member in archive.infolist():
                 with _until_damage(), archive.open(member) as content:
                     yield member.filename, content
-    else:
-        for magic, module in _DECOMPRESSORS.items():
-            if start.startswith(magic):
-                yield "", importlib.import_module(module).open(file)
 
 
 @contextlib.contextmanager

@@ -25,6 +25,7 @@ UNMASKED = {"unmasked": True}
 # A short secret can occur in a hash by chance, and the hash must stay usable.
 _HASH = re.compile(r"(sha256:)?[0-9a-f]{40,64}")
 _SHORTEST_DISTINCTIVE = 6
+_KEY = re.compile(r"(?=[A-Za-z+]{0,15}\d)[A-Za-z\d+]{16}")
 # Bazel's JSON, such as its build events and its execution log, has these escaped too.
 _BAZEL_JSON = {ord(char): f"\\u{ord(char):04x}" for char in "<>&='"}
 _FEW = 16  # For this many secrets, a loop over a short text is quicker than encoding it for a search.
@@ -42,6 +43,7 @@ class Masker:
         self.finder = finder or Finder()
         self._parent = parent
         self._texts: frozenset[str] = frozenset()
+        self._whole: set[str] = set()  # Those that are no mere line of a longer secret.
         self._search: SecretSearch | None = None
         self._distinctive: Masker | None = None
         self.add(secrets)
@@ -49,13 +51,17 @@ class Masker:
     def add(self, secrets: Iterable[str]) -> None:
         """Mask these values too from now on."""
         distinct = set(secrets)
-        self._become(self._texts.union(*map(_forms, distinct)))
+        forms = {form for secret in distinct for form in _forms(secret)}
+        if not forms <= self._whole:
+            self._whole |= forms
+            self._distinctive = None
+        self._become(self._texts.union(forms, *map(_lines, distinct)))
         if self._parent:
             self._parent.add(distinct)
 
     def remove(self, harmless: Iterable[str]) -> None:
         """Stop masking these values."""
-        self._become(self._texts.difference(*map(_forms, harmless)))
+        self._become(self._texts.difference(*([*_forms(one), *_lines(one)] for one in harmless)))
 
     def _become(self, texts: frozenset[str]) -> None:
         if texts != self._texts:
@@ -66,6 +72,11 @@ class Masker:
         return not self._texts
 
     @property
+    def secrets(self) -> frozenset[str]:
+        """Every text that is masked."""
+        return self._texts
+
+    @property
     def search(self) -> SecretSearch:
         """The search for the secrets that are known so far."""
         if self._search is None:
@@ -73,11 +84,17 @@ class Masker:
         return self._search
 
     def distinctive(self) -> "Masker":
-        """Return a masker of the secrets that no file holds by chance, as it would `test` or `1234`."""
+        """Return a masker of the secrets that no file holds by chance, as it would `test` or `1234`.
+
+        A line of a longer secret counts only if it has a key in it, unlike `apiVersion: v1`.
+        """
         if self._distinctive is None:
             self._distinctive = Masker()
             long = (text for text in self._texts if len(text) >= _SHORTEST_DISTINCTIVE)
-            self._distinctive._become(frozenset(text for text in long if not values.is_plain(text)))
+            own = (text for text in long if text in self._whole or _KEY.search(text))
+            texts = frozenset(text for text in own if not values.is_plain(text))
+            self._distinctive._become(texts)
+            self._distinctive._whole = set(texts)
         return self._distinctive
 
     def part(self, text: str, start: int, end: int) -> str:
@@ -164,5 +181,9 @@ def _forms(secret: str) -> Iterator[str]:
         yield from (in_json, in_json.translate(_BAZEL_JSON), quote(_encoded(value), safe=""))
         yield from (in_xml, in_xml.replace('"', "&quot;"), html.escape(value))
         yield repr(value)[1:-1]  # As messages quote a value.
-        lines = (line.strip() for line in value.splitlines())
-        yield from (line for line in lines if len(line) >= 2 * SHORTEST and not line.startswith("-----"))
+
+
+def _lines(secret: str) -> Iterator[str]:
+    """Yield the lines of a secret that a tool may print on their own."""
+    lines = (line.strip() for part in without_escapes(secret).split("\0") for line in part.splitlines())
+    return (line for line in lines if len(line) >= 2 * SHORTEST and not line.startswith("-----"))

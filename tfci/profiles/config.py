@@ -18,7 +18,7 @@ from tfci.profiles.settings import SETTINGS, Settings, setting
 from tfci.profiles.specs import JobSpec
 from tfci.profiles.values import split_names
 from tfci.tree import Tree
-from tfci.workspace.checkout import Checkout
+from tfci.workspace.checkout import Checkout, cache_home, state_home
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,11 @@ class Config:
     def tree(self) -> Tree:
         """Read the working tree's state, apart from the output folder and the history."""
         return self.checkout.tree((self.output, self.history))
+
+    def is_shared(self, folder: Path) -> bool:
+        """Return whether an output folder holds the checkout or tfci's own folders, and so is not a run's."""
+        others = (self.checkout.root, cache_home(), state_home())
+        return any(other.is_relative_to(folder.resolve()) for other in others)
 
     def build_files(self) -> list[Path]:
         """Return the rc files and package lists, which a build in another worktree needs too."""

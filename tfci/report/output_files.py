@@ -33,12 +33,11 @@ def listeners(config: Config, plan: Plan, recording: Recording) -> list[Listener
 
 
 class LogFile(Listener):
-    """Writes script.log as the run goes. If a secret becomes known on the way, it masks the log again."""
+    """Writes script.log as the run goes, and masks it again at the end."""
 
     def __init__(self, files: OwnedFiles, masker: Masker) -> None:
         self._files = files
         self._masker = masker
-        self._known_at_start = masker.search
         self._path = files.folder / output_folder.LOG
         self._file: IO[bytes] | None = None
         self._mid_line = False
@@ -79,7 +78,8 @@ class LogFile(Listener):
         file, self._file = self._file, None
         if file:
             file.close()
-            if self._masker.search is not self._known_at_start:
+            # A secret may have become known on the way, or a step may have written to the file itself.
+            with contextlib.suppress(FileNotFoundError):
                 mask_log(self._path, self._masker.distinctive())
             self._files.record(self._path)
 

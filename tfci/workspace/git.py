@@ -242,6 +242,12 @@ def is_tracked(folder: Path, path: Path) -> bool:
     return run(folder, "--literal-pathspecs", "ls-files", "--error-unmatch", "--", str(path)).returncode == 0
 
 
+def is_as_committed(folder: Path, path: Path) -> bool:
+    """Return whether HEAD has a file with its present content."""
+    difference = ("--literal-pathspecs", "diff", "--quiet", "--no-ext-diff", "HEAD", "--", str(path))
+    return is_tracked(folder, path) and run(folder, *difference).returncode == 0
+
+
 def is_ignored(folder: Path, path: Path) -> bool:
     return run(folder, "check-ignore", "-q", "--", str(path)).returncode == 0
 

@@ -70,7 +70,8 @@ def first_used(top: Path, names: Sequence[str], environ: Mapping[str, str]) -> s
         files |= unread
     named = set(_named_by(words, names))
     if not pipelines:
-        named.update(name for name in scripts.intersection(names) if not _is_in_build_file(top, name))
+        runnable = (name for name in names if name in scripts or name.endswith(".py"))
+        named.update(name for name in runnable if not _is_in_build_file(top, name))
     used = (name for name in names if name in named or name in files or _matches(name, globs))
     return next((name for name in used if not name.endswith(_PROSE)), "")
 

@@ -1,0 +1,186 @@
+"""Taking known secrets out of an output folder.
+
+No file is changed: it is moved out whole, and a masked copy or a note takes its place.
+"""
+
+import contextlib
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from tfci import output_folder
+from tfci.events import Notifier
+from tfci.execution import disk_cache
+from tfci.files import remove_tree
+from tfci.masking import Masker, files
+from tfci.owned_files import MANIFEST, OwnedFiles
+from tfci.profiles.config import Config
+from tfci.workspace import git
+from tfci.workspace.base import is_ci
+
+_WITHHELD = "withheld"
+_KEPT_SECONDS = 7 * 24 * 3600
+# tfci writes these from masked data, and is still writing them.
+_REPORTS = (output_folder.LOG, output_folder.RESULT, output_folder.JUNIT, output_folder.PAGE, MANIFEST)
+Stamp = tuple[int, int, int]
+# A large file is searched once, however many cells or probes follow.
+_clean: set[tuple[Path, Stamp, frozenset[str]]] = set()
+
+
+class Sweep:
+    """Searches the folder `top`, which is or holds the output folder of `own`, for one run."""
+
+    def __init__(
+        self, config: Config, top: Path, own: OwnedFiles, masker: Masker, notifier: Notifier, run_id: str
+    ) -> None:
+        self._config, self._top, self._own = config, top, own
+        self._masker, self._notifier, self._run_id = masker, notifier, run_id
+        self._owners = {own.folder: own}
+
+    def files(self) -> dict[Path, Stamp]:
+        """Return the files and links that an upload would take, apart from the reports.
+
+        The smallest are first, since a cancelled job has only seconds left.
+        """
+        paths: Iterable[Path] = (
+            self._own.own_paths() if self._config.is_shared(self._top) else _entries(self._top)
+        )
+        stamps = {path: stamp for path in paths if not self._is_report(path) and (stamp := _stamp(path))}
+        return dict(sorted(stamps.items(), key=lambda file: file[1][1]))
+
+    def find(self, path: Path) -> str | None:
+        """Return where a secret is in a file, or in all that a link to a folder leads to."""
+        masker = self._masker.distinctive()
+        for file in _files_behind(path) if path.is_dir() else [path]:
+            stamp = _stamp(file)
+            if stamp and file.is_file() and (file, stamp, masker.secrets) not in _clean:
+                if place := files.find_secret(file, masker):
+                    return place
+                _clean.add((file, stamp, masker.secrets))
+        return None
+
+    def clear(self, path: Path) -> None:
+        """If a file or its name holds a secret, leave a masked copy or a note in its place."""
+        masker, name = self._masker.distinctive(), path.relative_to(self._top).as_posix()
+        is_in_name = masker.text(name) != name
+        if not (is_in_name or self.find(path)):
+            return
+        owner = self._owner(path)
+        if git.is_as_committed(self._config.checkout.root, path):
+            self._notifier.warn(f"{path} holds a secret. It is a file of the repository, so it stays.")
+            return
+        is_own, original = owner.is_own(path), self._move_out(path)
+        if not is_in_name and original.is_file() and files.copy_masked(original, path, masker):
+            shutil.copymode(original, path)
+            if is_own:
+                owner.record(path)
+            self._notifier.warn(f"{path} held a secret, which is now masked. The original is {original}.")
+        else:
+            self._leave_note(path, original)
+            self._notifier.warn(f"{path} holds a secret, so it was moved to {original}.")
+
+    def withhold(self, path: Path) -> Path:
+        """Leave a note in a file's place. Return where its content is."""
+        original = self._move_out(path)
+        self._leave_note(path, original)
+        return original
+
+    def _is_report(self, path: Path) -> bool:
+        if path.name not in _REPORTS:
+            return False
+        is_current = path.parent in (self._top, self._own.folder)
+        return path.name == MANIFEST or (is_current and self._owner(path).is_own(path))
+
+    def _move_out(self, path: Path) -> Path:
+        """Move a file to a private folder, or remove a link. Return where its content is."""
+        if not os.access(path.parent, os.W_OK):  # A copy of Bazel's output is read-only.
+            path.parent.chmod(path.parent.stat().st_mode | stat.S_IWUSR)
+        if path.is_symlink():
+            target = path.resolve()
+            path.unlink()
+            return target
+        target = self._withheld / path.relative_to(self._top)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(path, target)
+        return target
+
+    @cached_property
+    def _withheld(self) -> Path:
+        """The folder for this run's originals. Making it removes those of the runs of over a week ago."""
+        checkout = self._config.checkout
+        checkout.claim_cache_dir()
+        folder = checkout.cache_dir / _WITHHELD
+        folder.mkdir(exist_ok=True, mode=0o700)
+        for old in folder.iterdir():
+            with contextlib.suppress(OSError):
+                if time.time() - old.stat().st_mtime > _KEPT_SECONDS:
+                    remove_tree(old)
+        return folder / self._run_id
+
+    def _leave_note(self, path: Path, original: Path) -> None:
+        owner, masker = self._owner(path), self._masker.distinctive()
+        name = masker.text(path.relative_to(owner.folder).as_posix())
+        note = output_folder.left_out_note("holds a secret", masker.text(str(original)))
+        owner.write(output_folder.portable_name(name) + output_folder.LEFT_OUT, note)
+        with contextlib.suppress(OSError):
+            os.removedirs(path.parent)  # A folder's name may have been what held it.
+
+    def _owner(self, path: Path) -> OwnedFiles:
+        """Return the nearest output folder around a file."""
+        parents = (folder for folder in path.parents if folder.is_relative_to(self._top))
+        folder = next((one for one in parents if one in self._owners or (one / MANIFEST).exists()), self._top)
+        return self._owners.setdefault(folder, OwnedFiles(folder, self._notifier.warn))
+
+
+def sweep_without_run(config: Config, notifier: Notifier) -> None:
+    """In CI, take the caches and secrets out of the output folder of a command that starts no run there."""
+    if is_ci(config.environ):
+        move_caches_out(config, config.output, notifier)
+        own = OwnedFiles(config.output, notifier.warn)
+        sweep = Sweep(config, config.output, own, config.new_masker(), notifier, os.urandom(4).hex())
+        for path in sweep.files():
+            sweep.clear(path)
+
+
+def move_caches_out(config: Config, output: Path, notifier: Notifier) -> None:
+    """Empty the disk caches that a script, a pipeline or an older tfci put in an output folder."""
+    if not config.is_shared(output):
+        for cache in disk_cache.found_in(output):
+            config.checkout.claim_cache_dir()
+            target = config.checkout.ci_disk_cache
+            disk_cache.move_entries(cache, target)
+            notifier.info(f"Moved the disk cache {cache} to {target}, as it may hold secrets.")
+
+
+def _entries(folder: Path) -> Iterator[Path]:
+    """Yield the files and the links below a folder."""
+    for parent, folders, names in os.walk(folder):
+        links = (name for name in folders if os.path.islink(os.path.join(parent, name)))
+        yield from (Path(parent, name) for name in (*names, *links))
+
+
+def _files_behind(link: Path) -> Iterator[Path]:
+    """Yield the files in the folder that a link leads to, and in those that its own links lead to."""
+    unread = [link.resolve()]
+    seen: set[Path] = set()
+    while unread:
+        if (folder := unread.pop()) not in seen:
+            seen.add(folder)
+            for path in _entries(folder):
+                if os.path.isdir(path):
+                    unread.append(path.resolve())
+                else:
+                    yield path
+
+
+def _stamp(path: Path) -> Stamp | None:
+    """Return what changes when a readable file is written, and not when it only gets another owner."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return (status.st_ino, status.st_size, status.st_mtime_ns) if os.access(path, os.R_OK) else None
