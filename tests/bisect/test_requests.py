@@ -234,6 +234,9 @@ def test_with_replaces_a_path_of_another_kind_and_a_resume_tells_of_an_edit(proj
     project.git("rm", "-rq", "one", "two")
     project.write("one", "")
     project.write("two/inside", "")
-    bisect(project, commits, "--with=one", "--with=two", command=f"cat one two/inside && {CHECK}")
+    killing = project.write(project.home / "kill", "")
+    command = f"if rm {killing}; then kill -9 $PPID; fi; cat one two/inside && {CHECK}"
+    bisect(project, commits, "--with=one", "--with=two", command=command, code=-9)
     project.write("one", "edited")
     assert "still get one as it was" in ask(project, "--resume").err
+    assert "get them as they are now" in ask(project, "--resume").err

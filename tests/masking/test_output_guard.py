@@ -272,8 +272,9 @@ def test_scripts_get_that_cache_and_entries_in_the_output_folder_are_moved_to_it
     project.write("ci/official/envs/disk_cache", flags)
     restored, written = f"cas/aa/{'a' * 64}", f"cas/bb/{'b' * 64}"
     project.write(f"build_output/cache/{restored}", LINE)
+    project.write(f"build_output/cache/ac/cc/{'c' * 64}", "")
     project.write("build_output/cache/cas.txt", "mine")
-    write = f"mkdir -p build_output/own/cas/bb; echo $DEPLOY_TOKEN >build_output/own/{written}"
+    write = f"(cd build_output; mkdir -p own/ac own/cas/bb; echo $DEPLOY_TOKEN >own/{written})"
     project.job("job", "echo $TFCI_BAZEL_COMMON_ARGS >seen", write)
     project.tfci("run", "job", "-p", "disk_cache", env=IN_CI)
     [cache] = disk_caches(project.read("seen").split())

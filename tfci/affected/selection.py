@@ -22,6 +22,8 @@ from tfci.request import DEFAULT_OPTIONS, Affected, Request, RunOptions
 from tfci.workspace import git
 from tfci.workspace.base import is_ci, resolve_base
 
+_HEAD_IS_BASE = "HEAD is the base itself, as on a push to its branch, so nothing shows what changed."
+
 
 def select(
     config: Config,
@@ -36,13 +38,15 @@ def select(
     head, base = config.checkout.require_repository().commit, ""
     try:
         base = _find_base(config, revision)
-        if base == head:
-            _check_head_as_base(config, plan, base, revision, notifier)
+        if base == head and is_ci(config.environ):
+            raise Unsure(_HEAD_IS_BASE)
         with locks.base_lock(config.checkout, notifier):
             locks.wait_until_idle(config.checkout, notifier)
             change = Change.read(config, base)
             selector = _Selector(config, plan, change, options, notifier)
             found = AffectedTargets(base, "", selector.select_steps())
+        if base == head and revision != "HEAD" and not (found.tests or found.others):
+            _check_may_run_nothing(config, plan, base, notifier)
     except Unsure as cause:
         return AffectedTargets(base, plan.masker.text(str(cause)))
     if base == head and not (revision == "HEAD" and change.paths):
@@ -51,16 +55,11 @@ def select(
     return plan.masker.data(replace(found, reason=_summary(found, change)))
 
 
-def _check_head_as_base(
-    config: Config, plan: Plan, head: str, revision: str | None, notifier: Notifier
-) -> None:
-    """Raise Unsure unless the user means uncommitted work. A pipeline's container may not say it is in CI."""
-    if not is_ci(config.environ):
-        if revision == "HEAD" or git.changes_since(config.checkout.require_repository().top, head):
-            return
-        if base_pass.has_passed_at(config, plan, head, notifier):
-            return
-    raise Unsure("HEAD is the base itself, as on a push to its branch, so nothing shows what changed.")
+def _check_may_run_nothing(config: Config, plan: Plan, head: str, notifier: Notifier) -> None:
+    """Raise Unsure if this may be a push that is not yet tested, in a pipeline that does not set CI."""
+    is_edited = bool(git.changes_since(config.checkout.require_repository().top, head))
+    if not (is_edited or base_pass.has_passed_at(config, plan, head, notifier)):
+        raise Unsure(_HEAD_IS_BASE)
 
 
 def _find_base(config: Config, revision: str | None) -> str:
