@@ -29,6 +29,7 @@ def staging(example, tmp_path):
 def test_a_nightly_is_bumped_staged_and_uploaded_and_then_installs_from_the_index(example, tmp_path):
     with gcs_emulator() as storage, pypi_server(tmp_path / "packages", password="hunter2hunter2") as index:
         example.write(".tfci/release.toml", (REPOSITORY / "docs/workflows/release.toml").read_text())
+        example.commit("a release is built from a clean checkout")
         env = gcs_environment(storage) | {"TFCI": "py311,linux_x86,release", "CI": "true"}
         env |= {"RELEASE_BUCKET": BUCKET, "TFCI_ARTIFACT_LATEST_GCS_URI": (tmp_path / "latest").as_uri()}
         env |= {"TWINE_REPOSITORY_URL": index, "TWINE_USERNAME": "me", "TWINE_PASSWORD": "hunter2hunter2"}
@@ -62,7 +63,7 @@ def test_a_nightly_is_bumped_staged_and_uploaded_and_then_installs_from_the_inde
     program = "import sys; sys.path.insert(0, 'site'); import minitf; print(minitf.add(20, 22))"
     assert example.tfci("exec", "--", "python3", "-I", "-c", program).out == "42\n"
     assert list((example.root / "site").glob("*.libs/libbz2-*"))
-    assert example.git("status", "--porcelain") == "?? .tfci/\n?? site/"
+    assert example.git("status", "--porcelain") == "?? site/"
 
 
 def test_only_this_builds_wheels_are_checked_tested_and_staged(example, staging):

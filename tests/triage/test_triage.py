@@ -29,7 +29,7 @@ def test_a_red_base_a_flaky_test_and_a_change_that_breaks_a_test_and_a_case(tmp_
         base = project.commit("a red base")
         project.replace("calendar.cc", "% 400", "% 300")
         project.commit("the change")
-        project.tfci("run", "test", code=3)
+        project.tfci("run", "test", code=3, env={"CI": "true"})
         before = (project.result, project.git("status", "--porcelain"))
 
         files = {name: str(project.home / name) for name in ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT")}
