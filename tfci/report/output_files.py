@@ -19,6 +19,8 @@ from tfci.report.recording import Recording
 from tfci.report.text import unstyled
 from tfci.result import Result, StepResult
 
+_ALWAYS_SEARCHED_BYTES = 64 << 20  # That takes under a second.
+
 
 def listeners(config: Config, plan: Plan, recording: Recording) -> list[Listener]:
     """Return the writers of a run's files. result.json is late, so that it can tell of another's error."""
@@ -38,6 +40,7 @@ class LogFile(Listener):
     def __init__(self, files: OwnedFiles, masker: Masker) -> None:
         self._files = files
         self._masker = masker
+        self._known_at_start = masker.secrets
         self._path = files.folder / output_folder.LOG
         self._file: IO[bytes] | None = None
         self._mid_line = False
@@ -77,11 +80,18 @@ class LogFile(Listener):
     def _close(self) -> None:
         file, self._file = self._file, None
         if file:
+            written = file.tell()
             file.close()
-            # A secret may have become known on the way, or a step may have written to the file itself.
             with contextlib.suppress(FileNotFoundError):
-                mask_log(self._path, self._masker.distinctive())
+                if self._may_hold_secret(written):
+                    mask_log(self._path, self._masker.distinctive())
             self._files.record(self._path)
+
+    def _may_hold_secret(self, written: int) -> bool:
+        """Return whether a secret may have become known on the way, or a step may have written to the log."""
+        if written < _ALWAYS_SEARCHED_BYTES:
+            return True
+        return self._masker.secrets != self._known_at_start or self._path.stat().st_size != written
 
 
 class ResultFile(Listener):
