@@ -73,7 +73,7 @@ class StepTargets:
 
 
 @dataclass(frozen=True)
-class Affected:
+class AffectedSince:
     """A request for only what a change affects. It never publishes."""
 
     base: str  # The revision that was asked for, if any, and once the selection is made, its merge base.
@@ -95,7 +95,7 @@ class Request:
     via_any: bool = False  # `any` chose this job, through TF_ANY_SCRIPT.
     rerun: Rerun | None = None
     preview: bool = False  # An upload only shows what it would change.
-    affected: Affected | None = None
+    affected: AffectedSince | None = None
 
     @property
     def narrowed_mode(self) -> Mode:

@@ -18,11 +18,11 @@ from itertools import groupby
 from multiprocessing import Pool
 from typing import NamedTuple
 
-from tfci.bisect import flaky, steady
-from tfci.bisect.line_search import Method
-from tfci.bisect.result import Probe, Sample
-from tfci.bisect.search import RUNS_ONLY, Advice, Costs, Evidence, Outcome, weights_for
-from tfci.bisect.searches import Searches, next_search
+from tfci.features.bisect import flaky, steady
+from tfci.features.bisect.line_search import Method
+from tfci.features.bisect.result import Probe, Sample
+from tfci.features.bisect.search import RUNS_ONLY, Advice, Costs, SearchEvidence, SearchOutcome, weights_for
+from tfci.features.bisect.searches import Searches, next_search
 
 COMMITS = 1024
 SEARCHES = 500
@@ -176,18 +176,18 @@ def unflagged_table() -> bool:
 
 
 def run_search(
-    search: Callable[[Sequence[float], Evidence], Advice],
+    search: Callable[[Sequence[float], SearchEvidence], Advice],
     weights: Sequence[float],
     culprit: int,
     before: int,
     after: int,
     rng: random.Random,
-) -> tuple[bool, Evidence]:
+) -> tuple[bool, SearchEvidence]:
     """Whether one search of single runs is right, and its runs."""
-    evidence: list[tuple[int, Outcome]] = []
+    evidence: list[tuple[int, SearchOutcome]] = []
     while (advice := search(weights, evidence)).probe is not None and len(evidence) < GIVE_UP_AFTER:
         fails = rng.random() * 100 < (after if advice.probe >= culprit else before)
-        evidence.append((advice.probe, Outcome.BAD if fails else Outcome.GOOD))
+        evidence.append((advice.probe, SearchOutcome.BAD if fails else SearchOutcome.GOOD))
     return (advice.verdict, advice.candidates) == ("culprit", (culprit,)), evidence
 
 
@@ -242,7 +242,7 @@ def choice_time(commits: int) -> float:
     """The median seconds to choose a probe, over every step of a few searches."""
     seconds = []
 
-    def timed(weights: Sequence[float], evidence: Evidence) -> Advice:
+    def timed(weights: Sequence[float], evidence: SearchEvidence) -> Advice:
         start = time.perf_counter()
         advice = flaky.advise(weights, evidence)
         seconds.append(time.perf_counter() - start)

@@ -9,8 +9,8 @@ from pathlib import Path
 from measuring import TFCI, command, holds, medians, workspace
 from overhead import EXAMPLE, RUN
 
-from tfci.history.entries import Entry, Outcome
-from tfci.history.store import History
+from tfci.runs.entries import Entry, Outcome
+from tfci.runs.store import HistoryStore
 
 FEW, MANY, TESTS = 10, 1000, 10_000
 RUNS = 120  # The difference is small beside the noise.
@@ -35,7 +35,7 @@ Checkout.tree = lambda self, _: Tree(self.commit)
 
 
 def fill(folder: Path, runs: int, tests: int) -> None:
-    history = History(folder, print)
+    history = HistoryStore(folder, print)
     outcomes = [Outcome(f"//some/package_{n // 20}:test_{n}", "passed", 1.5, 1, 0, {}) for n in range(tests)]
     for number in range(runs):
         name = f"{number:08x}"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tfci.files import remove_tree
+from tfci.util.files import remove_tree
 
 TFCI = str(Path(sys.executable).with_name("tfci"))
 # Java's own defaults, which the example's image changes.

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from bisection import BUILDS, COMMITS, MOVE, SEARCHES, StraightHistory, mark
 
-from tfci.bisect.line_search import Method
-from tfci.bisect.metrics.search import MetricSearch
-from tfci.bisect.packages.versions import VersionRange
-from tfci.bisect.result import Probe
-from tfci.bisect.search import DEFAULT_CONFIDENCE
-from tfci.bisect.spec import SearchOptions
+from tfci.features.bisect.line_search import Method
+from tfci.features.bisect.metrics.search import MetricSearch
+from tfci.features.bisect.packages.versions import VersionRange
+from tfci.features.bisect.result import Probe
+from tfci.features.bisect.search import DEFAULT_CONFIDENCE
+from tfci.features.bisect.spec import SearchOptions
 
 NOISE, OUTLIER_CHANCE, OUTLIER_FACTOR = 0.05, 0.05, 1.5
 MOST_INNOCENT = 0.02

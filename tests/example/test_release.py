@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tfci.files import remove_tree
+from tfci.util.files import remove_tree
 
 from support.project import REPOSITORY
 from support.releases import names

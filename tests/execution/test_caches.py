@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from tfci.execution import disk_cache
-from tfci.files import remove_tree
+from tfci.util.files import remove_tree
 
 from support.bazel9 import add_stub_modules
 from support.engines import derive, grpc_cache, own_image

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tfci import log
 from tfci.bazel.test_xml import read_cases
 from tfci.diagnostics.tap import TapReader
-from tfci.findings import Finding
 from tfci.masking import Masker
+from tfci.util import log
+from tfci.util.findings import Finding
 
 from support.bisecting import bisect, history
 from support.leaks import HALVES, TOKEN, leaks

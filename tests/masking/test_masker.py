@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tfci import masking
 from tfci.events import Events, Listener
-from tfci.jobs.secrets import in_steps
+from tfci.jobs.planning import _secrets_in
 from tfci.masking import MaskedStream, Masker
 from tfci.plan import Command
 
@@ -73,7 +73,9 @@ def test_a_commands_own_variables_are_searched_by_name_and_by_value(project):
         "LATER_TOKEN": "{{X}}",
         "B": "plain",
     }
-    masker = Masker(in_steps(project.compose(), masking.Finder(), [Command("step", ("true",), "host", env)]))
+    masker = Masker(
+        _secrets_in(project.compose(), masking.Finder(), [Command("step", ("true",), "host", env)])
+    )
     assert masker.text("by-name by-value {{X}} plain") == "*** *** {{X}} plain"
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from tfci.output_folder import portable_name
+from tfci.runs.output_folder import portable_name
 
 from support.leaks import IN_CI, TOKEN, leaks, tarred, zipped
 from support.project import Project

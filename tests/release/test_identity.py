@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tfci.files import remove_tree, sha256
+from tfci.util.files import remove_tree, sha256
 
 from support.releases import (
     BUILD,

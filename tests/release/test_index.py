@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tfci.errors import CannotRun, CheckFailed, UsageError
-from tfci.release.index import Index, simple_api, twine_client
+from tfci.release.index import IndexUploader, simple_api, twine_client
 from tfci.release.index.repository import find_repository
 from tfci.release.release import Release
 from tfci.release.storage import open_store
@@ -50,7 +50,7 @@ def config(url, password=PASSWORD):
 
 
 def change(wheels, args, heard=None, cwd=Path(), trust=()):
-    index = Index(find_repository(args, cwd), open_store((Path.home() / "staging").as_uri()), trust)
+    index = IndexUploader(find_repository(args, cwd), open_store((Path.home() / "staging").as_uri()), trust)
     return index.change(Release("1.0", None, release_files(wheels)), heard or Heard())
 
 
@@ -291,7 +291,7 @@ def test_a_late_wheel_that_pypi_no_longer_takes_is_found_before_any_upload(tmp_p
     server.upload_time = f"{datetime.now(UTC) - timedelta(days):%Y-%m-%dT%H:%M:%S.%fZ}"
     with serve(server) as url:
         pypi = replace(find_repository(login(url), Path()), is_pypi=True)
-        index = Index(pypi, open_store(tmp_path.as_uri()), ())
+        index = IndexUploader(pypi, open_store(tmp_path.as_uri()), ())
         with pytest.raises(CheckFailed, match="after 14 days") if days > 14 else nullcontext():
             change = index.change(Release("1.0", None, release_files(wheels)), Heard())
             assert list(change.verbs.values()) == ["keep", "add"]

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tfci import units
 from tfci.profiles.compose import tensorflow_settings
 from tfci.release import versions
+from tfci.util import units
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.undo import UndoLog
 
@@ -171,7 +171,7 @@ def test_a_bump_repeats_the_same_and_restores_to_the_same_bytes(
         path.write_bytes(data)
         path.chmod(0o751)
     fields, restores = tensorflow_settings(Checkout(root)).version.fields, UndoLog(root / "journal", root)
-    to = versions.Version.parse(f"10.0.7-dev{date}" if date else "10.0.7-rc3")
+    to = versions.ProjectVersion.parse(f"10.0.7-dev{date}" if date else "10.0.7-rc3")
 
     restores.edit(versions.bump(root, fields, to, date))
     assert versions.read(root, fields) == to

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tfci.files import remove_tree
+from tfci.util.files import remove_tree
 
 from support.package_index import PackageIndex
 from support.releases import make_releasable, names, snapshot, to_index, way_forward, wheel_name

@@ -1,10 +1,10 @@
 """Commit graphs with merges, whose commits have no files."""
 
-from tfci.bisect import steady
-from tfci.bisect.commit_range import CommitRange
-from tfci.bisect.line_search import Method
-from tfci.bisect.result import Sample
-from tfci.bisect.strategy import Strategy
+from tfci.features.bisect import steady
+from tfci.features.bisect.commit_range import CommitRange
+from tfci.features.bisect.line_search import Method
+from tfci.features.bisect.result import Sample
+from tfci.features.bisect.strategy import Strategy
 
 
 class Graph:

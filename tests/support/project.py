@@ -14,10 +14,10 @@ from pathlib import Path
 
 import pytest
 
-from tfci.files import remove_tree
 from tfci.profiles.compose import compose
-from tfci.profiles.config import Selection
+from tfci.profiles.config import ProfileSelection
 from tfci.profiles.ordering import split_list
+from tfci.util.files import remove_tree
 from tfci.workspace.checkout import Checkout
 
 REPOSITORY = Path(__file__).parents[2]
@@ -194,7 +194,7 @@ class Project:
 
     def compose(self, profiles="", *sets, **environ):
         environ = {"PATH": os.environ["PATH"], "HOME": "/home/user"} | environ
-        return compose(Checkout(self.root), Selection(split_list(profiles), sets, environ))
+        return compose(Checkout(self.root), ProfileSelection(split_list(profiles), sets, environ))
 
     @property
     def result(self):

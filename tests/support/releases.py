@@ -7,7 +7,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tfci.files import sha256
 from tfci.release import staging
 from tfci.release.choosing import Choice
 from tfci.release.latest import Latest
@@ -16,6 +15,7 @@ from tfci.release.records import Provenance
 from tfci.release.release import Release, ReleaseFile
 from tfci.release.staged import StagingFolder
 from tfci.release.storage import get_bytes
+from tfci.util.files import sha256
 
 from support.notices import Heard
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from tfci.files import sha256
+from tfci.util.files import sha256
 
 # Its files come with Bazel, whose version is checked apart.
 _BUILT_IN = "bazel_tools//"

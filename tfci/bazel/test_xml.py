@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterator
 from xml.parsers import expat
 
-from tfci import log
 from tfci.result import Case, Failure
-from tfci.units import format_size
+from tfci.util import log
+from tfci.util.units import format_size
 
 LARGEST_FILE = 512 << 20
 _CHUNK = 1 << 20

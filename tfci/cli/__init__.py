@@ -82,8 +82,8 @@ def _change_folder(_ctx: click.Context, _param: click.Parameter, folder: str | N
 @click.version_option(package_name="tfci", message="tfci %(version)s")
 def group(profiles: tuple[str, ...], sets: tuple[str, ...], verbose: bool) -> None:
     """Containerized Bazel builds, releases and bisection, from validated profiles."""
-    from tfci.execution import signals
     from tfci.report import debug_log
+    from tfci.system import signals
 
     signals.install()
     debug_log.start(verbose=verbose)

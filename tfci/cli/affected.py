@@ -2,15 +2,15 @@
 
 import click
 
-from tfci.affected.selection import select
 from tfci.cli import formats, options
-from tfci.execution import signals
+from tfci.features.affected import report as report
+from tfci.features.affected.selection import select
 from tfci.jobs import requests
 from tfci.profiles.compose import compose
-from tfci.profiles.config import Selection
-from tfci.report import affected as report
+from tfci.profiles.config import ProfileSelection
 from tfci.report.screen import Screen
 from tfci.request import Mode
+from tfci.system import signals
 
 
 @click.command("affected", cls=options.CommandWithRest)
@@ -23,7 +23,7 @@ from tfci.request import Mode
 def command(
     job: str,
     base: str | None,
-    selection: Selection,
+    selection: ProfileSelection,
     mode: Mode | None,
     timeout: float | None,
     output_format: str,

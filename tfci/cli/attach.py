@@ -3,17 +3,18 @@
 import click
 
 from tfci.cli import options
-from tfci.execution import programs, signals
+from tfci.execution import programs
 from tfci.jobs.requests import bazel_request, program_request
 from tfci.profiles.compose import compose
-from tfci.profiles.config import Selection
+from tfci.profiles.config import ProfileSelection
+from tfci.system import signals
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True)
 @options.selection
 @options.timeout
-def execute(argv: tuple[str, ...], selection: Selection, timeout: float | None) -> None:
+def execute(argv: tuple[str, ...], selection: ProfileSelection, timeout: float | None) -> None:
     """Run a command in the jobs' container, or on the host if they have none.
 
     Its input, output and exit code pass straight through.
@@ -27,7 +28,7 @@ def execute(argv: tuple[str, ...], selection: Selection, timeout: float | None) 
 @click.command("bazel", context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
 @click.argument("words", metavar="ARGS...", nargs=-1, type=click.UNPROCESSED)
 @options.selection
-def bazel(words: tuple[str, ...], selection: Selection) -> None:
+def bazel(words: tuple[str, ...], selection: ProfileSelection) -> None:
     """Run any Bazel command in the jobs' container, with the profiles' startup and build flags.
 
     It shares the jobs' server and analysis cache. Give tfci's own options before Bazel's command.
@@ -43,7 +44,7 @@ def bazel(words: tuple[str, ...], selection: Selection) -> None:
 
 @click.command("shell")
 @options.selection
-def shell(selection: Selection) -> None:
+def shell(selection: ProfileSelection) -> None:
     """Open a shell in the jobs' container, or on the host if they have none.
 
     The settings are exported, and `bazel` gets the profiles' flags.

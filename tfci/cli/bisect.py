@@ -7,19 +7,18 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from tfci.bisect import bisection, resolving
-from tfci.bisect.resolving import BisectArguments
-from tfci.bisect.spec import SearchOptions
-from tfci.bisect.values import SECONDS, WHEEL_SIZE
 from tfci.cli import formats, options
 from tfci.errors import UsageError, did_you_mean
-from tfci.execution import signals
-from tfci.profiles.config import Selection
-from tfci.report import bisection_plan
-from tfci.report.bisection import BisectReport
-from tfci.report.bisection_answer import document
+from tfci.features.bisect import bisection, report_plan, resolving
+from tfci.features.bisect.report import BisectReport
+from tfci.features.bisect.report_answer import document
+from tfci.features.bisect.resolving import BisectArguments
+from tfci.features.bisect.spec import SearchOptions
+from tfci.features.bisect.values import SECONDS, WHEEL_SIZE
+from tfci.profiles.config import ProfileSelection
 from tfci.report.screen import Screen
-from tfci.units import parse_duration
+from tfci.system import signals
+from tfci.util.units import parse_duration
 
 
 def _pattern(text: str) -> str:
@@ -127,7 +126,7 @@ def command(
     probe_timeout: float | None,
     resume: bool,
     dry_run: bool,
-    selection: Selection,
+    selection: ProfileSelection,
     timeout: float | None,
     output_format: str,
     **arguments: Any,
@@ -149,9 +148,9 @@ def command(
             raise UsageError("--dry-run does not go with --resume.")
         resolved = resolving.resolve(checkout, given, selection, options.messages())
         if output_format == "json":
-            formats.print_json(bisection_plan.document(resolved))
+            formats.print_json(report_plan.document(resolved))
         else:
-            Screen().lines(bisection_plan.lines(resolved))
+            Screen().lines(report_plan.lines(resolved))
         return
     if resume:
         opened = bisection.resume(checkout, given if _was_typed(given) else None, selection, report)

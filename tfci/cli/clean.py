@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import click
 
-from tfci.bisect.snapshot import Snapshot
 from tfci.cli import formats, options
 from tfci.errors import CannotRun
 from tfci.execution import locks
-from tfci.maintenance import cleanup
-from tfci.maintenance.engines import engines_in_use
-from tfci.profiles.config import Selection
+from tfci.features.bisect.snapshot import Snapshot
+from tfci.features.maintenance import cleanup
+from tfci.features.maintenance.engines import engines_in_use
+from tfci.profiles.config import ProfileSelection
 from tfci.report.screen import Screen
-from tfci.units import format_size
+from tfci.util.units import format_size
 from tfci.workspace.checkout import Checkout, state_home
 
 
@@ -23,7 +23,7 @@ from tfci.workspace.checkout import Checkout, state_home
 @click.option("--history", "with_history", is_flag=True, help="Remove the history of runs too.")
 @options.selection
 @options.dry_run
-def command(everything: bool, with_history: bool, selection: Selection, dry_run: bool) -> None:
+def command(everything: bool, with_history: bool, selection: ProfileSelection, dry_run: bool) -> None:
     """Remove the containers and Bazel output of this checkout, and of deleted ones.
 
     From the output folder, only tfci's own wheels in extra_wheels/ go. The disk cache, pending restores

@@ -3,16 +3,16 @@
 import click
 
 from tfci.cli import options
-from tfci.findings import Status
-from tfci.maintenance import doctor
-from tfci.profiles.config import Selection
+from tfci.features.maintenance import doctor
+from tfci.profiles.config import ProfileSelection
 from tfci.report.findings import doctor_lines
 from tfci.report.screen import Screen
+from tfci.util.findings import Status
 
 
 @click.command("doctor")
 @options.selection
-def command(selection: Selection) -> None:
+def command(selection: ProfileSelection) -> None:
     """Check that this machine can run the jobs. The exit code is 1 if a check fails.
 
     It checks git, the engine, the image, the GPU runtime, files that belong to root, Bazel, the disk space

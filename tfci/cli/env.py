@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import click
 
-from tfci import search_path
 from tfci.cli import formats, options
 from tfci.errors import UsageError
-from tfci.profiles.config import Selection
+from tfci.profiles.config import ProfileSelection
 from tfci.profiles.ordering import split_list
 from tfci.report import settings as report
 from tfci.report.screen import Screen
+from tfci.system import search_path
 
 
 @click.command("env")
@@ -26,7 +26,7 @@ from tfci.report.screen import Screen
 )
 @formats.option("shell", "dotenv")
 def command(
-    key: str | None, selection: Selection, explain: bool, other: str | None, output_format: str
+    key: str | None, selection: ProfileSelection, explain: bool, other: str | None, output_format: str
 ) -> None:
     """Show the settings that a profile list gives. With --explain, KEY picks one setting or variable.
 

@@ -6,11 +6,11 @@ import sys
 
 import click
 
-from tfci import log
 from tfci.errors import CannotRun, Interrupted, TfciError
 from tfci.report import debug_log
 from tfci.report.ci.host import Annotation
 from tfci.report.screen import STDERR, Screen
+from tfci.util import log
 
 _BROKEN_PIPE = 141
 

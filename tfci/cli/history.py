@@ -6,19 +6,19 @@ import click
 
 from tfci.bazel import arguments
 from tfci.cli import formats, options
-from tfci.history.lookup import open_history
-from tfci.history.store import RUN_ID, History
-from tfci.history.timeline import timelines
-from tfci.profiles.config import Selection
+from tfci.features.rerun.lookup import open_history
+from tfci.profiles.config import ProfileSelection
 from tfci.report import history as report
 from tfci.report.screen import Screen
+from tfci.runs.store import RUN_ID, HistoryStore
+from tfci.runs.timeline import timelines
 
 
 @click.command("history")
 @click.argument("name", metavar="[TARGET | RUN]", required=False)
 @options.selection
 @formats.option()
-def command(name: str | None, selection: Selection, output_format: str) -> None:
+def command(name: str | None, selection: ProfileSelection, output_format: str) -> None:
     """List the kept runs, open one by its ID, or show one test over time.
 
     \b
@@ -39,7 +39,7 @@ def command(name: str | None, selection: Selection, output_format: str) -> None:
         _show_test(history, name, checkout.package_of(Path.cwd()), as_json=as_json)
 
 
-def _show_runs(history: History, *, as_json: bool) -> None:
+def _show_runs(history: HistoryStore, *, as_json: bool) -> None:
     entries = [entry for entry in history.entries() if entry.owner == entry.id]
     if as_json:
         formats.print_json(report.document(history, entries))
@@ -49,7 +49,7 @@ def _show_runs(history: History, *, as_json: bool) -> None:
         Screen().say(f"The history in {history.folder} has no run yet.")
 
 
-def _show_test(history: History, name: str, package: str, *, as_json: bool) -> None:
+def _show_test(history: HistoryStore, name: str, package: str, *, as_json: bool) -> None:
     label = arguments.full_label(name, package)
     found = timelines(history, {label, name})
     # A test that is no Bazel target has the name of its step.

@@ -3,7 +3,7 @@
 import click
 
 from tfci.cli import options
-from tfci.maintenance import project_file
+from tfci.features.maintenance import project_file
 from tfci.profiles.settings import Docker
 from tfci.report.screen import Screen
 

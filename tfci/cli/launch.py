@@ -11,9 +11,7 @@ import click
 from tfci.cli import refusals
 from tfci.errors import UsageError
 from tfci.events import Listener
-from tfci.execution import signals
 from tfci.jobs.publishing import is_unattended
-from tfci.owned_files import OwnedFiles
 from tfci.plan import Plan, steps_to_confirm_first
 from tfci.profiles.config import Config
 from tfci.report import output_files, plans
@@ -22,6 +20,8 @@ from tfci.report.recording import Recording
 from tfci.report.screen import STDERR, Screen
 from tfci.report.terminal import Messages, Terminal
 from tfci.request import DEFAULT_OPTIONS, Request, RunOptions
+from tfci.runs.owned_files import OwnedFiles
+from tfci.system import signals
 
 
 def confirm_publishing(planned: Sequence[Plan], *, yes: bool) -> None:
@@ -66,7 +66,7 @@ def with_selection(config: Config, request: Request, options: RunOptions = DEFAU
     """Return a request with its affected targets, if it asks for only those."""
     if request.affected is None:
         return request
-    from tfci.affected.selection import narrow_to_affected
+    from tfci.features.affected.selection import narrow_to_affected
 
     started = time.monotonic()
     request = narrow_to_affected(config, request, Messages(Screen(STDERR)), options)

@@ -8,21 +8,22 @@ import click
 from tfci.cli import formats, launch, options, refusals
 from tfci.errors import Interrupted, TfciError, UsageError
 from tfci.events import Listener
-from tfci.execution import locks, signals
-from tfci.execution.preflight import check_runnable
-from tfci.history.lookup import PastRuns
+from tfci.execution import locks
+from tfci.execution.runner import check_runnable
+from tfci.features.matrix import cells as matrix
+from tfci.features.matrix import report as report
+from tfci.features.matrix import reruns
+from tfci.features.matrix import result as matrix_result
+from tfci.features.matrix.cells import Cell, CellRun, Combination
+from tfci.features.matrix.report import MatrixReport
+from tfci.features.matrix.result import Finished, MatrixResult
+from tfci.features.rerun.lookup import PastRuns
 from tfci.jobs import requests
 from tfci.jobs.rerun import Given
-from tfci.matrix import cells as matrix
-from tfci.matrix import reruns
-from tfci.matrix import result as matrix_result
-from tfci.matrix.cells import Cell, CellRun, Combination
-from tfci.matrix.result import Finished, MatrixResult
-from tfci.profiles.config import Selection
-from tfci.report import matrix as report
-from tfci.report.matrix_run import MatrixReport
+from tfci.profiles.config import ProfileSelection
 from tfci.report.screen import Screen
 from tfci.request import Mode
+from tfci.system import signals
 
 
 @click.command("matrix", cls=refusals.LaunchingCommand)
@@ -67,7 +68,7 @@ def command(
     affected: bool,
     base: str | None,
     only_list: bool,
-    selection: Selection,
+    selection: ProfileSelection,
     mode: Mode | None,
     timeout: float | None,
     yes: bool,

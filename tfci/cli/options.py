@@ -12,13 +12,13 @@ from tfci.cli.formats import Handler
 from tfci.errors import TfciError, UsageError
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import compose
-from tfci.profiles.config import Config, Selection
+from tfci.profiles.config import Config, ProfileSelection
 from tfci.profiles.ordering import split_list
 from tfci.profiles.settings import SETTINGS
 from tfci.report.screen import STDERR, Screen
 from tfci.report.terminal import Messages
-from tfci.request import MODES, Affected
-from tfci.units import parse_duration
+from tfci.request import MODES, AffectedSince
+from tfci.util.units import parse_duration
 from tfci.workspace.checkout import Checkout
 
 
@@ -84,11 +84,11 @@ def selection(function: Handler) -> Handler:
 
 def make_selection(
     profiles: tuple[str, ...] = (), sets: tuple[str, ...] = (), context: click.Context | None = None
-) -> Selection:
+) -> ProfileSelection:
     """Combine a command's -p and --set with those before its name, and with the environment."""
     outer = (context or click.get_current_context()).find_root().params
     lists = (*outer["profiles"], *profiles) or (os.environ.get("TFCI", ""),)
-    return Selection(split_list(",".join(lists)), (*outer["sets"], *sets), dict(os.environ))
+    return ProfileSelection(split_list(",".join(lists)), (*outer["sets"], *sets), dict(os.environ))
 
 
 def has_profiles_option() -> bool:
@@ -97,7 +97,7 @@ def has_profiles_option() -> bool:
     return bool(context.params["profiles"] or context.find_root().params["profiles"])
 
 
-def affected_since(base: str | None, *, affected: bool, is_narrowed: bool) -> Affected | None:
+def affected_since(base: str | None, *, affected: bool, is_narrowed: bool) -> AffectedSince | None:
     """Return what --affected and --base ask for."""
     if base is not None and not affected:
         raise UsageError("--base goes with --affected.")
@@ -105,10 +105,10 @@ def affected_since(base: str | None, *, affected: bool, is_narrowed: bool) -> Af
         raise UsageError(
             "--affected goes with none of --failed, --only and --script.", "--failed repeats it by itself."
         )
-    return Affected(base or "") if affected else None
+    return AffectedSince(base or "") if affected else None
 
 
-def load_config(selection: Selection) -> Config:
+def load_config(selection: ProfileSelection) -> Config:
     """Compose a selection and show its warnings, for the commands that run no job. A run shows its own."""
     config = compose(current_checkout(), selection)
     for warning in config.warnings:

@@ -8,7 +8,7 @@ from tfci.cli import formats, options
 from tfci.errors import ConfigErrors
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.check import check_all, own_profiles
-from tfci.profiles.config import Selection
+from tfci.profiles.config import ProfileSelection
 from tfci.profiles.file_specs import KINDS
 from tfci.profiles.layers import Profile
 from tfci.profiles.ordering import entries_of, split_list
@@ -63,7 +63,7 @@ def show(name: str) -> None:
 @command.command()
 @click.argument("names", nargs=-1, shell_complete=options.complete_profiles)
 @options.selection
-def check(names: tuple[str, ...], selection: Selection) -> None:
+def check(names: tuple[str, ...], selection: ProfileSelection) -> None:
     """Check these profiles together, or else the selected list and each of the project's own."""
     checkout = options.current_checkout()
     if names:

@@ -7,22 +7,23 @@ from pathlib import Path
 
 import click
 
-from tfci import log, output_folder
 from tfci.cli import options
 from tfci.errors import CannotRun, TfciError, UsageError
 from tfci.events import Listener
 from tfci.execution import locks
 from tfci.execution.new_result import refused_result
-from tfci.owned_files import OwnedFiles
-from tfci.profiles.config import Selection
+from tfci.profiles.config import ProfileSelection
 from tfci.report import debug_log, output_files
 from tfci.report.recorder import Recorder
 from tfci.result import Result
+from tfci.runs import output_folder
+from tfci.runs.owned_files import OwnedFiles
+from tfci.util import log
 
 
 @dataclass
 class _Attempt:
-    selection: Selection | None = None
+    selection: ProfileSelection | None = None
     has_begun: bool = False
 
 
@@ -64,14 +65,14 @@ class LaunchingCommand(options.CommandWithRest):
             raise
 
 
-def aiming_at(selection: Selection) -> None:
+def aiming_at(selection: ProfileSelection) -> None:
     """Note the selection that a rerun has taken from an earlier run, since it names the output folder."""
     _attempt.selection = selection
 
 
 def mark_as_not_begun() -> None:
     """Note that a run was asked for, so that after a kill before it begins, no earlier one stands for it."""
-    from tfci.history import bookmark
+    from tfci.runs import bookmark
 
     checkout = options.current_checkout()
     with contextlib.suppress(OSError):  # The run warns of a state folder that cannot be written.
@@ -92,8 +93,8 @@ def run_has_begun() -> None:
 
 def _record(ctx: click.Context, error: BaseException) -> None:
     from tfci.execution.output_sweep import sweep_without_run
-    from tfci.history import bookmark
-    from tfci.history.lookup import locate
+    from tfci.features.rerun.lookup import locate
+    from tfci.runs import bookmark
 
     checkout, is_rerun = options.current_checkout(), ctx.params.get("failed")
     marks = bookmark.read(checkout)

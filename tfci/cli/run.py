@@ -8,21 +8,22 @@ import click
 
 from tfci.cli import formats, launch, options, refusals
 from tfci.errors import UsageError
-from tfci.execution import locks, runner, signals
+from tfci.execution import locks, runner
 from tfci.execution.new_result import idle_result
-from tfci.execution.preflight import check_runnable
+from tfci.execution.runner import check_runnable
 from tfci.jobs import requests
 from tfci.jobs.planning import make_plan
 from tfci.jobs.registry import job_menu
-from tfci.output_folder import result_json
 from tfci.plan import Plan
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import compose
-from tfci.profiles.config import Config, Selection
+from tfci.profiles.config import Config, ProfileSelection
 from tfci.report import plans
 from tfci.report.screen import Screen
 from tfci.request import ANY, Mode, Request, RunOptions
 from tfci.result import Result
+from tfci.runs.output_folder import result_json
+from tfci.system import signals
 
 
 def _folder_name(text: str) -> str:
@@ -70,7 +71,7 @@ def _folder_name(text: str) -> str:
 def command(
     job: str | None,
     targets: tuple[str, ...],
-    selection: Selection,
+    selection: ProfileSelection,
     mode: Mode | None,
     only: tuple[str, ...],
     failed: bool,
@@ -141,7 +142,9 @@ def command(
     click.get_current_context().exit(result.exit_code or 0)
 
 
-def _run(request: Request, selection: Selection, screen: Screen, *, yes: bool) -> tuple[Config, Result]:
+def _run(
+    request: Request, selection: ProfileSelection, screen: Screen, *, yes: bool
+) -> tuple[Config, Result]:
     """Plan the run and follow the plan. If a commit is made during the wait for the lock, plan it again."""
     while True:
         config = compose(options.current_checkout(), selection)
@@ -155,13 +158,13 @@ def _run(request: Request, selection: Selection, screen: Screen, *, yes: bool) -
 
 
 def _failures(
-    job: str | None, from_run: str | None, selection: Selection, rest: tuple[str, ...]
-) -> tuple[Request, Selection] | None:
+    job: str | None, from_run: str | None, selection: ProfileSelection, rest: tuple[str, ...]
+) -> tuple[Request, ProfileSelection] | None:
     """Return what `--failed` runs, or None if that is nothing."""
-    from tfci.history import pending, reruns
-    from tfci.history.lookup import PastRuns
+    from tfci.features.matrix.reruns import refuse_if_cells_are_open
+    from tfci.features.rerun import pending, reruns
+    from tfci.features.rerun.lookup import PastRuns
     from tfci.jobs.rerun import Given
-    from tfci.matrix.reruns import refuse_if_cells_are_open
 
     messages = options.messages()
     past = PastRuns(options.current_checkout(), selection, messages)

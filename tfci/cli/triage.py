@@ -3,15 +3,16 @@
 import click
 
 from tfci.cli import formats, options
-from tfci.execution import locks, signals
-from tfci.history.lookup import PastRuns
+from tfci.execution import locks
+from tfci.features.matrix.reruns import refuse_if_cells_are_open
+from tfci.features.rerun.lookup import PastRuns
+from tfci.features.triage import subject
+from tfci.features.triage.report import TriageReport, document
+from tfci.features.triage.result import TriageResult
+from tfci.features.triage.triage import triage
 from tfci.jobs.rerun import Given
-from tfci.matrix.reruns import refuse_if_cells_are_open
-from tfci.profiles.config import Selection
-from tfci.report.triage import TriageReport, document
-from tfci.triage import subject
-from tfci.triage.result import TriageResult
-from tfci.triage.triage import triage
+from tfci.profiles.config import ProfileSelection
+from tfci.system import signals
 
 _REFUSED = (
     "The latest run was refused or never began, so no test ran. To triage an earlier one, pass --from RUN."
@@ -27,7 +28,7 @@ _REFUSED = (
 def command(
     base: str | None,
     from_run: str | None,
-    selection: Selection,
+    selection: ProfileSelection,
     timeout: float | None,
     output_format: str,
     rest: tuple[str, ...],

@@ -8,12 +8,12 @@ import click
 
 from tfci.cli import formats, options
 from tfci.errors import UsageError
-from tfci.maintenance import version_bumps
-from tfci.profiles.config import Selection
+from tfci.features.maintenance import version_bumps
+from tfci.profiles.config import ProfileSelection
 from tfci.release import versions
 from tfci.report.screen import Screen
 from tfci.report.text import Line
-from tfci.units import parse_date, today
+from tfci.util.units import parse_date, today
 from tfci.workspace.undo import Edit
 
 
@@ -25,7 +25,7 @@ def command() -> None:
 @command.command()
 @options.selection
 @formats.option()
-def show(selection: Selection, output_format: str) -> None:
+def show(selection: ProfileSelection, output_format: str) -> None:
     """Show the version, as the variables that a job's scripts get."""
     config = options.load_config(selection)
     variables = versions.variables(config.checkout.root, version_bumps.version_fields(config))
@@ -45,11 +45,15 @@ def show(selection: Selection, output_format: str) -> None:
     help="The nightly's date. Default: version.date, or today in UTC.",
 )
 @click.option(
-    "--to", metavar="VERSION", type=versions.Version.parse, help="The new version, such as 2.21.0-rc1."
+    "--to", metavar="VERSION", type=versions.ProjectVersion.parse, help="The new version, such as 2.21.0-rc1."
 )
 @options.dry_run
 def bump(
-    selection: Selection, nightly: bool, date: str | None, to: versions.Version | None, dry_run: bool
+    selection: ProfileSelection,
+    nightly: bool,
+    date: str | None,
+    to: versions.ProjectVersion | None,
+    dry_run: bool,
 ) -> None:
     """Change the version in all of its files, or in none."""
     if nightly == bool(to) or (date and not nightly):

@@ -9,7 +9,6 @@ import click
 
 from tfci.cli import formats
 from tfci.errors import CheckFailed, UsageError
-from tfci.findings import printable
 from tfci.release.wheels.archive import open_wheel
 from tfci.release.wheels.check import check_wheel
 from tfci.release.wheels.diff import Progress, compare
@@ -18,7 +17,8 @@ from tfci.release.wheels.rules import CHECKS, Growth, Rules
 from tfci.report import wheel_documents
 from tfci.report.findings import deep_lines, diff_lines, progress_bar, wheel_lines
 from tfci.report.screen import STDERR, Screen
-from tfci.units import parse_size
+from tfci.util.findings import printable
+from tfci.util.units import parse_size
 
 _PATH = click.Path(path_type=Path)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 # A recognised error, another line, or the place where a runner stopped before its end.
-Line = tuple[Literal["error", "output", "stop"], str]
+LogLine = tuple[Literal["error", "output", "stop"], str]
 
 _FAILED_CHECK = re.compile(r"not ok\b|(?:--- )?FAIL(?:ED)?[: ]|.*\berror: ")
 _FATAL = re.compile(
@@ -43,7 +43,7 @@ _COMPILERS_MARGIN = re.compile(r"^\d+ +\|")
 _MOST_BARE_WORDS = 2
 
 
-def of_test(lines: Iterable[str], *, has_cases: bool, has_report: bool) -> Iterator[Line]:
+def of_test(lines: Iterable[str], *, has_cases: bool, has_report: bool) -> Iterator[LogLine]:
     """Yield what counts in a test's log.
 
     With a report of its failed cases, that is only what speaks of a failure or follows the runner's summary.
@@ -73,7 +73,7 @@ def of_test(lines: Iterable[str], *, has_cases: bool, has_report: bool) -> Itera
         yield "output", _AROUND_NAME.sub("", unfinished)  # It may have stopped there without a word.
 
 
-def of_action(lines: Iterable[str], *, has_errors: bool) -> Iterator[Line]:
+def of_action(lines: Iterable[str], *, has_errors: bool) -> Iterator[LogLine]:
     """Yield what counts in an action's output. Beside a compiler's errors, its warnings come and go."""
     for line in lines:
         if _FAILED_CHECK.match(line):

@@ -16,7 +16,7 @@ from tfci.result import Case
 
 # A failed case, a recognised error, another line of a log, a dependency that did not build, or an exit code.
 # Only the repeats of a triage have the last.
-Kind = Literal["case", "error", "output", "needs", "exit"]
+SymptomKind = Literal["case", "error", "output", "needs", "exit"]
 TIMEOUT = "error:it times out\n"
 CUT_SHORT = "error:it stops before its last case\n"
 MACHINE = "error:a download or the machine has failed\n"
@@ -55,7 +55,7 @@ class RunSymptoms:
     def mark_incomplete(self, _cause: str = "") -> None:
         self._is_complete = False
 
-    def add(self, kind: Kind, subject: str = "", text: str = "") -> None:
+    def add(self, kind: SymptomKind, subject: str = "", text: str = "") -> None:
         """Add a symptom, whose subject and text are already clean."""
         if not self._is_complete:
             return
@@ -102,7 +102,7 @@ class RunSymptoms:
         if is_repository or any(_OF_THE_MACHINE.search(one.partition("\n")[2]) for one in self._counts):
             self.add_whole(MACHINE)
 
-    def _add_lines(self, lines: Iterable[log_lines.Line]) -> None:
+    def _add_lines(self, lines: Iterable[log_lines.LogLine]) -> None:
         for kind, text in lines:
             if kind == "stop":
                 self.add_whole(CUT_SHORT)

@@ -2,9 +2,9 @@
 
 import re
 
-from tfci import log
 from tfci.masking import without_escapes
 from tfci.result import Case, Failure
+from tfci.util import log
 
 _RESULT = re.compile(r"(not )?ok \d+ (.*?)(?: in (\d+)ms)?(?: # (skip|timeout) ?(.*))?")
 _PLACE = re.compile(r"in test file (.+?), line (\d{1,9})")

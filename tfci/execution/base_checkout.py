@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tfci.events import Listener, Notifier
 from tfci.execution import locks, recovery
-from tfci.files import read_tail
 from tfci.profiles.config import Config
+from tfci.util.files import read_tail
 from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.worktree import Worktree

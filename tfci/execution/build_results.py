@@ -7,11 +7,11 @@ from pathlib import Path
 from tfci.bazel import test_cases, test_xml, version
 from tfci.bazel.build_events import Build
 from tfci.execution.context import RunContext
-from tfci.jobs import repeat
-from tfci.output_folder import COVERAGE
+from tfci.jobs import repeat_command
 from tfci.plan import Plan
 from tfci.profiles.config import Config
-from tfci.units import format_size
+from tfci.runs.output_folder import COVERAGE
+from tfci.util.units import format_size
 
 
 def record(config: Config, plan: Plan, context: RunContext, build: Build) -> None:
@@ -34,7 +34,7 @@ def record(config: Config, plan: Plan, context: RunContext, build: Build) -> Non
     if build.coverage_report:
         _keep_coverage(context, Path(build.coverage_report), config.output)
 
-    repeat.record_failures(config, plan, build, result)
+    repeat_command.record_failures(config, plan, build, result)
     result.tests += sorted(build.tests.values(), key=lambda test: test.label)
     result.build_failures += build.failures.values()
 
@@ -47,7 +47,7 @@ def _warn_of_surprises(plan: Plan, context: RunContext, build: Build) -> None:
     narrowing = plan.request.narrowing
     if (
         narrowing
-        and repeat.is_in_narrowed_step(plan, context.result)
+        and repeat_command.is_in_narrowed_step(plan, context.result)
         and build.runs_tests
         and len(build.patterns) > len(narrowing.targets)
     ):

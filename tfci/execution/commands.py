@@ -5,7 +5,6 @@ import os
 import time
 from pathlib import Path
 
-from tfci import search_path
 from tfci.bazel import build_events, exit_codes
 from tfci.bazel.build_events import Build
 from tfci.errors import CommandFailed, UsageError
@@ -15,6 +14,7 @@ from tfci.executor import Sink
 from tfci.plan import BazelCall, Command, Plan
 from tfci.profiles.config import Config
 from tfci.result import StepResult
+from tfci.system import search_path
 
 _LONGEST_CAPTURE = 100_000
 _LONGEST_BACKOFF = 30

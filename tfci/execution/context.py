@@ -1,24 +1,102 @@
 """What the steps of one run share."""
 
+import contextlib
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tfci.bazel.build_events import Build
+from tfci.errors import UsageError
 from tfci.events import Events
 from tfci.execution.containers.engine import Engine
-from tfci.execution.environment import Environment
 from tfci.execution.kept_files import KeptFiles
-from tfci.execution.release_state import ReleaseState
 from tfci.executor import BoundExecutor, Executor
-from tfci.owned_files import OwnedFiles
-from tfci.plan import Command, Where
+from tfci.plan import Action, Command, Where
+from tfci.profiles.specs import VersionField
+from tfci.release import versions
+from tfci.release.versions import ProjectVersion
 from tfci.result import Result
+from tfci.runs.owned_files import OwnedFiles
 from tfci.tree import Tree
+from tfci.util import log
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.undo import UndoLog
+
+if TYPE_CHECKING:
+    from tfci.release.changes import UploadChange
+    from tfci.release.release import Release
+
+
+@dataclass(frozen=True)
+class Bump:
+    """The nightly that a run made of the checkout."""
+
+    version: ProjectVersion
+    date: str
+    fields: Sequence[VersionField]
+
+
+@dataclass
+class ReleaseState:
+    """The wheels that a run has collected, or the release that it is uploading."""
+
+    bump: Bump | None = None
+    wheels: list[Path] = field(default_factory=list)
+    latest_wheels: list[Path] = field(default_factory=list)  # Those of the latest build.
+    # The files that differed from the commit at the start, by more than a nightly's bump.
+    uncommitted: list[str] | None = None
+    hidden_edits: set[str] = field(default_factory=set)  # Those that git's status did not show then.
+    has_source_changes: bool = False
+    matrix: Sequence[tuple[str, ...]] = ()  # The profiles of each cell of its matrix that stages files.
+    staged_to: set[str] = field(default_factory=set)
+    staged: "Release | None" = None
+    changes: "dict[Action, UploadChange]" = field(default_factory=dict)  # By the action that makes each.
+
+    def require_latest_wheels(self) -> list[Path]:
+        """Return the wheels of the latest build, or raise if there are none."""
+        if not self.latest_wheels:
+            raise UsageError(
+                "This run has collected no wheel.", "Put the action collect-wheels before this step."
+            )
+        return self.latest_wheels
+
+
+class Environment:
+    """Adds the current version and the captured output of earlier steps to a plan's variables."""
+
+    def __init__(
+        self, planned: Mapping[Where, Mapping[str, str]], root: Path, version_fields: Sequence[VersionField]
+    ) -> None:
+        self._planned = planned
+        self._root = root
+        self.version_fields = version_fields
+        self._captured: dict[str, str] = {}
+
+    def variables(self, where: Where, *, with_version: bool = True) -> dict[str, str]:
+        """Return the variables to add to a command's environment."""
+        variables = dict(self._planned[where])
+        if with_version and self.version_fields:
+            with contextlib.suppress(UsageError):  # Only a step that changes the version depends on it.
+                variables |= versions.variables(self._root, self.version_fields)
+        return {name: self.fill(value) for name, value in variables.items()}
+
+    @property
+    def has_captures(self) -> bool:
+        return bool(self._captured)
+
+    def capture(self, name: str, value: str) -> None:
+        """Make `{{name}}` stand for a value in later commands."""
+        self._captured[name] = value
+        # It may be a token, and only the debug log shows commands with their placeholders filled.
+        log.masker.add([value])
+
+    def fill(self, text: str) -> str:
+        """Replace each `{{NAME}}` that a step has captured."""
+        return re.sub(r"\{\{(\w+)\}\}", lambda match: self._captured.get(match[1], match[0]), text)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import shutil
 import time
 from pathlib import Path
 
-from tfci import root_files
-from tfci.files import make_git_ignored_folder, read_tail, remove_tree
+from tfci.system import root_files
+from tfci.util.files import make_git_ignored_folder, read_tail, remove_tree
 
 _PREFIX = "tfci-image-"
 _KEPT_SECONDS = 7 * 24 * 3600

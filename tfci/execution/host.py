@@ -12,10 +12,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, cast
 
-from tfci import log, search_path
 from tfci.errors import CommandFailed
-from tfci.execution import processes, signals
+from tfci.execution import processes
 from tfci.executor import Sink
+from tfci.system import search_path, signals
+from tfci.util import log
 from tfci.workspace.checkout import Checkout
 
 # How long output is still read after a command has ended. A child of it may hold the pipe for ever.

@@ -8,11 +8,11 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfci.files import read_tail
 from tfci.masking import Masker, files, without_escapes
-from tfci.output_folder import LEFT_OUT, TARGET_LOGS, left_out_note, portable_name
-from tfci.owned_files import OwnedFiles
 from tfci.result import Target
+from tfci.runs.output_folder import LEFT_OUT, TARGET_LOGS, left_out_note, portable_name
+from tfci.runs.owned_files import OwnedFiles
+from tfci.util.files import read_tail
 
 _TAIL_BYTES = 16 * 1024
 _LONGEST_NAME = 60  # In characters, each of which may take four of a name's 255 bytes.

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from tfci.jobs import fingerprint
-from tfci.jobs.repeat import repeat_command
+from tfci.jobs.repeat_command import repeat_command
 from tfci.plan import Command, Plan, Step, is_optional, narrowable_steps, steps_with, verb_of
 from tfci.profiles.config import Config
 from tfci.request import Request

@@ -11,7 +11,7 @@ from tfci.errors import CannotRun
 from tfci.events import Notifier
 from tfci.execution import disk_cache
 from tfci.executor import Executor
-from tfci.files import read_tail
+from tfci.util.files import read_tail
 
 _OWNER_FILE = "tfci-image.txt"
 _HOST = "host"

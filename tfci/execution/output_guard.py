@@ -5,13 +5,13 @@ tfci masks what it writes itself. This is for what steps, Bazel and tests write.
 
 from pathlib import Path
 
-from tfci import output_folder
 from tfci.errors import CannotRun, CheckFailed
 from tfci.execution.context import RunContext
 from tfci.execution.output_sweep import Stamp, Sweep, move_caches_out
 from tfci.jobs.actions import Stage
 from tfci.plan import ActionStep, Plan, Step
 from tfci.profiles.config import Config
+from tfci.runs import output_folder
 from tfci.workspace.base import is_ci
 
 _ARTIFACT_HINT = "Keep it out of the build. If the value is no secret, list its variable in mask.exempt."

@@ -12,13 +12,13 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from tfci import output_folder
 from tfci.events import Notifier
 from tfci.execution import disk_cache
-from tfci.files import remove_tree
 from tfci.masking import Masker, files
-from tfci.owned_files import MANIFEST, OwnedFiles
 from tfci.profiles.config import Config
+from tfci.runs import output_folder
+from tfci.runs.owned_files import MANIFEST, OwnedFiles
+from tfci.util.files import remove_tree
 from tfci.workspace import git
 from tfci.workspace.base import is_ci
 

@@ -4,10 +4,9 @@ import os
 from dataclasses import replace
 
 from tfci.events import Listener
-from tfci.execution import locks, runner, signals
+from tfci.execution import locks, runner
 from tfci.execution.actions import registry
-from tfci.execution.preflight import check_runnable
-from tfci.files import remove_tree
+from tfci.execution.runner import check_runnable
 from tfci.jobs.bazel_command import wrapper_script
 from tfci.jobs.planning import make_plan, share_disk_cache
 from tfci.jobs.requests import shell_request
@@ -15,6 +14,8 @@ from tfci.plan import ActionStep, Command, Plan
 from tfci.profiles.config import Config
 from tfci.request import DEFAULT_OPTIONS, Request, RunOptions
 from tfci.result import Result
+from tfci.system import signals
+from tfci.util.files import remove_tree
 
 
 def plan_program(config: Config, request: Request, options: RunOptions = DEFAULT_OPTIONS) -> Plan:

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfci.errors import CheckFailed, UsageError
-from tfci.execution.context import RunContext
-from tfci.execution.release_state import Bump
+from tfci.execution.context import Bump, RunContext
 from tfci.release import versions
-from tfci.units import format_names
+from tfci.util.units import format_names
 from tfci.workspace import git
 from tfci.workspace.status import LOCK_FILE
 

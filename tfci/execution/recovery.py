@@ -1,9 +1,10 @@
 """Cleaning up after an earlier run, which may have been killed. The caller holds the checkout's lock."""
 
 from tfci.events import Notifier
-from tfci.execution import processes, signals
+from tfci.execution import processes
 from tfci.execution.containers import provisioning
-from tfci.files import remove_tree
+from tfci.system import signals
+from tfci.util.files import remove_tree
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.undo import UndoLog
 

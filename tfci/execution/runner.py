@@ -9,26 +9,26 @@ from pathlib import Path
 
 from tfci.errors import CannotRun, CheckFailed, CommandFailed, Interrupted, TfciError, UsageError
 from tfci.events import Events, Listener
-from tfci.execution import disk_cache, locks, output_base, provenance, recovery, signals
+from tfci.execution import disk_cache, locks, output_base, provenance, recovery
 from tfci.execution.actions import publishing, registry
 from tfci.execution.commands import run_command
-from tfci.execution.context import Repeats, RunContext
-from tfci.execution.environment import Environment
+from tfci.execution.context import Environment, ReleaseState, Repeats, RunContext
 from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
 from tfci.execution.new_result import new_result, now
 from tfci.execution.output_guard import OutputGuard
-from tfci.execution.release_state import ReleaseState
-from tfci.files import sha256
 from tfci.jobs import inherited
 from tfci.jobs.actions import BumpNightly, Stage
 from tfci.jobs.bazel_flags import shared_output_base
-from tfci.jobs.repeat import repeat_on_date
-from tfci.owned_files import OwnedFiles
+from tfci.jobs.repeat_command import repeat_on_date
 from tfci.plan import ActionStep, Command, Plan, Step, bazel_calls, runs_after
 from tfci.profiles.config import Config
 from tfci.result import Artifact, Result, StepResult
+from tfci.runs.owned_files import OwnedFiles
+from tfci.system import root_files, signals
 from tfci.tree import Tree
+from tfci.util.files import sha256
+from tfci.workspace.checkout import HOST_OS
 
 _NEARLY_FULL = 1 << 20
 _MOST_SYMPTOM_CHARACTERS = 8 << 20
@@ -322,3 +322,21 @@ def _folder_on_full_disk(config: Config) -> Path | None:
         if folder.exists() and shutil.disk_usage(folder).free < _NEARLY_FULL:
             return folder
     return None
+
+
+def check_runnable(config: Config, plan: Plan) -> None:
+    """Raise if this machine cannot follow the plan. No request is made to any server."""
+    in_container = config.settings.docker.enable
+    is_linux_on_macos = in_container and config.system == "linux" and HOST_OS == "macos"
+    if config.system != HOST_OS and not is_linux_on_macos:
+        raise CannotRun(
+            f"This profile list is for {config.system}, and this machine runs {HOST_OS}.",
+            "`tfci env` and --dry-run work here. To run it, use such a machine.",
+        )
+    if in_container and config.system != "linux":
+        raise CannotRun(f"tfci cannot run containers on {config.system}.", "Add the profile no_docker.")
+    if config.checkout.has_shell_ci and not in_container:  # A container's start hands them back.
+        root_files.refuse_closed(root_files.at_top([config.checkout.root, config.output]))
+    for step in plan.steps:
+        if isinstance(step, ActionStep):
+            registry.preflight(config.checkout.root, step.action)

@@ -13,15 +13,16 @@ from tfci.bazel import arguments, messages, queries, target_graph
 from tfci.bazel.names import as_written
 from tfci.bazel.narrowing import CommandLine, narrow
 from tfci.errors import CannotRun, Unsure
-from tfci.execution import runner, signals
-from tfci.execution.preflight import check_runnable
-from tfci.files import remove_tree
+from tfci.execution import runner
+from tfci.execution.runner import check_runnable
 from tfci.jobs.planning import make_plan
 from tfci.jobs.requests import program_request
 from tfci.plan import Command
 from tfci.profiles.config import Config
 from tfci.request import RunOptions
 from tfci.result import Result
+from tfci.system import signals
+from tfci.util.files import remove_tree
 
 _DESCRIBE_TARGET = Path(queries.__file__).with_name("describe_target.cquery")
 _OWN_FLAGS = ("--nokeep_going", "--bes_backend=", "--color=no", "--curses=no", "--noshow_progress")
@@ -43,7 +44,7 @@ class Universe:
 
 
 @dataclass(frozen=True)
-class Setup:
+class BazelSetup:
     """What a step's Bazel runs with."""
 
     image: str  # Its identity. It is empty on the host.
@@ -80,14 +81,14 @@ class StepQueries:
         return bool(arguments.last_value(self.flags_in_force, "--workspace_status_command"))
 
     @cached_property
-    def setup(self) -> Setup:
+    def setup(self) -> BazelSetup:
         """What a build of no target tells. Like any build, it fails if the workspace status command does."""
         result, events = self._build_events(
             *(() if self.has_status_command else ("--nobuild",)), targets=False
         )
         words = events["unstructuredCommandLine"]["unstructuredCommandLine"]["args"]
         files = [as_written(word.partition("=")[2]) for word in words if word.startswith("--rc_source=/")]
-        return Setup(
+        return BazelSetup(
             result.image.identity if result.image else "",
             events["started"]["started"].get("buildToolVersion", ""),
             [os.path.realpath(file) for file in files if not Path(file).is_relative_to(self.folder)],

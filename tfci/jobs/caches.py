@@ -15,11 +15,11 @@ from pathlib import Path
 from tfci.bazel import flag_table
 from tfci.bazel.arguments import last_value
 from tfci.errors import UsageError
-from tfci.files import read_tail
 from tfci.jobs import bazel_flags
 from tfci.jobs.builder import BUILDING_VERBS
 from tfci.plan import Command, Step, bazel_calls
 from tfci.profiles.config import Config
+from tfci.util.files import read_tail
 from tfci.workspace.checkout import IMAGE_RC_IN_CONTAINER, SALT_FLAG, SALT_IN_CONTAINER
 
 _CACHE_FLAG = re.compile(r"""(--(?:remote_cache|remote_http_cache|disk_cache|config))[= ]["']?([^\s"';)]+)""")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tfci.errors import UsageError, did_you_mean
-from tfci.jobs import common, wheel
 from tfci.jobs.builder import BUILDING_VERBS, Builder, JobFunction, Steps
+from tfci.jobs.builtin import common, wheel
 from tfci.plan import ActionStep, Command, Step
 from tfci.profiles.specs import ActionName, JobSpec, StepSpec, reachable_steps
 from tfci.request import ANY

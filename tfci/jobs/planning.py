@@ -1,17 +1,19 @@
 """Making the plan for a request."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tfci.bazel import arguments
+from tfci.bazel.arguments import last_value
 from tfci.errors import UsageError
-from tfci.jobs import fingerprint, inherited, publishing, registry, secrets
-from tfci.jobs.builder import Builder, JobFunction
-from tfci.jobs.container import in_container
+from tfci.jobs import actions, bazel_flags, fingerprint, inherited, publishing, registry
+from tfci.jobs.builder import Builder, JobFunction, Steps
+from tfci.jobs.caches import Caches
 from tfci.jobs.validation import validate
-from tfci.jobs.variables import exported_variables
-from tfci.masking import Masker
+from tfci.jobs.variables import exported_variables, path_in_container
+from tfci.masking import Finder, Masker
 from tfci.plan import (
     TESTING_VERBS,
     BazelCall,
@@ -35,7 +37,7 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
 
     job = registry.function_of(config, request.job)
     steps = list(job(builder))
-    masker.add(secrets.in_steps(config, masker.finder, steps))
+    masker.add(_secrets_in(config, masker.finder, steps))
     identity = _fingerprint(builder, job, steps, masker)
     passed_on = inherited.of_steps(config, steps, masker)
     if request.narrowing:
@@ -48,9 +50,9 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     # A single program only needs somewhere to run: no set-up steps, and no push of the image.
     is_job = not isinstance(request.job, Program)
     setup = list(registry.own_jobs(config).setup(builder, request.job.name)) if is_job else []
-    masker.add(secrets.in_steps(config, masker.finder, setup))
+    masker.add(_secrets_in(config, masker.finder, setup))
     if any(step.where == "container" for step in steps):
-        steps = list(in_container(builder, steps, push=is_job))
+        steps = list(_in_container(builder, steps, push=is_job))
     steps = [*setup, *steps]
     if not may_publish:
         steps = [step for step in steps if not step.publishes]
@@ -143,3 +145,63 @@ def share_disk_cache(config: Config) -> tuple[tuple[str, ...], tuple[Path, ...]]
     if cache is None:
         return (), ()
     return (f"bazel.args+={shlex.quote(f'--disk_cache={cache}')}",), (cache,)
+
+
+def _secrets_in(config: Config, finder: Finder, steps: Iterable[Step]) -> Iterator[str]:
+    """Yield the secrets in the commands' own variables, and in the headers that their Bazel configs send."""
+    for step in steps:
+        if not isinstance(step, Command):
+            continue
+        yield from finder.in_variables(step.env)
+        if step.bazel and step.bazel.verb in step.argv:
+            verb = step.bazel.verb
+            flags = arguments.parse(config.rc.flags_in_force(verb, step.argv[step.argv.index(verb) + 1 :]))
+            yield from finder.in_arguments(arguments.words_of(one for one in flags if "header" in one.name))
+
+
+def _in_container(builder: Builder, steps: Sequence[Step], *, push: bool) -> Steps:
+    """Get the image, start a container that sees the run's folders and caches, and run some steps."""
+    config, docker = builder.config, builder.settings.docker
+    yield from _image_steps(builder, push=push)
+    folders = (config.output, *builder.options.mounts)
+    caches = Caches(config, steps, folders)
+    whole = (one for one in (*folders, *caches.disk_caches) if one not in caches.split_disk_caches)
+    output = bazel_flags.own_output_folder(config)
+    start = actions.StartContainer(
+        image=builder.required_text("docker.image"),
+        arguments=docker.args,
+        package_lists=docker.packages,
+        as_root=docker.root,
+        folders=tuple(map(str, whole)),
+        disk_caches=tuple(map(str, caches.split_disk_caches)),
+        home_rc=caches.home_rc(),
+        bazel_output=str(output) if output and not bazel_flags.is_mounted(config, output) else None,
+        shared_output_base=bazel_flags.shared_output_base(config),
+        has_output_user_root=bool(last_value(config.rc.startup_flags(), "--output_user_root")),
+    )
+    yield builder.action("start the container", start)
+    yield from map(caches.with_salt, steps)
+
+
+def _image_steps(builder: Builder, *, push: bool) -> Steps:
+    """Get the image as the settings say."""
+    docker, keep_image = builder.settings.docker, builder.options.keep_image
+    image = builder.required_text("docker.image")
+    if "PATH" in builder.settings.export and path_in_container(builder.config) is None:
+        builder.warnings.append(
+            "A shell profile replaces PATH, which has no effect in the container. "
+            'To extend the image\'s, write PATH="$PATH:FOLDER".'
+        )
+    if docker.pull:
+        pull = actions.PullImage(
+            image=image, only_if_missing=keep_image, may_fail=docker.rebuild, backoff=docker.pull_backoff
+        )
+        yield builder.action("pull the image", pull)
+    if docker.rebuild:
+        arguments = builder.required_words("docker.rebuild_args")
+        build = actions.BuildImage(image=image, arguments=arguments, only_if_missing=keep_image)
+        yield builder.action("build the image", build)
+        if docker.push and push:
+            yield builder.action(
+                "push the image", actions.PushImage(image=image, backoff=docker.pull_backoff)
+            )

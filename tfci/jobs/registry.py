@@ -1,12 +1,13 @@
 """The built-in jobs, and finding the function that plans a job."""
 
-from dataclasses import dataclass
-from pathlib import PurePosixPath
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
 from typing import assert_never
 
 from tfci.errors import UsageError, did_you_mean
-from tfci.jobs import libtensorflow, scripts, suites, upload, wheel
-from tfci.jobs.builder import JobFunction
+from tfci.jobs.builder import Builder, JobFunction, Steps
+from tfci.jobs.builtin import libtensorflow, suites, upload, wheel
 from tfci.jobs.own_jobs import OwnJobs
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.config import Config
@@ -60,11 +61,11 @@ def function_of(config: Config, job: Job) -> JobFunction:
                 raise UsageError(f"There is no job '{name}'.{advice}", hint)
             return lambda builder: own_jobs(config).job(builder, name)
         case Script(name):
-            return lambda builder: scripts.script(builder, name)
+            return lambda builder: _script_steps(builder, name)
         case ShellCommand(text):
-            return lambda builder: scripts.shell_command(builder, text)
+            return lambda builder: _shell_command_steps(builder, text)
         case Program(name):
-            return lambda builder: scripts.program(builder, name)
+            return lambda builder: _program_steps(builder, name)
         case _:
             assert_never(job)
 
@@ -95,3 +96,34 @@ def job_of_script(name: str) -> NamedJob | None:
     if in_shell_ci and path.suffix == ".sh" and path.stem in BUILT_IN:
         return NamedJob(path.stem)
     return None
+
+
+def _script_steps(builder: Builder, name: str) -> Steps:
+    """Run a script with the request's arguments."""
+    root = builder.config.checkout.root
+    path = root / name
+    if not path.is_file():
+        raise UsageError(f"There is no script {path}.")
+    if builder.where == "container" and not path.is_relative_to(root):
+        raise UsageError(f"The container cannot see {path}.", "Move it into the checkout, or add no_docker.")
+    step = builder.command(path.name, *_interpreter(builder, path), str(path), *builder.take_arguments())
+    # A script sees the publishing switches, and may act on them.
+    settings = builder.settings
+    switch_is_on = settings.staging.enable or settings.upload.storage or settings.upload.index
+    yield replace(step, publishes=builder.may_publish and switch_is_on)
+
+
+def _interpreter(builder: Builder, path: Path) -> list[str]:
+    """Return the words that must precede a script, which are none if it is executable."""
+    if os.access(path, os.X_OK):
+        return []
+    first_line = (builder.config.checkout.text(str(path)) or "").partition("\n")[0]
+    return first_line[2:].split() if first_line.startswith("#!") else ["sh"]
+
+
+def _shell_command_steps(builder: Builder, text: str) -> Steps:
+    yield builder.command("the command", "sh", "-c", text)
+
+
+def _program_steps(builder: Builder, name: str) -> Steps:
+    yield builder.command(name, name, *builder.take_arguments())

@@ -9,7 +9,7 @@ from tfci.bazel import arguments as bazel_arguments
 from tfci.errors import UsageError
 from tfci.jobs.bazel_command import with_profile_flags
 from tfci.jobs.registry import job_of_script
-from tfci.profiles.config import Config, Selection
+from tfci.profiles.config import Config, ProfileSelection
 from tfci.profiles.ordering import split_list
 from tfci.request import ANY, MODES, Job, Mode, NamedJob, Narrowing, Program, Request, Script
 from tfci.workspace.checkout import Checkout
@@ -35,8 +35,8 @@ class JobArguments:
 
 
 def resolve(
-    checkout: Checkout, name: str, given: JobArguments, selection: Selection
-) -> tuple[Request, Selection]:
+    checkout: Checkout, name: str, given: JobArguments, selection: ProfileSelection
+) -> tuple[Request, ProfileSelection]:
     """Return the request for a job's name, and the selection to compose for it."""
     package = checkout.package_of(Path.cwd())
     given = replace(given, only=tuple(bazel_arguments.from_package(one, package) for one in given.only))

@@ -12,12 +12,12 @@ from tfci.events import Notifier
 from tfci.inputs import Inputs
 from tfci.jobs import fingerprint, inherited
 from tfci.jobs.planning import make_plan
-from tfci.jobs.repeat import nightly_date_of
+from tfci.jobs.repeat_command import nightly_date_of
 from tfci.masking import MASK
 from tfci.profiles import overrides
-from tfci.profiles.config import Config, Selection
+from tfci.profiles.config import Config, ProfileSelection
 from tfci.profiles.settings import setting
-from tfci.request import ANY, Affected, NamedJob, Narrowing, Request, Rerun, Script
+from tfci.request import ANY, AffectedSince, NamedJob, Narrowing, Request, Rerun, Script
 from tfci.result import Result
 
 _MOST_DIFFERENCES = 5
@@ -42,7 +42,7 @@ class Remainder:
 class Given:
     """What the command line that asks for a rerun adds: secrets that were not stored, or changes."""
 
-    selection: Selection
+    selection: ProfileSelection
     arguments: tuple[str, ...]
     has_profiles: bool
 
@@ -52,7 +52,7 @@ class Restored:
     """An earlier run's request, without its narrowing, and its selection."""
 
     request: Request
-    selection: Selection
+    selection: ProfileSelection
     changes: tuple[str, ...]  # What the user gave that the run did not have.
 
 
@@ -129,7 +129,7 @@ def restore(result: Result, given: Given, *, needs_targets: bool) -> Restored:
     if set(profiles) != set(result.profiles):
         changes.append(f"-p {','.join(profiles)}")
     mode = result.internal.mode if result.internal else result.rerun_mode
-    selection = Selection(
+    selection = ProfileSelection(
         profiles,
         sets,
         given.selection.environ,
@@ -138,11 +138,11 @@ def restore(result: Result, given: Given, *, needs_targets: bool) -> Restored:
         rerun_date=nightly_date_of(result),
     )
     base = result.internal.affected_base if result.internal else None
-    request = Request(job, words, mode, affected=None if base is None else Affected(base))
+    request = Request(job, words, mode, affected=None if base is None else AffectedSince(base))
     return Restored(request, selection, tuple(changes))
 
 
-def warn_of_ignored_variables(result: Result, selection: Selection, notifier: Notifier) -> None:
+def warn_of_ignored_variables(result: Result, selection: ProfileSelection, notifier: Notifier) -> None:
     """Name each TFCI_* variable that a restored selection leaves out, unless the run had that value."""
     for one in overrides.from_variables(selection.environ):
         name = setting(one.key).variable
@@ -154,7 +154,7 @@ def warn_of_ignored_variables(result: Result, selection: Selection, notifier: No
 
 
 def restore_overrides(
-    stored: Sequence[str], selection: Selection, missing: list[str]
+    stored: Sequence[str], selection: ProfileSelection, missing: list[str]
 ) -> tuple[tuple[str, ...], list[str]]:
     """Return the overrides for a rerun, and those among them that --set added.
 

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from tfci import search_path
 from tfci.jobs.bazel_flags import common_args
 from tfci.jobs.publishing import PUBLISHING_SWITCHES
 from tfci.plan import Where
 from tfci.profiles.config import Config
 from tfci.profiles.settings import SETTINGS
 from tfci.profiles.values import split_names
+from tfci.system import search_path
 
 # A glob in docker.pass_env leaves these to the image.
 _PASSED_ONLY_BY_NAME = ("HOME", "PATH", "USER")

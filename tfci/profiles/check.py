@@ -7,11 +7,11 @@ from tfci.errors import ConfigErrors
 from tfci.events import Notifier
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import compose
-from tfci.profiles.config import Selection
+from tfci.profiles.config import ProfileSelection
 from tfci.workspace.checkout import Checkout
 
 
-def own_profiles(checkout: Checkout, selection: Selection) -> Iterator[Selection]:
+def own_profiles(checkout: Checkout, selection: ProfileSelection) -> Iterator[ProfileSelection]:
     """Yield a selection for each profile that is not built in."""
     catalog = Catalog(checkout)
     for name in filter(catalog.is_own, catalog.names()):
@@ -20,7 +20,7 @@ def own_profiles(checkout: Checkout, selection: Selection) -> Iterator[Selection
             yield replace(selection, profiles=(name,))
 
 
-def check_all(checkout: Checkout, selections: Iterable[Selection], notifier: Notifier) -> None:
+def check_all(checkout: Checkout, selections: Iterable[ProfileSelection], notifier: Notifier) -> None:
     """Compose each selection, report each warning once, and raise the problems of all together."""
     problems: list[str] = []
     warnings: list[str] = []

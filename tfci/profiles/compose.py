@@ -7,8 +7,8 @@ from tfci.bazel.rc import BazelRc
 from tfci.errors import ConfigErrors, UsageError, did_you_mean
 from tfci.profiles import overrides, project_vars
 from tfci.profiles.catalog import BASE, SHELL_DEFAULTS, Catalog, ProfileDirs
-from tfci.profiles.conditions import Facts
-from tfci.profiles.config import Config, Selection
+from tfci.profiles.conditions import ConditionFacts
+from tfci.profiles.config import Config, ProfileSelection
 from tfci.profiles.file_specs import KINDS
 from tfci.profiles.layers import Assignment, Origin, Profile
 from tfci.profiles.ordering import Ordering, order
@@ -18,7 +18,7 @@ from tfci.profiles.values import UNSET_MARKER
 from tfci.workspace.checkout import Checkout
 
 
-def compose(checkout: Checkout, selection: Selection, dirs: ProfileDirs | None = None) -> Config:
+def compose(checkout: Checkout, selection: ProfileSelection, dirs: ProfileDirs | None = None) -> Config:
     """Return the configuration that a selection gives, or raise ConfigErrors with all of its problems."""
     catalog = Catalog(checkout, dirs)
     problems = catalog.problems
@@ -78,7 +78,7 @@ def compose(checkout: Checkout, selection: Selection, dirs: ProfileDirs | None =
 def tensorflow_settings(checkout: Checkout) -> Settings:
     """Return TensorFlow's defaults alone, for the commands that fall back on it in any folder."""
     host = Ordering((), [])
-    facts = Facts(checkout, host.system, host.arch, {})
+    facts = ConditionFacts(checkout, host.system, host.arch, {})
     return Resolver(Catalog(checkout).built_in(BASE).assignments, facts).settings()
 
 
@@ -105,9 +105,11 @@ def _with_python_appends_kept(profiles: list[Profile]) -> list[Profile]:
     return [*early, *platforms, *late, *modifiers]
 
 
-def _resolver(layers: list[Profile], catalog: Catalog, ordering: Ordering, selection: Selection) -> Resolver:
+def _resolver(
+    layers: list[Profile], catalog: Catalog, ordering: Ordering, selection: ProfileSelection
+) -> Resolver:
     assignments = (assignment for layer in layers for assignment in layer.assignments)
-    facts = Facts(catalog.checkout, ordering.system, ordering.arch, selection.environ)
+    facts = ConditionFacts(catalog.checkout, ordering.system, ordering.arch, selection.environ)
     return Resolver(assignments, facts, selection.rerun_date)
 
 
@@ -118,7 +120,7 @@ def _check_refusals(layers: list[Profile], resolver: Resolver) -> None:
 
 
 def _read_scripts(
-    layers: list[Profile], catalog: Catalog, ordering: Ordering, selection: Selection
+    layers: list[Profile], catalog: Catalog, ordering: Ordering, selection: ProfileSelection
 ) -> tuple[dict[str, Origin], set[str]]:
     """Fill in the assignments of the shell files, and return the variables that they read and rely on."""
     from tfci.profiles.shell_reader import ShellReader

@@ -11,7 +11,7 @@ from tfci.workspace.checkout import Checkout
 
 
 @dataclass(frozen=True)
-class Facts:
+class ConditionFacts:
     """What conditions and references read, besides the settings."""
 
     checkout: Checkout
@@ -20,7 +20,7 @@ class Facts:
     environ: Mapping[str, str]
 
 
-def holds(spec: ConditionSpec, facts: Facts, value_of: Callable[[str], Any]) -> bool:
+def holds(spec: ConditionSpec, facts: ConditionFacts, value_of: Callable[[str], Any]) -> bool:
     """Return whether every key of a condition holds. `value_of` gives a setting's or variable's value."""
     # Read first, so that a misspelt name is found on every platform.
     values = {name: value_of(project_vars.PREFIX + name) for name in spec.vars}

@@ -6,23 +6,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tfci import log
 from tfci.bazel.arguments import PATTERN_FILE, last_value
 from tfci.bazel.rc import BazelRc
 from tfci.masking import Finder, Masker
 from tfci.profiles import secrets
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.layers import Profile
-from tfci.profiles.resolver import Change
+from tfci.profiles.resolver import SettingChange
 from tfci.profiles.settings import SETTINGS, Settings, setting
 from tfci.profiles.specs import JobSpec
 from tfci.profiles.values import split_names
 from tfci.tree import Tree
+from tfci.util import log
 from tfci.workspace.checkout import Checkout, cache_home, state_home
 
 
 @dataclass(frozen=True)
-class Selection:
+class ProfileSelection:
     """The profiles and overrides that the user chose."""
 
     profiles: tuple[str, ...]
@@ -46,7 +46,7 @@ class Config:
     system: str
     no_publish_profile: str | None  # A selected profile that says `publishes = false`.
     jobs: Mapping[str, JobSpec]
-    changes: Mapping[str, list[Change]]  # Every assignment that applied, by key.
+    changes: Mapping[str, list[SettingChange]]  # Every assignment that applied, by key.
     warnings: tuple[str, ...]
     shell_sets_path: bool  # A shell profile assigned PATH.
     rerun_date: str  # As in Selection.

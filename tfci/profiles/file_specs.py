@@ -10,8 +10,8 @@ from tfci.profiles.settings import SETTINGS
 from tfci.profiles.values import FrozenModel, as_text
 
 FORMAT = 1
-Kind = Literal["python", "platform", "modifier"]
-KINDS: tuple[Kind, ...] = ("python", "platform", "modifier")
+ProfileKind = Literal["python", "platform", "modifier"]
+KINDS: tuple[ProfileKind, ...] = ("python", "platform", "modifier")
 System = Literal["linux", "macos", "windows"]
 SYSTEMS: tuple[System, ...] = ("linux", "macos", "windows")
 ARCHES = ("x86_64", "arm64", "ppc64le", "s390x", "riscv64")
@@ -132,7 +132,7 @@ class ProfileSpec(_FileSpec):
     """A profile: a named group of settings."""
 
     description: str = Field("", description="What the profile is for, as `tfci profiles list` shows it.")
-    kind: Annotated[Kind | None, _one_of(KINDS)] = Field(
+    kind: Annotated[ProfileKind | None, _one_of(KINDS)] = Field(
         None, description="Where the profile sorts in a list. A list has one Python and one platform."
     )
     os: Annotated[System | None, _one_of(SYSTEMS)] = Field(

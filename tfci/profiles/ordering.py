@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from tfci.profiles.catalog import Catalog
-from tfci.profiles.file_specs import KINDS, Kind, arch_named
+from tfci.profiles.file_specs import KINDS, ProfileKind, arch_named
 from tfci.profiles.layers import Profile
 from tfci.workspace.checkout import HOST_OS
 
@@ -21,10 +21,10 @@ def split_list(text: str) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListEntry:
     """A profile, after those of its own kind that it extends."""
 
-    kind: Kind
+    kind: ProfileKind
     chain: list[Profile]
 
     @property
@@ -39,7 +39,7 @@ class Entry:
     def arch(self) -> str | None:
         return next((profile.spec.arch for profile in reversed(self.chain) if profile.spec.arch), None)
 
-    def conflict_with(self, other: "Entry") -> Profile | None:
+    def conflict_with(self, other: "ListEntry") -> Profile | None:
         """Return the profile of this entry that declares a conflict with the other, if there is one."""
         names = {PurePath(profile.name).stem for profile in other.chain}
         return next((profile for profile in self.chain if names.intersection(profile.spec.conflicts)), None)
@@ -50,11 +50,11 @@ class Ordering:
     """The entries of a profile list, sorted by kind."""
 
     names: tuple[str, ...]  # A list that gives this ordering.
-    entries: list[Entry]
+    entries: list[ListEntry]
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def platform(self) -> Entry | None:
+    def platform(self) -> ListEntry | None:
         return next((entry for entry in self.entries if entry.kind == "platform"), None)
 
     @property
@@ -74,12 +74,12 @@ class Ordering:
         return list(unique.values())
 
 
-def entries_of(chain: list[Profile]) -> list[Entry]:
+def entries_of(chain: list[Profile]) -> list[ListEntry]:
     """Group a chain by kind, with the profile's own entry last. One may bundle a Python and a platform.
 
     A profile inherits its kind, if its parents agree on one, and it is final if any parent is.
     """
-    groups: dict[Kind, list[Profile]] = {}
+    groups: dict[ProfileKind, list[Profile]] = {}
     for index, profile in enumerate(chain):
         spec = profile.spec
         parents = {above.name: above.spec for above in chain[:index] if above.name in spec.extends}.values()
@@ -89,7 +89,7 @@ def entries_of(chain: list[Profile]) -> list[Entry]:
         final = spec.final or not spec.publishes or any(parent.final for parent in parents)
         profile.spec = spec.model_copy(update={"kind": kind, "final": final})
         groups[kind] = [*groups.pop(kind, ()), profile]
-    return [Entry(kind, profiles) for kind, profiles in groups.items()]
+    return [ListEntry(kind, profiles) for kind, profiles in groups.items()]
 
 
 def order(names: Iterable[str], catalog: Catalog, *, use_replacements: bool) -> Ordering:
@@ -117,10 +117,10 @@ def order(names: Iterable[str], catalog: Catalog, *, use_replacements: bool) -> 
     return ordering
 
 
-def _with_replacements(listed: dict[str, list[Entry]], catalog: Catalog) -> dict[str, list[Entry]]:
+def _with_replacements(listed: dict[str, list[ListEntry]], catalog: Catalog) -> dict[str, list[ListEntry]]:
     """Swap each profile that has `replaced_by`. A profile that only extends one keeps its own settings."""
     everything = [entry for entries in listed.values() for entry in entries]
-    kept: dict[str, list[Entry]] = {}
+    kept: dict[str, list[ListEntry]] = {}
     for name, entries in listed.items():
         for profile in (profile for entry in entries for profile in entry.chain):
             for replacement in profile.spec.replaced_by or ():
@@ -128,6 +128,6 @@ def _with_replacements(listed: dict[str, list[Entry]], catalog: Catalog) -> dict
                 if not any(a.conflict_with(b) or b.conflict_with(a) for a in theirs for b in everything):
                     kept.setdefault(replacement, theirs)
         chains = ((entry.kind, [p for p in entry.chain if p.spec.replaced_by is None]) for entry in entries)
-        if staying := [Entry(kind, chain) for kind, chain in chains if chain]:
+        if staying := [ListEntry(kind, chain) for kind, chain in chains if chain]:
             kept.setdefault(name, staying)
     return kept

@@ -10,14 +10,14 @@ from pydantic import ValidationError
 
 from tfci.errors import did_you_mean
 from tfci.profiles import conditions, overrides, project_vars
-from tfci.profiles.conditions import Facts
+from tfci.profiles.conditions import ConditionFacts
 from tfci.profiles.layers import Assignment, Condition, Origin
 from tfci.profiles.project_vars import is_var
 from tfci.profiles.settings import FREE_SECTIONS, SECTIONS, SETTINGS, Settings, setting
 from tfci.profiles.specs import JobSpec, NamedLimit, StepSpec, VersionField
 from tfci.profiles.toml_reader import Table, read_condition
 from tfci.profiles.values import UNSET_MARKER, split_words, unset_marker
-from tfci.units import today
+from tfci.util.units import today
 
 MAX_EXPANSION = 1024 * 1024
 MAX_REFERENCE_DEPTH = 32
@@ -30,7 +30,7 @@ _RECORD_KEYS = {
 
 
 @dataclass(frozen=True)
-class Change:
+class SettingChange:
     """An assignment that applied, with its validated value. `env --explain` shows these."""
 
     origin: Origin
@@ -41,7 +41,9 @@ class Change:
 class Resolver:
     """Evaluates each setting on demand, and collects the problems that it meets."""
 
-    def __init__(self, assignments: Iterable[Assignment], facts: Facts, rerun_date: str = "") -> None:
+    def __init__(
+        self, assignments: Iterable[Assignment], facts: ConditionFacts, rerun_date: str = ""
+    ) -> None:
         self._facts = facts
         self._rerun_date = rerun_date
         self._assignments: dict[str, list[Assignment]] = defaultdict(list)
@@ -50,7 +52,7 @@ class Resolver:
         self._values: dict[str, Any] = {"host.checkout": facts.checkout.root}
         self._resolving: list[str] = []
         self._budget = MAX_EXPANSION
-        self.changes: dict[str, list[Change]] = defaultdict(list)
+        self.changes: dict[str, list[SettingChange]] = defaultdict(list)
         self.problems: list[str] = []
         # The `[vars]` that references and conditions name, each with a place that needs it to be declared.
         self.vars_read: dict[str, Origin | None] = {}
@@ -104,7 +106,7 @@ class Resolver:
                 self.problems += describe_errors(error, assignment.origin, key)
                 continue
             value = (*value, *own) if assignment.append else own
-            self.changes[key].append(Change(assignment.origin, assignment.append, own))
+            self.changes[key].append(SettingChange(assignment.origin, assignment.append, own))
         self._values[self._resolving.pop()] = value
         return value
 

@@ -8,12 +8,14 @@ from tfci.bazel.rc_files import RcFiles
 from tfci.errors import UsageError
 from tfci.masking import Finder
 from tfci.profiles import project_vars
-from tfci.profiles.resolver import Change
+from tfci.profiles.resolver import SettingChange
 from tfci.profiles.settings import Settings, setting
 from tfci.profiles.specs import JobSpec, StepSpec
 
 
-def in_settings(finder: Finder, settings: Settings, changes: Mapping[str, Sequence[Change]]) -> Iterator[str]:
+def in_settings(
+    finder: Finder, settings: Settings, changes: Mapping[str, Sequence[SettingChange]]
+) -> Iterator[str]:
     """Yield the secrets in the settings. Overridden values count too, since `env --explain` shows them."""
     yield from finder.in_variables(settings.variables())
     for step in (*settings.host.setup, *settings.wheel.setup):

@@ -17,14 +17,14 @@ from tfci.profiles.values import (
     Count,
     Date,
     Duration,
-    Endpoint,
     EngineName,
     Form,
     FrozenModel,
     Header,
-    Image,
+    ImageName,
     OptionalPath,
     PythonVersion,
+    RemoteAddress,
     Size,
     StorageUri,
     String,
@@ -34,7 +34,7 @@ from tfci.profiles.values import (
 )
 
 Strings = Annotated[tuple[String, ...], FROM_JSON, LIST]
-Steps = Annotated[tuple[StepSpec, ...], FROM_JSON, LIST]
+StepList = Annotated[tuple[StepSpec, ...], FROM_JSON, LIST]
 Headers = Annotated[tuple[Header, ...], FROM_JSON, LIST]
 VersionFields = Annotated[tuple[VersionField, ...], FROM_JSON, LIST]
 NamedLimits = Annotated[tuple[NamedLimit, ...], FROM_JSON, LIST]
@@ -85,7 +85,7 @@ class Mask(FrozenModel):
 class Host(FrozenModel):
     """The machine that tfci runs on."""
 
-    setup: Steps = var((), "SETUP_STEPS",
+    setup: StepList = var((), "SETUP_STEPS",
         "Steps that run before those of every job.")
     nvidia_smi: Switch = var(False, "NVIDIA_SMI_ENABLE",
         "Run `nvidia-smi` before a release build.")
@@ -106,7 +106,7 @@ class Docker(FrozenModel):
         "Run a job's commands in a container.")
     engine: EngineName = var("auto", "DOCKER_ENGINE",
         "The container engine: `docker`, `podman`, or `auto`, which takes Podman if there is no Docker.")
-    image: Image = var("", "DOCKER_IMAGE",
+    image: ImageName = var("", "DOCKER_IMAGE",
         "The container's image, or the base of that image if `docker.packages` is set.")
     packages: Words = var((), "DOCKER_PACKAGE_LISTS",
         "Files that name apt packages to add to the image.")
@@ -150,9 +150,9 @@ class Bazel(FrozenModel):
 class Remote(FrozenModel):
     """Bazel's remote cache and remote execution."""
 
-    cache: Endpoint = var("", "REMOTE_CACHE",
+    cache: RemoteAddress = var("", "REMOTE_CACHE",
         "The address of Bazel's remote cache.")
-    executor: Endpoint = var("", "REMOTE_EXECUTOR",
+    executor: RemoteAddress = var("", "REMOTE_EXECUTOR",
         "The address of Bazel's remote executor.")
     instance: Text = var("", "REMOTE_INSTANCE",
         "The instance name at the remote cache and executor.")
@@ -211,7 +211,7 @@ class Version(FrozenModel):
 class Wheel(FrozenModel):
     """How wheels are built, repaired, checked and tested."""
 
-    setup: Steps = var((), "WHL_SETUP_STEPS",
+    setup: StepList = var((), "WHL_SETUP_STEPS",
         "Steps that run before the wheel is built. A word `{{repo_env.NAME}}` is its tests' `--repo_env`.")
     target: Text = var("", "WHL_TARGET",
         "The Bazel target that builds the wheel.")
@@ -373,7 +373,7 @@ class Macos(FrozenModel):
         "The folder to which the macOS SDK is copied for cross-compiling.")
     install_bazelisk: Switch = var(False, "MACOS_INSTALL_BAZELISK_ENABLE",
         "Install Bazelisk on macOS before each job.")
-    bazelisk_url: Endpoint = var("", "MACOS_INSTALL_BAZELISK_URL",
+    bazelisk_url: RemoteAddress = var("", "MACOS_INSTALL_BAZELISK_URL",
         "The address from which Bazelisk is downloaded on macOS.")
     upgrade_pyenv: Switch = var(False, "MACOS_UPGRADE_PYENV_ENABLE",
         "Upgrade pyenv on macOS before each job.")

@@ -13,14 +13,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Self, cast
 
-from tfci import log, search_path
 from tfci.errors import UsageError
-from tfci.files import read_tail, read_text
 from tfci.masking import Finder, Masker
 from tfci.profiles.layers import Assignment, Origin
 from tfci.profiles.resolver import MAX_EXPANSION
 from tfci.profiles.settings import KEY_OF_VARIABLE, setting
 from tfci.profiles.values import unset_marker
+from tfci.system import search_path
+from tfci.util import log
+from tfci.util.files import read_tail, read_text
 from tfci.workspace.checkout import HOST_OS, Checkout
 
 TIME_LIMIT = 10.0

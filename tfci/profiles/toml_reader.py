@@ -11,11 +11,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tfci.errors import UsageError, did_you_mean
-from tfci.files import read_text
 from tfci.profiles.file_specs import FORMAT, ConditionSpec, ProfileSpec, ProjectSpec, WhenSpec
 from tfci.profiles.layers import Assignment, Condition, Origin, Profile, Refusal
 from tfci.profiles.settings import FREE_SECTIONS, KEY_OF_VARIABLE, SECTIONS, SETTINGS
 from tfci.profiles.values import VARIABLE_NAME
+from tfci.util.files import read_text
 
 Model = TypeVar("Model", bound=BaseModel)
 MAX_DEPTH = 16

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
 
-from tfci.units import format_exact_size, parse_date, parse_duration, parse_size
+from tfci.util.units import format_exact_size, parse_date, parse_duration, parse_size
 
 # Stands in a value for a variable or setting that is not set. Only a step that uses the value fails.
 UNSET_MARKER = re.compile(r"⟦([\w.]+)⟧")
@@ -179,13 +179,13 @@ PythonVersion = Annotated[
     _matching(r"3\.[0-9]+(\.[0-9]+)?(t|-[a-z]+)?", "a Python version such as 3.11 or 3.14t"),
     Form("version"),
 ]
-Image = Annotated[str, _matching(r"[A-Za-z0-9][\w.:/@-]*", "the name of an image"), Form("image")]
+ImageName = Annotated[str, _matching(r"[A-Za-z0-9][\w.:/@-]*", "the name of an image"), Form("image")]
 StorageUri = Annotated[
     str,
     _matching(r"gs://[^/\s]+(/.*)?|file:///.+", "a gs://BUCKET/FOLDER or file:///FOLDER address"),
     Form("URI"),
 ]
-Endpoint = Annotated[
+RemoteAddress = Annotated[
     str,
     _matching(r"(grpcs?|https?)://\S+|unix:\S+", "a grpc(s)://, http(s):// or unix: address"),
     Form("URI"),

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Protocol
 
 from tfci.events import Notifier
-from tfci.findings import printable
+from tfci.util.findings import printable
 
 
 class Verb(StrEnum):
@@ -20,7 +20,7 @@ class Verb(StrEnum):
     DELETE = "delete"
 
 
-class Change(Protocol):
+class UploadChange(Protocol):
     """The change to a storage folder or to a package index."""
 
     @property
@@ -37,7 +37,7 @@ class Change(Protocol):
     def apply(self, notifier: Notifier) -> None: ...
 
 
-def lines(change: Change) -> Iterator[str]:
+def lines(change: UploadChange) -> Iterator[str]:
     """Yield the destination, and a line for each file."""
     yield printable(change.destination)
     if change.note:
@@ -46,7 +46,7 @@ def lines(change: Change) -> Iterator[str]:
         yield f"  {verb:<8} {printable(name)}"
 
 
-def conflicts(change: Change) -> Iterator[str]:
+def conflicts(change: UploadChange) -> Iterator[str]:
     """Yield a sentence for each published file that would change."""
     for name, verb in change.verbs.items():
         if verb is Verb.REPLACE:

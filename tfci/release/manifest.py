@@ -7,20 +7,20 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from tfci.files import sha256
 from tfci.release import storage
 from tfci.release.file_names import is_unsafe
 from tfci.release.records import Provenance
 from tfci.release.release import Release, ReleaseFile
 from tfci.release.storage import Store
 from tfci.result import Image
+from tfci.util.files import sha256
 
 MANIFEST = "tfci-manifest.json"
 CHECKSUMS = "SHA256SUMS"
 
 
 @dataclass(frozen=True)
-class Entry:
+class ManifestEntry:
     """A file in a manifest. The field names are stored keys."""
 
     name: str
@@ -45,7 +45,7 @@ class Manifest:
 
     version: str
     commit: str | None
-    files: tuple[Entry, ...]
+    files: tuple[ManifestEntry, ...]
 
 
 def write_listings(release: Release, folder: Path) -> list[ReleaseFile]:
@@ -70,11 +70,13 @@ def write_listings(release: Release, folder: Path) -> list[ReleaseFile]:
     return listings
 
 
-def _entry(file: ReleaseFile) -> Entry:
+def _entry(file: ReleaseFile) -> ManifestEntry:
     size, run = file.path.stat().st_size, file.provenance
     if run is None:
-        return Entry(file.name, size, file.sha256)
-    return Entry(file.name, size, file.sha256, run.commit, run.dirty, run.job, run.profiles, run.image)
+        return ManifestEntry(file.name, size, file.sha256)
+    return ManifestEntry(
+        file.name, size, file.sha256, run.commit, run.dirty, run.job, run.profiles, run.image
+    )
 
 
 def only_adds_lines(store: Store, checksums: ReleaseFile) -> bool:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfci.errors import CheckFailed
-from tfci.files import sha256
 from tfci.release import file_names, manifest, storage
-from tfci.release.manifest import Entry
+from tfci.release.manifest import ManifestEntry
 from tfci.release.release import Release, ReleaseFile, is_same_build
 from tfci.release.storage import Store
 from tfci.release.storage.lock import is_temporary
+from tfci.util.files import sha256
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Published:
                 files[name] = self.fetch(store, name, entry)
         return replace(release, files=[files[name] for name in sorted(files)])
 
-    def fetch(self, store: Store, name: str, entry: Entry | None = None) -> ReleaseFile:
+    def fetch(self, store: Store, name: str, entry: ManifestEntry | None = None) -> ReleaseFile:
         """Download a file. Raise if it is not what its entry in a manifest says."""
         path = self.new_folder() / name
         storage.download(store, name, path)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from tfci.errors import CannotRun, CheckFailed
 from tfci.events import Notifier
-from tfci.files import sha256
 from tfci.release import file_names, records, storage
 from tfci.release.choosing import Choice, Chosen, Staged, choose, is_for, is_staged_with
 from tfci.release.file_names import is_wheel, names_release, wheel_version
@@ -14,6 +13,7 @@ from tfci.release.records import Provenance, Record
 from tfci.release.release import Release, ReleaseFile, is_same_build, option_to_trust
 from tfci.release.storage import Store
 from tfci.release.storage.lock import is_temporary
+from tfci.util.files import sha256
 
 
 class StagingFolder:

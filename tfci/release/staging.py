@@ -7,10 +7,10 @@ from pathlib import Path
 
 from tfci.errors import CannotRun, CheckFailed, UsageError
 from tfci.events import Notifier
-from tfci.files import sha256
 from tfci.release import records, storage
 from tfci.release.records import Provenance, Record
 from tfci.release.storage import Store
+from tfci.util.files import sha256
 
 
 def stage(files: Iterable[Path], store: Store, provenance: Provenance, notifier: Notifier) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfci.errors import ConfigErrors, UsageError
 from tfci.profiles.specs import VERSION_PARTS, VersionField
-from tfci.units import parse_date, today
+from tfci.util.units import parse_date, today
 from tfci.workspace.undo import Edit
 
 _BOM = "\ufeff"
@@ -17,7 +17,7 @@ _VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)(?:[-.]?((?:a|b|rc|dev|post)\d+))?", 
 
 
 @dataclass(frozen=True)
-class Version:
+class ProjectVersion:
     """A version as TensorFlow writes it, such as 2.21.0-rc1."""
 
     major: str
@@ -26,7 +26,7 @@ class Version:
     suffix: str = ""
 
     @classmethod
-    def parse(cls, text: str) -> "Version":
+    def parse(cls, text: str) -> "ProjectVersion":
         if not (match := _VERSION.fullmatch(text)):
             raise ValueError(f"'{text}' is not a version; write 2.21.0 or 2.21.0-rc1")
         return cls(match[1], match[2], match[3], f"-{match[4]}" if match[4] else "")
@@ -51,7 +51,7 @@ class Version:
         return self.numbers + self.suffix
 
 
-def read(root: Path, fields: Sequence[VersionField]) -> Version:
+def read(root: Path, fields: Sequence[VersionField]) -> ProjectVersion:
     """Read the version from a checkout's files."""
     parts: dict[str, str] = {}
     for field, value in _values(root, fields):
@@ -73,7 +73,7 @@ def read(root: Path, fields: Sequence[VersionField]) -> Version:
     suffix = parts.get("suffix") or re.sub(r"^\.?(?=.)", "-", parts.get("pep440_suffix", ""))
     if "date" in parts:
         suffix = f"-dev{parts['date']}"
-    return Version(parts["major"], parts["minor"], parts["patch"], suffix)
+    return ProjectVersion(parts["major"], parts["minor"], parts["patch"], suffix)
 
 
 def variables(root: Path, fields: Sequence[VersionField]) -> dict[str, str]:
@@ -99,10 +99,10 @@ def nightly_date(root: Path, fields: Sequence[VersionField], setting: str) -> st
 def nightly(root: Path, fields: Sequence[VersionField], date: str) -> list[Edit]:
     """Return the edits that make the current version a nightly of that date."""
     now = read(root, fields)
-    return bump(root, fields, Version(now.major, now.minor, now.patch, f"-dev{date}"), date)
+    return bump(root, fields, ProjectVersion(now.major, now.minor, now.patch, f"-dev{date}"), date)
 
 
-def bump(root: Path, fields: Sequence[VersionField], to: Version, date: str = "") -> list[Edit]:
+def bump(root: Path, fields: Sequence[VersionField], to: ProjectVersion, date: str = "") -> list[Edit]:
     """Return the edits that set the version. Nothing is written."""
     _values(root, fields)
     edits = []
@@ -130,7 +130,7 @@ def _fields_in(root: Path, fields: Sequence[VersionField], path: Path) -> list[V
     return [field for field in fields if (root / field.file).resolve() == path]
 
 
-def _with_version(text: str, fields: Sequence[VersionField], to: Version, date: str) -> str:
+def _with_version(text: str, fields: Sequence[VersionField], to: ProjectVersion, date: str) -> str:
     parts = vars(to) | {"pep440_suffix": to.pep440_suffix, "date": date}
     for field in fields:
         template = field.nightly if date and field.nightly is not None else field.value

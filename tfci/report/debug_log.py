@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfci import log
 from tfci.report.screen import STDERR, Screen
+from tfci.util import log
 
 _LIBRARIES = ("tfci", "click", "docker", "pydantic", "rich")
 _recent_calls: deque[str] = deque(maxlen=200)
@@ -74,7 +74,7 @@ def write_crash_log(text: str) -> Path:
 
 def _one_line(message: str) -> str:
     """Mask a message, and escape its line breaks, so that no CI host reads a part of it as a command."""
-    from tfci.findings import printable
+    from tfci.util.findings import printable
 
     return printable(log.masker.text(message))
 

@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Iterator, Sequence
 
-from tfci.findings import Chart, Finding, Status, printable
 from tfci.release.wheels.diff import WheelDiff
 from tfci.release.wheels.report import WheelReport
 from tfci.report.text import Line, counted
-from tfci.units import format_size, format_size_change
+from tfci.util.findings import Chart, Finding, Status, printable
+from tfci.util.units import format_size, format_size_change
 
 _PROGRESS_WIDTH = 30
 _STYLES = {Status.PASSED: "green", Status.WARNING: "yellow", Status.FAILED: "bold red", Status.SKIPPED: "dim"}

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfci import output_folder
-from tfci.files import read_tail
-from tfci.history.entries import Entry
-from tfci.history.store import History
-from tfci.history.timeline import Observation, Timeline
 from tfci.report import summary
 from tfci.report.text import Line, counted, short_path, table
-from tfci.units import format_duration
+from tfci.runs import output_folder
+from tfci.runs.entries import Entry
+from tfci.runs.store import HistoryStore
+from tfci.runs.timeline import Observation, Timeline
+from tfci.util.files import read_tail
+from tfci.util.units import format_duration
 
 ROWS_SHOWN = 30
 _TAIL_BYTES = 16 * 1024
@@ -34,7 +34,7 @@ def listing(entries: Sequence[Entry]) -> Iterator[Line]:
     yield from _note_of_earlier(len(entries))
 
 
-def one_run(history: History, entry: Entry) -> list[Line]:
+def one_run(history: HistoryStore, entry: Entry) -> list[Line]:
     """Return the summary of a kept run, or where a bisection's report is."""
     folder = history.folder_of(entry)
     lines = list(listing([entry]))
@@ -98,12 +98,12 @@ def commit_of(entry: Entry) -> str:
     return (entry.commit or "no commit")[:12] + ("+dirty" if entry.dirty else "")
 
 
-def document(history: History, entries: Sequence[Entry]) -> dict[str, Any]:
+def document(history: HistoryStore, entries: Sequence[Entry]) -> dict[str, Any]:
     """Return the JSON of `tfci history`."""
     return {"schema": 1, "runs": [_row(history, entry) for entry in entries]}
 
 
-def timeline_document(history: History, timeline: Timeline) -> dict[str, Any]:
+def timeline_document(history: HistoryStore, timeline: Timeline) -> dict[str, Any]:
     """Return the JSON of `tfci history TARGET`."""
     rows = [
         _row(history, one.run)
@@ -113,7 +113,7 @@ def timeline_document(history: History, timeline: Timeline) -> dict[str, Any]:
     return {"schema": 1, "runs": rows}
 
 
-def _row(history: History, entry: Entry) -> dict[str, Any]:
+def _row(history: HistoryStore, entry: Entry) -> dict[str, Any]:
     return {
         "id": entry.id,
         "kind": entry.kind,

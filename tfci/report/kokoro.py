@@ -9,7 +9,7 @@ from urllib.parse import quote
 _WEB_ADDRESS = re.compile(r"https?://[\w.:-]+(/\S*)?", re.ASCII | re.IGNORECASE)
 
 
-class Row(NamedTuple):
+class KokoroRow(NamedTuple):
     """One detail of a job, with its link if it has one."""
 
     name: str
@@ -17,7 +17,7 @@ class Row(NamedTuple):
     url: str = ""
 
 
-def rows(environ: Mapping[str, str]) -> list[Row]:
+def rows(environ: Mapping[str, str]) -> list[KokoroRow]:
     """Return the details whose variables are set."""
 
     def value(name: str) -> str:
@@ -27,12 +27,12 @@ def rows(environ: Mapping[str, str]) -> list[Row]:
     number, url = value("GITHUB_PULL_REQUEST_NUMBER_tensorflow"), value("GITHUB_PULL_REQUEST_URL_tensorflow")
     url = url if _WEB_ADDRESS.fullmatch(url) else ""
     found = [
-        Row("Job", job),
-        Row("Pool", value("JOB_POOL")),
-        Row("Build ID", build),
-        Row("Changelist", changelist and f"cl/{changelist}"),
-        Row("Pull request", f"#{number}" if number else url, url),
-        Row("Commit", value("GIT_COMMIT_tensorflow")),
+        KokoroRow("Job", job),
+        KokoroRow("Pool", value("JOB_POOL")),
+        KokoroRow("Build ID", build),
+        KokoroRow("Changelist", changelist and f"cl/{changelist}"),
+        KokoroRow("Pull request", f"#{number}" if number else url, url),
+        KokoroRow("Commit", value("GIT_COMMIT_tensorflow")),
         _link("ResultStore", "https://source.cloud.google.com/results/invocations/", build),
         _link("Sponge2 (Google only)", "http://sponge2/", build),
         _link("Recent jobs in Sponge (Google only)", "http://sponge/target:", job),
@@ -48,6 +48,6 @@ def rows(environ: Mapping[str, str]) -> list[Row]:
     return [row for row in found if row.text]
 
 
-def _link(name: str, prefix: str, value: str, safe: str = "/") -> Row:
+def _link(name: str, prefix: str, value: str, safe: str = "/") -> KokoroRow:
     url = value and prefix + quote(value, safe=safe, errors="replace")
-    return Row(name, url, url)
+    return KokoroRow(name, url, url)

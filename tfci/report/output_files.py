@@ -5,12 +5,9 @@ import threading
 from pathlib import Path
 from typing import IO
 
-from tfci import output_folder
 from tfci.events import Listener
-from tfci.files import atomic_writer
 from tfci.masking import Masker
 from tfci.masking.files import mask_log
-from tfci.owned_files import OwnedFiles
 from tfci.plan import Plan
 from tfci.profiles.config import Config
 from tfci.report import summary
@@ -18,6 +15,9 @@ from tfci.report.recorder import Recorder
 from tfci.report.recording import Recording
 from tfci.report.text import unstyled
 from tfci.result import Result, StepResult
+from tfci.runs import output_folder
+from tfci.runs.owned_files import OwnedFiles
+from tfci.util.files import atomic_writer
 
 _ALWAYS_SEARCHED_BYTES = 64 << 20  # That takes under a second.
 

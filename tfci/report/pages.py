@@ -11,13 +11,13 @@ from urllib.parse import quote
 
 import jinja2
 
-from tfci.history.entries import entry_of, outcomes_of
-from tfci.history.timeline import Observation, Timeline
-from tfci.output_folder import relative_path
 from tfci.report import failures, history, kokoro, summary
 from tfci.report.text import counted, last_lines, plain
 from tfci.result import TARGET_STATUSES, Result
-from tfci.units import format_duration, format_size
+from tfci.runs.entries import entry_of, outcomes_of
+from tfci.runs.output_folder import relative_path
+from tfci.runs.timeline import Observation, Timeline
+from tfci.util.units import format_duration, format_size
 
 _MOST_STRIPS = 500
 

@@ -7,18 +7,17 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from tfci import output_folder
 from tfci.errors import CannotRun, UsageError
-from tfci.files import write_atomically
-from tfci.history import bookmark
-from tfci.history.entries import Entry, entry_of, outcomes_of
-from tfci.history.retention import Limits
-from tfci.history.store import History
-from tfci.history.timeline import Timeline, timelines
-from tfci.owned_files import OwnedFiles
 from tfci.profiles.config import Config
 from tfci.result import Result
+from tfci.runs import bookmark, output_folder
+from tfci.runs.entries import Entry, entry_of, outcomes_of
+from tfci.runs.owned_files import OwnedFiles
+from tfci.runs.retention import Limits
+from tfci.runs.store import HistoryStore
+from tfci.runs.timeline import Timeline, timelines
 from tfci.tree import digest
+from tfci.util.files import write_atomically
 
 LARGEST_KEPT_FILE = 100 << 20
 _RUNS_IN_STRIPS = 200
@@ -29,7 +28,7 @@ class Recorder:
 
     def __init__(self, config: Config, warn: Callable[[str], None], folder: Path | None = None) -> None:
         self.config = config
-        self.history = History(folder or config.history, warn)
+        self.history = HistoryStore(folder or config.history, warn)
         self.warn = warn
         self.has_failed = False  # Then only the final result is tried, since each try may wait for a lock.
 

@@ -6,15 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfci import output_folder
 from tfci.events import Listener
 from tfci.execution.new_result import now
-from tfci.files import write_atomically
-from tfci.history import bookmark
-from tfci.history.bookmark import Bookmark, Mark
-from tfci.history.entries import Entry, Kind, entry_of, storable
 from tfci.report.recorder import Recorder
 from tfci.result import Result, StepResult
+from tfci.runs import bookmark, output_folder
+from tfci.runs.bookmark import Bookmark, Mark
+from tfci.runs.entries import Entry, RunKind, entry_of, storable
+from tfci.util.files import write_atomically
 
 
 @dataclass
@@ -23,7 +22,7 @@ class Recording:
 
     recorder: Recorder
     output: Path
-    kind: Kind = "run"
+    kind: RunKind = "run"
     folder: str = ""  # For a probe or a trial: its place below the entry that owns it.
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from tfci.report import ci
-from tfci.report.ci.host import NO_HOST, Host
+from tfci.report.ci.host import NO_HOST, CiHost
 from tfci.report.text import Line, plain
 from tfci.request import TerminalSpec
 
@@ -34,7 +34,7 @@ class Screen:
 
     def __init__(self, fd: int = STDOUT, *, verbatim: bool = False) -> None:
         self.fd = fd
-        self.host: Host = NO_HOST if verbatim else ci.host_of(fd)
+        self.host: CiHost = NO_HOST if verbatim else ci.host_of(fd)
         self.is_job_log = self.host is not NO_HOST
         self._closed: set[int] = set()
         self._status: Callable[[], str] | None = None

@@ -6,12 +6,12 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tfci import output_folder
 from tfci.report import failures
 from tfci.report.failures import FailureGroup
 from tfci.report.text import Line, counted, short_path, unstyled
 from tfci.result import Result, StepResult, Target
-from tfci.units import format_duration, format_size
+from tfci.runs import output_folder
+from tfci.util.units import format_duration, format_size
 
 _STYLES = {
     "passed": "green",

@@ -8,7 +8,7 @@ from tfci.report import summary
 from tfci.report.screen import Screen
 from tfci.report.text import Line
 from tfci.result import Result, StepResult
-from tfci.units import format_duration
+from tfci.util.units import format_duration
 
 
 def warning_line(text: str) -> Line:

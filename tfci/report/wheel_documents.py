@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tfci.findings import Row
 from tfci.release.wheels.diff import WheelDiff
 from tfci.release.wheels.report import WheelReport
+from tfci.util.findings import Row
 
 if TYPE_CHECKING:
     from tfci.release.wheels.deep_diff import DeepDiff

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tfci.errors import CannotRun, UsageError
 from tfci.workspace import git
-from tfci.workspace.ci_target import Target, read_target
+from tfci.workspace.ci_target import TargetBranch, read_target
 
 _CI_VARIABLES = (
     "GITHUB_ACTIONS",
@@ -81,7 +81,7 @@ def _project_remote(root: Path, environ: Mapping[str, str]) -> str:
     return "origin" if "origin" in remotes else next(iter(remotes), "")
 
 
-def _fresh_tip(root: Path, revision: str | None, target: Target, remote: str) -> str:
+def _fresh_tip(root: Path, revision: str | None, target: TargetBranch, remote: str) -> str:
     """Return what to take the merge base with in CI, and fetch what the clone lacks for that."""
     if revision:
         name, *steps = re.split(r"(?=[~^])", revision)
@@ -98,7 +98,7 @@ def _fresh_tip(root: Path, revision: str | None, target: Target, remote: str) ->
     return tip
 
 
-def _fresh_name(root: Path, name: str, target: Target, remote: str) -> tuple[str, str]:
+def _fresh_name(root: Path, name: str, target: TargetBranch, remote: str) -> tuple[str, str]:
     """Return the remote to fetch a name from, and what the name means now. Only a branch can be stale."""
     if not remote or name in ("HEAD", "@") or git.is_hash(name):
         return remote, name

@@ -13,8 +13,8 @@ from typing import Self
 import platformdirs
 
 from tfci.errors import UsageError
-from tfci.files import write_atomically
 from tfci.tree import Tree
+from tfci.util.files import write_atomically
 from tfci.workspace import git
 from tfci.workspace.status import read_tree
 

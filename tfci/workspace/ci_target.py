@@ -36,7 +36,7 @@ _JENKINS_COMMITTER = "Jenkins <nobody@nowhere>"
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetBranch:
     """The branch that a change goes to. What the host does not say is empty."""
 
     branch: str = ""
@@ -44,7 +44,7 @@ class Target:
     is_pull_request: bool = False
 
 
-def read_target(root: Path, environ: Mapping[str, str]) -> Target:
+def read_target(root: Path, environ: Mapping[str, str]) -> TargetBranch:
     """Return the target of the job's pull request. For a job that has none, it is the default branch."""
     event = _github_event(environ)
     branch = _first(environ, _BRANCH_VARIABLES)
@@ -59,7 +59,7 @@ def read_target(root: Path, environ: Mapping[str, str]) -> Target:
     if not git.is_hash(commit):
         commit = ""
     if branch or commit or _is_pull_request(environ):
-        return Target(branch, commit, is_pull_request=True)
+        return TargetBranch(branch, commit, is_pull_request=True)
     return _default_branch(event, environ)
 
 
@@ -99,16 +99,16 @@ def _is_pull_request(environ: Mapping[str, str]) -> bool:
     return _first(environ, _NUMBER_VARIABLES) not in ("", "false")
 
 
-def _default_branch(event: object, environ: Mapping[str, str]) -> Target:
+def _default_branch(event: object, environ: Mapping[str, str]) -> TargetBranch:
     """Return the default branch, with HEAD as its commit if the job is for that branch itself."""
     if environ.get("BRANCH_IS_PRIMARY") == "true":
-        return Target(environ.get("BRANCH_NAME", ""), "HEAD")
+        return TargetBranch(environ.get("BRANCH_NAME", ""), "HEAD")
     default = _text(event, "repository", "default_branch")
     default = default or _first(environ, ("CI_DEFAULT_BRANCH", "BUILDKITE_PIPELINE_DEFAULT_BRANCH"))
     built = _first(environ, ("GITHUB_REF", "CI_COMMIT_BRANCH", "BUILDKITE_BRANCH"))
     if default and built.removeprefix("refs/heads/") == default:
-        return Target(default, "HEAD")
-    return Target(default)
+        return TargetBranch(default, "HEAD")
+    return TargetBranch(default)
 
 
 def _github_event(environ: Mapping[str, str]) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfci import log
 from tfci.errors import CannotRun
+from tfci.util import log
 
 # A git hook sets these, and they would aim a worktree's commands at the user's index.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tfci.errors import CannotRun
 from tfci.events import Notifier
-from tfci.files import atomic_writer, remove_partial_files, sha256, write_atomically
+from tfci.util.files import atomic_writer, remove_partial_files, sha256, write_atomically
 from tfci.workspace.checkout import Checkout
 
 FORMAT = 1

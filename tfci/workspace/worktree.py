@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tfci.errors import CannotRun, UsageError
-from tfci.files import remove_tree
+from tfci.util.files import remove_tree
 from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
 

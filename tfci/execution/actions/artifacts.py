@@ -8,9 +8,9 @@ from pathlib import Path
 from tfci.errors import CannotRun, CheckFailed
 from tfci.execution.context import RunContext
 from tfci.execution.provenance import check_is_bumped
-from tfci.files import sha256
 from tfci.jobs import actions
-from tfci.owned_files import EXTRA_WHEELS
+from tfci.runs.owned_files import EXTRA_WHEELS
+from tfci.util.files import sha256
 
 EARLIER_WHEELS_KEPT = 5
 

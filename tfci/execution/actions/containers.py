@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from tfci import root_files
 from tfci.errors import CannotRun
 from tfci.execution import disk_cache, output_base
 from tfci.execution.containers import images, provisioning
@@ -12,9 +11,10 @@ from tfci.execution.containers.executor import ContainerExecutor
 from tfci.execution.containers.info import ImageInfo
 from tfci.execution.containers.spec import ContainerSpec
 from tfci.execution.context import RunContext
-from tfci.files import make_git_ignored_folder
 from tfci.jobs import actions
 from tfci.result import Image
+from tfci.system import root_files
+from tfci.util.files import make_git_ignored_folder
 
 
 def pull_image(context: RunContext, action: actions.PullImage) -> None:

@@ -4,8 +4,7 @@ import os
 
 from tfci import masking
 from tfci.errors import UsageError
-from tfci.execution.context import RunContext
-from tfci.execution.release_state import Bump
+from tfci.execution.context import Bump, RunContext
 from tfci.jobs import actions
 from tfci.plan import Where
 from tfci.release import versions

@@ -8,9 +8,9 @@ from tfci.execution.context import RunContext
 from tfci.jobs.actions import CheckRelease, Mirror, TwineUpload
 from tfci.plan import Action
 from tfci.release import checks, expected, mirrors, storage
-from tfci.release.changes import Change
+from tfci.release.changes import UploadChange
 from tfci.release.file_names import is_same_version, is_wheel
-from tfci.release.index import Index
+from tfci.release.index import IndexUploader
 from tfci.release.index.repository import find_repository
 from tfci.release.latest import Latest
 from tfci.release.overlap import check_overlap
@@ -18,11 +18,13 @@ from tfci.release.published import Published
 from tfci.release.release import Release, ReleaseFile
 
 
-def work_out_changes(context: RunContext, action: CheckRelease, staged: Release) -> dict[Action, Change]:
+def work_out_changes(
+    context: RunContext, action: CheckRelease, staged: Release
+) -> dict[Action, UploadChange]:
     """Return the change that each target would make. Raise if the release is not sound and whole."""
     staging = storage.open_store(action.staging)
     indexes = {
-        target: Index(find_repository(target.arguments, context.root), staging, action.trust)
+        target: IndexUploader(find_repository(target.arguments, context.root), staging, action.trust)
         for target in action.targets
         if isinstance(target, TwineUpload)
     }
@@ -43,7 +45,7 @@ def work_out_changes(context: RunContext, action: CheckRelease, staged: Release)
     checks.check_wheels(release, for_pypi=any(index.repository.is_pypi for index in indexes.values()))
     _tell_of_published_builds(context, staged, release)
 
-    changes: dict[Action, Change] = {
+    changes: dict[Action, UploadChange] = {
         target: index.change(release, context.events) for target, index in indexes.items()
     }
     expected.check_whole(release, action.expect, _previous(release, published, indexes.values()))
@@ -74,7 +76,7 @@ def _published(
 
 
 def _previous(
-    release: Release, published: Published | None, indexes: Iterable[Index]
+    release: Release, published: Published | None, indexes: Iterable[IndexUploader]
 ) -> dict[str, list[str]]:
     """Return by version the files of the releases that one follows."""
     previous = published.previous(release) if published else {}

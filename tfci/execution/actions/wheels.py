@@ -39,9 +39,9 @@ def repair_wheels(context: RunContext, action: actions.RepairWheels) -> None:
 
 
 def check_wheels(context: RunContext, action: actions.CheckWheels) -> None:
-    from tfci.findings import Status
     from tfci.release.wheels.check import check_wheel
     from tfci.release.wheels.rules import Rules
+    from tfci.util.findings import Status
 
     checks = ("size", "integrity", "metadata") if action.check_size else ("integrity", "metadata")
     rules = Rules(

@@ -11,7 +11,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from tfci import log
 from tfci.errors import CannotRun
 from tfci.execution.containers import frames, podman
 from tfci.execution.containers.endpoint import (
@@ -21,6 +20,7 @@ from tfci.execution.containers.endpoint import (
     require_program,
 )
 from tfci.execution.containers.info import ContainerInfo, EngineInfo, ExecState, ImageInfo, TransferUpdate
+from tfci.util import log
 
 _NOT_FOUND, _CONFLICT = 404, 409
 # A transfer is silent while a layer is unpacked, and a script may walk a whole checkout.

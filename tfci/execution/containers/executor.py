@@ -15,13 +15,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfci import log, masking, search_path
+from tfci import masking
 from tfci.errors import CannotRun, CommandFailed
-from tfci.execution import processes, signals
+from tfci.execution import processes
 from tfci.execution.containers import exec_stream
 from tfci.execution.containers.endpoint import require_program
 from tfci.execution.containers.engine import Engine
 from tfci.executor import Sink
+from tfci.system import search_path, signals
+from tfci.util import log
 from tfci.workspace.checkout import Checkout
 
 ROOT = "0:0"

@@ -8,7 +8,7 @@ from pathlib import Path
 from tfci.errors import CannotRun
 from tfci.events import Notifier
 from tfci.execution.containers.engine import Engine
-from tfci.files import read_tail, remove_tree
+from tfci.util.files import read_tail, remove_tree
 
 _IMAGE_FILE = ".tfci-image"
 # Long enough to go back to an image after a weekend.

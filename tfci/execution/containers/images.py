@@ -13,8 +13,8 @@ from tfci.execution.containers.endpoint import NO_DOCKER_HINT, require_program
 from tfci.execution.containers.engine import Engine, Refused
 from tfci.execution.containers.info import ImageInfo, TransferUpdate
 from tfci.executor import Executor
-from tfci.files import read_text
-from tfci.units import format_size
+from tfci.util.files import read_text
+from tfci.util.units import format_size
 
 # The repository of the images that are made from package lists.
 PACKAGES_REPOSITORY = "tfci-packages"

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from tfci.errors import CannotRun
-from tfci.files import read_tail
+from tfci.util.files import read_tail
 
 # The shell waits for the end of its input, which comes however tfci ends. So no service outlives tfci.
 _SERVE = """

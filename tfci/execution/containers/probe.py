@@ -9,11 +9,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tfci import log
 from tfci.errors import CannotRun
 from tfci.execution.containers.endpoint import NO_DOCKER_HINT
 from tfci.execution.containers.engine import Engine
 from tfci.execution.containers.executor import ROOT
+from tfci.util import log
 from tfci.workspace.checkout import Checkout
 
 # Its arguments are the token, the file whose owner is wanted, and the other files that hold the token.

@@ -10,7 +10,6 @@ import re
 import time
 from pathlib import Path
 
-from tfci import log
 from tfci.bazel import rc_files
 from tfci.errors import CannotRun
 from tfci.events import Notifier
@@ -19,7 +18,8 @@ from tfci.execution.containers.engine import Engine
 from tfci.execution.containers.executor import ROOT, ContainerExecutor
 from tfci.execution.containers.info import ContainerInfo, EngineInfo
 from tfci.execution.containers.spec import ContainerSpec, container_name, downloads_dir
-from tfci.files import make_git_ignored_folder, read_tail, write_atomically
+from tfci.util import log
+from tfci.util.files import make_git_ignored_folder, read_tail, write_atomically
 from tfci.workspace.checkout import IMAGE_RC_IN_CONTAINER, SALT_FLAG, SALT_IN_CONTAINER, Checkout, cache_home
 
 CHECKOUT_LABEL = "tfci.checkout"

@@ -10,7 +10,7 @@ from tfci.release import file_names
 from tfci.release.changes import Verb
 from tfci.release.index import twine_client
 from tfci.release.index.receipts import Receipts
-from tfci.release.index.repository import Repository
+from tfci.release.index.repository import IndexRepository
 from tfci.release.index.simple_api import SimpleApi
 from tfci.release.index.twine_client import Reply
 from tfci.release.release import Release, ReleaseFile, option_to_trust
@@ -19,10 +19,10 @@ from tfci.release.storage import Store
 _PYPI_OPEN_DAYS = 14
 
 
-class Index:
+class IndexUploader:
     """One look at an index. `trust` is upload.trust."""
 
-    def __init__(self, repository: Repository, staging: Store, trust: Sequence[str]) -> None:
+    def __init__(self, repository: IndexRepository, staging: Store, trust: Sequence[str]) -> None:
         self.repository, self.trust = repository, trust
         self.receipts = Receipts(staging, repository.url)
         self._api = SimpleApi(repository)
@@ -89,7 +89,7 @@ class Index:
 class IndexChange:
     """The Change that gives an index some wheels."""
 
-    index: Index
+    index: IndexUploader
     wheels: Sequence[ReleaseFile]
     verbs: Mapping[str, Verb]
     note = ""

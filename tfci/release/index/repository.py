@@ -27,7 +27,7 @@ _TRUSTED_PUBLISHERS = (
 
 
 @dataclass(frozen=True)
-class Repository:
+class IndexRepository:
     """An index, as twine sees it."""
 
     url: str  # For uploads, without a login.
@@ -58,7 +58,7 @@ class Repository:
         return _URL_LOGIN.sub("", text)
 
 
-def find_repository(twine_args: Sequence[str], cwd: Path) -> Repository:
+def find_repository(twine_args: Sequence[str], cwd: Path) -> IndexRepository:
     """Read twine's arguments, config file, variables and keyring."""
     settings = _settings(twine_args, cwd)
     login, config = settings.auth, settings.repository_config
@@ -68,7 +68,7 @@ def find_repository(twine_args: Sequence[str], cwd: Path) -> Repository:
     password = username and (
         login.input.password or config.get("password") or login.get_password_from_keyring()
     )
-    return Repository(
+    return IndexRepository(
         url=_URL_LOGIN.sub("", config["repository"] or ""),
         is_pypi=login.is_pypi(),
         cwd=cwd,

@@ -15,9 +15,9 @@ from requests.adapters import HTTPAdapter, Retry
 from tfci.errors import CannotRun
 from tfci.release.changes import Verb
 from tfci.release.file_names import project_of, wheel_version
-from tfci.release.index.repository import Repository
+from tfci.release.index.repository import IndexRepository
 from tfci.release.release import ReleaseFile
-from tfci.units import format_size
+from tfci.util.units import format_size
 
 SILENCE_SECONDS = 60.0
 RETRIES = 3
@@ -44,7 +44,7 @@ def simple_url(upload_url: str) -> str:
 class SimpleApi:
     """One look at an index. Each project's page is fetched once."""
 
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: IndexRepository) -> None:
         self._repository = repository
         self._url = simple_url(repository.url)
         self._pages: dict[str, dict[str, _Link] | None] = {}

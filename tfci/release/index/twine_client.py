@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tfci.errors import CannotRun
 from tfci.masking import without_escapes
-from tfci.release.index.repository import Repository
+from tfci.release.index.repository import IndexRepository
 
 # twine has no timeout of its own.
 SECONDS_PER_FILE = 3600.0
@@ -35,7 +35,7 @@ class Reply(Enum):
     OTHER_BYTES = auto()
 
 
-def upload(repository: Repository, wheel: Path, *, may_have_it: bool = False) -> Reply:
+def upload(repository: IndexRepository, wheel: Path, *, may_have_it: bool = False) -> Reply:
     """Send a wheel. Raise CannotRun if it is refused for any reason but its name.
 
     With `may_have_it`, a conflict that gives no reason is taken to be about the name.

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from tfci.errors import CannotRun, UsageError
-from tfci.files import atomic_writer
 from tfci.release.storage.folder import FolderStore, local_errors
-from tfci.units import format_size
+from tfci.util.files import atomic_writer
+from tfci.util.units import format_size
 
 
 class Store(Protocol):

@@ -9,7 +9,7 @@ from typing import IO
 from urllib.request import url2pathname
 
 from tfci.errors import CannotRun, UsageError
-from tfci.files import NameTaken, atomic_writer
+from tfci.util.files import NameTaken, atomic_writer
 
 
 @contextmanager

@@ -21,8 +21,8 @@ from google.auth.exceptions import GoogleAuthError
 from google.cloud.storage.retry import DEFAULT_RETRY
 from google.oauth2 import service_account
 
-from tfci import log
 from tfci.errors import CannotRun, TfciError, UsageError
+from tfci.util import log
 
 # A request ends after this much silence, and is retried for at most this long.
 SILENCE_SECONDS = 60.0

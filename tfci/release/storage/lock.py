@@ -19,9 +19,9 @@ import filelock
 
 from tfci.errors import CannotRun
 from tfci.events import Notifier
-from tfci.files import PARTIAL_PREFIX
 from tfci.release import storage
 from tfci.release.storage import Store
+from tfci.util.files import PARTIAL_PREFIX
 
 RENEWAL_SECONDS = 3.0
 EXPIRY_SECONDS = 45.0

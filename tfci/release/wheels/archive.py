@@ -10,7 +10,7 @@ from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from tfci.errors import UsageError
-from tfci.units import format_size
+from tfci.util.units import format_size
 
 MAX_MEMBERS = 500_000
 MAX_DIRECTORY = 128 * 1024**2

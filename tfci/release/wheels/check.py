@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from tfci.findings import Finding, Status
 from tfci.release.wheels.archive import Archive, Malformed, open_wheel
 from tfci.release.wheels.diff import Progress, compare
 from tfci.release.wheels.report import WheelReport
 from tfci.release.wheels.rules import CHECKS, Rules
 from tfci.release.wheels.size import check_growth, check_size
+from tfci.util.findings import Finding, Status
 
 
 def check_wheel(path: Path, rules: Rules, progress: Progress = lambda _: None) -> WheelReport:

@@ -10,11 +10,11 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 from zipfile import ZipInfo
 
-from tfci.findings import Chart, Row
 from tfci.release.wheels import elf, mangling
 from tfci.release.wheels.archive import Archive, Malformed
-from tfci.release.wheels.diff import Change, Progress, WheelDiff
+from tfci.release.wheels.diff import MemberChange, Progress, WheelDiff
 from tfci.release.wheels.folders import by_folder
+from tfci.util.findings import Chart, Row
 
 _LIBRARIES_CHARTED = 3
 _NOTES_SHOWN = 10
@@ -28,7 +28,7 @@ _LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
 class LibraryDiff:
     """How a library grew, in unpacked bytes. The largest difference comes first."""
 
-    change: Change
+    change: MemberChange
     growth: int
     sections: Sequence[Row] = ()
     namespaces: Sequence[Row] = ()
@@ -97,7 +97,7 @@ def look_inside(old: Archive, new: Archive, diff: WheelDiff, progress: Progress)
     return DeepDiff(sorted(compared, key=lambda one: -abs(one.growth)), _largest_first(folders))
 
 
-def _sides(old: Archive, new: Archive, change: Change) -> Iterator[_Side]:
+def _sides(old: Archive, new: Archive, change: MemberChange) -> Iterator[_Side]:
     for label, archive, name in (("old", old, change.old_name), ("new", new, change.new_name)):
         if name is not None:
             yield _Side(label, archive, archive.zip.getinfo(name))
@@ -112,7 +112,7 @@ def _is_library(side: _Side) -> bool:
         return False
 
 
-def _compare(change: Change, sides: Sequence[_Side], advance: Callable[[int], None]) -> LibraryDiff:
+def _compare(change: MemberChange, sides: Sequence[_Side], advance: Callable[[int], None]) -> LibraryDiff:
     signs = {"old": -1, "new": 1}
     growth = sum(signs[side.label] * side.member.file_size for side in sides)
     sections: Counter[str] = Counter()

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipInfo
 
-from tfci.findings import Chart
 from tfci.release.wheels.archive import Archive
 from tfci.release.wheels.folders import by_folder
+from tfci.util.findings import Chart
 
 # Takes the share of some long work that is done.
 Progress = Callable[[float], None]
@@ -30,7 +30,7 @@ _STAMP = re.compile(
 )
 
 
-class Change(NamedTuple):
+class MemberChange(NamedTuple):
     """A member that differs. Sizes are compressed, and 0 on the side that lacks it."""
 
     old_name: str | None
@@ -62,7 +62,7 @@ class WheelDiff:
     old_size: int
     new_size: int
     # The largest difference first.
-    changes: Sequence[Change]
+    changes: Sequence[MemberChange]
 
     @property
     def growth(self) -> int:
@@ -90,7 +90,7 @@ class WheelDiff:
 def compare(old: Archive, new: Archive) -> WheelDiff:
     """Compare two open wheels."""
     changes = [
-        Change(
+        MemberChange(
             before.filename if before else None,
             after.filename if after else None,
             before.compress_size if before else 0,

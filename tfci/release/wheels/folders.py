@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tfci.findings import Row, total_size
+from tfci.util.findings import Row, total_size
 
 
 def by_folder(files: Sequence[Row], *, share: float = 1 / 3, most_depth: int = 4) -> list[Row]:

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterator
 from zipfile import ZipInfo
 
-from tfci.findings import Finding, Status
 from tfci.release.wheels.archive import MAX_DIRECTORY, MAX_MEMBERS, Archive, Malformed
+from tfci.util.findings import Finding, Status
 
 # The wheel format asks for sha256 or better.
 _HASHES = {"sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s"}

@@ -12,10 +12,10 @@ from packaging.tags import Tag, compatible_tags, cpython_tags, parse_tag
 from packaging.utils import BuildTag, canonicalize_name, canonicalize_version, parse_wheel_filename
 from packaging.version import Version
 
-from tfci.findings import Finding, Status
 from tfci.release.cpython import CPython
 from tfci.release.wheels.archive import Archive, Malformed
 from tfci.release.wheels.contents import content_problems
+from tfci.util.findings import Finding, Status
 
 MAX_METADATA = 4 * 1024**2
 

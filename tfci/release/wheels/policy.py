@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfci.errors import CannotRun, UsageError
-from tfci.findings import Finding, Status
 from tfci.release.wheels.archive import Archive, Malformed
 from tfci.release.wheels.binaries import ELF, find_binaries
 from tfci.release.wheels.metadata import FileName
 from tfci.release.wheels.rules import Rules
+from tfci.util.findings import Finding, Status
 
 AUDIT_SECONDS = 30 * 60
 _OLD_NAMES = {

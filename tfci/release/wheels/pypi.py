@@ -8,12 +8,12 @@ import re
 import tarfile
 from collections.abc import Iterator
 
-from tfci.findings import Finding, Status
 from tfci.release.wheels.archive import Archive
 from tfci.release.wheels.metadata import MAX_METADATA, FileName, read_metadata
 from tfci.release.wheels.pypi_fields import refused_fields
 from tfci.release.wheels.zip_layout import layout_fault
-from tfci.units import format_size
+from tfci.util.findings import Finding, Status
+from tfci.util.units import format_size
 
 _LARGEST_FILE = 1024**3  # No project's limit is raised past this.
 _LONGEST_NAME = 255 - len(".metadata")  # PyPI keeps METADATA in a file that is named after the wheel.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfci.findings import Finding, Status, printable
+from tfci.util.findings import Finding, Status, printable
 
 
 @dataclass(frozen=True)

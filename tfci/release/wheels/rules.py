@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tfci.errors import UsageError, did_you_mean
-from tfci.units import format_size, parse_size
+from tfci.util.units import format_size, parse_size
 
 CHECKS = ("size", "integrity", "metadata", "platform")
 

@@ -1,11 +1,11 @@
 """The checks of a wheel's size: against a limit, and against a baseline."""
 
-from tfci.findings import Chart, Finding, Status
 from tfci.release.wheels.archive import Archive
 from tfci.release.wheels.diff import WheelDiff
 from tfci.release.wheels.folders import by_folder
 from tfci.release.wheels.rules import Growth
-from tfci.units import format_size, format_size_change
+from tfci.util.findings import Chart, Finding, Status
+from tfci.util.units import format_size, format_size_change
 
 WARN_FROM_PERCENT = 95
 

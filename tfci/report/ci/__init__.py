@@ -3,11 +3,11 @@
 import os
 from functools import cache
 
-from tfci.report.ci.host import NO_HOST, Host
+from tfci.report.ci.host import NO_HOST, CiHost
 
 
 @cache
-def host_of(_fd: int) -> Host:
+def host_of(_fd: int) -> CiHost:
     """Return the host that reads a file descriptor. Each stream has its own, for its unfinished line."""
     if os.environ.get("GITHUB_ACTIONS") == "true":
         from tfci.report.ci.github import GitHub

@@ -3,7 +3,7 @@
 import re
 
 from tfci.report.ci.escaping import LeadingMarkers
-from tfci.report.ci.host import Host
+from tfci.report.ci.host import CiHost
 
 # Buildkite looks for a header after it has taken out the colours.
 _COLOURS = rb"(?:\x1b\[[\d;]*m)*+"
@@ -20,7 +20,7 @@ _LONGEST_CONTROL = 66
 _CONTROLS = bytes(code for code in range(32) if code not in b"\t\n\x1b")
 
 
-class Buildkite(Host):
+class Buildkite(CiHost):
     """Folds a job's log. A group has no end: it lasts until the next header."""
 
     unfolds_failures = True

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 
 from tfci.report.ci.escaping import InlineMarkers, LeadingMarkers
-from tfci.report.ci.host import Annotation, Host
+from tfci.report.ci.host import Annotation, CiHost
 from tfci.report.text import plain
 
 _SUMMARY_ROOM = 900 * 1024  # GitHub drops a summary over 1 MiB whole.
@@ -12,7 +12,7 @@ _SUMMARY_ROOM = 900 * 1024  # GitHub drops a summary over 1 MiB whole.
 _SPACES = rb"[\t\v\f \x1c-\x1f\x80-\xff]*+"
 
 
-class GitHub(Host):
+class GitHub(CiHost):
     """Writes workflow commands. Inside a section they are stopped, so a build's `::` can stay as it is."""
 
     def __init__(self) -> None:

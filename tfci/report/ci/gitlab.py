@@ -5,10 +5,10 @@ import re
 import time
 
 from tfci.report.ci.escaping import InlineMarkers
-from tfci.report.ci.host import Host
+from tfci.report.ci.host import CiHost
 
 
-class GitLab(Host):
+class GitLab(CiHost):
     """Folds a job's log. GitLab has no way to pause its markers, and finds them anywhere in a line."""
 
     def __init__(self) -> None:

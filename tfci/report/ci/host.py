@@ -16,7 +16,7 @@ class Annotation(NamedTuple):
     line: str = ""
 
 
-class Host:
+class CiHost:
     """The base class of a host. It has no feature, so a subclass overrides those that it has.
 
     A method that returns markers returns whole lines, which the caller must write at once, and unescaped.
@@ -55,4 +55,4 @@ class Host:
         """Hand values to the job's later steps."""
 
 
-NO_HOST = Host()
+NO_HOST = CiHost()

@@ -1,0 +1,1 @@
+"""What uses runs. Each folder has a feature's logic and its report."""

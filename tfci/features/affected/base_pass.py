@@ -1,0 +1,119 @@
+"""Making sure that the base passed with the image, Bazel and variables that the job has now.
+
+A test that the change does not reach is left out because it passed at the base. With other inputs it may not.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tfci.errors import CannotRun, Unsure
+from tfci.events import Notifier
+from tfci.execution.base_checkout import local_files
+from tfci.execution.step_queries import BazelSetup
+from tfci.jobs import inherited
+from tfci.plan import Plan
+from tfci.profiles.config import Config
+from tfci.result import NOT_NARROWED
+from tfci.runs.entries import Entry
+from tfci.runs.store import HistoryStore
+from tfci.util.units import format_names
+from tfci.workspace import git
+from tfci.workspace.base import is_ci
+
+_PINNED = re.compile(r"(.+@)?sha256:[0-9a-f]{64}")
+_MOST_ANCESTORS = 5000
+_KEEP_A_RECORD = "run the whole job on the base's branch and give this runner that history"
+
+
+def check(config: Config, plan: Plan, setup: BazelSetup, base: str, notifier: Notifier) -> None:
+    """Raise Unsure if the job passed with other inputs, or in CI if nothing shows that it had these."""
+    of_job = _passes(config, plan, notifier)
+    passes = [run for run in of_job if run.fingerprint == plan.fingerprint]
+    if is_ci(config.environ):
+        passes = _nearest_to(config, base, passes)
+        if not passes:
+            _check_without_record(config, plan)
+        # Also where an ancestor has passed with these flags.
+        at_base = [run for run in of_job if (run.tree, run.profiles) == (base, ",".join(config.profiles))]
+        if at_base and all(run.fingerprint != plan.fingerprint for run in at_base):
+            raise Unsure(f"The base passed with other settings or flags, in run {at_base[0].id}.")
+    else:
+        passes = passes[:1]
+    changes = [next(_changes_since(run, plan, setup), "") for run in passes]
+    if changes and all(changes):
+        raise Unsure(f"{changes[0]} since the job last passed, in run {passes[0].id}.")
+
+
+def has_passed_at(config: Config, plan: Plan, commit: str, notifier: Notifier) -> bool:
+    """Return whether the whole job has passed at a commit, with these flags and no uncommitted edit."""
+    return any(
+        (run.commit, run.fingerprint, run.scope) == (commit, plan.fingerprint, "whole") and not run.dirty
+        for run in _passes(config, plan, notifier)
+    )
+
+
+def _passes(config: Config, plan: Plan, notifier: Notifier) -> list[Entry]:
+    """Return the passes of the job, newest first."""
+    try:
+        entries = HistoryStore(config.history, notifier.warn).entries()
+    except (CannotRun, OSError) as error:
+        raise Unsure(
+            f"The history cannot be read, so a change of the image would not show: {error}"
+        ) from None
+    return [
+        run
+        for run in entries
+        if (run.kind, run.verdict) == ("run", "passed")
+        and run.job == plan.request.job.name
+        and run.scope in NOT_NARROWED
+        # A run in which nothing was affected has started neither a container nor Bazel.
+        and (run.image or run.bazel)
+    ]
+
+
+def _nearest_to(config: Config, base: str, passes: Sequence[Entry]) -> list[Entry]:
+    """Return the whole, clean passes at the base, or else at its latest ancestor that has any."""
+    proofs = [run for run in passes if run.scope == "whole" and run.variables and run.bazel and not run.dirty]
+    if not proofs:
+        return []
+    commits = {run.commit for run in proofs}
+    ancestors = git.list_commits(config.checkout.root, f"--max-count={_MOST_ANCESTORS}", base)
+    nearest = next(filter(commits.__contains__, ancestors), "")
+    return [run for run in proofs if run.commit == nearest]
+
+
+def _changes_since(run: Entry, plan: Plan, setup: BazelSetup) -> Iterator[str]:
+    """Yield how the inputs differ from a run's. An earlier release recorded only the image."""
+    if run.image != setup.image:
+        yield "The image has changed"
+    if run.bazel and run.bazel != setup.bazel_version:
+        yield f"Bazel has changed from {run.bazel} to {setup.bazel_version}"
+    if run.variables and run.variables != inherited.digest_of(plan.inherited):
+        yield "A variable that Bazel passes on has changed"
+
+
+def _check_without_record(config: Config, plan: Plan) -> None:
+    """Raise Unsure unless the settings themselves show that the base had the same inputs."""
+    docker, start = config.settings.docker, "The history has no pass of the job at the base"
+    if names := inherited.named_with_values(plan.inherited):
+        raise Unsure(
+            f"{start}, where {format_names(names)} may have had another value. "
+            f"To run only what is affected, write each value in its flag, or {_KEEP_A_RECORD}."
+        )
+    if file := next(local_files(config), None):
+        raise Unsure(
+            f"{start}, where {file.name}, which git does not track, may have given other flags. "
+            f"To run only what is affected, {_KEEP_A_RECORD}."
+        )
+    if not docker.enable:
+        return
+    if docker.packages or docker.rebuild:
+        raise Unsure(
+            f"{start}, and an image that is built here may differ from the base's. "
+            f"To run only what is affected, {_KEEP_A_RECORD}."
+        )
+    if not _PINNED.fullmatch(docker.image):
+        raise Unsure(
+            f"{start}, and {docker.image} may have been another image then. "
+            f"To run only what is affected, pin docker.image as NAME@sha256:DIGEST, or {_KEEP_A_RECORD}."
+        )

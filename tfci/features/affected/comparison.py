@@ -1,0 +1,252 @@
+"""Comparing what Bazel would do in the working tree with what it would do at the base."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from tfci.bazel import arguments
+from tfci.bazel.names import label_key
+from tfci.bazel.queries import is_build_file
+from tfci.bazel.repositories import Repositories
+from tfci.bazel.sources import Sources
+from tfci.bazel.target_graph import TargetGraph
+from tfci.errors import Unsure, UsageError
+from tfci.events import Notifier
+from tfci.execution.base_checkout import check_out_base, local_files, tidying_base
+from tfci.execution.containers import provisioning
+from tfci.execution.step_queries import StepQueries, Universe, open_queries
+from tfci.features.affected import stored
+from tfci.features.affected.change import ChangedFiles
+from tfci.jobs.planning import job_steps, make_plan
+from tfci.plan import Command
+from tfci.profiles.compose import compose
+from tfci.profiles.config import Config, ProfileSelection
+from tfci.request import Request, RunOptions
+from tfci.util.units import format_names
+from tfci.workspace import git
+
+IS_TRUE = "^(1|True)$"  # Matches a boolean attribute in a query.
+_FIRST_WITH_CONTENTS_CACHE = [8, 3]
+
+
+@dataclass(frozen=True)
+class TargetFacts:
+    """What Bazel would do on one side, as lines of a label and a hash that hold in any checkout."""
+
+    hidden_rc_files: list[str]  # Those of the repository that Bazel reads, and tfci does not.
+    targets: list[str] = field(default_factory=list)
+    tests: list[str] = field(default_factory=list)
+    flaky: list[str] = field(default_factory=list)  # Bazel retries these tests. No action's key says so.
+    work: list[str] = field(default_factory=list)  # Actions, and the links in runfiles.
+    outputs: list[str] = field(default_factory=list)
+    aliases: list[str] = field(default_factory=list)  # Each with what it stands for, in place of a hash.
+    sources: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Differences:
+    """The labels whose facts the base lacks."""
+
+    added: list[str]  # The step did not have them, or did not run them.
+    work: list[str]
+    unkeyed: list[str]  # They have an action that cannot be compared.
+    outputs: list[str]  # This affects only the target itself. Those that use it have other inputs then.
+    sources: list[str]
+
+
+def repositories_of(config: Config, universe: Universe) -> Repositories:
+    """Return the external repositories as they are now."""
+    checkout, output_base = config.checkout, Path(universe.output_base)
+    if not (output_base / "external").is_dir():
+        raise Unsure(f"tfci cannot see the external repositories in Bazel's output base, {output_base}.")
+    return Repositories(checkout.require_repository().top, checkout.root, output_base)
+
+
+def command_files(queries: StepQueries) -> list[Path]:
+    """Return the files from which tfci reads a step's flags and patterns."""
+    patterns = arguments.last_value(queries.flags_in_force, arguments.PATTERN_FILE)
+    return [*queries.config.rc.files.paths, *([queries.config.checkout.root / patterns] if patterns else [])]
+
+
+def gather(queries: StepQueries, universe: Universe, graph: TargetGraph | None = None) -> TargetFacts:
+    """Ask Bazel for the facts of one side. It saves a query if the caller has the graph."""
+    from tfci.bazel.action_graph import read_actions
+
+    checkout = queries.config.checkout
+    top = checkout.require_repository().top
+    hidden = set(queries.setup.rc_files).difference(map(os.path.realpath, command_files(queries)))
+    rc_files = sorted(os.path.relpath(file, top) for file in hidden if Path(file).is_relative_to(top))
+    if not universe.targets:
+        return TargetFacts(rc_files)
+    sources = Sources(top, checkout.root, Path(universe.output_base))
+    work = {f"{label}\t{digest}" for label, digest in read_actions(queries.actions(universe))}
+    outputs, files = set(), set()
+    for label, made, links in _descriptions(queries.descriptions(universe)):
+        if made == "source":
+            files.add(label)
+        outputs.add(f"{label}\t{made}")
+        if links:
+            work.add(f"{label}\t{links}")
+    described, aliases = {line.partition("\t")[0] for line in outputs}, set()
+    # Bazel describes an alias as its actual target.
+    if not described.issuperset(map(label_key, universe.targets)):
+        aliases = _aliases(graph or TargetGraph.read(queries.target_graph(universe))[0], described)
+    return TargetFacts(
+        rc_files,
+        universe.targets,
+        universe.tests,
+        flaky=sorted(queries.targets_with(universe, {"flaky": IS_TRUE})),
+        work=sorted(work),
+        outputs=sorted(outputs),
+        aliases=sorted(aliases),
+        sources=[f"{label}\t{sources.identity(label)}" for label in sorted(files)],
+    )
+
+
+def _aliases(graph: TargetGraph, described: set[str]) -> set[str]:
+    """Return a line for each dependency of a target that has no description."""
+    return {
+        f"{graph.labels[user]}\t{label}"
+        for label, users in zip(graph.labels, graph.dependents, strict=True)
+        for user in users
+        if graph.labels[user] not in described
+    }
+
+
+def _descriptions(path: Path) -> Iterator[tuple[str, str, str]]:
+    with path.open("rb") as lines:
+        for line in lines:
+            label, made, links = os.fsdecode(line.rstrip(b"\n")).rsplit("\t", 2)
+            yield label_key(label), made, links
+
+
+def compare(base: TargetFacts, now: TargetFacts, change: ChangedFiles) -> Differences:
+    """Return the labels whose facts are new or changed since the base."""
+    before, after = set(base.hidden_rc_files), set(now.hidden_rc_files)
+    if files := sorted((before ^ after) | set(filter(change.below, after))):
+        raise Unsure(f"Bazel reads the rc file {format_names(files)}, which differs from the base's.")
+
+    def labels_of_new(before: list[str], after: list[str]) -> set[str]:
+        return {line.partition("\t")[0] for line in set(after).difference(before)}
+
+    added = set(now.targets).difference(base.targets) | set(now.tests).difference(base.tests)
+    outputs = labels_of_new(base.outputs, now.outputs) | labels_of_new(base.aliases, now.aliases)
+    aliases = [line.split("\t") for line in now.aliases]
+    while more := {alias for alias, actual in aliases if actual in outputs} - outputs:
+        outputs |= more
+    return Differences(
+        added=sorted(map(label_key, added)),
+        work=sorted(labels_of_new(base.work, now.work)),
+        unkeyed=[line[:-1] for line in now.work if line.endswith("\t")] + _with_edited_mappers(now, change),
+        outputs=sorted(outputs | set(base.flaky).difference(now.flaky)),
+        # A source that is new in the graph shows in its user's inputs.
+        sources=sorted(labels_of_new(base.sources, now.sources) & labels_of_new([], base.sources)),
+    )
+
+
+def _with_edited_mappers(now: TargetFacts, change: ChangedFiles) -> list[str]:
+    """Return the targets that read a generated folder, if the code that maps its files may have changed."""
+    from tfci.bazel.action_graph import READS_FOLDER
+
+    labels = [line.partition("\t")[0] for line in now.work if line.endswith(READS_FOLDER)]
+    edited = [
+        Path(name) for name in change.paths if is_build_file(name) or name.endswith((".patch", ".diff"))
+    ]
+    if any(path.name not in ("BUILD", "BUILD.bazel") for path in edited):
+        return labels
+    # A closure may hold an attribute. The workspace can be in a subfolder of the repository.
+    packages = {"/".join(path.parent.parts[at:]) for path in edited for at in range(len(path.parts))}
+    return [label for label in labels if label.partition("//")[2].partition(":")[0] in packages]
+
+
+@dataclass(frozen=True)
+class Base:
+    """One step of a job at the base. The caller holds the lock on the base's worktree."""
+
+    main: Config
+    request: Request
+    position: int
+    change: ChangedFiles
+    notifier: Notifier
+
+    def facts(self, settings_key: str, bazel_version: str) -> TargetFacts:
+        """Return the facts at the base. Bazel analyses it only once for each commit and settings."""
+        file = stored.path_for(self.main.checkout, "base", self.change.base, settings_key)
+        if kept := stored.load(file, TargetFacts):
+            return kept
+        self.notifier.info(f"Analysing the base, {self.change.base[:12]}.")
+        with tidying_base(self.main):
+            facts = self._analyse(bazel_version)
+        stored.save(file, asdict(facts))
+        return facts
+
+    def _analyse(self, bazel_version: str) -> TargetFacts:
+        config = self._config()
+        step = job_steps(config, self.request)[self.position]
+        assert isinstance(step, Command)
+        with open_queries(config, step, RunOptions(keep_image=True)) as opened:
+            queries = replace(opened, step=_fetching_anew(step, opened.folder, bazel_version))
+            try:
+                universe = queries.universe()
+                facts = gather(queries, universe)
+            except Unsure as cause:
+                raise Unsure(f"The base does not load. {cause}") from None
+            finally:
+                # Its server would keep its memory.
+                if config.settings.docker.enable:
+                    provisioning.remove_container(config.checkout)
+                else:
+                    queries.stop_server()
+            self._check_is_apart(queries, universe)
+        if universe.bazel_version != bazel_version:
+            raise Unsure(f"The base has Bazel {universe.bazel_version}, and not {bazel_version}.")
+        return facts
+
+    def _check_is_apart(self, queries: StepQueries, universe: Universe) -> None:
+        """Raise Unsure if an absolute path has led the base to a changed file of the working tree."""
+        folders = repositories_of(queries.config, universe).folders.values()
+        for name in self.change.names_of([*queries.setup.rc_files, *command_files(queries), *folders]):
+            if changed := self.change.below(name):
+                raise Unsure(f"{changed[0]} changed, and the base reads it too, by its absolute path.")
+
+    def _config(self) -> Config:
+        """Check out the base, and return its configuration, unless that runs the job in another way."""
+        main, root = self.main, self.main.checkout.root
+        # A file that git does not ignore is part of the change.
+        files = [path for path in local_files(main) if git.is_ignored(root, path)]
+        selection = ProfileSelection(
+            main.profiles, main.overrides, main.environ, reads_variables=False, rerun_date=main.rerun_date
+        )
+        try:
+            config = compose(
+                check_out_base(main, self.change.base, files, self.notifier), selection, main.catalog.dirs
+            )
+            fingerprint = make_plan(config, self.request).fingerprint
+        except UsageError as error:
+            raise Unsure(f"The job cannot be planned at the base: {error.message}") from None
+        if fingerprint != make_plan(main, self.request).fingerprint:
+            raise Unsure(
+                "The job's flags or settings differ from the base's, as after an edit to an rc file."
+            )
+        if _startup_flags(config) != _startup_flags(main):
+            raise Unsure("Bazel's startup flags differ from the base's.")
+        return config
+
+
+def _startup_flags(config: Config) -> list[str]:
+    return [flag.replace(str(config.checkout.root), "") for flag in config.rc.startup_flags()]
+
+
+def _fetching_anew(step: Command, folder: Path, bazel_version: str) -> Command:
+    """Return a step with an output base of its own in a folder, and with no cache of whole repositories.
+
+    Bazel does not notice that a file has changed which a rule reads through another program, and would keep
+    what it made from another commit.
+    """
+    assert step.bazel
+    at = step.argv.index(step.bazel.verb)
+    has_cache = list(map(int, re.findall(r"\d+", bazel_version)[:2])) >= _FIRST_WITH_CONTENTS_CACHE
+    words = arguments.add_flags(step.argv[at:], ["--repo_contents_cache="] if has_cache else [])
+    return replace(step, argv=(*step.argv[:at], f"--output_base={folder / 'output'}", *words))

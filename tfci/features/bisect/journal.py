@@ -1,0 +1,99 @@
+"""The journal of a bisection: a line of JSON for its spec, then one for each thing that it learns."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import TypeAdapter
+
+from tfci.errors import UsageError
+from tfci.features.bisect.result import BisectVerdict, Probe
+from tfci.features.bisect.spec import SearchOptions, StoredSpec
+from tfci.util.files import write_atomically
+
+FORMAT = 1
+_PROBE = TypeAdapter(Probe)
+
+
+@dataclass
+class Journal:
+    """A journal file and what it holds. Each addition is on the disk before the method returns."""
+
+    path: Path
+    spec: StoredSpec
+    is_masked: bool  # A secret was left out of the spec.
+    options: SearchOptions = field(default_factory=SearchOptions)
+    relevant: list[str] | None = None  # The commits that touch the targets' dependencies, once known.
+    flaky_tests: list[str] | None = None  # Those that the history has seen flake, once known.
+    probes: list[Probe] = field(default_factory=list)
+    finished: bool = False
+
+    @classmethod
+    def create(cls, path: Path, spec: StoredSpec, *, is_masked: bool) -> Self:
+        write_atomically(path, _line({"format": FORMAT, "hunt": spec, "masked": is_masked}), durable=True)
+        return cls(path, spec, is_masked)
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        try:
+            *lines, _incomplete = path.read_bytes().split(b"\n")
+            head, *records = map(json.loads, lines)
+            if head["format"] != FORMAT:
+                raise UsageError(f"{path} has format {head['format']}, from a later tfci.", "Upgrade tfci.")
+            journal = cls(path, TypeAdapter(StoredSpec).validate_python(head["hunt"]), bool(head["masked"]))
+            for record in records:
+                journal._apply(record)
+        except FileNotFoundError:
+            raise UsageError(
+                "There is no bisection to resume in this checkout.", "Start one, without --resume."
+            ) from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise UsageError(f"{path} is damaged.", "Start again, without --resume.") from None
+        return journal
+
+    def add_options(self, options: SearchOptions) -> None:
+        self._append({"search": options})
+
+    def add_relevant(self, commits: list[str]) -> None:
+        self._append({"relevant": commits})
+
+    def add_flaky_tests(self, labels: list[str]) -> None:
+        self._append({"flaky_tests": labels})
+
+    def add_probe(self, probe: Probe) -> None:
+        self._append({"probe": probe})
+
+    def add_verdict(self, verdict: BisectVerdict) -> None:
+        self._append({"verdict": verdict})
+
+    def _append(self, record: dict[str, Any]) -> None:
+        line = _line(record)
+        with self.path.open("r+b") as file:
+            # A kill can leave half a line.
+            end = file.read().rfind(b"\n") + 1
+            file.truncate(end)
+            file.seek(end)
+            file.write(line)
+            file.flush()
+            os.fsync(file.fileno())
+        self._apply(json.loads(line))
+
+    def _apply(self, record: dict[str, Any]) -> None:
+        self.finished = "verdict" in record
+        if "probe" in record:
+            probe = _PROBE.validate_python(record["probe"])
+            self.probes.append(probe)
+            if probe.flaky and not probe.is_narrowed:
+                self.options = replace(self.options, flaky=True)
+        elif "search" in record:
+            self.options = TypeAdapter(SearchOptions).validate_python(record["search"])
+        elif "relevant" in record:
+            self.relevant = [str(commit) for commit in record["relevant"]]
+        elif "flaky_tests" in record:
+            self.flaky_tests = [str(label) for label in record["flaky_tests"]]
+
+
+def _line(record: dict[str, Any]) -> bytes:
+    return json.dumps(record, default=asdict).encode() + b"\n"

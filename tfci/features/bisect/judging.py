@@ -1,0 +1,150 @@
+"""Deciding from a run's result whether its commit is good, bad or untestable."""
+
+import re
+from typing import NamedTuple
+
+from tfci.bazel import exit_codes
+from tfci.errors import CannotRun
+from tfci.features.bisect.matcher import Matcher
+from tfci.features.bisect.result import ProbeOutcome, Sample, short
+from tfci.features.bisect.spec import BisectSpec
+from tfci.jobs.rerun import is_cut_short
+from tfci.result import Result, StepResult, Target
+
+# As for `git bisect run`.
+_SKIP = 125
+_CANNOT_START = (126, 127)
+_DOWNLOAD_ERROR = re.compile(r"Error (downloading|accessing registry)|Failed to fetch registry")
+_END_OF_LOG_HEADER = "-" * 77 + "\n"
+_LINES_QUOTED = 5
+_LONGEST_ERROR = 1500
+
+
+class ProbeJudgement(NamedTuple):
+    """A probe's outcome, and the reason for it."""
+
+    outcome: ProbeOutcome
+    reason: str
+
+
+class Undecidable(Exception):
+    """The search must stop, because going on could only give a wrong answer."""
+
+
+def judge_test(test: Target, matcher: Matcher, spec: BisectSpec) -> Sample:
+    """Judge one target of a probe."""
+    error = _error_of(test)
+    if test.status == "unbuilt":
+        outcome: ProbeOutcome = "bad" if matcher.found else "other"
+        reason = exit_codes.meaning(exit_codes.BUILD_FAILED)
+        return Sample(outcome if spec.symptom == "build" else "skip", reason, error=error)
+    if spec.symptom == "build":
+        return Sample("good", "it builds")
+    if not test.runs:
+        return Sample("skip", "it did not run")
+    passes, failures = test.runs - test.failed_runs, matcher.matching_runs(test)
+    if failures:
+        reason = "it timed out" if test.status == "timeout" else "the test failed"
+        return Sample("bad", reason, failures + passes, passes, error)
+    if passes:
+        return Sample("good", runs=passes)
+    return Sample("other", "it failed, but not with the --match text", test.runs, error=error)
+
+
+def first_error(result: Result) -> str:
+    """Return the first real error of a run that failed."""
+    if error := next(filter(None, map(_error_of, result.failures)), ""):
+        return error
+    step = result.failed_step
+    if step is None:
+        return ""
+    if step.code_is_bazels:
+        return _error_line(step.log_tail)
+    return "\n".join(line[:300] for line in step.log_tail.strip().split("\n")[-_LINES_QUOTED:])
+
+
+def load_error(result: Result) -> str:
+    """Describe a failure of the build that no target accounts for, as of a package that does not load."""
+    if result.exit_code != exit_codes.BUILD_FAILED or not is_cut_short(result):
+        return ""
+    argv = result.failed_step.argv if result.failed_step else []
+    has_unbuilt = any(target.status == "unbuilt" for target in result.failures)
+    if has_unbuilt and not {"-k", "--keep_going"} & set(argv):
+        return ""  # That target is what cut it short.
+    return result.message or exit_codes.meaning(exit_codes.BUILD_FAILED)
+
+
+def _error_of(target: Target) -> str:
+    text = target.error or next((case.message for case in target.failed_cases), "")
+    log = target.log_tail.rpartition(_END_OF_LOG_HEADER)[2]
+    return (text or "\n".join(log.strip().split("\n")[-_LINES_QUOTED:]))[:_LONGEST_ERROR]
+
+
+def judge(result: Result, spec: BisectSpec, commit: str, *, matched: bool) -> ProbeJudgement:
+    """Judge a probe. Raise CannotRun if it says nothing of the commit, and Undecidable if no probe could."""
+    step, code = result.failed_step, result.exit_code or 0
+    if result.verdict == "passed":
+        return ProbeJudgement("good", "")
+    if result.verdict == "error" or step is None:
+        raise CannotRun(result.message)
+    if step.code_is_bazels:
+        judgement = _judge_bazel(code, step.log_tail, spec, commit)
+    elif spec.symptom == "build":
+        judgement = _judge_step_beside_builds(result, step)
+    else:
+        judgement = _judge_command(code, step.log_tail, spec, commit)
+    if judgement.outcome == "bad" and not matched:
+        return ProbeJudgement("other", f"{judgement.reason}, but not with the --match text")
+    return judgement
+
+
+def _judge_bazel(code: int, output: str, spec: BisectSpec, commit: str) -> ProbeJudgement:
+    if code in _CANNOT_START:
+        raise Undecidable(f"Bazel cannot start: {_error_line(output)}")
+    reason = exit_codes.meaning(code)
+    is_transient = code in exit_codes.TRANSIENT_ERRORS or exit_codes.download_failed(code, output)
+    if is_transient or code == exit_codes.INTERRUPTED:
+        raise CannotRun(
+            f"The probe of {short(commit)} says nothing of the commit: {_error_line(output) or reason}",
+            "Once that is fixed, go on with `tfci bisect --resume`.",
+        )
+    if code == exit_codes.BAD_COMMAND_LINE and spec.is_given_end(commit):
+        raise Undecidable(f"Bazel refuses the command line at {short(commit)}: {_error_line(output)}")
+    if spec.symptom == "build" and code in (exit_codes.TESTS_FAILED, exit_codes.NO_TESTS):
+        return ProbeJudgement("good", "it builds")
+    if spec.symptom == "build":
+        is_broken_module = code == exit_codes.EXTERNAL_DEPENDENCY and not _DOWNLOAD_ERROR.search(output)
+        return ProbeJudgement(
+            "bad" if code == exit_codes.BUILD_FAILED or is_broken_module else "skip", reason
+        )
+    return ProbeJudgement("bad" if code == exit_codes.TESTS_FAILED else "skip", reason)
+
+
+def _judge_step_beside_builds(result: Result, failed: StepResult) -> ProbeJudgement:
+    """Judge a search for a build break in which another step failed. It is good if every build was done."""
+    built = any(step.bazel_verb for step in result.steps if step.status in ("passed", "failed"))
+    builds_left = any(
+        step.bazel_verb in ("build", "test") for step in result.steps if step.status == "skipped"
+    )
+    return ProbeJudgement(
+        "good" if built and not builds_left else "skip", f"'{failed.name}' failed, which is no build"
+    )
+
+
+def _judge_command(code: int, output: str, spec: BisectSpec, commit: str) -> ProbeJudgement:
+    if code in _CANNOT_START and commit == spec.good and spec.is_given_end(commit):
+        raise Undecidable(
+            f"The command cannot start at the good end (exit code {code}): {_error_line(output)}"
+        )
+    if code > max(_CANNOT_START):
+        raise Undecidable(
+            f"The command ended with code {code} at {short(commit)}, as if it were killed. "
+            "If a crash is what you are looking for, end the command with `|| exit 1`."
+        )
+    return ProbeJudgement("skip" if code == _SKIP else "bad", f"exit code {code}")
+
+
+def _error_line(output: str) -> str:
+    """Return Bazel's first error, or else the last line."""
+    lines = output.strip().split("\n")
+    return next((line for line in lines if line.startswith("ERROR")), lines[-1])[:300]

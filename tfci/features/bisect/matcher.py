@@ -1,0 +1,50 @@
+"""Looking for the text of --match in a run's output and in its tests' logs."""
+
+from tfci.events import Listener
+from tfci.features.bisect.output_search import OutputSearch
+from tfci.result import Result, Target
+
+
+class Matcher(Listener):
+    """Looks for --match in what commands print, before it is masked, and never in tfci's own lines."""
+
+    def __init__(self, pattern: str) -> None:
+        self._pattern = pattern
+        self._output = OutputSearch(pattern)
+        self._logs: dict[str, bool] = {}
+        self._in_any_log = False
+
+    @property
+    def found(self) -> bool:
+        return self._output.found or self._in_any_log
+
+    def unmasked_output(self, chunk: bytes) -> None:
+        self._output.feed(chunk)
+
+    def run_finished(self, result: Result) -> None:
+        self._output.finish()
+        if self._pattern:
+            logs = (log for target in result.failures for log in _logs_of(target))
+            self._logs = {log: self._is_in_file(log) for log in logs}
+            self._in_any_log = any(self._logs.values())
+
+    def matching_runs(self, test: Target) -> int:
+        """Return how many of a test's failed runs have the text. If no log has it, Bazel's output decides."""
+        if not self._in_any_log:
+            return test.failed_runs if self.found else 0
+        runs = {
+            attempt.run for attempt in test.attempts if not attempt.passed and self._logs.get(attempt.log)
+        }
+        return len(runs) or int(self._logs.get(test.log or "", False))
+
+    def _is_in_file(self, log: str) -> bool:
+        finder = OutputSearch(self._pattern)
+        finder.feed_file(log)
+        return finder.found
+
+
+def _logs_of(target: Target) -> list[str]:
+    """Return Bazel's own logs of the failed runs, and tfci's masked copy."""
+    return list(
+        filter(None, [*(attempt.log for attempt in target.attempts if not attempt.passed), target.log])
+    )

@@ -1,0 +1,1 @@
+"""`--failed` and `--from`: which earlier run is meant, what it left open, and the request that runs that."""

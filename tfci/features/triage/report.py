@@ -1,0 +1,172 @@
+"""The report of a triage: in the terminal, on the run's page, for a CI host, and as JSON."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from tfci.events import Listener
+from tfci.features.rerun.lookup import PastRun
+from tfci.features.triage.result import JudgedFailure, TriageResult
+from tfci.features.triage.verdicts import EXCUSED, VERDICTS
+from tfci.plan import Plan
+from tfci.profiles.config import Config
+from tfci.report import annotations, failures, output_files, pages
+from tfci.report.ci.host import Annotation, Level
+from tfci.report.job_log import JobLog, Outline
+from tfci.report.job_summary import inert
+from tfci.report.recorder import Recorder
+from tfci.report.recording import Recording
+from tfci.report.screen import Screen
+from tfci.report.terminal import DistinctWarnings
+from tfci.report.text import Line, counted, short_path
+from tfci.runs import output_folder
+from tfci.runs.owned_files import OwnedFiles
+from tfci.util.files import make_git_ignored_folder, write_atomically
+from tfci.util.units import format_duration
+
+_STYLES = {"new": "bold red", "unknown": "bold yellow", "already-failing": "dim", "flaky": "yellow"}
+_LEVELS: dict[Level, Collection[str]] = {"error": ["new"], "warning": ["unknown"], "notice": EXCUSED}
+_SHOWN_PER_VERDICT = 20
+_SECTION = re.compile(rb"<!-- triage -->.*?<!-- /triage -->", re.DOTALL)
+
+
+class TriageReport(JobLog):
+    """The TriageListener of `tfci triage`. A trial's whole output goes only to its log."""
+
+    def __init__(self, screen: Screen, config: Config) -> None:
+        super().__init__(screen)
+        self._recorder = Recorder(config, self.warn)
+        self._warnings = DistinctWarnings(self)
+        self._owner = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.screen.status(None)
+        self.end_section(failed=True)  # Only an error leaves one open.
+
+    def trials_started(self, config: Config, run: PastRun, history: Path) -> None:
+        self._recorder, self._owner = Recorder(config, self.warn, history), run.entry.id
+        self.info(f"Run {run.entry.id} of '{run.entry.job}' has {counted(run.entry.failures, 'failure')}.")
+        make_git_ignored_folder(config.output)
+        output_files.remove_subfolders(config.output / output_folder.TRIAGE)
+
+    def trial_started(self, description: str, config: Config, plan: Plan) -> Sequence[Listener]:
+        self.begin_section(description)
+        self.screen.lines([[("==> ", "bold cyan"), (description, "bold")]])
+        started, log = time.monotonic(), short_path(config.output / output_folder.LOG)
+        self.screen.status(lambda: f"{format_duration(time.monotonic() - started)}  {log}")
+        folder = f"{self._owner}/{output_folder.TRIAGE}/{config.output.name}"
+        recording = Recording(self._recorder, config.output, "trial", folder)
+        return [*output_files.listeners(config, plan, recording), self._warnings, Outline(self.screen)]
+
+    def finished(self, result: TriageResult) -> None:
+        self.screen.status(None)
+        self.begin_unfolded(f"Triage: {title(result).lower()}")
+        page = self._add_to_pages(result)
+        report: list[Line] = [[("Report   ", "dim"), (short_path(page), "")]] if page else []
+        self.screen.lines([[], *_finding_lines(result.findings), *report, *_verdict_lines(result)])
+        self._tell_host(result)
+
+    def _add_to_pages(self, result: TriageResult) -> Path | None:
+        """Put the verdicts on the run's page, in the history and in the output folder. Return the nearest."""
+        if result.run is None or result.run.entry.verdict == "passed":
+            return None
+        section = pages.render("triage.html", Path(), result=result, title=title(result), tally=tally(result))
+        output, found = self._recorder.config.output, None
+        kept = result.run.folder / output_folder.PAGE
+        with self._recorder.errors_as_warnings():
+            if result.run.folder != output and kept.is_file():
+                write_atomically(kept, _with_section(kept, section))
+                found = kept
+        files, page = OwnedFiles(output, self.warn), output / output_folder.PAGE
+        if output_folder.run_id_in(output) == result.run.entry.id and files.is_own(page):
+            files.write(page.name, _with_section(page, section))
+            found = page
+        return found
+
+    def _tell_host(self, result: TriageResult) -> None:
+        config = self._recorder.config
+        self.annotate(_annotations(result, config.checkout.root))
+        self.screen.host.add_summary(_job_summary(result))
+        verdict, code = ("cleared", 0) if result.is_cleared else ("not-cleared", 1)
+        self.set_verdict(verdict, code, config.output)
+
+
+def title(result: TriageResult) -> str:
+    return "Cleared" if result.is_cleared else "Not cleared"
+
+
+def tally(result: TriageResult) -> str:
+    """Count the verdicts, such as "1 new, 2 flaky"."""
+    counts = Counter(finding.verdict for finding in result.findings)
+    if result.run and result.run.entry.verdict == "passed":
+        return f"run {result.run.entry.id} passed, so there is nothing to triage"
+    return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict])
+
+
+def document(result: TriageResult) -> dict[str, Any]:
+    """Return the JSON of `tfci triage`."""
+    tests = [
+        {"label": one.target.label, "verdict": one.verdict, "evidence": one.evidence}
+        for one in result.findings
+    ]
+    return {
+        "schema": 1,
+        "base": result.base,
+        "cleared": result.is_cleared,
+        "tests": tests,
+        "obstacles": result.obstacles,
+    }
+
+
+def _finding_lines(findings: Sequence[JudgedFailure]) -> Iterator[Line]:
+    for verdict in VERDICTS:
+        chosen = [finding for finding in findings if finding.verdict == verdict]
+        for finding in chosen[:_SHOWN_PER_VERDICT]:
+            yield [(f"{verdict.upper():<16}", _STYLES[verdict]), (finding.target.label, "bold")]
+            yield [(f"{'':<16}{finding.evidence}", "")]
+        if len(chosen) > _SHOWN_PER_VERDICT:
+            yield [
+                (f"{len(chosen) - _SHOWN_PER_VERDICT:,} more are {verdict}. The report has them all.", "dim")
+            ]
+    if findings:
+        yield []
+
+
+def _verdict_lines(result: TriageResult) -> Iterator[Line]:
+    base = f", against {result.base[:12]}" if result.base and result.findings else ""
+    yield [
+        (title(result).upper(), "bold green" if result.is_cleared else "bold red"),
+        (f" {tally(result)}{base}".rstrip(), ""),
+    ]
+    yield from ([(obstacle, "")] for obstacle in result.obstacles)
+
+
+def _annotations(result: TriageResult, root: Path) -> Iterator[Annotation]:
+    for level, verdicts in _LEVELS.items():
+        chosen = [finding for finding in result.findings if finding.verdict in verdicts]
+        for finding in chosen[: annotations.MOST_PER_LEVEL]:
+            target = finding.target
+            message = "\n".join([finding.evidence, *failures.error_lines(target, 15)])
+            place = annotations.location_of(target, root)
+            yield Annotation(level, message, f"{target.label}: {finding.verdict}", *place)
+    yield from (Annotation("warning", obstacle, "tfci triage") for obstacle in result.obstacles)
+
+
+def _job_summary(result: TriageResult) -> Iterator[str]:
+    yield f"<h3>{'✅' if result.is_cleared else '❌'} Triage: {title(result).lower()}</h3>"
+    yield from (f"<p>{inert(text)}</p>" for text in (tally(result), *result.obstacles) if text)
+    marks = {"new": "❌", "unknown": "❓"}
+    for one in result.findings:
+        head = f"{marks.get(one.verdict, '')} <b>{one.verdict}</b> <code>{inert(one.target.label)}</code>"
+        yield f"<p>{head}: {inert(one.evidence)}</p>"
+
+
+def _with_section(page: Path, section: bytes) -> bytes:
+    """Return a page with its place for the verdicts filled. No text of a user's can look like that place."""
+    return _SECTION.sub(lambda _: b"<!-- triage -->%s<!-- /triage -->" % section, page.read_bytes(), count=1)

@@ -1,0 +1,1 @@
+"""What is stored of runs: the output folder, the record in it, and the history."""

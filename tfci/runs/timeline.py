@@ -1,0 +1,71 @@
+"""One test over time."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tfci.runs.entries import Entry, Outcome
+from tfci.runs.store import HistoryStore
+
+
+class Observation(NamedTuple):
+    """A test's outcome in one run."""
+
+    run: Entry
+    outcome: Outcome
+
+    @property
+    def has_passed(self) -> bool:
+        """Whether it passed at least once, if it ran several times."""
+        return self.outcome.status in ("passed", "flaky") or self.outcome.failed_runs < self.outcome.runs
+
+    @property
+    def is_cached(self) -> bool:
+        return not self.outcome.runs and self.outcome.status not in ("unbuilt", "skipped")
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A test's outcomes, newest first."""
+
+    label: str
+    observations: list[Observation]
+
+    @property
+    def last_pass(self) -> Observation | None:
+        return next((one for one in self.observations if one.has_passed), None)
+
+    @property
+    def executions(self) -> list[Observation]:
+        """The runs in which the test really ran. A cached result is no new evidence."""
+        return [one for one in self.observations if one.outcome.runs]
+
+    @property
+    def flaky_observations(self) -> list[Observation]:
+        """The runs in which it failed, although the same code has also passed with the same inputs."""
+        executions = self.executions
+        passing = {run.conditions for run, outcome in executions if outcome.failed_runs < outcome.runs}
+        return [
+            Observation(run, outcome)
+            for run, outcome in executions
+            if outcome.status == "flaky"
+            or 0 < outcome.failed_runs < outcome.runs
+            or (outcome.failed_runs and run.conditions and run.conditions in passing)
+        ]
+
+    @property
+    def flakes(self) -> int:
+        return len(self.flaky_observations)
+
+
+def timelines(
+    history: HistoryStore, labels: Collection[str], *, most_runs: int | None = None
+) -> dict[str, Timeline]:
+    """Return each test's timeline, over all runs or only the latest."""
+    entries = history.entries()[:most_runs]
+    return {
+        label: Timeline(
+            label, [Observation(entry, by_run[entry.id]) for entry in entries if entry.id in by_run]
+        )
+        for label, by_run in history.outcomes(labels, entries).items()
+    }
