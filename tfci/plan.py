@@ -19,6 +19,20 @@ DETAIL = {"detail": True}
 
 
 @dataclass(frozen=True)
+class CommandLine:
+    """The words of a call of Bazel, and the files that must be written before it."""
+
+    startup: Sequence[str]
+    verb: str
+    words: Sequence[str]
+    files: Mapping[Path, str] = field(default_factory=dict)
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return ("bazel", *self.startup, self.verb, *self.words)
+
+
+@dataclass(frozen=True)
 class BazelCall:
     """What the runner must know of a command that is a call of Bazel."""
 
@@ -47,6 +61,14 @@ class Command:
     tap_suite: str = ""  # If it prints its checks as TAP, the name of the test that they are cases of.
     junit: tuple[str, ...] = ()  # Globs for the JUnit files that it writes.
     always: Groups = ()
+    id: str = field(default="", metadata=UNMASKED)
+
+    @property
+    def line(self) -> CommandLine:
+        """The parts of a call of Bazel."""
+        assert self.bazel
+        at = self.argv.index(self.bazel.verb)
+        return CommandLine(self.argv[1:at], self.bazel.verb, self.argv[at + 1 :])
 
 
 @dataclass(frozen=True)
@@ -79,6 +101,7 @@ class ActionStep:
     where: Where = field(metadata=UNMASKED)
     publishes: bool
     always: Groups = ()
+    id: str = field(default="", metadata=UNMASKED)
 
 
 Step = Command | ActionStep
@@ -102,19 +125,6 @@ class Plan:
 def bazel_calls(steps: Iterable[Step]) -> list[BazelCall]:
     """Return the calls of Bazel among some steps."""
     return [step.bazel for step in steps if isinstance(step, Command) and step.bazel]
-
-
-def narrowable_steps(steps: Sequence[Step]) -> list[int]:
-    """Return the positions of a job's test steps, or of its builds if it has none."""
-    for verb in ("test", "coverage", "build"):
-        if positions := steps_with(steps, verb):
-            return positions
-    return []
-
-
-def steps_with(steps: Sequence[Step], verb: str) -> list[int]:
-    """Return the positions of the Bazel steps with a verb."""
-    return [index for index, step in enumerate(steps) if verb_of(step) == verb]
 
 
 def steps_to_confirm_first(steps: Sequence[Step]) -> list[Step]:

@@ -5,23 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tfci.inputs import Inputs
 from tfci.masking import UNMASKED
 from tfci.plan import Where
-from tfci.request import MatrixSpec, Mode
-from tfci.tree import Tree
+from tfci.record import FAILING, TARGET_STATUSES, RunRecord, StepStatus, TargetStatus, TestRuns
+from tfci.request import Mode
 
 # Metadata for a field that the reports use, but that stays out of result.json.
 PRIVATE = {"private": True}
 Verdict = Literal["running", "passed", "failed", "error", "interrupted"]
-StepStatus = Literal["skipped", "running", "passed", "failed", "stopped"]
-TargetStatus = Literal["unbuilt", "failed", "timeout", "flaky", "skipped", "passed"]
-FAILING: tuple[TargetStatus, ...] = ("unbuilt", "failed", "timeout")
-TARGET_STATUSES: tuple[TargetStatus, ...] = (*FAILING, "flaky", "skipped", "passed")
-# A run has all of its job, all that a change affects, the rest that earlier runs left open, or some part.
-# A rerun under other inputs than its failures had is "unrelated": it neither opens nor closes any.
-Scope = Literal["whole", "affected", "rest", "part", "unrelated"]
-NOT_NARROWED: tuple[Scope, ...] = ("whole", "affected")
 MOST_FAILED_CASES = 1000
 
 
@@ -144,6 +135,14 @@ class Target:
             return 0 if self.status == "passed" else self.runs
         return min(self.runs, len({one.run for one in self.attempts if not (one.passed or one.cached)}))
 
+    def test_runs(self) -> TestRuns:
+        """Return what its runs showed."""
+        runs = self.runs
+        seconds = round(self.seconds / (runs or 1), 3)
+        if self.symptoms:
+            return TestRuns(self.status, runs, self.failed_runs, Counter(self.symptoms), seconds)
+        return TestRuns(self.status, runs, self.failed_runs, seconds=seconds)
+
 
 def worst_by_label(targets: Iterable[Target]) -> dict[str, Target]:
     """Return the worst outcome of each label, which several steps or cells may have run."""
@@ -210,34 +209,6 @@ class AffectedSummary:
 
 
 @dataclass
-class Internal:
-    """What tfci needs to compare a run with others, and to repeat it. It is stored, but not offered."""
-
-    checkout: str = field(metadata=UNMASKED)
-    mode: Mode = field(metadata=UNMASKED)
-    scope: Scope = field(metadata=UNMASKED)
-    fingerprint: str = field(metadata=UNMASKED)
-    definition: str = field(metadata=UNMASKED)  # A hash of the job's steps in tfci.toml.
-    narrowed_step: int | None  # This and the next are as in Rerun.
-    build_only: bool
-    test_steps: list[int]  # Positions in `steps`, of those that can be narrowed.
-    build_steps: list[int]  # The same, of the calls of `bazel build`.
-    optional_steps: list[int]  # The same, of those that only report or publish.
-    matrix: MatrixSpec | None
-    started_ns: int = 0
-    tree: Tree = field(default_factory=Tree, metadata=UNMASKED)
-    by_products: list[str] = field(default_factory=list, metadata=UNMASKED)  # Untracked files that it wrote.
-    is_cut_short: bool = True  # The step that failed may have tests that never ran.
-    affected_base: str | None = None  # Also in a rerun of a run with --affected. It may be empty.
-    # These three are as in Inputs. Only a run that failed, or a rerun, has looked for the mentioned ones.
-    bazel_version: str = field(default="", metadata=UNMASKED)
-    variables: dict[str, str] | None = field(default=None, metadata=UNMASKED)
-    mentioned_variables: dict[str, str] | None = field(default=None, metadata=UNMASKED)
-    # Those of each target that failed, by label.
-    symptoms: dict[str, dict[str, int]] = field(default_factory=dict, metadata=UNMASKED)
-
-
-@dataclass
 class Result:
     """The outcome of a run, which every report reads."""
 
@@ -267,7 +238,7 @@ class Result:
     id: str = field(default="", metadata=UNMASKED)
     dirty: bool = False
     affected: AffectedSummary | None = None
-    internal: Internal | None = None  # The first release's results have none.
+    record: RunRecord | None = field(default=None, metadata=PRIVATE)  # A refusal and a matrix have none.
     # Targets that failed analysis in a test command. Bazel does not get as far as saying which are tests.
     unanalyzed: int = field(default=0, metadata=PRIVATE)
 
@@ -275,16 +246,6 @@ class Result:
     def failures(self) -> list[Target]:
         """The targets that did not build, then the tests that failed."""
         return [*self.build_failures, *(test for test in self.tests if test.status in FAILING)]
-
-    @property
-    def inputs(self) -> Inputs | None:
-        """What the result depended on. The first release did not record that."""
-        if (known := self.internal) is None:
-            return None
-        image = self.image.content if self.image else None
-        return Inputs(
-            known.fingerprint, known.variables, known.mentioned_variables, image or "", known.bazel_version
-        )
 
     @property
     def flaky_tests(self) -> list[Target]:
@@ -296,17 +257,6 @@ class Result:
         if self.verdict == "passed":
             return None
         return next((step for step in self.steps if step.status not in ("skipped", "passed")), None)
-
-    def steps_left_open(self, positions: Iterable[int] | None = None) -> list[StepResult]:
-        """Return the steps after the failed one that never ran, or that ran as `always` and failed too.
-
-        Only those at `positions` count, or by default all that test something.
-        """
-        first = next((at for at, step in enumerate(self.steps) if step is self.failed_step), -1)
-        if positions is None:
-            optional = self.internal.optional_steps if self.internal else ()
-            positions = (at for at in range(len(self.steps)) if at not in optional)
-        return [self.steps[at] for at in positions if at > first and self.steps[at].status != "passed"]
 
     @property
     def counts(self) -> dict[TargetStatus, int]:

@@ -20,7 +20,7 @@ MAIN = "from tfci.cli import main; main()"
 WITHOUT_RECORDING = """
 import sys, types
 from tfci.events import Listener
-from tfci.tree import Tree
+from tfci.record import Tree
 from tfci.workspace.checkout import Checkout
 
 class Nothing:

@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from tfci.bazel import arguments, flag_table
-from tfci.bazel.narrowing import CommandLine, narrow
+from tfci.bazel.narrowing import narrow
 from tfci.bazel.rc import BazelRc
+from tfci.plan import CommandLine
 
 from support.bazel9 import make_offline_for_bazel9
 from support.project import REPOSITORY, Project

@@ -87,6 +87,15 @@ def test_a_history(project, with_index):
     assert "fails 3 of 3 here" in Path(runs[1]["output"], "index.html").read_text()
 
 
+def test_the_repeats_that_only_an_old_index_knew_outlast_it(project):
+    state = state_folder(project)
+    shutil.copytree(SAMPLES / "history", state / "history")
+    before = project.tfci("history", "//:broken").out
+    assert "failed 3 of 3" in before
+    (state / "history/tfci-index.sqlite").unlink()
+    assert project.tfci("history", "//:broken").out == before
+
+
 def test_a_bookmark_and_an_output_folders_manifest(project):
     project.write(state_folder(project) / "bookmark.json", (SAMPLES / "bookmark.json").read_bytes())
     assert "Run it whole: tfci run test" in project.tfci("run", "--failed", code=2).err

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tfci.bazel.arguments import full_label
-from tfci.report.recorder import LARGEST_KEPT_FILE
+from tfci.report.recording import LARGEST_KEPT_FILE
 
 from support.project import REPOSITORY, wait_for
 
@@ -140,24 +140,63 @@ def test_a_damaged_index_is_a_warning_and_is_made_again(jobs, damage):
     assert [run["job"] for run in jobs.history()] == ["fail", "pass"]
 
 
-@pytest.mark.parametrize(
-    "statement", ["BEGIN EXCLUSIVE", "UPDATE runs SET folder = 7, size = 1e12, started_ns = NULL"]
-)
-def test_a_locked_or_senseless_index_is_one_warning(jobs, statement):
+def test_a_locked_index_is_one_warning_and_loses_no_run(jobs):
     jobs.tfci("run", "pass")
     with closing(sqlite3.connect(jobs.state("history/tfci-index.sqlite"), isolation_level=None)) as database:
-        database.execute(statement)
+        database.execute("BEGIN EXCLUSIVE")
         assert jobs.tfci("run", "pass").err.count("The history is not up to date") == 1
+    assert [run["verdict"] for run in jobs.history()] == ["passed"] * 2
+
+
+def test_a_senseless_row_of_the_index_is_replaced(jobs):
+    jobs.tfci("run", "pass")
+    with closing(sqlite3.connect(jobs.state("history/tfci-index.sqlite"), isolation_level=None)) as database:
+        database.execute("UPDATE runs SET folder = 7, size = 1e12, started_ns = NULL")
+    assert "Warning" not in jobs.tfci("run", "pass").err
+    assert [run["verdict"] for run in jobs.history()] == ["passed"] * 2
+
+
+@pytest.mark.parametrize("copied", ["tfci-runs", "."])
+def test_another_runners_runs_are_listed_and_pruned(jobs, copied):
+    """With ".", its index takes the place of this one's, as when a cache is unpacked over the folder."""
+    for folder, count in (("theirs", 2), ("mine", 1)):
+        jobs.env["TFCI_HISTORY_DIR"] = str(jobs.home / folder)
+        for _ in range(count):
+            jobs.tfci("run", "pass")
+    shutil.copytree(jobs.home / "theirs" / copied, jobs.home / "mine" / copied, dirs_exist_ok=True)
+    shutil.copytree(jobs.home / "mine", jobs.home / "unread")
+    assert len(jobs.history()) == 3
+    jobs.tfci("run", "pass", f"--set=history.dir={jobs.home}/unread", "--set=history.max_runs=2")
+    assert len(list(jobs.home.glob("unread/tfci-runs/*"))) == 2
+
+
+def test_a_damaged_record_may_have_been_a_red_runs(jobs):
+    jobs.tfci("run", "pass")
+    jobs.tfci("run", "fail", code=7)
+    Path(jobs.history()[0]["output"], "tfci-record.json").write_text("{")
+    shutil.rmtree(jobs.root / "build_output")
+    jobs.state("bookmark.json").unlink()
+    assert "is damaged" in jobs.tfci("run", "--failed", code=2).err
+
+
+def test_a_job_that_was_refused_is_not_closed_by_another(jobs):
+    jobs.job("test", "true")
+    jobs.tfci("run", "test", "-p", "no_such_profile", code=2)
+    jobs.tfci("run", "mistyped", code=2)
+    jobs.tfci("run", "pass")
+    assert "The last run of 'test' was refused" in jobs.tfci("run", "--failed", code=2).err
+    jobs.tfci("run", "test")
+    assert "nothing to run again" in jobs.tfci("run", "--failed").err
 
 
 def test_a_later_format_is_a_warning_and_is_left_alone(jobs):
     jobs.tfci("run", "pass")
     index = jobs.state("history/tfci-index.sqlite")
     with closing(sqlite3.connect(index)) as database:
-        database.execute("PRAGMA user_version = 3")
+        database.execute("PRAGMA user_version = 99")
     before = index.read_bytes()
-    assert "has format 3, from a later tfci" in jobs.tfci("run", "pass").err
-    assert "has format 3" in jobs.tfci("history", code=125).err
+    assert "has format 99, from a later tfci" in jobs.tfci("run", "pass").err
+    assert "has format 99" in jobs.tfci("history", code=125).err
     assert index.read_bytes() == before
 
 
@@ -285,6 +324,7 @@ def test_an_earlier_pass_is_not_taken_for_a_run_that_was_refused(jobs, refused):
     assert (result["verdict"], result["exit_code"]) == ("error", 2)
     assert [path.name for path in jobs.root.glob("build_output/moved/[!.]*.*")] == ["result.json"]
     assert "The latest run was refused" in jobs.tfci("triage", code=1).out
+    assert "The latest run was refused" in jobs.tfci("run", "--failed", code=2).err
     assert [run["verdict"] for run in jobs.history()] == ["passed"]
 
 

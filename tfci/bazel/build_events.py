@@ -8,7 +8,8 @@ from typing import Any
 
 from tfci.bazel import event_paths, messages
 from tfci.bazel.names import as_written
-from tfci.result import FAILING, Attempt, CacheStats, Target, TargetStatus
+from tfci.record import FAILING, TargetStatus
+from tfci.result import Attempt, CacheStats, Target
 
 LINK = re.compile(r"Streaming build results to: *(?:\x1b\[[\d;]*m)*(https?://[^\s\x1b]+)")
 _STATUSES: dict[str, TargetStatus] = {

@@ -1,26 +1,17 @@
 """Giving a Bazel command other targets, while every flag stays as it was."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
 from tfci.bazel import arguments, flag_table
 from tfci.bazel.rc import BazelRc
 from tfci.errors import UsageError
+from tfci.plan import CommandLine
 
 # Well below the shortest limit on a command line, which is 8,191 characters for Windows' cmd.
 _LONGEST_LIST = 4000
-
-
-@dataclass(frozen=True)
-class CommandLine:
-    """The words of a call of Bazel, and the files that must be written before it."""
-
-    startup: Sequence[str]
-    verb: str
-    words: Sequence[str]
-    files: Mapping[Path, str] = field(default_factory=dict)
 
 
 def narrow(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from tfci.bazel import arguments
 from tfci.bazel.narrowing import flags_without_targets
 from tfci.bazel.rc import BazelRc
+from tfci.plan import CommandLine
 
 _BUILD_FILE = re.compile(
     r".*(BUILD|WORKSPACE|MODULE|\.bazel|bazelrc).*|.*\.(bzl|scl)|platform_mappings|prelude_bazel"
@@ -38,17 +39,17 @@ def _quoted(pattern: str) -> str:
     return f"'{pattern}'" if '"' in pattern else f'"{pattern}"'
 
 
-def dependencies_command(rc: BazelRc, argv: Sequence[str], verb: str) -> list[str] | None:
+def dependencies_command(rc: BazelRc, line: CommandLine) -> list[str] | None:
     """Return a cquery for the dependencies of a build or test, with its flags so that analysis is shared."""
-    at = argv.index(verb)
-    words = argv[at + 1 :]
+    verb, words = line.verb, line.words
     patterns = rc.patterns(verb, words)
     if verb == "run":
         patterns = patterns[:1]  # The rest are the program's arguments.
     if not patterns:
         return None
     flags = without_reporting(flags_without_targets(rc, verb, words, new_verb=verb))
-    return [*argv[:at], "cquery", *flags, "--keep_going", "--noshow_progress", dependencies_of(patterns)]
+    flags += ["--keep_going", "--noshow_progress"]
+    return ["bazel", *line.startup, "cquery", *flags, dependencies_of(patterns)]
 
 
 def file_filter(output: str) -> Callable[[str], bool] | None:

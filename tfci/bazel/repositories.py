@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tfci.bazel.queries import is_build_file
-from tfci.tree import digest
+from tfci.util.files import digest
 
 # A canonical name is `MODULE+VERSION` for a module, and `MODULE+VERSION+EXTENSION+NAME` for what one of its
 # extensions makes. Bazel 7 has `~` for `+`. A few modules have no version part.

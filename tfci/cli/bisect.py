@@ -55,6 +55,7 @@ def _not_nan(_ctx: click.Context, _param: click.Parameter, value: float | None) 
 @click.option(
     "--failed", is_flag=True, help="Find the culprit of each test that failed in the latest red run."
 )
+@options.from_run
 @click.option("--fixed", is_flag=True, help="Find the commit that fixed it. --bad is then the older end.")
 @click.option(
     "--with",
@@ -117,6 +118,7 @@ def _not_nan(_ctx: click.Context, _param: click.Parameter, value: float | None) 
 @options.selection
 @options.mode
 @options.timeout
+@options.yes
 @options.dry_run
 @formats.option()
 def command(
@@ -125,6 +127,7 @@ def command(
     max_probes: int | None,
     probe_timeout: float | None,
     resume: bool,
+    yes: bool,
     dry_run: bool,
     selection: ProfileSelection,
     timeout: float | None,
@@ -142,7 +145,8 @@ def command(
     """
     signals.set_deadline(timeout)
     checkout, report = options.current_checkout(), BisectReport(formats.screen_for(output_format))
-    given = BisectArguments(**arguments, has_profiles=options.has_profiles_option())
+    again = options.rerun_arguments(selection, arguments["rest"], yes=yes, dry_run=dry_run)
+    given = BisectArguments(**arguments, rerun=again)
     if dry_run:
         if resume:
             raise UsageError("--dry-run does not go with --resume.")
@@ -176,8 +180,6 @@ def command(
 def _was_typed(given: BisectArguments) -> bool:
     """Return whether the command line says what to look for, as opposed to defaults and TF_BISECT_*."""
     context = click.get_current_context()
-    names = [
-        name for name in (*vars(given), "profiles", "sets") if name not in ("job", "rest", "has_profiles")
-    ]
+    names = [name for name in (*vars(given), "profiles", "sets") if name not in ("job", "rest", "rerun")]
     has_option = any(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in names)
     return has_option or bool(given.job or given.rest)

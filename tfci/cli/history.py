@@ -1,16 +1,20 @@
 """tfci history"""
 
+import shlex
 from pathlib import Path
 
 import click
 
 from tfci.bazel import arguments
 from tfci.cli import formats, options
-from tfci.features.rerun.lookup import open_history
+from tfci.features.rerun.lookup import PastRun, PastRuns, locate, open_history
 from tfci.profiles.config import ProfileSelection
 from tfci.report import history as report
 from tfci.report.screen import Screen
-from tfci.runs.store import RUN_ID, HistoryStore
+from tfci.runs import bookmark
+from tfci.runs.output_folder import RESULT
+from tfci.runs.record_file import RUN_ID
+from tfci.runs.store import HistoryStore
 from tfci.runs.timeline import timelines
 
 
@@ -19,28 +23,48 @@ from tfci.runs.timeline import timelines
 @options.selection
 @formats.option()
 def command(name: str | None, selection: ProfileSelection, output_format: str) -> None:
-    """List the kept runs, open one by its ID, or show one test over time.
+    """List the kept runs, open one, or show one test over time.
+
+    RUN is an ID, an output folder, or the zip of one.
 
     \b
       tfci history
       tfci history //app:test
     """
     checkout = options.current_checkout()
-    history, as_json = open_history(checkout, selection, options.messages()), output_format == "json"
-    if not name:
-        _show_runs(history, as_json=as_json)
-    elif RUN_ID.fullmatch(name):
-        entry = history.entry(name)
-        if as_json:
-            formats.print_json(report.document(history, [entry]))
-        else:
-            Screen().lines(report.one_run(history, entry))
-    else:
+    as_json, messages = output_format == "json", options.messages()
+    if name and _names_a_run(name):
+        past = PastRuns(checkout, selection, messages)
+        _show_run(past.history, past.find(name), as_json=as_json)
+        return
+    history = open_history(locate(checkout, selection), bookmark.read(checkout).last, messages)
+    if name:
         _show_test(history, name, checkout.package_of(Path.cwd()), as_json=as_json)
+    else:
+        _show_runs(history, as_json=as_json)
+
+
+def _names_a_run(name: str) -> bool:
+    """Tell a run from a target, whose name may be a package's folder."""
+    if RUN_ID.fullmatch(name) or (Path(name) / RESULT).is_file():
+        return True
+    is_label = name.startswith(("//", "@")) or ":" in name
+    is_package = any(Path(name, file).is_file() for file in ("BUILD", "BUILD.bazel"))
+    return not is_label and (".zip/" in f"{name}/".lower() or (Path(name).is_dir() and not is_package))
+
+
+def _show_run(history: HistoryStore, run: PastRun, *, as_json: bool) -> None:
+    if as_json:
+        formats.print_json(report.document(history, [run.entry]))
+    elif run.entry.kind == "bisection":
+        Screen().lines(report.one_bisection(run.entry, run.folder))
+    else:
+        name = shlex.quote(str(run.artifact)) if run.artifact else run.entry.id
+        Screen().lines(report.one_run(run.entry, run.result, run.folder, name))
 
 
 def _show_runs(history: HistoryStore, *, as_json: bool) -> None:
-    entries = [entry for entry in history.entries() if entry.owner == entry.id]
+    entries = [entry for entry in history.entries() if entry.owner == entry.id and entry.verdict != "damaged"]
     if as_json:
         formats.print_json(report.document(history, entries))
     elif entries:

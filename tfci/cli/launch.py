@@ -1,27 +1,23 @@
 """What `run` and `matrix` set up before a job starts: the checks, the confirmation, and the listeners."""
 
 import os
-import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-import click
-
 from tfci.cli import refusals
+from tfci.cli.options import user_agrees
 from tfci.errors import UsageError
 from tfci.events import Listener
 from tfci.jobs.publishing import is_unattended
 from tfci.plan import Plan, steps_to_confirm_first
 from tfci.profiles.config import Config
 from tfci.report import output_files, plans
-from tfci.report.recorder import Recorder
-from tfci.report.recording import Recording
+from tfci.report.recording import Recorder, Recording
 from tfci.report.screen import STDERR, Screen
 from tfci.report.terminal import Messages, Terminal
 from tfci.request import DEFAULT_OPTIONS, Request, RunOptions
 from tfci.runs.owned_files import OwnedFiles
-from tfci.system import signals
 
 
 def confirm_publishing(planned: Sequence[Plan], *, yes: bool) -> None:
@@ -29,7 +25,7 @@ def confirm_publishing(planned: Sequence[Plan], *, yes: bool) -> None:
     steps = [plan.masker.data(step) for plan in planned for step in steps_to_confirm_first(plan.steps)]
     if steps and not (yes or is_unattended(os.environ)):
         Screen(STDERR).lines([[("This run would publish:", "bold")], *plans.lines(steps)])
-        if not _user_agrees("Go on?"):
+        if not user_agrees("Go on?"):
             raise UsageError(
                 "Publishing was not confirmed, so nothing ran.", "Pass --yes, or add the profile no_upload."
             )
@@ -45,21 +41,11 @@ class _Confirmation(Listener):
         self._screen.status(None)
         if not self._screen.terminal():  # The step's own output has the list, but the user may not see it.
             Screen(STDERR).lines([[("This run would publish:", "bold")], *([(text, "")] for text in listing)])
-        if not _user_agrees("Publish this?"):
+        if not user_agrees("Publish this?"):
             raise UsageError(
                 "Publishing was not confirmed, so nothing was published.",
                 "Pass --yes to publish, or --preview to only look.",
             )
-
-
-def _user_agrees(question: str) -> bool:
-    if not (sys.stdin and sys.stdin.isatty()):
-        return False
-    try:
-        return click.confirm(question, err=True)
-    except click.Abort:
-        signals.raise_if_stopped()
-        return False
 
 
 def with_selection(config: Config, request: Request, options: RunOptions = DEFAULT_OPTIONS) -> Request:

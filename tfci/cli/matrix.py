@@ -19,7 +19,6 @@ from tfci.features.matrix.report import MatrixReport
 from tfci.features.matrix.result import Finished, MatrixResult
 from tfci.features.rerun.lookup import PastRuns
 from tfci.jobs import requests
-from tfci.jobs.rerun import Given
 from tfci.profiles.config import ProfileSelection
 from tfci.report.screen import Screen
 from tfci.request import Mode
@@ -93,7 +92,10 @@ def command(
             raise UsageError("--failed goes with neither --list nor --mode.")
         if not dry_run:
             locks.wait_until_idle(checkout, messages)
-        past, given = PastRuns(checkout, selection, messages), Given(selection, rest, has_profiles=False)
+        past = PastRuns(checkout, selection, messages)
+        given = replace(
+            options.rerun_arguments(selection, rest, yes=yes, dry_run=dry_run), has_profiles=False
+        )
         combinations = matrix.combinations(axes, exclude) if axes else ()
         rerun = reruns.plan(past, given, messages, job=job, combinations=combinations, terminal=terminal)
         if rerun is None:
@@ -144,9 +146,7 @@ def _run(
     shown = MatrixReport(screen, messages, cells, runs)
     result = matrix_result.running(runs[0].plan.request.job.name, cells)
     with locks.checkout_lock(config.checkout, messages):
-        refusals.run_has_begun()
-        if runs[0].plan.request.affected:
-            refusals.mark_as_not_begun()
+        refusals.has_own_result()
         shown.started(result)
 
     def start(number: int, run: CellRun) -> Sequence[Listener]:

@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import os
+import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,8 +19,12 @@ from tfci.profiles.settings import SETTINGS
 from tfci.report.screen import STDERR, Screen
 from tfci.report.terminal import Messages
 from tfci.request import MODES, AffectedSince
+from tfci.system import signals
 from tfci.util.units import parse_duration
 from tfci.workspace.checkout import Checkout
+
+if TYPE_CHECKING:
+    from tfci.features.rerun.restoring import RerunArguments
 
 
 class CommandWithRest(click.Command):
@@ -97,13 +102,35 @@ def has_profiles_option() -> bool:
     return bool(context.params["profiles"] or context.find_root().params["profiles"])
 
 
+def rerun_arguments(
+    selection: ProfileSelection, rest: tuple[str, ...], *, yes: bool, dry_run: bool = False
+) -> "RerunArguments":
+    """Return what the command line adds to an earlier run."""
+    from tfci.features.rerun.restoring import RerunArguments
+
+    agrees = (lambda _question: True) if yes else user_agrees
+    return RerunArguments(selection, rest, has_profiles_option(), agrees, dry_run)
+
+
+def user_agrees(question: str) -> bool:
+    """Ask on the terminal. Without one, the answer is no."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        return False
+    try:
+        return click.confirm(question, err=True)
+    except click.Abort:
+        signals.raise_if_stopped()
+        return False
+
+
 def affected_since(base: str | None, *, affected: bool, is_narrowed: bool) -> AffectedSince | None:
     """Return what --affected and --base ask for."""
     if base is not None and not affected:
         raise UsageError("--base goes with --affected.")
     if affected and is_narrowed:
         raise UsageError(
-            "--affected goes with none of --failed, --only and --script.", "--failed repeats it by itself."
+            "--affected goes with none of --failed, --from, --only and --script.",
+            "--failed repeats it by itself.",
         )
     return AffectedSince(base or "") if affected else None
 
@@ -136,7 +163,8 @@ from_run = click.option(
     "--from",
     "from_run",
     metavar="RUN",
-    help="Use the run with this ID in `tfci history`. Default: the latest red run.",
+    help="Take up this run: its ID in `tfci history`, its output folder, or the zip of that. "
+    "Default: the latest red run.",
 )
 base = click.option(
     "--base",
@@ -149,5 +177,10 @@ affected = click.option(
     is_flag=True,
     help="Run only the targets that the change since --base affects. Never publishes.",
 )
-yes = click.option("--yes", "-y", is_flag=True, help="Publish without asking.")
+yes = click.option(
+    "--yes",
+    "-y",
+    is_flag=True,
+    help="Do not ask before publishing, or before using the arguments of another machine's run.",
+)
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and do nothing.")

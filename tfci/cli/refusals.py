@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
@@ -11,23 +11,29 @@ from tfci.cli import options
 from tfci.errors import CannotRun, TfciError, UsageError
 from tfci.events import Listener
 from tfci.execution import locks
-from tfci.execution.new_result import refused_result
+from tfci.execution.results import refused_result
 from tfci.profiles.config import ProfileSelection
 from tfci.report import debug_log, output_files
-from tfci.report.recorder import Recorder
+from tfci.report.recording import Recorder
 from tfci.result import Result
-from tfci.runs import output_folder
+from tfci.runs import bookmark, output_folder
 from tfci.runs.owned_files import OwnedFiles
+from tfci.runs.record_file import read_record
 from tfci.util import log
 
 
 @dataclass
 class _Attempt:
+    """How far a command has got towards its first run."""
+
+    job: str | None = None  # The job that it asks for. A rerun asks for none.
     selection: ProfileSelection | None = None
-    has_begun: bool = False
+    has_own_result: bool = False
 
 
-_attempt = _Attempt()
+def _attempt(ctx: click.Context | None = None) -> _Attempt:
+    attempt: _Attempt = (ctx or click.get_current_context()).meta.setdefault(__name__, _Attempt())
+    return attempt
 
 
 class LaunchingCommand(options.CommandWithRest):
@@ -42,6 +48,7 @@ class LaunchingCommand(options.CommandWithRest):
 
     def invoke(self, ctx: click.Context) -> None:
         with self._recording_refusal(ctx):
+            _note_request(ctx)  # A kill gives no later chance.
             super().invoke(ctx)
 
     def record_refusal(self, args: list[str], parent: click.Context | None, error: BaseException) -> None:
@@ -49,9 +56,9 @@ class LaunchingCommand(options.CommandWithRest):
         lenient = self.make_context(
             self.name, args, parent, resilient_parsing=True, ignore_unknown_options=True
         )
-        only_looks = lenient.params.get("dry_run") or lenient.params.get("only_list")
-        if not (only_looks or _attempt.has_begun):
+        if not (_only_looks(lenient) or _attempt(lenient).has_own_result):
             with contextlib.suppress(TfciError, OSError):  # The first error is the one to show.
+                _note_request(lenient)
                 _record(lenient, error)
 
     @contextlib.contextmanager
@@ -67,40 +74,40 @@ class LaunchingCommand(options.CommandWithRest):
 
 def aiming_at(selection: ProfileSelection) -> None:
     """Note the selection that a rerun has taken from an earlier run, since it names the output folder."""
-    _attempt.selection = selection
-
-
-def mark_as_not_begun() -> None:
-    """Note that a run was asked for, so that after a kill before it begins, no earlier one stands for it."""
-    from tfci.runs import bookmark
-
-    checkout = options.current_checkout()
-    with contextlib.suppress(OSError):  # The run warns of a state folder that cannot be written.
-        bookmark.write(checkout, replace(bookmark.read(checkout), was_refused=True))
+    _attempt().selection = selection
 
 
 class RunStart(Listener):
     """Notes that a run has begun, so that a later error is no refusal."""
 
     def run_started(self, result: Result) -> None:
-        run_has_begun()
+        has_own_result()
+        if (job := _attempt().job) is not None:
+            bookmark.note_beginning(options.current_checkout(), job)
 
 
-def run_has_begun() -> None:
+def has_own_result() -> None:
     """Note that the command has written a result of its own."""
-    _attempt.has_begun = True
+    _attempt().has_own_result = True
+
+
+def _only_looks(ctx: click.Context) -> bool:
+    return bool(ctx.params.get("dry_run") or ctx.params.get("only_list"))
+
+
+def _note_request(ctx: click.Context) -> None:
+    if not (_only_looks(ctx) or ctx.params.get("failed")):
+        _attempt(ctx).job = job = str(ctx.params.get("job") or "")
+        bookmark.note_request(options.current_checkout(), job)
 
 
 def _record(ctx: click.Context, error: BaseException) -> None:
     from tfci.execution.output_sweep import sweep_without_run
     from tfci.features.rerun.lookup import locate
-    from tfci.runs import bookmark
 
-    checkout, is_rerun = options.current_checkout(), ctx.params.get("failed")
+    checkout, is_rerun = options.current_checkout(), ctx.params.get("failed") or ctx.params.get("from_run")
     marks = bookmark.read(checkout)
-    if not is_rerun:
-        bookmark.write(checkout, replace(marks, was_refused=True))
-    selection = _attempt.selection or options.make_selection(
+    selection = _attempt(ctx).selection or options.make_selection(
         ctx.params.get("profiles") or (), ctx.params.get("sets") or (), ctx
     )
     recorder, folder = None, Path(marks.last.output) if marks.last else checkout.root / "build_output"
@@ -115,7 +122,7 @@ def _record(ctx: click.Context, error: BaseException) -> None:
                 sweep_without_run(recorder.config, Listener())
         if not (is_idle and files.is_own(folder / output_folder.RESULT)):
             return
-        is_kept = recorder is not None and recorder.adopt(folder)
+        is_kept = recorder is not None and recorder.import_run(folder)
         # A red result stays if the rerun was about it, or if there is no other copy.
         if output_folder.read_result(folder).verdict == "passed" or (is_kept and not is_rerun):
             _replace_result(files, ctx.params.get("job"), error)
@@ -128,7 +135,7 @@ def _replace_result(files: OwnedFiles, job: object, error: BaseException) -> Non
     output_files.remove_last_run(files)
     for inner in OwnedFiles.below(files.folder):
         with contextlib.suppress(UsageError):
-            result = output_folder.read_result(inner.folder)
-            if result.verdict == "passed" and result.internal and result.internal.matrix:
+            record = read_record(inner.folder)
+            if record and record.verdict == "passed" and record.matrix:
                 output_files.remove_last_run(inner)
     output_files.write_result(files, refused_result(job if isinstance(job, str) else "", code, message))

@@ -3,13 +3,14 @@
 import contextlib
 import re
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import click
 
 from tfci.cli import formats, launch, options, refusals
 from tfci.errors import UsageError
 from tfci.execution import locks, runner
-from tfci.execution.new_result import idle_result
+from tfci.execution.results import idle_result
 from tfci.execution.runner import check_runnable
 from tfci.jobs import requests
 from tfci.jobs.planning import make_plan
@@ -24,6 +25,9 @@ from tfci.request import ANY, Mode, Request, RunOptions
 from tfci.result import Result
 from tfci.runs.output_folder import result_json
 from tfci.system import signals
+
+if TYPE_CHECKING:
+    from tfci.features.rerun.restoring import RerunArguments, Restored
 
 
 def _folder_name(text: str) -> str:
@@ -93,6 +97,7 @@ def command(
       tfci run test -p disk_cache -- --keep_going
       tfci run any //app:test
       tfci run test --affected --base main
+      tfci run --failed --from artifact.zip
     """
     signals.set_deadline(timeout)
     checkout = options.current_checkout()
@@ -103,23 +108,23 @@ def command(
         )
     rest = (*targets, *rest)
     given = requests.JobArguments(rest, mode, only, version, preview)
-    if from_run and not failed:
-        raise UsageError(
-            "--from goes with --failed.", f"To run that run's failures: tfci run --failed --from {from_run}"
-        )
-    since = options.affected_since(base, affected=affected, is_narrowed=bool(failed or only or script))
-    if failed:
+    since = options.affected_since(
+        base, affected=affected, is_narrowed=bool(failed or from_run or only or script)
+    )
+    if failed or from_run:
+        option = "--failed" if failed else "--from"
         if script or only:
-            raise UsageError("--failed goes with neither --script nor --only.")
+            raise UsageError(f"{option} goes with neither --script nor --only.")
         if preview:
-            raise UsageError("--failed does not go with --preview.")
+            raise UsageError(f"{option} does not go with --preview.")
         if not dry_run:
             locks.wait_until_idle(checkout, options.messages())
-        failures = _failures(job, from_run, selection, rest)
-        if failures is None:
+        again = options.rerun_arguments(selection, rest, yes=yes, dry_run=dry_run)
+        restored = _earlier_run(job, from_run, again, failed=failed)
+        if restored is None:
             _show_nothing_to_run(job, output_format, dry_run=dry_run)
             return
-        request, selection = failures
+        request, selection = restored.request, restored.selection
     elif script and not job:
         request = given.request(requests.script_named(checkout, script))
     elif job and not script:
@@ -134,8 +139,6 @@ def command(
         config = compose(checkout, selection)
         _show_plan(make_plan(config, launch.with_selection(config, request)), output_format)
         return
-    if since:
-        refusals.mark_as_not_begun()
     config, result = _run(request, selection, screen, yes=yes)
     if output_format == "json":
         Screen().json(result_json(result, config.output))
@@ -157,24 +160,18 @@ def _run(
             return config, runner.run(config, plan, launch.listeners(config, plan, screen, yes=yes))
 
 
-def _failures(
-    job: str | None, from_run: str | None, selection: ProfileSelection, rest: tuple[str, ...]
-) -> tuple[Request, ProfileSelection] | None:
-    """Return what `--failed` runs, or None if that is nothing."""
-    from tfci.features.matrix.reruns import refuse_if_cells_are_open
-    from tfci.features.rerun import pending, reruns
+def _earlier_run(
+    job: str | None, name: str | None, given: "RerunArguments", *, failed: bool
+) -> "Restored | None":
+    """Return what `--failed` or `--from` runs, or None if that is nothing."""
+    from tfci.features.rerun.failed import failed_request, repeated_request
     from tfci.features.rerun.lookup import PastRuns
-    from tfci.jobs.rerun import Given
 
     messages = options.messages()
-    past = PastRuns(options.current_checkout(), selection, messages)
-    chosen = past.named(from_run) if from_run else pending.in_named_output(past, job)
-    red = chosen or pending.latest_open(past, job)
-    if red and job not in (None, red.entry.job):
-        raise UsageError(f"{reruns.describe(red)} is not of '{job}'.")
-    if red and not chosen:
-        refuse_if_cells_are_open(past, red, "tfci run --failed")
-    return reruns.failed_request(past, red, Given(selection, rest, options.has_profiles_option()), messages)
+    past = PastRuns(options.current_checkout(), given.selection, messages)
+    if name and not failed:
+        return repeated_request(past, job, name, given, messages)
+    return failed_request(past, job, name, given, messages)
 
 
 def _show_nothing_to_run(job: str | None, output_format: str, *, dry_run: bool) -> None:

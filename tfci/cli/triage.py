@@ -4,13 +4,10 @@ import click
 
 from tfci.cli import formats, options
 from tfci.execution import locks
-from tfci.features.matrix.reruns import refuse_if_cells_are_open
 from tfci.features.rerun.lookup import PastRuns
-from tfci.features.triage import subject
 from tfci.features.triage.report import TriageReport, document
 from tfci.features.triage.result import TriageResult
-from tfci.features.triage.triage import triage
-from tfci.jobs.rerun import Given
+from tfci.features.triage.triage import run_to_triage, triage
 from tfci.profiles.config import ProfileSelection
 from tfci.system import signals
 
@@ -24,12 +21,14 @@ _REFUSED = (
 @options.from_run
 @options.selection
 @options.timeout
+@options.yes
 @formats.option()
 def command(
     base: str | None,
     from_run: str | None,
     selection: ProfileSelection,
     timeout: float | None,
+    yes: bool,
     output_format: str,
     rest: tuple[str, ...],
 ) -> None:
@@ -46,13 +45,11 @@ def command(
     locks.wait_until_idle(checkout, messages)
     past = PastRuns(checkout, selection, messages)
     with TriageReport(formats.screen_for(output_format), past.config) as report:
-        if past.bookmark.was_refused and not from_run:
+        if past.was_refused and not from_run:
             result = TriageResult(None, obstacles=[_REFUSED])
         else:
-            run = past.named(from_run) if from_run else subject.choose(past)
-            if not from_run:
-                refuse_if_cells_are_open(past, run, "tfci triage")
-            result = triage(past, run, base, Given(selection, rest, options.has_profiles_option()), report)
+            run = past.named(from_run) if from_run else run_to_triage(past)
+            result = triage(past, run, base, options.rerun_arguments(selection, rest, yes=yes), report)
         report.finished(result)
     if output_format == "json":
         formats.print_json(document(result))

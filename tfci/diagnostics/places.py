@@ -9,7 +9,7 @@ from collections import defaultdict
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 
-from tfci.tree import digest
+from tfci.util.files import digest
 from tfci.workspace import git
 
 _PLACE = re.compile(

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tfci.events import Listener, Notifier
-from tfci.execution import locks, recovery
+from tfci.events import Notifier
+from tfci.execution.subrunner import prepare_worktree
 from tfci.profiles.config import Config
 from tfci.util.files import read_tail
 from tfci.workspace import git
@@ -20,11 +20,9 @@ def check_out_base(main: Config, commit: str, files: Iterable[Path], notifier: N
     """Check out a commit, and add those of some files that it lacks. The caller holds the base's lock."""
     worktree = _worktree(main)
     main.checkout.claim_cache_dir()
-    with locks.checkout_lock(Checkout(worktree.root), notifier):
-        recovery.finish_undo(Checkout(worktree.root), Listener())  # Quietly: these are not the user's files.
-        worktree.prepare(commit)
-        checkout = worktree.switch(commit)
-        worktree.add_files(main.checkout.root, files)
+    prepare_worktree(worktree, commit, notifier)
+    checkout = worktree.switch(commit)
+    worktree.add_files(main.checkout.root, files)
     return checkout
 
 

@@ -17,11 +17,11 @@ from tfci.execution.kept_files import KeptFiles
 from tfci.executor import BoundExecutor, Executor
 from tfci.plan import Action, Command, Where
 from tfci.profiles.specs import VersionField
+from tfci.record import RunRecord, Tree
 from tfci.release import versions
 from tfci.release.versions import ProjectVersion
 from tfci.result import Result
 from tfci.runs.owned_files import OwnedFiles
-from tfci.tree import Tree
 from tfci.util import log
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.undo import UndoLog
@@ -115,6 +115,7 @@ class RunContext:
     checkout: Checkout
     events: Events
     result: Result
+    record: RunRecord
     environment: Environment
     executors: dict[Where, Executor]  # The step that starts the container adds its executor.
     engine_name: str  # The value of docker.engine.

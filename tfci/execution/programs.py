@@ -1,4 +1,4 @@
-"""Running one program where jobs run, without the files and reports of a job."""
+"""Running the user's own program where jobs run, with the terminal, and without a job's files and reports."""
 
 import os
 from dataclasses import replace
@@ -8,13 +8,11 @@ from tfci.execution import locks, runner
 from tfci.execution.actions import registry
 from tfci.execution.runner import check_runnable
 from tfci.jobs.bazel_command import wrapper_script
-from tfci.jobs.planning import make_plan, share_disk_cache
+from tfci.jobs.planning import disk_cache_in_force, make_plan
 from tfci.jobs.requests import shell_request
 from tfci.plan import ActionStep, Command, Plan
 from tfci.profiles.config import Config
 from tfci.request import DEFAULT_OPTIONS, Request, RunOptions
-from tfci.result import Result
-from tfci.system import signals
 from tfci.util.files import remove_tree
 
 
@@ -27,8 +25,8 @@ def plan_program(config: Config, request: Request, options: RunOptions = DEFAULT
 
 def with_disk_cache(config: Config) -> RunOptions:
     """Return the options with which a program sees the disk cache, as a job in the same container will."""
-    _, mounts = share_disk_cache(config)
-    return RunOptions(mounts=mounts)
+    cache = disk_cache_in_force(config)
+    return RunOptions(mounts=(cache,) if cache else ())
 
 
 def open_shell(config: Config, listener: Listener) -> int:
@@ -44,14 +42,6 @@ def open_shell(config: Config, listener: Listener) -> int:
         return attach(config, plan, listener, keep_lock=False)
     finally:
         remove_tree(folder)
-
-
-def capture_output(config: Config, plan: Plan) -> tuple[Result, str]:
-    """Run a program's plan, and return its result and its masked output."""
-    collector = _OutputCollector()
-    result = runner.run(config, plan, [collector])
-    signals.raise_if_stopped()
-    return result, b"".join(collector.chunks).decode(errors="replace")
 
 
 def attach(config: Config, plan: Plan, listener: Listener, *, keep_lock: bool) -> int:
@@ -80,11 +70,3 @@ def attach(config: Config, plan: Plan, listener: Listener, *, keep_lock: bool) -
         if keep_lock:
             return attach_command()
     return attach_command()
-
-
-class _OutputCollector(Listener):
-    def __init__(self) -> None:
-        self.chunks: list[bytes] = []
-
-    def output(self, chunk: bytes) -> None:
-        self.chunks.append(chunk)

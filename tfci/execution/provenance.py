@@ -22,10 +22,10 @@ def note_source_changes(context: RunContext) -> None:
 
 
 def _source_changes(context: RunContext) -> Iterator[str]:
-    result, repository = context.result, context.checkout.repository
-    if not (repository and result.internal):
+    repository = context.checkout.repository
+    if not repository:
         return
-    top, before, now = repository.top, result.internal.tree, context.read_tree()
+    top, before, now = repository.top, context.record.tree, context.read_tree()
     own = {path.resolve(): is_intact for path, is_intact in context.undo_log.changes().items()}
     hidden = git.hidden_edits(top) if now.commit else []
     hidden = [name for name in hidden if not own.get((top / name).resolve()) and Path(name).name != LOCK_FILE]

@@ -11,7 +11,8 @@ from pathlib import Path
 from tfci.bazel import execution_log
 from tfci.bazel.names import label_key
 from tfci.diagnostics.symptoms import exit_symptom
-from tfci.result import TARGET_STATUSES, Target
+from tfci.record import TARGET_STATUSES
+from tfci.result import Target
 
 
 def add_exit_codes(tests: Sequence[Target], log: Path) -> None:

@@ -5,6 +5,7 @@ import errno
 import shutil
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfci.errors import CannotRun, CheckFailed, CommandFailed, Interrupted, TfciError, UsageError
@@ -15,23 +16,23 @@ from tfci.execution.commands import run_command
 from tfci.execution.context import Environment, ReleaseState, Repeats, RunContext
 from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
-from tfci.execution.new_result import new_result, now
 from tfci.execution.output_guard import OutputGuard
+from tfci.execution.results import complete_record, new_record, new_result, now
 from tfci.jobs import inherited
 from tfci.jobs.actions import BumpNightly, Stage
 from tfci.jobs.bazel_flags import shared_output_base
 from tfci.jobs.repeat_command import repeat_on_date
 from tfci.plan import ActionStep, Command, Plan, Step, bazel_calls, runs_after
 from tfci.profiles.config import Config
+from tfci.record import Tree
 from tfci.result import Artifact, Result, StepResult
 from tfci.runs.owned_files import OwnedFiles
 from tfci.system import root_files, signals
-from tfci.tree import Tree
 from tfci.util.files import sha256
+from tfci.util.units import today
 from tfci.workspace.checkout import HOST_OS
 
 _NEARLY_FULL = 1 << 20
-_MOST_SYMPTOM_CHARACTERS = 8 << 20
 
 
 class CommitMoved(UsageError):
@@ -59,13 +60,15 @@ class Runner:
         self._config = config
         self._plan = plan
         self._events = Events(listeners, plan.masker)
-        self._result = new_result(config, plan)
+        self._record = new_record(config, plan)
+        self._result = new_result(config, plan, self._record)
         output_files = OwnedFiles(config.output, self._events.warn)
         self._started = time.monotonic()
         self.context = RunContext(
             config.checkout,
             self._events,
             self._result,
+            self._record,
             Environment(plan.variables, config.checkout.root, config.settings.version.fields),
             executors={"host": HostExecutor(config.checkout)},
             engine_name=config.settings.docker.engine,
@@ -93,38 +96,49 @@ class Runner:
 
     def _begin(self) -> None:
         """Record when the run really starts, and on what code. The wait for the lock may have been long."""
-        result, tree = self._result, self._read_tree()
-        if tree.commit != result.commit:
+        record, tree = self._record, self._read_tree()
+        if tree.commit != self._result.commit:
             raise CommitMoved
-        assert result.internal
-        self._started, result.started, result.internal.started_ns = time.monotonic(), now(), time.time_ns()
+        self._started, record.started_ns = time.monotonic(), time.time_ns()
+        self._result.started = record.started = now()
         if affected := self._plan.request.affected:
             self._started -= affected.seconds
         self._record_tree(tree)
+        if self._config.settings.version.nightly:  # A run that is killed gets no further chance to say it.
+            self._record_date(self._config.settings.version.date or self._config.rerun_date or today())
         if self._plan.request.rerun:
             self._record_mentioned_variables()
-            self._compare_inputs()
+            self._check_rerun()
 
     def _record_mentioned_variables(self) -> None:
-        assert self._result.internal
-        self._result.internal.mentioned_variables = inherited.mentioned(self._config, self._plan.masker)
+        mentioned = inherited.mentioned(self._config, self._plan.masker)
+        self._record.inputs = replace(self._record.inputs, mentioned_variables=mentioned)
 
-    def _compare_inputs(self) -> None:
-        """Keep a rerun under other inputs than its failures had from passing, and from closing them."""
-        result, rerun = self._result, self._plan.request.rerun
-        if not (rerun and rerun.inputs and result.inputs and result.internal):
-            return
-        if changes := result.inputs.changes_since(rerun.inputs):
-            result.internal.scope = "unrelated"
-            if result.verdict == "passed" and not self._plan.options.is_probe:
-                raise CheckFailed(
-                    " ".join(["The tests passed, but the failures of the red run are still open.", *changes]),
-                    "Repeat it with what that run had, or run the job whole.",
-                )
+    def _record_date(self, date: str) -> None:
+        self._record.invocation = replace(self._record.invocation, nightly_date=date)
 
     def _record_tree(self, tree: Tree) -> None:
-        assert self._result.internal
-        self._result.dirty, self._result.internal.tree = tree.is_dirty, tree
+        self._record.tree = tree
+        self._result.dirty = self._record.dirty = tree.is_dirty
+
+    def _check_rerun(self) -> None:
+        """Keep a rerun under other inputs than its failures had from passing, and from closing them."""
+        rerun, is_probe = self._plan.request.rerun, self._plan.options.is_probe
+        if rerun is None:
+            return
+        has_passed = self._result.verdict == "passed" and not is_probe
+        changes = [change for inputs in rerun.inputs for change in self._record.inputs.changes_since(inputs)]
+        # The rerun of another machine's run is all that this one knows of its failures, so those must count.
+        if changes and (has_passed or is_probe or rerun.is_exhaustive):
+            self._record.scope = "unrelated"
+        if changes and has_passed:
+            start = "The tests passed, but the failures of the red run are still open."
+            raise CheckFailed(
+                " ".join([start, *dict.fromkeys(changes)]),
+                "Repeat it with what that run had, or run the job whole.",
+            )
+        if rerun.obstacle and has_passed:
+            raise CheckFailed(f"The tests passed, but {rerun.obstacle}", "Run that job whole.")
 
     def _note_source_changes(self) -> None:
         """Warn if a run that builds a release is not building exactly its commit."""
@@ -255,7 +269,7 @@ class Runner:
                 with self._record_errors():
                     executor.stop_background_work()
         with self._record_errors():
-            self._compare_inputs()
+            self._check_rerun()
         with self._record_errors():
             self._note_source_changes()
         with self._record_errors():
@@ -264,16 +278,16 @@ class Runner:
             self.guard.sweep()
         if date := self._nightly_date():
             result.repeat = repeat_on_date(self._config, self._plan, date)
+            self._record_date(date)
         with self._record_errors():
             result.artifacts = [
                 Artifact(str(path), path.stat().st_size, sha256(path), limit)
                 for path, limit in context.artifacts.items()
                 if path.is_file()
             ]
-        if result.internal and result.verdict == "failed":
-            result.internal.by_products = self._read_tree().untracked_changes_since(result.internal.tree)
-        if result.internal and result.failures and not self._plan.options.is_probe:
-            result.internal.symptoms = _symptoms_to_store(result)
+        if result.verdict == "failed":
+            self._record.by_products = self._read_tree().untracked_changes_since(self._record.tree)
+        if result.failures and not self._plan.options.is_probe:
             with self._record_errors():
                 self._record_mentioned_variables()
         with contextlib.suppress(OSError):
@@ -292,29 +306,19 @@ class Runner:
     def _report(self) -> Result:
         """Give each listener the result. One that fails changes it, and the later ones tell of that."""
         result, masker = self._result, self._plan.masker
+        complete_record(self._record, result)
         masked = masker.data(result)
         for listener in self._events.listeners:
             before = (result.verdict, len(result.warnings))
             with self._record_errors():
                 listener.run_finished(masked)
             if (result.verdict, len(result.warnings)) != before:
+                complete_record(self._record, result)
                 masked = masker.data(result)
         return masked
 
     def _elapsed(self) -> float:
         return time.monotonic() - self._started
-
-
-def _symptoms_to_store(result: Result) -> dict[str, dict[str, int]]:
-    """Return the symptoms of as many failed targets as there is room for."""
-    stored, size = {}, 0
-    # Without --test_keep_going, a test is listed first as a failed action too.
-    by_label = {target.label: target for target in result.failures}
-    for target in sorted(by_label.values(), key=lambda target: sum(map(len, target.symptoms))):
-        size += sum(map(len, target.symptoms))
-        if size <= _MOST_SYMPTOM_CHARACTERS:
-            stored[target.label] = dict(target.symptoms)
-    return stored
 
 
 def _folder_on_full_disk(config: Config) -> Path | None:

@@ -11,17 +11,13 @@ from typing import Any
 
 from tfci.bazel import arguments, messages, queries, target_graph
 from tfci.bazel.names import as_written
-from tfci.bazel.narrowing import CommandLine, narrow
-from tfci.errors import CannotRun, Unsure
-from tfci.execution import runner
-from tfci.execution.runner import check_runnable
-from tfci.jobs.planning import make_plan
-from tfci.jobs.requests import program_request
-from tfci.plan import Command
+from tfci.bazel.narrowing import narrow
+from tfci.errors import Unsure
+from tfci.execution.subrunner import run_commands, where_jobs_run
+from tfci.plan import Command, CommandLine
 from tfci.profiles.config import Config
 from tfci.request import RunOptions
 from tfci.result import Result
-from tfci.system import signals
 from tfci.util.files import remove_tree
 
 _DESCRIBE_TARGET = Path(queries.__file__).with_name("describe_target.cquery")
@@ -62,19 +58,12 @@ class StepQueries:
     folder: Path
 
     @cached_property
-    def _line(self) -> CommandLine:
-        assert self.step.bazel
-        verb, argv = self.step.bazel.verb, self.step.argv
-        at = argv.index(verb)
-        return CommandLine(argv[1:at], verb, argv[at + 1 :])
-
-    @cached_property
     def flags_in_force(self) -> list[str]:
-        return self.config.rc.flags_in_force(self._line.verb, self._line.words)
+        return self.config.rc.flags_in_force(self.step.line.verb, self.step.line.words)
 
     @cached_property
     def patterns(self) -> list[str]:
-        return self.config.target_patterns(self._line.verb, self._line.words)
+        return self.config.target_patterns(self.step.line.verb, self.step.line.words)
 
     @cached_property
     def has_status_command(self) -> bool:
@@ -103,7 +92,7 @@ class StepQueries:
     def universe(self) -> Universe:
         """Return what Bazel makes of the step's patterns."""
         universe = self._list_targets()
-        if self._line.verb != "test":
+        if self.step.line.verb != "test":
             return universe
         if arguments.is_on(self.flags_in_force, "--build_tests_only", default=False):
             return replace(universe, tests=universe.targets)
@@ -199,7 +188,7 @@ class StepQueries:
         return answer
 
     def _narrowed(self, verb: str) -> CommandLine:
-        return narrow(self.config.rc, self._line, self.patterns, verb=verb, folder=self.folder)
+        return narrow(self.config.rc, self.step.line, self.patterns, verb=verb, folder=self.folder)
 
     def _run(self, verb: str, *flags: str, targets: bool = True, stdout: Path | None = None) -> Result:
         line = self._narrowed(verb)
@@ -218,15 +207,8 @@ class StepQueries:
         return result
 
     def _follow(self, argv: Sequence[str]) -> Result:
-        plan = make_plan(self.config, program_request(*argv), self.options)
-        *setup, command = plan.steps
-        assert isinstance(command, Command)
-        plan = replace(plan, steps=(*setup, replace(command, env=self.step.env)))
-        check_runnable(self.config, plan)
-        result = runner.run(self.config, plan, [])
-        signals.raise_if_stopped()
-        if result.verdict not in ("passed", "failed"):
-            raise CannotRun(result.message)
+        command = replace(where_jobs_run(self.config, *argv), env=self.step.env)
+        result = run_commands(self.config, [command], self.options)
         self.options = replace(self.options, keep_image=True)  # One pull is enough.
         return result
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfci.bazel import arguments
-from tfci.bazel.narrowing import CommandLine, as_build, narrow
+from tfci.bazel.narrowing import as_build, narrow
 from tfci.jobs import bazel_flags
-from tfci.plan import TESTING_VERBS, Action, ActionStep, BazelCall, Command, Step, Where
+from tfci.plan import TESTING_VERBS, Action, ActionStep, BazelCall, Command, CommandLine, Step, Where
 from tfci.profiles.config import Config
 from tfci.profiles.specs import StepSpec
-from tfci.request import ANY, Request, RunOptions
+from tfci.request import ANY, Request, RunOptions, StepTargets
 
 BUILDING_VERBS = ("build", "test", "run", "coverage")
 Steps = Iterator[Step]
@@ -30,7 +30,7 @@ class Builder:
         options: RunOptions,
         *,
         may_publish: bool,
-        narrowed_verb: str = "",
+        narrowed: Mapping[str, StepTargets] | None = None,
     ) -> None:
         self.config = config
         self.request = request
@@ -44,7 +44,7 @@ class Builder:
         self.warnings: list[str] = []
         self.built_in_jobs: list[str] = []  # Those that a project's job runs as steps.
         self.has_taken_arguments = False
-        self._narrowed_verb = narrowed_verb
+        self._narrowed = narrowed or {}  # The targets that take the place of the job's own, by verb.
         self._groups = itertools.count()
 
     def without_arguments(self) -> "Builder":
@@ -132,9 +132,11 @@ class Builder:
             words = arguments.protect_negatives(words)
         line = CommandLine(self.settings.bazel.startup_args, verb, words)
         folder = self.config.checkout.scratch
-        if request.narrowing and verb == self._narrowed_verb:
-            new_verb = "build" if request.narrowed_mode == "build" else verb
-            line = narrow(self.config.rc, line, request.narrowing.targets, verb=new_verb, folder=folder)
+        if targets := self._narrowed.get(verb):
+            only_builds = only_builds or not targets.tests  # `bazel test` fails when it has no test.
+            line = narrow(
+                self.config.rc, line, targets.labels, verb="build" if only_builds else verb, folder=folder
+            )
         elif only_builds:
             line = as_build(self.config.rc, line, folder=folder)
         call, words = BazelCall(line.verb), line.words
@@ -142,7 +144,7 @@ class Builder:
             call, words = self._with_reporting(line)
         if only_builds:
             call = replace(call, stands_for=verb)
-        return Command(name, ("bazel", *line.startup, line.verb, *words), self.where, env or {}, call)
+        return Command(name, replace(line, words=words).argv, self.where, env or {}, call)
 
     def _with_reporting(self, line: CommandLine) -> tuple[BazelCall, Sequence[str]]:
         """Return what the runner must know of a build, and its words with tfci's own flags added."""
@@ -166,7 +168,7 @@ class Builder:
 
     def _warn_of_added_targets(self, verb: str, own_words: Sequence[str]) -> None:
         request = self.request
-        if request.narrowing or request.job == ANY or verb == "run":
+        if request.subset.labels or request.job == ANY or verb == "run":
             return
         added = [word for word in arguments.split(request.arguments)[1] if not word.startswith("-")]
         if added and self.config.rc.names_targets(verb, own_words):

@@ -5,33 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tfci.bazel import arguments
+from tfci.jobs import portable
 from tfci.masking import Masker
 from tfci.plan import Command, Step, is_optional
 from tfci.profiles.config import Config
 from tfci.profiles.settings import KEY_OF_VARIABLE
 from tfci.profiles.specs import reachable_steps
-from tfci.tree import digest
+from tfci.util.files import digest
 
-# These say where results go, not what they are.
-_DESTINATION_SETTINGS = (
-    "output.",
-    "history.",
-    "staging.",
-    "upload.",
-    "host.checkout",
-    "docker.push",
-    "remote.key_by_image",
-)
 # These flags choose targets, or change what Bazel prints, keeps or goes on with.
 _NEUTRAL_FLAGS = (
     "--announce_rc",
-    "--build_event_",
     "--build_tag_filters",
     "--color",
     "--curses",
-    "--disk_cache",
     "--keep_going",
-    "--profile",
     "--show_",
     "--terminal_columns",
     "--test_output",
@@ -42,20 +30,23 @@ _NEUTRAL_FLAGS = (
 )
 
 
-def is_destination(key: str) -> bool:
-    """Return whether a setting, or an override of one, only says where results go."""
-    return key.startswith(_DESTINATION_SETTINGS)
-
-
 def testing_settings(variables: Mapping[str, str], root: str, commit: str | None) -> dict[str, str]:
     """Return by key the settings that can change a result, in a form that holds for any folder and commit."""
     by_key = {KEY_OF_VARIABLE.get(name, f"export.{name}"): value for name, value in variables.items()}
+    for key in by_key.keys() & portable.FLAG_SETTINGS:
+        by_key[key] = portable.without_machines_overrides([f"{key}={by_key[key]}"])[0].partition("=")[2]
     return {
         key: _portable(value, root, commit, by_key.get("version.date"))
         for key, value in by_key.items()
         # Every night has another date, whether or not the setting gives it.
-        if value and not is_destination(key) and key != "version.date"
+        if value and not portable.is_machines_setting(key) and key != "version.date"
     }
+
+
+def settings_of(config: Config, masker: Masker) -> dict[str, str]:
+    """Return a configuration's `testing_settings`, masked."""
+    checkout = config.checkout
+    return testing_settings(masker.data(config.settings.variables()), str(checkout.root), checkout.commit)
 
 
 def of_steps(config: Config, steps: Sequence[Step], masker: Masker) -> str:
@@ -83,7 +74,7 @@ def _work(config: Config, steps: Sequence[Step]) -> Iterator[list[str]]:
             yield [f"{name}={value}" for name, value in sorted(step.env.items())]
         if step.bazel and step.bazel.events:
             verb = step.bazel.verb
-            in_force = config.rc.flags_in_force(verb, step.argv[step.argv.index(verb) + 1 :])
+            in_force = config.rc.flags_in_force(verb, step.line.words)
             flags = arguments.parse(arguments.without_targets(in_force))
             yield [verb, *arguments.words_of(one for one in flags if not _is_neutral(one))]
         else:
@@ -91,6 +82,8 @@ def _work(config: Config, steps: Sequence[Step]) -> Iterator[list[str]]:
 
 
 def _is_neutral(flag: arguments.Argument) -> bool:
+    if portable.is_machines_flag(flag):
+        return True
     # Streamed output also turns sharding off.
     return flag.name.startswith(_NEUTRAL_FLAGS) and (flag.name, flag.value) != ("--test_output", "streamed")
 

@@ -13,7 +13,7 @@ from tfci.jobs.variables import passed_from_host
 from tfci.masking import Masker
 from tfci.plan import Command, Step
 from tfci.profiles.config import Config
-from tfci.tree import digest
+from tfci.util.files import digest
 from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
 
@@ -39,8 +39,7 @@ def values_of_steps(config: Config, steps: Iterable[Step]) -> dict[str, str]:
     names: set[str] = set()
     for step in steps:
         if isinstance(step, Command) and step.bazel and step.bazel.events:
-            verb = step.bazel.verb
-            in_force = config.rc.flags_in_force(verb, step.argv[step.argv.index(verb) + 1 :])
+            in_force = config.rc.flags_in_force(step.line.verb, step.line.words)
             names.update(_names_in(in_force, on_host=step.where == "host"))
     return {name: value for name, value in _from_outside(config).items() if name in names}
 

@@ -1,8 +1,11 @@
 """Making the plan for a request."""
 
-import shlex
+import itertools
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from tfci.bazel import arguments
@@ -21,12 +24,21 @@ from tfci.plan import (
     Plan,
     Step,
     disk_cache_of,
-    narrowable_steps,
-    steps_with,
+    is_optional,
     verb_of,
 )
 from tfci.profiles.config import Config
-from tfci.request import ANY, DEFAULT_OPTIONS, Narrowing, Program, Request, Rerun, RunOptions, StepTargets
+from tfci.request import (
+    ANY,
+    DEFAULT_OPTIONS,
+    Program,
+    Request,
+    RunOptions,
+    StepKind,
+    StepTargets,
+    Subset,
+    step_id,
+)
 
 
 def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OPTIONS) -> Plan:
@@ -36,24 +48,19 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     builder = Builder(config, request, options, may_publish=may_publish)
 
     job = registry.function_of(config, request.job)
-    steps = list(job(builder))
+    steps = _with_ids(list(job(builder)))
     masker.add(_secrets_in(config, masker.finder, steps))
     identity = _fingerprint(builder, job, steps, masker)
     passed_on = inherited.of_steps(config, steps, masker)
-    if request.narrowing:
-        steps = _narrow(builder, job, steps)
-    elif request.affected:
-        for targets in request.affected.steps:
-            steps[targets.position] = _only_affected(builder, job, steps[targets.position], targets)
-    if request.rerun:
-        steps = _steps_to_rerun(request.rerun, steps)
+    if request.subset or request.affected:
+        steps = _without_skipped(request.subset, _narrowed(builder, job, steps))
     # A single program only needs somewhere to run: no set-up steps, and no push of the image.
     is_job = not isinstance(request.job, Program)
     setup = list(registry.own_jobs(config).setup(builder, request.job.name)) if is_job else []
     masker.add(_secrets_in(config, masker.finder, setup))
     if any(step.where == "container" for step in steps):
         steps = list(_in_container(builder, steps, push=is_job))
-    steps = [*setup, *steps]
+    steps = _with_setup_ids([*setup, *steps])
     if not may_publish:
         steps = [step for step in steps if not step.publishes]
 
@@ -64,9 +71,34 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
 
 
 def job_steps(config: Config, request: Request) -> list[Step]:
-    """Return a job's own steps, for a run that does not publish. StepTargets count in these."""
+    """Return a job's own steps, whole, for a run that does not publish."""
     builder = Builder(config, request, DEFAULT_OPTIONS, may_publish=False)
-    return list(registry.function_of(config, request.job)(builder))
+    return _with_ids(list(registry.function_of(config, request.job)(builder)))
+
+
+def _with_ids(steps: Sequence[Step]) -> list[Step]:
+    """Give a job's own steps their IDs."""
+    has_tests = any(verb_of(step) in TESTING_VERBS and not is_optional(step) for step in steps)
+    main_verbs = TESTING_VERBS if has_tests else ("build",)
+    counts: Counter[StepKind] = Counter()
+    numbered = []
+    for step in steps:
+        kind: StepKind = "other"
+        if is_optional(step):
+            kind = "optional"
+        elif verb_of(step) in main_verbs:
+            kind = "main"
+        elif verb_of(step) == "build":
+            kind = "build"
+        counts[kind] += 1
+        numbered.append(replace(step, id=step_id(kind, counts[kind])))
+    return numbered
+
+
+def _with_setup_ids(steps: Sequence[Step]) -> list[Step]:
+    """Give IDs to the steps that were put around the job's own."""
+    numbers = itertools.count(1)
+    return [step if step.id else replace(step, id=step_id("setup", next(numbers))) for step in steps]
 
 
 def _fingerprint(builder: Builder, job: JobFunction, steps: Sequence[Step], masker: Masker) -> str:
@@ -77,50 +109,48 @@ def _fingerprint(builder: Builder, job: JobFunction, steps: Sequence[Step], mask
     return fingerprint.of_steps(builder.config, steps, masker)
 
 
-def _narrow(builder: Builder, job: JobFunction, whole: list[Step]) -> list[Step]:
-    """Plan the job again, with the narrowing's targets in place of its own."""
-    request = builder.request
-    positions = rerun_candidates(request.rerun, whole)
-    if not positions:
+def _narrowed(builder: Builder, job: JobFunction, whole: Sequence[Step]) -> list[Step]:
+    """Return a job's steps, each with the targets of the request's subset, or else of its selection."""
+    request, known = builder.request, {step.id for step in whole}
+    if request.subset.only and step_id("main", 1) not in known:
         raise UsageError(f"The job '{request.job.name}' builds and tests nothing that --only could narrow.")
-    verb = verb_of(whole[positions[0]])
-    narrowing_builder = Builder(
-        builder.config, request, builder.options, may_publish=builder.may_publish, narrowed_verb=verb
-    )
-    narrowed = list(job(narrowing_builder))
-    if request.rerun is None or request.rerun.step is None:
-        return narrowed
-    chosen = positions[request.rerun.step : request.rerun.step + 1]
-    return [narrowed[index] if index in chosen else step for index, step in enumerate(whole)]
-
-
-def _only_affected(builder: Builder, job: JobFunction, whole: Step, targets: StepTargets) -> Step:
-    """Plan one step again with its affected targets. It keeps its place among the job's test steps."""
-    verb, labels = verb_of(whole), (*targets.tests, *targets.others)
-    if not labels:
-        return Command(f"{whole.name}: nothing is affected", (), "host", bazel=BazelCall(verb))
-    # `bazel test` fails when it has no test.
-    request = replace(builder.request, narrowing=Narrowing(labels), rerun=Rerun(build_only=not targets.tests))
-    narrowing_builder = Builder(
-        builder.config, request, builder.options, may_publish=False, narrowed_verb=verb
-    )
-    step = list(job(narrowing_builder))[targets.position]
-    assert isinstance(step, Command)
-    assert step.bazel
-    return replace(step, bazel=replace(step.bazel, stands_for=verb))
-
-
-def _steps_to_rerun(rerun: Rerun, steps: list[Step]) -> list[Step]:
-    """Leave out the test steps that passed before the one that failed."""
-    if rerun.step is None:
-        return steps
-    positions = rerun_candidates(rerun, steps)
-    if rerun.step >= len(positions):
+    if not known.issuperset(request.subset.steps):
         raise UsageError("The job no longer has the step that failed.", "Run it whole.")
-    at = positions[rerun.step]
-    earlier = [step for step in steps[:at] if verb_of(step) not in TESTING_VERBS]
-    later = steps[at + 1 :]
-    return [*earlier, steps[at], *(_clean_up_steps(later) if rerun.stops_after_step else later)]
+
+    @cache
+    def planned_with(verb: str, targets: StepTargets) -> list[Step]:
+        config, options = builder.config, builder.options
+        return list(job(Builder(config, request, options, may_publish=False, narrowed={verb: targets})))
+
+    steps = []
+    for position, step in enumerate(whole):
+        targets, verb = request.subset.targets_of(step.id), verb_of(step)
+        if targets.is_all and request.affected:
+            targets = request.affected.subset.targets_of(step.id)
+        if targets.is_all:
+            steps.append(step)
+        elif targets:
+            steps.append(replace(planned_with(verb, targets)[position], id=step.id))
+        else:
+            steps.append(
+                Command(f"{step.name}: nothing is affected", (), "host", bazel=BazelCall(verb), id=step.id)
+            )
+    return steps
+
+
+def _without_skipped(subset: Subset, steps: list[Step]) -> list[Step]:
+    """Leave out the steps around a subset's own that it skips."""
+    positions = [at for at, step in enumerate(steps) if step.id in subset.steps]
+    if not positions:
+        return steps
+    earlier, own, later = (
+        steps[: positions[0]],
+        steps[positions[0] : positions[-1] + 1],
+        steps[positions[-1] + 1 :],
+    )
+    if subset.skips_earlier:
+        earlier = [step for step in earlier if verb_of(step) not in TESTING_VERBS]
+    return [*earlier, *own, *(_clean_up_steps(later) if subset.skips_later else later)]
 
 
 def _clean_up_steps(steps: Sequence[Step]) -> list[Step]:
@@ -133,18 +163,10 @@ def _clean_up_steps(steps: Sequence[Step]) -> list[Step]:
     return [step for step in steps if step.always and step.always[:1] not in testing]
 
 
-def rerun_candidates(rerun: Rerun | None, steps: Sequence[Step]) -> list[int]:
-    """Return the positions of the steps that a narrowing may be for."""
-    return steps_with(steps, "build") if rerun and rerun.counts_builds else narrowable_steps(steps)
-
-
-def share_disk_cache(config: Config) -> tuple[tuple[str, ...], tuple[Path, ...]]:
-    """Return the overrides and mounts with which a run in another folder uses this config's disk cache."""
+def disk_cache_in_force(config: Config) -> Path | None:
+    """Return the disk cache that a configuration gives every build."""
     builder = Builder(config, Request(ANY), DEFAULT_OPTIONS, may_publish=False)
-    cache = disk_cache_of([builder.build("", "build")])
-    if cache is None:
-        return (), ()
-    return (f"bazel.args+={shlex.quote(f'--disk_cache={cache}')}",), (cache,)
+    return disk_cache_of([builder.build("", "build")])
 
 
 def _secrets_in(config: Config, finder: Finder, steps: Iterable[Step]) -> Iterator[str]:
@@ -154,8 +176,7 @@ def _secrets_in(config: Config, finder: Finder, steps: Iterable[Step]) -> Iterat
             continue
         yield from finder.in_variables(step.env)
         if step.bazel and step.bazel.verb in step.argv:
-            verb = step.bazel.verb
-            flags = arguments.parse(config.rc.flags_in_force(verb, step.argv[step.argv.index(verb) + 1 :]))
+            flags = arguments.parse(config.rc.flags_in_force(step.line.verb, step.line.words))
             yield from finder.in_arguments(arguments.words_of(one for one in flags if "header" in one.name))
 
 
@@ -168,7 +189,7 @@ def _in_container(builder: Builder, steps: Sequence[Step], *, push: bool) -> Ste
     whole = (one for one in (*folders, *caches.disk_caches) if one not in caches.split_disk_caches)
     output = bazel_flags.own_output_folder(config)
     start = actions.StartContainer(
-        image=builder.required_text("docker.image"),
+        image=_pinned_image(builder) or builder.required_text("docker.image"),
         arguments=docker.args,
         package_lists=docker.packages,
         as_root=docker.root,
@@ -183,6 +204,15 @@ def _in_container(builder: Builder, steps: Sequence[Step], *, push: bool) -> Ste
     yield from map(caches.with_salt, steps)
 
 
+def _pinned_image(builder: Builder) -> str:
+    """Return the request's image by its digest, if it is the one that the settings would pull."""
+    docker = builder.settings.docker
+    name, _, digest = builder.request.image.partition("@")
+    if not digest or name != docker.image or docker.rebuild:
+        return ""
+    return f"{re.sub(r':[^:/]*$', '', name)}@{digest}"
+
+
 def _image_steps(builder: Builder, *, push: bool) -> Steps:
     """Get the image as the settings say."""
     docker, keep_image = builder.settings.docker, builder.options.keep_image
@@ -192,7 +222,12 @@ def _image_steps(builder: Builder, *, push: bool) -> Steps:
             "A shell profile replaces PATH, which has no effect in the container. "
             'To extend the image\'s, write PATH="$PATH:FOLDER".'
         )
-    if docker.pull:
+    if pinned := _pinned_image(builder):
+        pull = actions.PullImage(
+            image=pinned, only_if_missing=True, may_fail=False, backoff=docker.pull_backoff
+        )
+        yield builder.action("pull the image", pull)
+    elif docker.pull:
         pull = actions.PullImage(
             image=image, only_if_missing=keep_image, may_fail=docker.rebuild, backoff=docker.pull_backoff
         )

@@ -14,7 +14,7 @@ def may_publish(config: Config, request: Request, options: RunOptions) -> bool:
     if config.no_publish_profile or request.preview:
         return False
     # These runs try out a commit, some targets or another mode, so what they build is no release.
-    is_trial = options.is_probe or request.narrowing or request.rerun or request.affected
+    is_trial = options.is_probe or request.subset or request.rerun or request.affected
     return not (is_trial or request.mode != "test" or request.job == ANY or request.via_any)
 
 

@@ -7,11 +7,11 @@ from dataclasses import is_dataclass
 from tfci.errors import ConfigErrors, did_you_mean
 from tfci.jobs.builder import Builder
 from tfci.jobs.registry import built_in_job
-from tfci.plan import Command, Step, narrowable_steps
+from tfci.plan import Command, Step
 from tfci.profiles.config import Config
 from tfci.profiles.settings import SETTINGS
 from tfci.profiles.values import UNSET_MARKER
-from tfci.request import Job, NamedJob, Program, Script
+from tfci.request import Job, NamedJob, Program, Script, kind_of
 from tfci.workspace.checkout import SHELL_CI
 
 
@@ -32,7 +32,7 @@ def validate(builder: Builder, steps: Sequence[Step]) -> None:
     if builder.request.arguments and not builder.has_taken_arguments:
         advice = " Give a run step `args = true`." if job.name in config.jobs else ""
         problems.append(f"{_subject(job)} has no Bazel step to take the arguments after --.{advice}")
-    if builder.request.mode == "build" and not narrowable_steps(steps):
+    if builder.request.mode == "build" and not any(kind_of(step.id) == "main" for step in steps):
         problems.append(f"{_subject(job)} has no Bazel build or test, so --mode build does not apply.")
     if builder.request.preview and not (job.name == "upload" and built_in_job(config, job)):
         problems.append("--preview is for the built-in job 'upload'. For another job, pass --dry-run.")

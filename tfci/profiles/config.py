@@ -16,7 +16,7 @@ from tfci.profiles.resolver import SettingChange
 from tfci.profiles.settings import SETTINGS, Settings, setting
 from tfci.profiles.specs import JobSpec
 from tfci.profiles.values import split_names
-from tfci.tree import Tree
+from tfci.record import Tree
 from tfci.util import log
 from tfci.workspace.checkout import Checkout, cache_home, state_home
 

@@ -15,7 +15,7 @@ from tfci.errors import CannotRun, CheckFailed
 from tfci.release import storage
 from tfci.release.storage import Store
 from tfci.result import Image
-from tfci.tree import digest
+from tfci.util.files import digest
 
 FORMAT = 1
 # The part of a staging folder that is tfci's own.

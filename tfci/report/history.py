@@ -6,6 +6,7 @@ from typing import Any
 
 from tfci.report import summary
 from tfci.report.text import Line, counted, short_path, table
+from tfci.result import Result
 from tfci.runs import output_folder
 from tfci.runs.entries import Entry
 from tfci.runs.store import HistoryStore
@@ -34,21 +35,21 @@ def listing(entries: Sequence[Entry]) -> Iterator[Line]:
     yield from _note_of_earlier(len(entries))
 
 
-def one_run(history: HistoryStore, entry: Entry) -> list[Line]:
-    """Return the summary of a kept run, or where a bisection's report is."""
-    folder = history.folder_of(entry)
-    lines = list(listing([entry]))
-    if entry.kind == "bisection":
-        return [*lines, [("Report   ", "dim"), (short_path(folder / output_folder.PAGE), "")]]
-    result = history.result_of(entry)
-    result.id, result.artifacts = entry.id, []
+def one_bisection(entry: Entry, folder: Path) -> list[Line]:
+    """Return where a kept bisection's report is."""
+    return [*listing([entry]), [("Report   ", "dim"), (short_path(folder / output_folder.PAGE), "")]]
+
+
+def one_run(entry: Entry, result: Result, folder: Path, name: str) -> list[Line]:
+    """Return the summary of an earlier run, which `--from` takes by some name."""
+    result.artifacts = []
     if entry.verdict == "interrupted":
         result.verdict = "interrupted"  # The result of a run that was killed still says "running".
     for target in (*result.tests, *result.build_failures):
         target.outputs = []
-        if target.log and Path(target.log).is_relative_to(folder):
+        if target.log and output_folder.is_inside(target.log, folder):
             target.log_tail = read_tail(Path(target.log), _TAIL_BYTES).decode(errors="replace")
-    return [*lines, *summary.details(result, folder, by_id=True), *summary.verdict(result)]
+    return [*listing([entry]), *summary.details(result, folder, name=name), *summary.verdict(result)]
 
 
 def timeline_lines(timeline: Timeline) -> Iterator[Line]:
@@ -116,7 +117,7 @@ def timeline_document(history: HistoryStore, timeline: Timeline) -> dict[str, An
 def _row(history: HistoryStore, entry: Entry) -> dict[str, Any]:
     return {
         "id": entry.id,
-        "kind": entry.kind,
+        "kind": "run" if entry.kind == "import" else entry.kind,
         "job": entry.job,
         "verdict": entry.verdict,
         "commit": entry.commit,
@@ -136,10 +137,11 @@ def _time_of(entry: Entry) -> str:
 
 def _asked(entry: Entry) -> str:
     profiles = f" ({entry.profiles})" if entry.profiles else ""
-    if entry.kind != "run":
+    if entry.kind not in ("run", "import"):
         return f"{entry.kind} of {entry.job}{profiles}"
     notes = {"whole": "", "affected": ", affected", "unrelated": ", rerun with other inputs"}
-    return f"{entry.job}{profiles}{notes.get(entry.scope, ', narrowed')}"
+    source = ", from elsewhere" if entry.kind == "import" else ""
+    return f"{entry.job}{profiles}{notes.get(entry.scope, ', narrowed')}{source}"
 
 
 def _note_of_earlier(count: int) -> Iterator[Line]:

@@ -11,12 +11,12 @@ from tfci.masking.files import mask_log
 from tfci.plan import Plan
 from tfci.profiles.config import Config
 from tfci.report import summary
-from tfci.report.recorder import Recorder
-from tfci.report.recording import Recording
+from tfci.report.recording import Recorder, Recording
 from tfci.report.text import unstyled
 from tfci.result import Result, StepResult
 from tfci.runs import output_folder
 from tfci.runs.owned_files import OwnedFiles
+from tfci.runs.record_file import record_json
 from tfci.util.files import atomic_writer
 
 _ALWAYS_SEARCHED_BYTES = 64 << 20  # That takes under a second.
@@ -95,7 +95,7 @@ class LogFile(Listener):
 
 
 class ResultFile(Listener):
-    """Writes result.json at the end, and at the start too, so that a kill leaves "running"."""
+    """Writes result.json and the record at the end, and at the start too, so that a kill leaves "running"."""
 
     def __init__(self, files: OwnedFiles) -> None:
         self._files = files
@@ -103,11 +103,18 @@ class ResultFile(Listener):
 
     def run_started(self, result: Result) -> None:
         self._started = True
-        self.run_finished(result)
+        self._write_record(result)
+        write_result(self._files, result)
 
     def run_finished(self, result: Result) -> None:
+        # The record goes last, so that it never says "passed" beside a result that could not be written.
         if self._started:
             write_result(self._files, result)
+            self._write_record(result)
+
+    def _write_record(self, result: Result) -> None:
+        assert result.record
+        self._files.write(output_folder.RECORD, record_json(result.record))
 
 
 class ReportFiles(Listener):
@@ -163,7 +170,7 @@ def remove_last_run(files: OwnedFiles) -> None:
 
 def remove_subfolders(folder: Path) -> None:
     """Delete tfci's own files from the output folders in a folder, and then the folders that are empty."""
-    for inner in OwnedFiles.below(folder):
+    for inner in () if folder.is_symlink() else OwnedFiles.below(folder):
         inner.remove_all()
     with contextlib.suppress(OSError):
         folder.rmdir()

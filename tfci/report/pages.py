@@ -11,10 +11,11 @@ from urllib.parse import quote
 
 import jinja2
 
+from tfci.record import TARGET_STATUSES
 from tfci.report import failures, history, kokoro, summary
 from tfci.report.text import counted, last_lines, plain
-from tfci.result import TARGET_STATUSES, Result
-from tfci.runs.entries import entry_of, outcomes_of
+from tfci.result import Result
+from tfci.runs.entries import entry_of
 from tfci.runs.output_folder import relative_path
 from tfci.runs.timeline import Observation, Timeline
 from tfci.util.units import format_duration, format_size
@@ -82,7 +83,7 @@ def run_page(
         result=result,
         headline=summary.headline(result),
         facts=list(summary.facts(result)),
-        commands=list(summary.next_commands(result, by_id=True)),
+        commands=list(summary.next_commands(result, name=result.record.id if result.record else result.id)),
         groups=failures.grouped([*result.failures, *result.flaky_tests]),
         tests=sorted(result.tests, key=lambda test: (TARGET_STATUSES.index(test.status), -test.seconds)),
         strips=_with_this_run(strips, result),
@@ -92,11 +93,11 @@ def run_page(
 
 def _with_this_run(strips: Mapping[str, Timeline], result: Result) -> dict[str, Timeline]:
     """Add the run to the timelines. The history gets it only after its page."""
-    entry = entry_of(result, checkout="")
+    if result.record is None:
+        return {}
+    entry, tests = entry_of(result.record), result.record.tests
     return {
-        outcome.label: Timeline(
-            outcome.label, [Observation(entry, outcome), *strips[outcome.label].observations]
-        )
-        for outcome in outcomes_of(test for test in result.tests if test.label in strips)
-        if outcome.label in strips
+        label: Timeline(label, [Observation(entry, tests[label]), *timeline.observations])
+        for label, timeline in strips.items()
+        if label in tests
     }

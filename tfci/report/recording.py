@@ -1,19 +1,116 @@
-"""The listeners that enter a run or a bisection in the history as it starts and as it ends."""
+"""Keeping runs in the history, as they start and as they end. Whatever goes wrong here is only a warning."""
 
+import contextlib
+import os
+import shutil
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tfci.errors import CannotRun, UsageError
 from tfci.events import Listener
-from tfci.execution.new_result import now
-from tfci.report.recorder import Recorder
+from tfci.execution.results import now
+from tfci.profiles.config import Config
+from tfci.record import Invocation, RunKind, RunRecord, Tree
 from tfci.result import Result, StepResult
 from tfci.runs import bookmark, output_folder
-from tfci.runs.bookmark import Bookmark, Mark
-from tfci.runs.entries import Entry, RunKind, entry_of, storable
-from tfci.util.files import write_atomically
+from tfci.runs.artifact import read_output_folder
+from tfci.runs.bookmark import Bookmark
+from tfci.runs.owned_files import OwnedFiles
+from tfci.runs.store import HistoryStore, Limits
+from tfci.runs.timeline import Timeline, timelines
+from tfci.util.files import atomic_writer, write_atomically
+
+LARGEST_KEPT_FILE = 100 << 20
+_RUNS_IN_STRIPS = 200
+
+
+class Recorder:
+    """Writes to the history of the user's own checkout, also for the runs that happen in a worktree."""
+
+    def __init__(self, config: Config, warn: Callable[[str], None], folder: Path | None = None) -> None:
+        self.config = config
+        self.history = HistoryStore(folder or config.history, warn)
+        self.warn = warn
+        self.has_failed = False  # Then only the final result is tried, since each try may wait for a lock.
+
+    @contextlib.contextmanager
+    def errors_as_warnings(self) -> Iterator[None]:
+        """Swallow any error of the block, and warn of the first."""
+        try:
+            yield
+        except Exception as error:  # Damage can show as any error, and none may change a job's result.
+            cause = CannotRun.from_os_error(error) if isinstance(error, OSError) else error
+            if not self.has_failed:
+                self.warn(f"The history is not up to date: {cause}")
+            self.has_failed = True
+
+    def timelines(self, labels: Collection[str]) -> Mapping[str, Timeline]:
+        """Return the recent timelines of some tests, or none if the history cannot be read."""
+        if labels and not self.has_failed:
+            with self.errors_as_warnings():
+                return timelines(self.history, labels, most_runs=_RUNS_IN_STRIPS)
+        return {}
+
+    def keep(self, result: Result, output: Path, folder: str = "", *, of_this_job: bool = True) -> None:
+        """Copy a run's masked files from its output folder, and add its record. Without that it has not ended."""
+        record = result.record
+        assert record
+        kept = self.history.make_folder(folder or record.id)
+        # The files of a run that is going on are still being written.
+        has_files = record.verdict != "running" and (output_folder.run_id_in(output) or "") == result.id
+        for name in _names_to_keep(result, output) if has_files else ():
+            _copy(output / name, kept / name)
+        # After an error, the output folder's result may be missing or out of date.
+        if has_files and result.verdict != "error" and output_folder.run_id_in(output) == record.id:
+            with (
+                (output / output_folder.RESULT).open("rb") as source,
+                atomic_writer(kept / output_folder.RESULT) as copy,
+            ):
+                shutil.copyfileobj(source, copy)
+        else:
+            text = output_folder.result_json(replace(result, id=record.id), output)
+            write_atomically(kept / output_folder.RESULT, text.encode())
+        if record.verdict != "running" and not (kept / output_folder.PAGE).exists():
+            from tfci.report import pages
+
+            strips = self.timelines(pages.labels_with_strips(result))
+            page = pages.run_page(result, output, strips, is_kept=True, of_this_job=of_this_job)
+            write_atomically(kept / output_folder.PAGE, page)
+        self.history.add(record, folder or record.id)
+
+    def import_run(self, output: Path) -> bool:
+        """Keep an output folder's run if the history missed it. Return whether the folder may be cleared."""
+        if self.has_failed:
+            return False
+        with self.errors_as_warnings():
+            run_id = output_folder.run_id_in(output)
+            if not (run_id and self.history.has_finished(run_id)):
+                with contextlib.suppress(UsageError):  # There is no run to keep.
+                    self._import(output)
+            return True
+        return False
+
+    def _import(self, output: Path) -> None:
+        result = read_output_folder(output, self.config.checkout)
+        record, marks = result.record, bookmark.read(self.config.checkout)
+        if record is None or self.history.has_finished(record.id):
+            return
+        pointer = next((one for one in (marks.last, *marks.all_red) if one and one.id == record.id), None)
+        if pointer and pointer.history != str(self.history.folder):
+            return
+        # A pass that no bookmark names may have been removed on purpose. The first release had no bookmark.
+        if pointer or record.verdict != "passed" or not result.id:
+            if record.verdict == "running":
+                record.verdict = "interrupted"
+            self.keep(result, output, of_this_job=False)
+
+    def prune(self, keep: str) -> None:
+        """Remove the runs that are past the limits, but not the one with this ID."""
+        settings = self.config.settings.history
+        self.history.prune(Limits(settings.max_runs, settings.max_size or 0), keep=keep)
 
 
 @dataclass
@@ -37,11 +134,9 @@ class Recording:
         if self.kind != "run":
             return
         self._earlier = earlier = bookmark.read(self._checkout)
-        for output in {self.output, *(Path(mark.output) for mark in (earlier.last, earlier.red) if mark)}:
-            self.recorder.adopt(output)
-        # Until it has passed, it is red, so that a kill cannot leave an older pass as the last word.
-        entry = entry_of(result, self._checkout.key)
-        self._set_bookmark(entry, result, red=entry.scope != "unrelated")
+        for output in {self.output, *(Path(one.output) for one in (earlier.last, earlier.red) if one)}:
+            self.recorder.import_run(output)
+        self._set_bookmark(result)
         self._begun = result
 
     def _enter_in_background(self) -> None:
@@ -52,63 +147,50 @@ class Recording:
     def _enter(self) -> None:
         """Enter the run as running, and make room for it."""
         assert self._begun
-        entry = entry_of(self._begun, self._checkout.key)
         with self.recorder.errors_as_warnings():
-            self.recorder.keep(entry, self._begun, self.output)
-            self.recorder.prune(entry)
+            self.recorder.keep(self._begun, self.output)
+            self.recorder.prune(self._begun.id)
 
     def _finish(self, result: Result) -> None:
+        assert result.record
         if self._entering.ident:
             self._entering.join()
-        entry = entry_of(result, self._checkout.key, self.kind, self.folder)
-        if self.kind == "run" and (result.verdict == "passed" or entry.scope == "unrelated"):
-            self._set_bookmark(entry, result, red=False)
+        if self.kind == "run":
+            self._set_bookmark(result)
         with self.recorder.errors_as_warnings():
-            self.recorder.keep(entry, result, self.output)
-            self.recorder.prune(entry)
+            kept = replace(result, record=replace(result.record, kind=self.kind))
+            self.recorder.keep(kept, self.output, self.folder)
+            self.recorder.prune(self.folder.partition("/")[0] or result.id)
 
-    def _set_bookmark(self, entry: Entry, result: Result, *, red: bool) -> None:
-        mark = Mark(
-            entry.id, entry.series, str(self.output), str(self.recorder.history.folder), result.repeat
-        )
-        still_red = self._earlier.red
-        if red:
-            still_red = mark
-        elif still_red and still_red.series == entry.series and entry.scope not in ("part", "unrelated"):
-            still_red = None
+    def _set_bookmark(self, result: Result) -> None:
+        assert result.record
+        marks = self._earlier.with_run(result.record, self.output, self.recorder.history.folder)
         with self.recorder.errors_as_warnings():
-            bookmark.write(self._checkout, Bookmark(mark, still_red))
+            bookmark.write(self._checkout, marks)
 
 
 class BisectionRecording:
-    """A bisection in the history: one entry with its page, which owns an entry for each probe."""
+    """A bisection in the history: one record with its page, which owns a record for each probe."""
 
     def __init__(self, recorder: Recorder, search_id: str, job: str) -> None:
         self._recorder = recorder
-        config = recorder.config
-        self._entry = Entry(
-            search_id,
-            "bisection",
-            search_id,
-            time.time_ns(),
-            now(),
-            storable(job),
-            "running",
-            config.checkout.key,
-            profiles=storable(",".join(config.profiles)),
-            commit=config.checkout.commit,
+        checkout, invocation = recorder.config.checkout, Invocation(job, profiles=recorder.config.profiles)
+        self._record = RunRecord(
+            search_id, "bisection", checkout.project, checkout.key, now(), time.time_ns(), invocation
         )
+        self._record.tree = Tree(checkout.commit)
         with recorder.errors_as_warnings():
-            recorder.history.add(self._entry)
+            recorder.history.add(self._record, search_id)
 
     def of_probe(self, output: Path) -> Recording:
-        return Recording(self._recorder, output, "probe", f"{self._entry.id}/{output.name}")
+        return Recording(self._recorder, output, "probe", f"{self._record.id}/{output.name}")
 
     def finish(self, verdict: str, page: bytes) -> None:
-        history, seconds = self._recorder.history, (time.time_ns() - self._entry.started_ns) / 1e9
+        history, record = self._recorder.history, self._record
+        seconds = (time.time_ns() - record.started_ns) / 1e9
         with self._recorder.errors_as_warnings():
-            write_atomically(history.make_folder(self._entry) / output_folder.PAGE, page)
-            history.add(self._entry._replace(verdict=verdict, seconds=seconds))
+            write_atomically(history.make_folder(record.id) / output_folder.PAGE, page)
+            history.add(replace(record, verdict=verdict, seconds=seconds), record.id)
 
 
 class _Opening(Listener):
@@ -129,3 +211,28 @@ class _Closing(Listener):
 
     def run_finished(self, result: Result) -> None:
         self._call(result)
+
+
+def _names_to_keep(result: Result, output: Path) -> list[str]:
+    """Return a run's masked logs and reports. Artifacts and the tests' undeclared outputs are not kept."""
+    targets = (*result.tests, *result.build_failures)
+    names = [output_folder.LOG, output_folder.JUNIT]
+    if not (result.artifacts or any(target.outputs for target in targets)):
+        names.append(output_folder.PAGE)  # Or it would have dead links.
+    logs = (Path(target.log) for target in targets if target.log)
+    names += (log.relative_to(output).as_posix() for log in logs if log.is_relative_to(output))
+    owned = OwnedFiles(output, lambda _: None)
+    return [name for name in names if owned.is_own(output / name)]
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Copy a file. Of a log past the limit only the end is kept, and of XML nothing."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    excess = source.stat().st_size - LARGEST_KEPT_FILE
+    if excess <= 0 or source.suffix == ".html":
+        shutil.copyfile(source, target)
+    elif source.suffix == ".log":
+        with source.open("rb") as original, target.open("wb") as copy:
+            copy.write(f"[tfci kept only the end of this log; {excess:,} bytes came before]\n".encode())
+            original.seek(-LARGEST_KEPT_FILE, os.SEEK_END)
+            shutil.copyfileobj(original, copy)

@@ -6,9 +6,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tfci.record import BAZEL_STEPS, RunRecord
 from tfci.report import failures
 from tfci.report.failures import FailureGroup
 from tfci.report.text import Line, counted, short_path, unstyled
+from tfci.request import kind_of
 from tfci.result import Result, StepResult, Target
 from tfci.runs import output_folder
 from tfci.util.units import format_duration, format_size
@@ -41,11 +43,11 @@ def step_heading(step: StepResult) -> list[Line]:
     return [[("==> ", "bold cyan"), (step.name, "bold")], *command]
 
 
-def details(result: Result, output: Path, *, by_id: bool = False) -> list[Line]:
+def details(result: Result, output: Path, *, name: str = "") -> list[Line]:
     """Return as many failures as fit a screen or two, then the run's figures, files and next commands."""
     lines: list[Line] = [[], *_failures(failures.grouped([*result.failures, *result.flaky_tests]))]
-    rows = [*facts(result), *_files(result, output), *next_commands(result, by_id=by_id)]
-    return [*lines, *([(f"{name:<9}", "dim"), (text, "")] for name, text in rows)]
+    rows = [*facts(result), *_files(result, output), *next_commands(result, name=name)]
+    return [*lines, *([(f"{label:<9}", "dim"), (text, "")] for label, text in rows)]
 
 
 def verdict(result: Result) -> list[Line]:
@@ -94,18 +96,31 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
             yield "Also", f"the step '{step.name}' failed{code}"
 
 
-def next_commands(result: Result, *, by_id: bool = False) -> Iterator[tuple[str, str]]:
-    """Yield the labelled commands that take a red run further. With `by_id`, it need not be the latest."""
-    is_cell = result.internal and result.internal.matrix
-    which = f" --from {result.id}" if by_id or is_cell else ""
+def next_commands(result: Result, *, name: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the labelled commands that take a red run further. With a `name`, it need not be the latest."""
+    record = result.record
+    which = f" --from {name or result.id}" if name or (record and record.matrix) else ""
     if result.rerun_targets:
         yield "Again", f"tfci run --failed{which}"
         if result.commit:
             yield "Triage", f"tfci triage{which}"
-        if result.commit and not which:  # A bisection takes only the latest red run.
-            yield "Bisect", "tfci bisect --failed"
+            yield "Bisect", f"tfci bisect --failed{which}"
+    elif result.verdict != "passed" and record and record.kind == "import":
+        yield "Again", f"tfci run{which}"  # Its own command would run a stranger's words unasked.
     elif result.verdict != "passed" and result.repeat:
         yield "Again", abridged(result.repeat)
+    if record and record.is_ci and record.kind == "run" and result.verdict != "passed":
+        yield "Locally", _command_for_artifact(record)
+
+
+def _command_for_artifact(record: RunRecord) -> str:
+    """Return the command that repeats a CI run on a machine that has downloaded its output folder."""
+    failed = " --failed" if any(kind_of(step) in BAZEL_STEPS for step in record.left_open) else ""
+    cells = record.matrix.cells if record.matrix else ()
+    own = (
+        output_folder.cell_name(cell) for cell, profiles in cells if profiles == record.invocation.profiles
+    )
+    return f"tfci run{failed} --from {'/'.join(['artifact.zip', *own])}"
 
 
 def _failures(groups: Sequence[FailureGroup]) -> Iterator[Line]:

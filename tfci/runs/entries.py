@@ -1,28 +1,14 @@
-"""The rows of the history's index. Their field names are stored, as columns and as keys."""
+"""An entry sums up a run's record, so that thousands of runs can be searched without opening their files."""
 
-import json
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from tfci.jobs import inherited
-from tfci.jobs.fingerprint import is_destination
-from tfci.result import (
-    Result,
-    Scope,
-    Target,
-    TargetStatus,
-    worst_by_label,
-)
-from tfci.tree import digest
-
-# A probe belongs to a bisection, and a trial to the run that was triaged.
-RunKind = Literal["run", "bisection", "probe", "trial"]
-
-_MOST_SYMPTOM_CHARACTERS = 64 << 10  # Of one test.
+from tfci.record import EXHAUSTIVE, RunKind, RunRecord, Scope
 
 
 class Entry(NamedTuple):
-    """One run, or one bisection."""
+    """One run, or one bisection. The field names are the columns of the index."""
 
     id: str
     kind: RunKind
@@ -30,26 +16,33 @@ class Entry(NamedTuple):
     started_ns: int
     started: str
     job: str
-    verdict: str
-    checkout: str
+    verdict: str  # "damaged" if its record cannot be read.
+    project: str = ""
+    origin: str = ""
     seconds: float = 0.0
     profiles: str = ""
     commit: str | None = None
     dirty: bool = False
     failures: int = 0
+    has_lasting_failures: bool = False
     tree: str = ""
-    series: str = ""  # Runs that were asked for in the same words, apart from their targets, share one.
+    invocation_key: str = ""
     scope: Scope = "whole"
     fingerprint: str = ""
+    variables: str = ""  # A hash of those that Bazel passed on, if they are known.
     image: str = ""
+    bazel: str = ""  # Its version.
     matrix: int = 0  # The start of the matrix that it is a cell of.
     size: int = 0
-    variables: str = ""  # A hash of those that Bazel passed on. Earlier releases recorded none.
-    bazel: str = ""  # Its version.
 
     @property
     def owner(self) -> str:
         return self.folder.partition("/")[0]
+
+    @property
+    def is_red(self) -> bool:
+        """Whether it did not pass. A run that was stopped or killed is red too."""
+        return self.verdict != "passed"
 
     @property
     def inputs(self) -> tuple[str, str, str, str]:
@@ -59,7 +52,7 @@ class Entry(NamedTuple):
     @property
     def conditions(self) -> tuple[str, ...] | None:
         """The code and the inputs, if all are known. If they are the same, only chance tells runs apart."""
-        is_known = self.tree and self.variables and self.scope != "unrelated"
+        is_known = self.tree and self.variables and self.scope != "unrelated" and self.kind != "import"
         return (self.tree, *self.inputs) if is_known else None
 
     def is_comparable(self, other: "Entry") -> bool:
@@ -67,72 +60,51 @@ class Entry(NamedTuple):
         return bool(self.variables) and self.inputs == other.inputs
 
 
-class Outcome(NamedTuple):
-    """What one run saw of one test."""
-
-    label: str
-    status: TargetStatus
-    seconds: float  # The mean of its runs.
-    runs: int  # 0 for a cached result.
-    failed_runs: int
-    symptoms: dict[str, int] | None  # None if it failed, and they are not known.
-
-
-def entry_of(result: Result, checkout: str, kind: RunKind = "run", folder: str = "") -> Entry:
-    """Return the entry for a result, which is masked."""
+def entry_of(record: RunRecord, folder: str = "") -> Entry:
+    """Return the entry for a record."""
+    inputs = record.inputs
     entry = Entry(
-        result.id,
-        kind,
-        folder or result.id,
-        started_ns=0,
-        started=result.started,
-        job=storable(result.job),
-        verdict=result.verdict,
-        checkout=checkout,
-        seconds=result.seconds,
-        profiles=storable(",".join(result.profiles)),
-        commit=result.commit,
-        dirty=result.dirty,
-        failures=len(result.failures),
-        series=series_of(result),
-        scope="part" if result.only else "whole",
-        image=result.image.identity if result.image else "",
+        record.id,
+        record.kind,
+        folder or record.id,
+        record.started_ns,
+        record.started,
+        record.invocation.job,
+        record.verdict,
+        record.project,
+        record.origin,
+        record.seconds,
+        profiles=",".join(record.invocation.profiles),
+        commit=record.tree.commit,
+        dirty=record.dirty,
+        failures=len(record.build_failures) + len(record.failing_tests),
+        has_lasting_failures=record.has_lasting_failures,
+        tree=record.tree.id,
+        invocation_key=record.invocation_key,
+        scope=record.scope,
+        fingerprint=inputs.fingerprint,
+        variables="" if inputs.variables is None else inherited.digest_of(inputs.variables),
+        image=inputs.image,
+        bazel=inputs.bazel_version,
+        matrix=record.matrix.started_ns if record.matrix else 0,
     )
-    if internal := result.internal:
-        return entry._replace(
-            started_ns=internal.started_ns,
-            tree=internal.tree.id,
-            scope=internal.scope,
-            fingerprint=internal.fingerprint,
-            matrix=internal.matrix.started_ns if internal.matrix else 0,
-            variables="" if internal.variables is None else inherited.digest_of(internal.variables),
-            bazel=internal.bazel_version,
-        )
-    return entry
+    return Entry._make(storable(value) if isinstance(value, str) else value for value in entry)
 
 
-def series_of(result: Result) -> str:
-    """Return the key of a run's series: a hash of its job, arguments, mode, profiles and overrides."""
-    mode = result.internal.mode if result.internal else result.rerun_mode
-    overrides = [override for override in result.overrides if not is_destination(override)]
-    words = [result.job, result.arguments, mode, result.profiles, overrides]
-    # A pass of what a change affects must not stand for a pass of the whole job.
-    if result.internal and result.internal.affected_base is not None:
-        words.append(result.internal.affected_base)
-    return digest(json.dumps(words).encode())
+def runs_of_jobs(entries: Sequence[Entry]) -> list[Entry]:
+    """Return the runs that can open or close a failure."""
+    runs = (entry for entry in entries if entry.kind in ("run", "import"))
+    return [run for run in runs if run.scope != "unrelated" and run.verdict != "damaged"]
 
 
-def outcomes_of(tests: Iterable[Target]) -> list[Outcome]:
-    """Return an outcome for each label. Of a test that several steps ran, the worst stands."""
-    return [_outcome_of(test) for test in worst_by_label(tests).values()]
-
-
-def _outcome_of(test: Target) -> Outcome:
-    symptoms = test.symptoms
-    is_usable = 0 < sum(map(len, symptoms)) <= _MOST_SYMPTOM_CHARACTERS
-    known = symptoms if is_usable or test.status == "passed" else None
-    seconds = test.seconds / (test.runs or 1)
-    return Outcome(storable(test.label), test.status, seconds, test.runs, test.failed_runs, known)
+def since_exhaustive_run(run: Entry, runs: Sequence[Entry]) -> list[Entry]:
+    """Return the runs of a run's invocation, newest first, back to the last that had all that was open."""
+    found = []
+    for entry in (entry for entry in runs if entry.invocation_key == run.invocation_key):
+        found.append(entry)
+        if entry.scope in EXHAUSTIVE:
+            break
+    return found
 
 
 def storable(text: str) -> str:

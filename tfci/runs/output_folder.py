@@ -13,10 +13,12 @@ from pydantic import TypeAdapter
 
 from tfci.errors import UsageError
 from tfci.result import Result
+from tfci.util import documents
 
 FORMAT = 1
 LOG = "script.log"
 RESULT = "result.json"
+RECORD = "tfci-record.json"
 JUNIT = "junit.xml"
 PAGE = "index.html"
 SPONGE = "Bazel_Test_and_Build_Results/sponge_log.xml"
@@ -87,6 +89,14 @@ def _public_names(record_type: type) -> list[str]:
     return [field.name for field in fields(record_type) if not field.metadata.get("private")]
 
 
+def is_inside(path: Path | str, folder: Path) -> bool:
+    """Return whether a path stays in a folder, wherever its links and its `..` lead."""
+    try:
+        return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+    except ValueError:  # No file can have that name.
+        return False
+
+
 def run_id_in(folder: Path) -> str | None:
     """Return the ID in a folder's result.json, without reading it all. The first release wrote none."""
     try:
@@ -101,17 +111,14 @@ def read_result(folder: Path) -> Result:
     """Read and validate a folder's result.json. Its paths come back absolute."""
     path = folder / RESULT
     try:
-        document = json.loads(path.read_bytes(), parse_constant=int)  # That refuses NaN and Infinity.
-        if document["format"] != FORMAT:
-            raise UsageError(f"{path} has format {document['format']}, from a later tfci.", "Upgrade tfci.")
-        result = TypeAdapter(Result).validate_python(document)
-        steps = [*result.internal.test_steps, *result.internal.build_steps] if result.internal else []
-        if result.rerun_step < 0 or not all(0 <= index < len(result.steps) for index in steps):
-            raise ValueError("it names a step that it does not have")
+        data = path.read_bytes()
     except FileNotFoundError:
         raise UsageError(f"There is no last run: {path} does not exist.") from None
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise UsageError(f"{path} is damaged.", "Run the whole job again.") from None
+    with documents.refusing_damage(path, "Run the whole job again."):
+        # A record is only ever read from its own file.
+        result = TypeAdapter(Result).validate_python(documents.parse(data, path, FORMAT) | {"record": None})
+        if result.rerun_step < 0:
+            raise ValueError("it names a step that it does not have")
     for target in (*result.tests, *result.build_failures):
         if target.log:
             target.log = str(folder / target.log)

@@ -41,13 +41,15 @@ class OwnedFiles:
     @classmethod
     def below(cls, folder: Path) -> list[Self]:
         """Return the output folders in a folder."""
-        return [cls(manifest.parent, lambda _: None) for manifest in folder.glob(f"*/{MANIFEST}")]
+        found = (manifest.parent for manifest in folder.glob(f"*/{MANIFEST}"))
+        return [cls(inner, lambda _: None) for inner in found if not inner.is_symlink()]
 
     def is_own(self, path: Path) -> bool:
         record = self._records.get(self._name(path))
         if record is None or path.is_symlink() or not path.is_file():
             return False
-        return record.signature in (None, _signature(path))
+        # A manifest may have come in a stranger's artifact, beside a link to any folder.
+        return output_folder.is_inside(path, self.folder) and record.signature in (None, _signature(path))
 
     def own_paths(self) -> list[Path]:
         return list(filter(self.is_own, (self.folder / name for name in self._records)))
@@ -94,9 +96,9 @@ class OwnedFiles:
 
     def claim(self, path: Path, *, is_artifact: bool = False) -> None:
         """Take a name for a file that is about to be written. Someone else's file there is set aside."""
-        if self.is_foreign(path):
-            moved = self.move(path, self.folder / SET_ASIDE)
-            self._warn(f"tfci did not write {path}, and needs that name, so it moved the file to {moved}.")
+        if taken := self._link_on_the_way(path) or (path if self.is_foreign(path) else None):
+            moved = self.move(taken, self.folder / SET_ASIDE)
+            self._warn(f"tfci did not write {taken}, and needs that name, so it moved the file to {moved}.")
         self._append(path, _Record(None, is_artifact))
 
     def record(self, path: Path, *, is_artifact: bool = False) -> None:
@@ -107,6 +109,8 @@ class OwnedFiles:
     def move(self, path: Path, folder: Path) -> Path:
         """Move a file into a subfolder, and return its new path. Only one of tfci's own is replaced there."""
         is_own = self.is_own(path)
+        if self._link_on_the_way(folder / path.name):
+            folder.rename(f"{folder}.{os.urandom(4).hex()}")
         numbered = (folder / f"{path.name}.{number}" for number in itertools.count(1))
         names = itertools.chain([folder / path.name], numbered)
         target = next(name for name in names if not self.is_foreign(name))
@@ -136,6 +140,12 @@ class OwnedFiles:
         for parent, _, _ in os.walk(self.folder, topdown=False):
             with contextlib.suppress(OSError):
                 os.rmdir(parent)
+
+    def _link_on_the_way(self, path: Path) -> Path | None:
+        """Return the subfolder that is a link, and that would lead a file out of the output folder."""
+        subfolders = (self.folder / name for name in reversed(path.relative_to(self.folder).parents[:-1]))
+        links = (folder for folder in subfolders if folder.is_symlink())
+        return next((link for link in links if not output_folder.is_inside(link, self.folder)), None)
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()
@@ -169,7 +179,9 @@ class OwnedFiles:
         reports = [page] if read_tail(page, 100).rstrip().endswith(_PAGE_MARK) else []
         with contextlib.suppress(UsageError, OSError):
             result = output_folder.read_result(self.folder)
-            reports += (self.folder / name for name in (output_folder.RESULT, output_folder.LOG))
+            reports += (
+                self.folder / name for name in (output_folder.RESULT, output_folder.RECORD, output_folder.LOG)
+            )
             reports.append(self.folder / output_folder.SPONGE)
             if result.verdict != "running":
                 reports.append(junit)

@@ -1,28 +1,21 @@
-"""A history on disk: a folder for each run, and an index of them all."""
+"""A history on disk: a folder for each run, and an index that follows those folders."""
 
 import contextlib
-import json
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import filelock
-from pydantic import TypeAdapter
 
 from tfci.errors import CannotRun, UsageError
-from tfci.result import Result
-from tfci.runs import retention
-from tfci.runs.entries import Entry, Outcome, outcomes_of
-from tfci.runs.output_folder import read_result
-from tfci.util.files import (
-    PARTIAL_PREFIX,
-    folder_size,
-    make_git_ignored_folder,
-    remove_tree,
-    write_atomically,
-)
+from tfci.record import RunRecord, TestRuns
+from tfci.runs import output_folder
+from tfci.runs.entries import Entry, entry_of, runs_of_jobs, since_exhaustive_run
+from tfci.runs.record_file import RUN_ID, read_record, record_json, verdict_in
+from tfci.util.files import folder_size, make_git_ignored_folder, remove_tree, write_atomically
 
 try:
     from tfci.runs import index
@@ -32,10 +25,27 @@ else:
     _HAS_SQLITE = True
 
 T = TypeVar("T")
-RUN_ID = re.compile(r"[0-9a-f]{8}")
-_ENTRY_FILE = "entry.json"
+
 _LOCK_SECONDS = 10
 _BYTES_PER_OUTCOME = 25
+_MOST_SYMPTOM_CHARACTERS = 64 << 10  # Of one test.
+# A folder with any of these holds a run. The first that it has is read, and its size is the run's stamp.
+_RUN_FILES = (output_folder.RECORD, "entry.json", output_folder.RESULT)
+_DEEPEST_RUN = 2  # As in ID/triage/here-1.
+
+
+class Limits(NamedTuple):
+    """The most runs and bytes that a history keeps. 0 is no limit."""
+
+    runs: int
+    size: int
+
+    def are_exceeded(self, runs: int, size: int) -> bool:
+        return 0 < self.runs < runs or 0 < self.size < size
+
+    def with_room(self) -> "Limits":
+        """Return limits that are 1% lower. Pruning reads every entry, so not every run should need it."""
+        return Limits(self.runs - self.runs // 100, self.size - self.size // 100)
 
 
 class HistoryStore:
@@ -45,85 +55,160 @@ class HistoryStore:
         self.folder = folder
         self._warn = warn
         # These names are unlike any of the user's own, which the folder may hold too.
-        self._runs = folder / "tfci-runs"
+        self.runs = folder / "tfci-runs"
         self._index_file = folder / "tfci-index.sqlite"
         # SQLite's own locks do not cover the folders, or an index that is being replaced.
         self._lock = filelock.FileLock(folder / "tfci-index.lock", timeout=_LOCK_SECONDS)
 
     def entries(self) -> list[Entry]:
         """Return every entry, newest first."""
-        return [] if self._is_empty() else self._use_index(lambda opened: opened.entries())
+        stamps = self._stamps()
+        if not (stamps or self._index_file.exists()):
+            return []
 
-    def entry(self, run_id: str) -> Entry:
-        """Return the entry that the user named."""
-        for entry in self.entries():
-            if entry.id == run_id:
-                return entry
-        raise UsageError(f"The history in {self.folder} has no run '{run_id}'.", "`tfci history` lists them.")
+        def from_index(opened: "index.Index") -> list[Entry]:
+            self._follow_folders(opened, stamps)
+            return opened.entries()
 
-    def verdict_of(self, run_id: str) -> str | None:
-        """Return a run's verdict, or None if the history does not have it."""
-        return None if self._is_empty() else self._use_index(lambda opened: opened.verdict_of(run_id))
+        found = self._ask(from_index, lambda: [self._read(folder)[0] for folder in stamps])
+        return sorted(found, key=lambda entry: (-entry.started_ns, entry.folder))
 
-    def outcomes(self, labels: Collection[str], entries: Iterable[Entry]) -> dict[str, dict[str, Outcome]]:
-        """Return what some runs saw of some tests, by label and then by the run's ID."""
-        run_ids = {entry.id for entry in entries}
-        if not run_ids:
+    def outcomes(self, labels: Collection[str], entries: Iterable[Entry]) -> dict[str, dict[str, TestRuns]]:
+        """Return what some of the entries saw of some tests, by label and then by the run's ID."""
+        folders = {entry.folder for entry in entries if not os.path.isabs(entry.folder)}
+
+        def from_folders() -> dict[str, dict[str, TestRuns]]:
+            found: dict[str, dict[str, TestRuns]] = {label: {} for label in labels}
+            for entry, tests in map(self._read, folders):
+                for label in found.keys() & tests:
+                    found[label][entry.id] = tests[label]
+            return found
+
+        if not (folders and labels):
             return {label: {} for label in labels}
-        return self._use_index(lambda opened: opened.outcomes(labels, run_ids))
+        return self._ask(lambda opened: opened.outcomes(labels, folders), from_folders)
 
     def folder_of(self, entry: Entry) -> Path:
-        return self._runs / entry.folder
+        return self.runs / entry.folder
 
-    def result_of(self, entry: Entry) -> Result:
-        return read_result(self.folder_of(entry))
+    def has_finished(self, run_id: str) -> bool:
+        """Return whether a run is here as it was at its end."""
+        return verdict_in(self.runs / run_id) not in (None, "running")
 
-    def make_folder(self, entry: Entry) -> Path:
-        """Make the folder for an entry's files. Fill it, and then call `add`."""
+    def make_folder(self, folder: str) -> Path:
+        """Make the folder for a run's files. Fill it, and then call `add`."""
         make_git_ignored_folder(self.folder)
-        self.folder_of(entry).mkdir(parents=True, exist_ok=True)
-        return self.folder_of(entry)
+        (self.runs / folder).mkdir(parents=True, exist_ok=True)
+        return self.runs / folder
 
-    def add(self, entry: Entry, outcomes: Sequence[Outcome] = ()) -> None:
-        """Enter a run whose files are in its folder, in place of any entry with its ID."""
-        folder = self.make_folder(entry)
-        files = folder_size(folder) if entry.kind != "bisection" else 0  # Its probes count for themselves.
-        entry = entry._replace(size=files + _BYTES_PER_OUTCOME * len(outcomes))
-        with self._lock:
-            write_atomically(folder / _ENTRY_FILE, json.dumps(entry._asdict()).encode())
-            self._use_index(lambda opened: opened.put(entry, outcomes))
+    def add(self, record: RunRecord, folder: str) -> None:
+        """Write a run's record beside its other files, in place of any that is there."""
+        data = record_json(record)
+        write_atomically(self.make_folder(folder) / output_folder.RECORD, data)
+        if _HAS_SQLITE:
+            entry, tests = self._indexed(record, folder)
+            with self._lock:
+                self._use_index(lambda opened: opened.put(entry, len(data), tests))
 
-    def prune(self, limits: retention.Limits, *, keep: str) -> None:
+    def prune(self, limits: Limits, *, keep: str) -> None:
         """Remove the oldest runs that are past the limits, but not the folder `keep`."""
-        if not limits.are_exceeded(*self._use_index(lambda opened: opened.totals())):
-            return
+        if _HAS_SQLITE:
+            count, size = self._use_index(lambda opened: opened.totals())
+            if count == len(self._owners()) and not limits.are_exceeded(count, size):
+                return
         with self._lock:
-            if doomed := retention.expired(self.entries(), limits.with_room(), keep=keep):
-                for owner in filter(RUN_ID.fullmatch, {entry.owner for entry in doomed}):
-                    remove_tree(self._runs / owner)
-                self._use_index(lambda opened: opened.remove(entry.id for entry in doomed))
+            entries = self.entries()
+            owners = {entry.owner for entry in entries}
+            if limits.are_exceeded(len(owners), sum(entry.size for entry in entries)):
+                for owner in owners - _owners_to_keep(entries, limits.with_room(), keep):
+                    remove_tree(self.runs / owner)
+                self.entries()
 
     def size(self) -> int:
         index_size = self._index_file.stat().st_size if self._index_file.exists() else 0
-        return index_size + sum(map(folder_size, self._run_folders()))
+        return index_size + sum(folder_size(self.runs / owner) for owner in self._owners())
 
     def remove(self) -> None:
         """Remove every run and the index, but nothing else that the folder holds."""
         with self._lock:
-            for folder in self._run_folders():
-                remove_tree(folder)
+            for owner in self._owners():
+                remove_tree(self.runs / owner)
             self._remove_index()
 
-    def _is_empty(self) -> bool:
-        return not (self._index_file.exists() or any(self._run_folders()))
+    def _owners(self) -> list[str]:
+        try:
+            with os.scandir(self.runs) as found:
+                return [one.name for one in found if RUN_ID.fullmatch(one.name) and one.is_dir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
 
-    def _run_folders(self) -> Iterator[Path]:
-        return (path for path in self._runs.glob("*") if RUN_ID.fullmatch(path.name) and path.is_dir())
+    def _stamps(self) -> dict[str, int]:
+        """Return the stamp of each run, by its folder. Unlike a time, a size survives a pipeline's cache."""
+        return {folder: stamp for owner in self._owners() for folder, stamp in self._runs_in(owner)}
 
-    def _use_index(self, action: "Callable[[index.Index | _NoIndex], T]") -> T:
-        """Call a function with the index, which is first made again if it is missing or damaged."""
-        if not _HAS_SQLITE:
-            return action(_NoIndex(self._runs, self._stored_entries(), self._remove_index))
+    def _runs_in(self, folder: str) -> Iterator[tuple[str, int]]:
+        with contextlib.suppress(FileNotFoundError):  # Another process is pruning it.
+            with os.scandir(os.path.join(self.runs, folder)) as found:
+                by_name = {one.name: one for one in found}
+            if file := next(filter(None, map(by_name.get, _RUN_FILES)), None):
+                yield folder, file.stat().st_size
+            if folder.count("/") < _DEEPEST_RUN:
+                for name, one in by_name.items():
+                    if (
+                        name != output_folder.TARGET_LOGS
+                        and name.isprintable()
+                        and one.is_dir(follow_symlinks=False)
+                    ):
+                        yield from self._runs_in(f"{folder}/{name}")
+
+    def _follow_folders(self, opened: "index.Index", stamps: Mapping[str, int]) -> None:
+        """Bring the index up to date with folders that were copied in, replaced or removed."""
+        if opened.stamps() == stamps:
+            return
+        with self._lock:
+            stamps, known = self._stamps(), opened.stamps()
+            opened.remove(known.keys() - stamps.keys())
+            for folder, stamp in stamps.items():
+                if known.get(folder) != stamp:
+                    entry, tests = self._read(folder)
+                    opened.put(entry, stamp, tests)
+            opened.commit()
+
+    def _read(self, folder: str) -> tuple[Entry, Mapping[str, TestRuns]]:
+        """Return what the index holds for a folder. One that is damaged has an entry too, so that it ages."""
+        path = self.runs / folder
+        with contextlib.suppress(UsageError, OSError):
+            if record := read_record(path):
+                return self._indexed(record, folder)
+        modified = path.stat().st_mtime_ns if path.exists() else 0
+        return Entry(path.name, "run", folder, modified, "", "", "damaged", size=folder_size(path)), {}
+
+    def _indexed(self, record: RunRecord, folder: str) -> tuple[Entry, Mapping[str, TestRuns]]:
+        if "/" not in folder:
+            record = replace(record, id=folder)
+        path = self.runs / folder
+        # The runs that it owns count for themselves.
+        files = sum(file.stat().st_size for file in path.iterdir() if file.is_file())
+        size = files + folder_size(path / output_folder.TARGET_LOGS) + _BYTES_PER_OUTCOME * len(record.tests)
+        tests = dict(record.tests)
+        for label, test in record.tests.items():
+            if test.symptoms and sum(map(len, test.symptoms)) > _MOST_SYMPTOM_CHARACTERS:
+                tests[label] = test._replace(symptoms=Counter())
+        return entry_of(record, folder)._replace(size=size), tests
+
+    def _ask(self, from_index: "Callable[[index.Index], T]", from_folders: Callable[[], T]) -> T:
+        """Get an answer from the index, or from the folders if the index cannot be had or brought up to date."""
+        if _HAS_SQLITE:
+            try:
+                return self._use_index(from_index)
+            except index.LaterFormat:
+                raise
+            except (CannotRun, OSError):  # It is locked, or its disk is full or read-only.
+                pass
+        return from_folders()
+
+    def _use_index(self, action: "Callable[[index.Index], T]") -> T:
+        """Call a function with the index, which is first made again if it is missing, old or damaged."""
         with contextlib.suppress(index.Unusable), index.opened(self._index_file) as opened:
             return action(opened)
         with self._lock:
@@ -131,79 +216,47 @@ class HistoryStore:
                 # Another process may have made it in the meantime.
                 with index.opened(self._index_file) as opened:
                     return action(opened)
-            except index.Unusable as reason:
-                if self._index_file.exists():
+            except index.Unusable as damage:
+                if str(damage):
                     self._warn(
-                        f"The history's index {self._index_file} is damaged ({reason}), so it is made again."
+                        f"The history's index {self._index_file} is damaged ({damage}), so it is made again."
                     )
-            self._rebuild_index()
-            try:
-                with index.opened(self._index_file) as opened:
-                    return action(opened)
-            except index.Unusable as reason:
-                raise CannotRun(f"{self._index_file}: {reason}.") from None
+            self._rescue_repeats()
+            self._remove_index()
+            with index.opened(self._index_file, create=True) as opened:
+                self._follow_folders(opened, self._stamps())
+                return action(opened)
 
-    def _rebuild_index(self) -> None:
-        partial = self.folder / f"{PARTIAL_PREFIX}index"
-        for leftover in self.folder.glob(f"{partial.name}*"):
-            leftover.unlink()
-        with index.opened(partial, create=True) as opened:
-            for entry in self._stored_entries():
-                with contextlib.suppress(ValueError, OSError):
-                    opened.put(entry, _read_outcomes(self.folder_of(entry)))
-        self._remove_index()
-        partial.replace(self._index_file)
+    def _rescue_repeats(self) -> None:
+        """Give a record to each run of an earlier release of which the index knows more than its folder."""
+        from tfci.runs import upgrade
 
-    def _stored_entries(self) -> Iterator[Entry]:
-        """Yield the entries in the runs' own folders."""
-        adapter = TypeAdapter(Entry)
-        for file in (file for folder in self._run_folders() for file in folder.rglob(_ENTRY_FILE)):
-            try:
-                entry = adapter.validate_json(file.read_bytes())
-            except (ValueError, OSError):  # One damaged run does not lose the others.
-                continue
-            yield entry._replace(folder=file.parent.relative_to(self._runs).as_posix())
+        stamps = self._stamps()
+        for folder, counts in index.repeated_tests(self._index_file).items():
+            path = self.runs / str(folder) / output_folder.RECORD
+            with contextlib.suppress(UsageError):
+                if folder in stamps and not path.exists() and (record := read_record(path.parent)):
+                    write_atomically(path, record_json(upgrade.with_repeats(record, counts)))
 
     def _remove_index(self) -> None:
         for path in (self._index_file, Path(f"{self._index_file}-journal")):
             path.unlink(missing_ok=True)
 
 
-@dataclass(frozen=True)
-class _NoIndex:
-    """Answers one of an index's questions from the runs' folders, on a Python that has no SQLite."""
-
-    runs: Path
-    stored: Iterator[Entry]
-    drop_index: Callable[[], None]  # Another Python's would miss a change, so it must be made again.
-
-    def entries(self) -> list[Entry]:
-        return sorted(self.stored, key=lambda entry: -entry.started_ns)
-
-    def totals(self) -> tuple[int, int]:
-        entries = list(self.stored)
-        return len({entry.owner for entry in entries}), sum(entry.size for entry in entries)
-
-    def verdict_of(self, run_id: str) -> str | None:
-        return next((entry.verdict for entry in self.stored if entry.id == run_id), None)
-
-    def outcomes(self, labels: Iterable[str], run_ids: Collection[str]) -> dict[str, dict[str, Outcome]]:
-        found: dict[str, dict[str, Outcome]] = {label: {} for label in labels}
-        for entry in (entry for entry in self.stored if entry.id in run_ids):
-            for outcome in _read_outcomes(self.runs / entry.folder):
-                if outcome.label in found:
-                    found[outcome.label][entry.id] = outcome
-        return found
-
-    def put(self, entry: Entry, outcomes: Sequence[Outcome]) -> None:
-        self.drop_index()
-
-    def remove(self, run_ids: Iterable[str]) -> None:
-        self.drop_index()
-
-
-def _read_outcomes(folder: Path) -> list[Outcome]:
-    try:
-        return outcomes_of(read_result(folder).tests)
-    except UsageError:
-        return []
+def _owners_to_keep(entries: Sequence[Entry], limits: Limits, keep: str) -> set[str]:
+    """Return the newest runs that fit the limits, with `keep` and those that `--failed` needs next."""
+    sizes: Counter[str] = Counter()  # Newest first. Probes and trials go with the entry that owns them.
+    for entry in entries:
+        sizes[entry.owner] += entry.size
+    # The run that is going on may yet pass, and then the red one before it is the latest.
+    ended = [run for run in runs_of_jobs(entries) if (run.id, run.verdict) != (keep, "running")]
+    kept = {keep}
+    if red := next((run for run in ended if run.is_red), None):
+        kept.update(run.owner for run in since_exhaustive_run(red, ended) if run.is_red)
+    total = sum(sizes[owner] for owner in kept)
+    for owner in (owner for owner in sizes if owner not in kept):
+        total += sizes[owner]
+        if limits.are_exceeded(len(kept) + 1, total):
+            break
+        kept.add(owner)
+    return kept

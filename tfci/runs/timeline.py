@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tfci.runs.entries import Entry, Outcome
+from tfci.record import TestRuns
+from tfci.runs.entries import Entry
 from tfci.runs.store import HistoryStore
 
 
@@ -12,16 +13,11 @@ class Observation(NamedTuple):
     """A test's outcome in one run."""
 
     run: Entry
-    outcome: Outcome
-
-    @property
-    def has_passed(self) -> bool:
-        """Whether it passed at least once, if it ran several times."""
-        return self.outcome.status in ("passed", "flaky") or self.outcome.failed_runs < self.outcome.runs
+    outcome: TestRuns
 
     @property
     def is_cached(self) -> bool:
-        return not self.outcome.runs and self.outcome.status not in ("unbuilt", "skipped")
+        return not self.outcome.runs and self.outcome.is_built
 
 
 @dataclass(frozen=True)
@@ -33,7 +29,7 @@ class Timeline:
 
     @property
     def last_pass(self) -> Observation | None:
-        return next((one for one in self.observations if one.has_passed), None)
+        return next((one for one in self.observations if one.outcome.has_passed), None)
 
     @property
     def executions(self) -> list[Observation]:
@@ -49,7 +45,7 @@ class Timeline:
             Observation(run, outcome)
             for run, outcome in executions
             if outcome.status == "flaky"
-            or 0 < outcome.failed_runs < outcome.runs
+            or outcome.is_mixed
             or (outcome.failed_runs and run.conditions and run.conditions in passing)
         ]
 

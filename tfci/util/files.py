@@ -1,6 +1,7 @@
 """File helpers: reading what people saved, and writing atomically."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 import time
@@ -104,10 +105,13 @@ def remove_partial_files(folder: Path, *, older_than: float | None = None) -> No
 
 def sha256(path: Path) -> str:
     """Return a file's SHA-256 in hex."""
-    import hashlib
-
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(data: bytes) -> str:
+    """Return a short hash."""
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def make_git_ignored_folder(folder: Path) -> None:

@@ -13,7 +13,7 @@ from typing import Self
 import platformdirs
 
 from tfci.errors import UsageError
-from tfci.tree import Tree
+from tfci.record import Tree
 from tfci.util.files import write_atomically
 from tfci.workspace import git
 from tfci.workspace.status import read_tree
@@ -23,6 +23,7 @@ SHELL_CI = "ci/official"
 WORKSPACE_FILES = ("MODULE.bazel", "WORKSPACE", "WORKSPACE.bazel", "REPO.bazel")
 HOST_OS = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
 _OWNER_FILE = "checkout"
+_PROJECT_NAME = re.compile(r"""(?m)^(?:module|workspace)\(\s*name\s*=\s*["']([\w.-]+)""")
 
 # A container sees `salt_file` here too, since Bazel cannot open it by a path that is not ASCII.
 SALT_IN_CONTAINER = PurePosixPath("/.tfci/salt.textproto")
@@ -101,6 +102,14 @@ class Checkout:
     def has_shell_ci(self) -> bool:
         """Whether it has TensorFlow's shell scripts, which run as root and leave root's files behind."""
         return (self.root / SHELL_CI).is_dir()
+
+    @cached_property
+    def project(self) -> str:
+        """A name that every clone shares: the one that Bazel has, and the root's place in the repository."""
+        declared = (_PROJECT_NAME.search(self.text(file) or "") for file in WORKSPACE_FILES)
+        name = next((found[1] for found in declared if found), "")
+        folder = self.root.relative_to(self.repository.top).as_posix() if self.repository else "."
+        return f"{name}:{folder}"
 
     @cached_property
     def key(self) -> str:

@@ -63,6 +63,17 @@ def read_target(root: Path, environ: Mapping[str, str]) -> TargetBranch:
     return _default_branch(event, environ)
 
 
+def pull_request_ref(environ: Mapping[str, str]) -> str:
+    """Return the ref under which the host keeps a pull request's commit, which no clone has by itself."""
+    if ref := environ.get("CI_MERGE_REQUEST_REF_PATH"):
+        kind = {"merged_result": "merge", "merge_train": "train"}.get(
+            environ.get("CI_MERGE_REQUEST_EVENT_TYPE", "")
+        )
+        return f"{ref.removesuffix('/head')}/{kind}" if kind else ref
+    ref = environ.get("GITHUB_REF", "")
+    return ref if ref.startswith("refs/pull/") else ""
+
+
 def _github_commit(root: Path, pull_request: object, environ: Mapping[str, str]) -> str:
     """Return the commit of the target branch that goes with what the workflow checked out."""
     head, own = git.resolve_commit(root, "HEAD") or "", environ.get("GITHUB_SHA", "")

@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tfci.tree import Tree, digest
+from tfci.record import Tree
+from tfci.util.files import digest
 from tfci.workspace import git
 
 _MOST_FILES_LISTED = 1000

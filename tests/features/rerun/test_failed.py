@@ -230,3 +230,35 @@ def test_without_sqlite_every_open_failure_is_still_run(red, monkeypatch):
     red.tfci("run", "any", "//:a")
     assert failed(red, code=0) == {"//:c": "passed"}
     assert failed(red, code=3) == {"//:b": "failed"}
+
+
+def test_two_narrowed_red_runs_both_count(suite):
+    suite.tfci("run", "test")
+    for name in "ab":
+        add_test(suite, name, FAILS)
+    suite.tfci("run", "test", "--only=//:a", code=3)
+    suite.tfci("run", "test", "--only=//:mistyped", code=1)
+    suite.tfci("run", "test", "--only=//:b", code=3)
+    assert list(failed(suite, code=3)) == ["//:a", "//:b"]
+
+
+def test_a_pass_on_a_branch_does_not_close_a_failure_of_main(red):
+    red.git("checkout", "-q", "-b", "mended")
+    for name in "ab":
+        add_test(red, name, PASSES)
+    red.commit("a fix")
+    red.tfci("run", "test")
+    red.git("checkout", "-q", "main")
+    red.commit("something else")
+    assert list(failed(red, code=3)) == ["//:a", "//:b"]
+
+
+def test_a_rerun_does_not_stand_for_a_run_that_was_refused(red):
+    red.tfci("run", "test", "-p", "no_such_profile", code=2)
+    assert list(failed(red, code=3)) == ["//:a", "//:b"]
+    for name in "ab":
+        add_test(red, name, PASSES)
+    assert "The tests passed, but the latest run was refused" in red.tfci("run", "--failed", code=1).text
+    red.tfci("run", "--failed", code=2)
+    red.tfci("run", "test")
+    assert "nothing to run again" in red.tfci("run", "--failed").err

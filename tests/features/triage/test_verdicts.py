@@ -6,20 +6,24 @@ from dataclasses import replace
 
 import pytest
 
+from tfci import record
 from tfci.diagnostics.symptoms import CUT_SHORT, INCOMPLETE, MACHINE, TIMEOUT
-from tfci.features.triage.evidence import NO_RESULT, FailureFacts, SideEvidence
+from tfci.features.triage.evidence import FailureFacts
 from tfci.features.triage.sampling import needs_run
 from tfci.features.triage.verdicts import EXCUSED, judge
+from tfci.record import NO_RESULT
 
 A, B, OTHER_A, LINE = "case:A\nno", "case:B\nno", "case:A\nnever", "output:\nan error"
 
 
 def ran(failed, runs, symptoms=None):
-    return SideEvidence("built", runs, failed, Counter(symptoms or ({A: failed} if failed else {})))
+    return record.TestRuns(
+        "failed" if failed else "passed", runs, failed, Counter(symptoms or ({A: failed} if failed else {}))
+    )
 
 
 def unbuilt(*names):
-    return SideEvidence("unbuilt", symptoms=Counter(names))
+    return record.TestRuns("unbuilt", symptoms=Counter(names))
 
 
 @pytest.mark.parametrize(
@@ -54,9 +58,9 @@ def unbuilt(*names):
         (FailureFacts(ran(1, 20), ran(0, 20), [A], earlier_flakes=ran(1, 2)), "flaky"),
         (FailureFacts(ran(1, 20), ran(0, 20), [A], earlier_flakes=ran(1, 2, {B: 1})), "unknown"),
         (FailureFacts(ran(4, 20), ran(0, 20), [A], earlier_flakes=ran(1, 2)), "unknown"),
-        (FailureFacts(ran(0, 3), SideEvidence("absent")), "new"),
+        (FailureFacts(ran(0, 3), record.TestRuns("absent")), "new"),
         (FailureFacts(ran(0, 3), ran(1, 3), [A], is_same_code=False), "unknown"),
-        (FailureFacts(SideEvidence("built"), SideEvidence("built"), [LINE]), "unknown"),
+        (FailureFacts(record.TestRuns("passed"), record.TestRuns("passed"), [LINE]), "unknown"),
         (FailureFacts(ran(3, 3), unbuilt("error:\nx")), "unknown"),
         (FailureFacts(ran(3, 3), NO_RESULT), "unknown"),
         (FailureFacts(NO_RESULT, ran(3, 3)), "unknown"),

@@ -40,11 +40,13 @@ def check_package_lists(root: Path, action: actions.StartContainer) -> None:
 def start_container(context: RunContext, action: actions.StartContainer) -> None:
     name = action.image
     image = _local_image(context, name)
+    context.record.image = context.record.invocation.image or _with_digest(name, image)
     if packages := images.read_packages(context.root / file for file in action.package_lists):
         host, folder = context.executors["host"], context.new_folder("image")
         name = images.with_packages(context.engine, host, image, packages, folder, context.events)
         image = _local_image(context, name)
     context.result.image = Image(name, image.id, next(iter(image.digests), None), image.content)
+    context.record.inputs = replace(context.record.inputs, image=image.content)
     folders = [Path(folder) for folder in action.folders]
     if action.bazel_output:
         folders.append(_writable_output(Path(action.bazel_output)))
@@ -64,6 +66,15 @@ def start_container(context: RunContext, action: actions.StartContainer) -> None
     if base := action.shared_output_base:
         env = context.environment.variables("container", with_version=False)
         output_base.claim(executor, env, base, image.content, context.events)
+
+
+def _with_digest(name: str, image: ImageInfo) -> str:
+    """Return NAME@DIGEST for an image that was named by a tag and came from a registry, or an empty string."""
+    repository = name.rpartition("/")[2].partition(":")[0]
+    for source, _, digest in (one.partition("@") for one in image.digests):
+        if "@" not in name and source.rpartition("/")[2] == repository:
+            return f"{name}@{digest}"
+    return ""
 
 
 def _take_back_roots_files(context: RunContext, executor: ContainerExecutor) -> None:

@@ -10,7 +10,7 @@ from tfci.errors import CannotRun, CheckFailed
 from tfci.execution import provenance
 from tfci.execution.context import RunContext
 from tfci.jobs import actions
-from tfci.tree import digest
+from tfci.util.files import digest
 from tfci.workspace import git
 
 
@@ -37,7 +37,7 @@ def stage(context: RunContext, action: actions.Stage) -> None:
     provenance.note_source_changes(context)
     result, state = context.result, context.release
     date = state.bump.date if state.bump and state.bump.version.date else action.date or None
-    inputs = result.inputs
+    inputs = context.record.inputs
     assert inputs
     built_with = [inputs.fingerprint, inputs.variables, inputs.image, inputs.bazel_version]
     source = Provenance(

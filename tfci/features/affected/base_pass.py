@@ -13,7 +13,7 @@ from tfci.execution.step_queries import BazelSetup
 from tfci.jobs import inherited
 from tfci.plan import Plan
 from tfci.profiles.config import Config
-from tfci.result import NOT_NARROWED
+from tfci.record import NOT_NARROWED
 from tfci.runs.entries import Entry
 from tfci.runs.store import HistoryStore
 from tfci.util.units import format_names
@@ -65,6 +65,7 @@ def _passes(config: Config, plan: Plan, notifier: Notifier) -> list[Entry]:
         for run in entries
         if (run.kind, run.verdict) == ("run", "passed")
         and run.job == plan.request.job.name
+        and run.project in ("", config.checkout.project)
         and run.scope in NOT_NARROWED
         # A run in which nothing was affected has started neither a container nor Bazel.
         and (run.image or run.bazel)

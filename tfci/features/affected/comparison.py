@@ -245,8 +245,8 @@ def _fetching_anew(step: Command, folder: Path, bazel_version: str) -> Command:
     Bazel does not notice that a file has changed which a rule reads through another program, and would keep
     what it made from another commit.
     """
-    assert step.bazel
-    at = step.argv.index(step.bazel.verb)
     has_cache = list(map(int, re.findall(r"\d+", bazel_version)[:2])) >= _FIRST_WITH_CONTENTS_CACHE
-    words = arguments.add_flags(step.argv[at:], ["--repo_contents_cache="] if has_cache else [])
-    return replace(step, argv=(*step.argv[:at], f"--output_base={folder / 'output'}", *words))
+    line = step.line
+    words = arguments.add_flags(line.words, ["--repo_contents_cache="] if has_cache else [])
+    line = replace(line, startup=(*line.startup, f"--output_base={folder / 'output'}"), words=words)
+    return replace(step, argv=line.argv)

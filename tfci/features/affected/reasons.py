@@ -18,7 +18,7 @@ _LONGEST_PATH_SHOWN = 12
 _ARROW = " -> "
 
 
-def select(analysis: Analysis, change: ChangedFiles, workspace: str, position: int) -> StepSelection:
+def select(analysis: Analysis, change: ChangedFiles, workspace: str, step: str) -> StepSelection:
     """Return a step's affected targets. `workspace` is its folder, from the repository's top."""
     graph, universe = analysis.graph, analysis.universe
     blame = _Blame(analysis, change, workspace)
@@ -44,7 +44,7 @@ def select(analysis: Analysis, change: ChangedFiles, workspace: str, position: i
 
     reasons = {label: reason for label in sorted(universe.targets) if (reason := reason_for(label))}
     tests = {label: reasons.pop(label) for label in sorted(universe.tests) if label in reasons}
-    return StepSelection(position, tests, reasons, universe.tests)
+    return StepSelection(step, tests, reasons, universe.tests)
 
 
 class _Blame:

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tfci.masking import UNMASKED
-from tfci.request import AffectedSince, StepTargets
+from tfci.request import AffectedSince, StepTargets, Subset
 
 
 @dataclass(frozen=True)
 class StepSelection:
     """The affected targets of one Bazel step, each with the reason."""
 
-    position: int  # Among the job's own steps.
+    step: str = field(metadata=UNMASKED)  # Its ID.
     tests: Mapping[str, str]
     others: Mapping[str, str]  # These are only built.
     all_tests: Sequence[str] = field(metadata=UNMASKED)
@@ -42,5 +42,5 @@ class AffectedTargets:
         return len({label for step in self.steps for label in step.all_tests} - self.tests.keys())
 
     def for_request(self) -> AffectedSince:
-        steps = tuple(StepTargets(one.position, tuple(one.tests), tuple(one.others)) for one in self.steps)
-        return AffectedSince(self.base, self.reason, steps, self.left_out)
+        steps = {one.step: StepTargets(tuple(one.tests), tuple(one.others)) for one in self.steps}
+        return AffectedSince(self.base, self.reason, Subset(steps), self.left_out)

@@ -8,6 +8,7 @@ from tfci.bazel.queries import without_reporting
 from tfci.errors import Unsure, UsageError
 from tfci.events import Notifier
 from tfci.execution import locks
+from tfci.execution.programs import with_disk_cache
 from tfci.execution.step_queries import StepQueries, open_queries
 from tfci.features.affected import base_pass, reasons, stored, triggers
 from tfci.features.affected.analysis import Analysis, analyse
@@ -15,10 +16,10 @@ from tfci.features.affected.change import ChangedFiles
 from tfci.features.affected.comparison import Base
 from tfci.features.affected.result import AffectedTargets, StepSelection
 from tfci.jobs import inherited
-from tfci.jobs.planning import job_steps, make_plan, share_disk_cache
+from tfci.jobs.planning import job_steps, make_plan
 from tfci.plan import Command, Plan
 from tfci.profiles.config import Config
-from tfci.request import DEFAULT_OPTIONS, AffectedSince, Request, RunOptions
+from tfci.request import DEFAULT_OPTIONS, WHOLE_JOB, AffectedSince, Request, RunOptions
 from tfci.workspace import git
 from tfci.workspace.base import is_ci, resolve_base
 
@@ -33,7 +34,7 @@ def select(
     options: RunOptions = DEFAULT_OPTIONS,
 ) -> AffectedTargets:
     """Return what the change since the merge base with a revision affects. It is masked."""
-    request = replace(request, affected=AffectedSince(""), narrowing=None, rerun=None)
+    request = replace(request, affected=AffectedSince(""), subset=WHOLE_JOB, rerun=None)
     plan = make_plan(config, request)  # A job that cannot run is refused before Bazel starts.
     head, base = config.checkout.require_repository().commit, ""
     try:
@@ -77,7 +78,7 @@ def _find_base(config: Config, revision: str | None) -> str:
 
 def narrow_to_affected(config: Config, request: Request, notifier: Notifier, options: RunOptions) -> Request:
     """Return a request with its selection made, if it asks for one. One that is narrowed already stays."""
-    if request.affected is None or request.narrowing:
+    if request.affected is None or request.subset.labels:
         return request
     found = select(config, request, request.affected.base or None, notifier, options)
     notifier.info(f"Everything runs. {found.reason}" if found.is_everything else found.reason)
@@ -98,7 +99,7 @@ class _Selector:
         self._config, self._plan = config, plan
         self._change, self._notifier = change, notifier
         # With the run's own mounts, the run finds the container and its analysis warm.
-        self._options = RunOptions(mounts=(*options.mounts, *share_disk_cache(config)[1]))
+        self._options = RunOptions(mounts=(*options.mounts, *with_disk_cache(config).mounts))
 
     def select_steps(self) -> list[StepSelection]:
         config, change = self._config, self._change
@@ -111,7 +112,7 @@ class _Selector:
             assert isinstance(step, Command)
             with open_queries(config, step, self._options) as queries:
                 analysis = self._analysis(queries, position)
-            selections.append(reasons.select(analysis, change, workspace, position))
+            selections.append(reasons.select(analysis, change, workspace, step.id))
         return selections
 
     def _analysis(self, queries: StepQueries, position: int) -> Analysis:

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tfci.tree import digest
-from tfci.util.files import write_atomically
+from tfci.util.files import digest, write_atomically
 from tfci.workspace.checkout import Checkout
 
 T = TypeVar("T")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tfci.errors import Interrupted, TfciError, UsageError
 from tfci.execution import locks
-from tfci.execution.new_result import new_id
 from tfci.execution.output_sweep import sweep_without_run
+from tfci.execution.results import new_id
 from tfci.features.bisect import answer, from_history, hints, probes, resolving, steady
 from tfci.features.bisect.commit_range import Range
 from tfci.features.bisect.commits import Commits
@@ -32,7 +32,7 @@ from tfci.features.rerun.lookup import PastRuns
 from tfci.profiles.compose import compose
 from tfci.profiles.config import ProfileSelection
 from tfci.profiles.overrides import PREFIX
-from tfci.runs.store import RUN_ID
+from tfci.runs.record_file import RUN_ID
 from tfci.system import signals
 from tfci.util.files import make_git_ignored_folder, remove_tree
 from tfci.workspace.checkout import Checkout

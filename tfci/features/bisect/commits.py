@@ -1,15 +1,21 @@
 """The commits of a checkout as the subject of a bisection. They are built in tfci's worktree."""
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tfci.bazel import arguments, queries
-from tfci.errors import UsageError
-from tfci.events import Listener
-from tfci.execution import locks, programs, recovery
+from tfci.errors import CannotRun, UsageError
 from tfci.execution.containers import provisioning
 from tfci.execution.runner import check_runnable
+from tfci.execution.subrunner import (
+    OutputCollector,
+    SubRunner,
+    prepare_worktree,
+    run_commands,
+    where_jobs_run,
+)
 from tfci.features.bisect import hints, moved_files
 from tfci.features.bisect.commit_range import CommitRange, Range
 from tfci.features.bisect.listener import BisectListener
@@ -18,13 +24,11 @@ from tfci.features.bisect.result import BisectResult, Culprit, Probe, Problem, S
 from tfci.features.bisect.snapshot import Snapshot
 from tfci.features.bisect.spec import BisectSpec, Targets
 from tfci.features.bisect.subject import PreparedProbe, ProbeTask, Subject, Untestable
-from tfci.jobs.planning import make_plan, share_disk_cache
 from tfci.jobs.repeat_command import repeat_command
-from tfci.jobs.requests import program_request
 from tfci.plan import Command, Plan
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, ProfileSelection
-from tfci.request import Narrowing, RunOptions
+from tfci.request import RunOptions, Subset
 from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.worktree import Worktree
@@ -43,10 +47,8 @@ class Commits(Subject):
         self.selection = ProfileSelection(profiles, spec.overrides, environ, use_replacements=True)
         # Reports name the user's own profiles, not the snapshot's copies.
         self.config = replace(compose(main, self.selection, snapshot.profile_dirs), profiles=spec.profiles)
-        self._cache_overrides, cache_mounts = share_disk_cache(self.config)
-        self._options = replace(
-            spec.run_options(), stop_background_work=True, mounts=(self.output, *cache_mounts)
-        )
+        options = replace(spec.run_options(), stop_background_work=True, mounts=(self.output,))
+        self._runner = SubRunner(self.config, self.selection, options, snapshot.profile_dirs)
 
     def good_ends(self) -> list[str]:
         spec = self._spec
@@ -68,10 +70,7 @@ class Commits(Subject):
         # A rebase and `git gc` during the search would take its commits away.
         git.set_ref(self._root, self._ref, self._spec.good if self._spec.is_fix else self._spec.bad)
         listener.preparing("Preparing a worktree")
-        checkout = Checkout(self._worktree.root)
-        with locks.checkout_lock(checkout, listener):
-            recovery.finish_undo(checkout, Listener())  # Quietly: these are not the user's files.
-            self._worktree.prepare(self._spec.bad)
+        prepare_worktree(self._worktree, self._spec.bad, listener)
 
     def relevant_commits(self, commits: Range, listener: BisectListener) -> list[str]:
         """Return the commits that touch what the targets depend on, or none if Bazel cannot tell."""
@@ -80,11 +79,13 @@ class Commits(Subject):
         if not query:
             return []
         listener.preparing("Asking Bazel what the targets depend on")
-        options = RunOptions(is_probe=True, mounts=self._options.mounts)
-        _, output = programs.capture_output(
-            config, programs.plan_program(config, program_request(*query), options)
+        options, output = (
+            RunOptions(is_probe=True, keep_image=True, mounts=self._runner.options.mounts),
+            OutputCollector(),
         )
-        matters = queries.file_filter(output)
+        with contextlib.suppress(CannotRun):  # The first probe says what is wrong.
+            run_commands(config, [where_jobs_run(config, *query)], options, [output])
+        matters = queries.file_filter(output.text)
         if not matters:
             return []
         changes = git.files_changed_in(self._root, f"{commits.line[0]}..{commits.line[-1]}")
@@ -98,7 +99,7 @@ class Commits(Subject):
                 raise UsageError(f"At {task.commit[:12]}: {error.message}", error.hint) from None
             raise Untestable(error.message.rstrip(".")) from None
         # One image for every probe, or a new one could be taken for a commit's doing.
-        self._options = replace(self._options, keep_image=True)
+        self._runner.options = replace(self._runner.options, keep_image=True)
         return PreparedProbe(config, plan)
 
     def withdraw_if_doubtful(self, test: str, state: SearchState, probes: Sequence[Probe]) -> SearchState:
@@ -131,7 +132,7 @@ class Commits(Subject):
         # With --only, a job's other test steps would get these targets too.
         if culprit.tests and targets and not targets.step:
             flags = tuple(arguments.without_targets(request.arguments))
-            request = replace(request, arguments=flags, narrowing=Narrowing(tuple(culprit.tests)))
+            request = replace(request, arguments=flags, subset=Subset(only=tuple(culprit.tests)))
         command = repeat_command(self.config, request, allow_publishing=False)
         files = git.files_changed_by(self._root, commit)
         return replace(culprit, files=files, reproduce=f"git checkout {commit[:12]} && {command}")
@@ -139,13 +140,9 @@ class Commits(Subject):
     def _plan(self, task: ProbeTask, output: Path) -> tuple[Config, Plan]:
         checkout = self._worktree.switch(task.commit, self._snapshot.untracked)
         self._worktree.overlay(self._snapshot.overlay)
-        sets = (*self.selection.sets, f"output.dir={output}", *self._cache_overrides)
-        config = compose(checkout, replace(self.selection, sets=sets), self._snapshot.profile_dirs)
-        options = self._options
-        if task.runs > 1:
-            flags = (*options.extra_bazel_flags, f"--runs_per_test={task.runs}")
-            options = replace(options, extra_bazel_flags=flags)
-        plan = make_plan(config, self._spec.request_for(task.targets), options)
+        config = self._runner.config(checkout, output)
+        flags = [f"--runs_per_test={task.runs}"] if task.runs > 1 else []
+        plan = self._runner.plan(config, self._spec.request_for(task.targets), flags)
         plan = plans.for_metric(config, plan, self._spec.metric)
         check_runnable(config, plan)
         return config, plan
@@ -155,5 +152,5 @@ def _dependencies_query(config: Config, plan: Plan) -> list[str] | None:
     """Return the query for the dependencies of the plan's first build or test, if it has one."""
     for step in plan.steps:
         if isinstance(step, Command) and step.bazel and step.bazel.events:
-            return queries.dependencies_command(config.rc, step.argv, step.bazel.verb)
+            return queries.dependencies_command(config.rc, step.line)
     return None

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from tfci.errors import UsageError
 from tfci.events import Notifier
 from tfci.features.bisect.judging import load_error
-from tfci.features.rerun import pending
-from tfci.features.rerun.lookup import PastRuns
-from tfci.features.rerun.reruns import describe
-from tfci.jobs import rerun
+from tfci.features.rerun import restoring
+from tfci.features.rerun.lookup import PastRun, PastRuns
+from tfci.features.rerun.open_failures import Ledger
+from tfci.features.rerun.restoring import RerunArguments
 from tfci.profiles.config import ProfileSelection
+from tfci.record import FAILING
 from tfci.request import Request
-from tfci.result import FAILING
 from tfci.runs.entries import Entry
 from tfci.runs.timeline import timelines
 from tfci.workspace import git
@@ -35,35 +35,45 @@ class RedRun:
     load_error: str
 
 
-def latest_red(past: PastRuns, job: str | None, given: rerun.Given, notifier: Notifier) -> RedRun:
-    """Return the latest red run, of one job or of any."""
-    red = pending.latest_open(past, job)
-    if red is None:
+def red_run(
+    past: PastRuns, job: str | None, name: str | None, given: RerunArguments, notifier: Notifier
+) -> RedRun:
+    """Return the run with some name, or else the latest red one, of one job or of any."""
+    if name:
+        red: PastRun | None = past.named(name)
+    else:
+        failures = Ledger(past).latest_open(job)
+        red = failures.run if failures else past.latest_red(job)
+    if red is None or not red.entry.is_red:
+        subject = f"{red} passed" if red else "No run has failed"
         raise UsageError(
-            "No run has failed, so --failed has nothing to search for.", "Name a job in place of --failed."
+            f"{subject}, so --failed has nothing to search for.", "Name a job in place of --failed."
         )
     result = red.result
+    if job not in (None, result.job):
+        raise UsageError(f"{red} is not of '{job}'.")
     if not result.rerun_targets:
         raise UsageError(
-            f"{describe(red)} names no failed target.",
-            f"Search for its failure with: tfci bisect {result.job}",
+            f"{red} names no failed target.", f"Search for its failure with: tfci bisect {result.job}"
         )
-    restored = rerun.restore(result, given, needs_targets=False)
-    rerun.warn_of_ignored_variables(result, restored.selection, notifier)
+    commit = red.record.tree.commit
+    if commit and not git.resolve_commit(past.config.checkout.root, commit):
+        restoring.warn_of_another_commit(past, red, notifier)
+    restored = restoring.restore(past, red, given, notifier, needs_targets=False)
     if result.dirty:
-        notifier.warn(f"{describe(red)} had uncommitted changes, which the probes lack. --with adds files.")
+        notifier.warn(f"{red} had uncommitted changes, which the probes lack. --with adds files.")
     tests = [test.label for test in result.tests if test.status in FAILING and test.status != "unbuilt"]
     notes = []
-    later = result.steps_left_open()
-    if rerun.is_cut_short(result) or any(step.status == "skipped" for step in later):
-        notes.append(f"{describe(red)} stopped early, so other tests may fail too.")
+    later = red.record.later_open_steps
+    if red.record.is_cut_short or any(step.status == "skipped" for step in later):
+        notes.append(f"{red} stopped early, so other tests may fail too.")
     if names := [step.name for step in later if step.status != "skipped"]:
-        notes.append(f"{describe(red)} failed in later steps too, which are left out: {', '.join(names)}")
-    notifier.info(f"{describe(red)} has {len(result.rerun_targets):,} failed targets to search for.")
+        notes.append(f"{red} failed in later steps too, which are left out: {', '.join(names)}")
+    notifier.info(f"{red} has {len(result.rerun_targets):,} failed targets to search for.")
     return RedRun(
         replace(restored.request, affected=None),
         restored.selection,
-        result.commit,
+        commit,
         tuple(result.rerun_targets),
         result.rerun_step,
         not tests,
@@ -76,7 +86,12 @@ def last_pass(past: PastRuns, job: str, tests: Sequence[str], fingerprint: str, 
     """Return an ancestor of the bad end at which a like run passed the tests, or else the whole job."""
 
     def is_like(run: Entry) -> bool:
-        return run.fingerprint == fingerprint and not run.dirty and run.commit not in (None, bad)
+        return (
+            run.kind != "import"
+            and run.fingerprint == fingerprint
+            and not run.dirty
+            and run.commit not in (None, bad)
+        )
 
     if tests:
         lines = timelines(past.history, tests, most_runs=_MOST_RUNS_READ).values()

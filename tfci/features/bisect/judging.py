@@ -8,7 +8,6 @@ from tfci.errors import CannotRun
 from tfci.features.bisect.matcher import Matcher
 from tfci.features.bisect.result import ProbeOutcome, Sample, short
 from tfci.features.bisect.spec import BisectSpec
-from tfci.jobs.rerun import is_cut_short
 from tfci.result import Result, StepResult, Target
 
 # As for `git bisect run`.
@@ -65,7 +64,7 @@ def first_error(result: Result) -> str:
 
 def load_error(result: Result) -> str:
     """Describe a failure of the build that no target accounts for, as of a package that does not load."""
-    if result.exit_code != exit_codes.BUILD_FAILED or not is_cut_short(result):
+    if result.exit_code != exit_codes.BUILD_FAILED or not (result.record and result.record.is_cut_short):
         return ""
     argv = result.failed_step.argv if result.failed_step else []
     has_unbuilt = any(target.status == "unbuilt" for target in result.failures)

@@ -134,7 +134,7 @@ class Prober:
             probe,
             tests=tests,
             step=result.rerun_step,
-            later_steps=tuple(step.name for step in result.steps_left_open()),
+            later_steps=tuple(step.name for step in result.record.later_open_steps) if result.record else (),
             load_error=load_error(result),
         )
 

@@ -15,8 +15,7 @@ from tfci.plan import Plan
 from tfci.profiles.config import Config
 from tfci.report import job_summary, output_files, pages
 from tfci.report.job_log import JobLog, Outline
-from tfci.report.recorder import Recorder
-from tfci.report.recording import BisectionRecording
+from tfci.report.recording import BisectionRecording, Recorder
 from tfci.report.screen import Screen
 from tfci.report.terminal import DistinctWarnings, Messages
 from tfci.report.text import Line, counted, short_path, table, unstyled

@@ -15,9 +15,9 @@ from tfci.features.bisect.packages.plans import ON_THIS_MACHINE, VersionPlanner
 from tfci.features.bisect.spec import BisectSpec, StoredSpec, Symptom, Targets
 from tfci.features.bisect.values import WHEEL_SIZE
 from tfci.features.rerun.lookup import PastRuns
+from tfci.features.rerun.restoring import RerunArguments
 from tfci.jobs import requests
 from tfci.jobs.planning import make_plan
-from tfci.jobs.rerun import Given
 from tfci.plan import Plan
 from tfci.profiles.catalog import is_path
 from tfci.profiles.compose import compose
@@ -42,7 +42,8 @@ class BisectArguments:
     failed: bool = False
     fixed: bool = False
     overlay: tuple[str, ...] = ()
-    has_profiles: bool = False
+    from_run: str | None = None
+    rerun: RerunArguments | None = None  # What goes with `failed`.
     metric: str = ""
     package: str | None = None
 
@@ -70,6 +71,11 @@ def resolve(
             "--metric goes with none of --failed, --fixed, --match and --symptom.",
             "It finds a change in either direction, from the older --good to the newer --bad.",
         )
+    if given.from_run and not given.failed:
+        raise UsageError(
+            "--from goes with --failed.",
+            f"To search for its failures: tfci bisect --failed --from {given.from_run}",
+        )
     if given.package is not None:
         return _resolve_package(checkout, given.package, given, selection)
     checkout.require_repository()
@@ -77,8 +83,8 @@ def resolve(
     if given.failed:
         if given.command is not None or given.mode or given.symptom:
             raise UsageError("--failed goes with none of --command, --mode and --symptom.")
-        again = Given(selection, given.rest, given.has_profiles)
-        red = from_history.latest_red(PastRuns(checkout, selection, notifier), given.job, again, notifier)
+        past, again = PastRuns(checkout, selection, notifier), given.rerun or RerunArguments(selection)
+        red = from_history.red_run(past, given.job, given.from_run, again, notifier)
         request, selection = red.request, replace(red.selection, use_replacements=True)
         bad, targets = bad or red.commit, Targets(red.targets, red.step)
         symptom = "build" if red.is_build_break else "test"

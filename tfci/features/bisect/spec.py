@@ -8,12 +8,22 @@ from tfci.execution.uncached_runs import EVERY_RUN_COUNTS, KEEP_GOING
 from tfci.features.bisect.result import Sample
 from tfci.features.bisect.search import DEFAULT_CONFIDENCE
 from tfci.masking import UNMASKED
-from tfci.request import Mode, NamedJob, Narrowing, Request, Rerun, RunOptions, Script, ShellCommand
+from tfci.request import (
+    Mode,
+    NamedJob,
+    Request,
+    RunOptions,
+    Script,
+    ShellCommand,
+    StepTargets,
+    Subset,
+    step_id,
+)
 
 Symptom = Literal["test", "build"]
 # What a journal has in place of a job's name.
 _STORED_SCRIPT, _STORED_COMMAND = "--script", "--command"
-_REQUEST_KEYS = ("job", "script", "arguments", "mode")
+_REQUEST_KEYS = ("job", "script", "arguments", "mode", "image")
 
 
 @dataclass(frozen=True)
@@ -74,8 +84,10 @@ class BisectSpec:
         """Return the request for the whole job, or for the step that has some targets."""
         if targets is None:
             return self.request
-        how = Rerun(targets.step, build_only=self.symptom == "build", stops_after_step=True)
-        return replace(self.request, narrowing=Narrowing(targets.labels), rerun=how)
+        labels = (
+            StepTargets(others=targets.labels) if self.symptom == "build" else StepTargets(targets.labels)
+        )
+        return replace(self.request, subset=Subset.of_one_step(step_id("main", targets.step + 1), labels))
 
     def run_options(self) -> RunOptions:
         goes_on = (self.symptom == "test" and not self.metric) or self.targets is not None
@@ -113,6 +125,7 @@ class StoredSpec:
     load_error: str = ""
     metric: str = ""
     package: PackageVersions | None = field(default=None, metadata=UNMASKED)
+    image: str = ""
 
     @classmethod
     def of(cls, spec: BisectSpec) -> Self:
@@ -123,7 +136,9 @@ class StoredSpec:
         elif isinstance(request.job, ShellCommand):
             job = _STORED_COMMAND
         shared = {name: value for name, value in vars(spec).items() if name != "request"}
-        return cls(job=job, script=script, arguments=request.words, mode=request.mode, **shared)
+        return cls(
+            job=job, script=script, arguments=request.words, mode=request.mode, image=request.image, **shared
+        )
 
     def load(self) -> BisectSpec:
         if self.job == _STORED_SCRIPT:
@@ -133,7 +148,7 @@ class StoredSpec:
         else:
             request = Request(NamedJob(self.job), self.arguments, self.mode)
         shared = {name: value for name, value in vars(self).items() if name not in _REQUEST_KEYS}
-        return BisectSpec(request=request, **shared)
+        return BisectSpec(request=replace(request, image=self.image), **shared)
 
 
 @dataclass(frozen=True)

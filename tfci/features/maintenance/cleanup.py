@@ -153,7 +153,7 @@ def histories(
 
 def _remove_history(history: HistoryStore, checkout_key: str) -> None:
     history.remove()
-    bookmark.remove(state_home() / "checkouts" / checkout_key)
+    bookmark.remove(state_home() / "checkouts" / checkout_key, cache_home() / "checkouts" / checkout_key)
 
 
 def _removable_container(container: OwnContainer) -> Removable:

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from tfci.bazel import arguments, version
 from tfci.errors import CannotRun, TfciError, did_you_mean
-from tfci.execution import programs
 from tfci.execution.containers.endpoint import require_program
 from tfci.execution.containers.engine import Engine
 from tfci.execution.containers.info import EngineInfo, ImageInfo
+from tfci.execution.subrunner import OutputCollector, run_commands, where_jobs_run
 from tfci.features.maintenance.prerequisites import check_git, check_version
 from tfci.jobs.builder import BUILDING_VERBS
-from tfci.jobs.requests import program_request
 from tfci.profiles.config import Config
 from tfci.profiles.settings import Docker
+from tfci.request import RunOptions
 from tfci.system import root_files
 from tfci.util.findings import Finding, Status
 from tfci.util.units import format_size
@@ -110,17 +110,15 @@ def _check_owners(config: Config) -> Finding:
 
 def _check_bazel(config: Config) -> Finding:
     place = "the image" if config.settings.docker.enable else "this machine"
+    output, command = OutputCollector(), where_jobs_run(config, "bazel", "--version")
     try:
-        plan = programs.plan_program(config, program_request("bazel", "--version"))
+        run_commands(config, [command], RunOptions(keep_image=True), [output])
     except TfciError as error:
-        return Finding("bazel", Status.FAILED, error.message, fix=error.hint or "Fix that first.")
-    result, output = programs.capture_output(config, plan)
-    if result.verdict == "error":
-        message, _, fix = result.message.rpartition("\n")
-        return Finding("bazel", Status.FAILED, message or fix, fix=fix)
-    found = re.search(r"(?m)^bazel (\d[\w.]*)", output)
+        message, _, fix = str(error).partition("\n")
+        return Finding("bazel", Status.FAILED, message, fix=fix or "Fix that first.")
+    found = re.search(r"(?m)^bazel (\d[\w.]*)", output.text)
     if not found:
-        last_line = output.strip().rpartition("\n")[2]
+        last_line = output.text.strip().rpartition("\n")[2]
         message = f"Bazel does not run in {place}: {last_line}"
         return Finding("bazel", Status.FAILED, message, fix=f"Install Bazelisk in {place}.")
     if message := version.mismatch(config.checkout.root, found[1]):

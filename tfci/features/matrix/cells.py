@@ -11,8 +11,9 @@ from typing import TypeVar
 from tfci.errors import ConfigErrors, UsageError
 from tfci.events import Listener
 from tfci.execution import runner
+from tfci.execution.subrunner import SubRunner
 from tfci.jobs.actions import Stage
-from tfci.jobs.planning import make_plan, share_disk_cache
+from tfci.jobs.planning import make_plan
 from tfci.plan import ActionStep, Plan
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import compose
@@ -204,13 +205,10 @@ def _map_collecting_errors(function: Callable[[Item], T], items: Iterable[Item])
 
 def _plan_cell(cell: Cell, request: Request, options: RunOptions) -> CellRun:
     base = cell.config
-    cache_overrides, cache_mounts = share_disk_cache(base)
-    output = (base.settings.output.dir or base.output) / cell.name
-    sets = (*cell.selection.sets, f"output.dir={output}", *cache_overrides)
-    config = compose(base.checkout, replace(cell.selection, sets=sets))
     # Mounting the parent folder lets one container serve every cell.
-    options = replace(options, mounts=(base.output, *cache_mounts))
-    return CellRun(cell, config, make_plan(config, request, options))
+    sub = SubRunner(base, cell.selection, replace(options, mounts=(base.output,)))
+    config = sub.config(base.checkout, (base.settings.output.dir or base.output) / cell.name)
+    return CellRun(cell, config, sub.plan(config, request))
 
 
 def _grouped_by_container(runs: Sequence[CellRun]) -> Iterator[CellRun]:

@@ -10,7 +10,7 @@ from tfci.features.matrix.cells import Cell, CellRun, Combination
 from tfci.features.matrix.result import CellResult, FailingTest, MatrixResult
 from tfci.report import failures, job_summary, output_files, plans, summary
 from tfci.report.job_log import JobLog
-from tfci.report.recorder import Recorder
+from tfci.report.recording import Recorder
 from tfci.report.screen import Screen
 from tfci.report.summary import style_of
 from tfci.report.text import Line, counted, last_lines, short_path, table
@@ -205,7 +205,7 @@ class MatrixReport:
         parents = [cell.config.output for cell in self._cells]
         used = [run.config.output for run in self._runs if run.config.output.exists()]
         for folder in dict.fromkeys([*parents, *used]):
-            recorder.adopt(folder)
+            recorder.import_run(folder)
             output_files.remove_last_run(OwnedFiles(folder, self._warn))
         output_files.write_result(OwnedFiles(self._config.output, self._warn), result)
 

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfci.errors import Interrupted, TfciError
-from tfci.execution.new_result import new_id, now
+from tfci.execution.results import new_id, now
 from tfci.features.matrix.cells import Cell, Combination
-from tfci.result import FAILING, PRIVATE, Result, Target, worst_by_label
+from tfci.record import FAILING
+from tfci.result import PRIVATE, Result, Target, worst_by_label
 from tfci.runs.output_folder import relative_path
 from tfci.util import log
 

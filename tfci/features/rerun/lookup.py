@@ -1,6 +1,7 @@
-"""Finding the run that `--failed` or a triage is about."""
+"""Gathering a project's earlier runs into one list, and finding the one that `--from` names."""
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,40 +10,72 @@ from tfci.errors import CannotRun, UsageError
 from tfci.events import Notifier
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, ProfileSelection
+from tfci.record import RunRecord
 from tfci.result import Result
-from tfci.runs import bookmark, series
-from tfci.runs.bookmark import Mark
-from tfci.runs.entries import Entry, entry_of, series_of
-from tfci.runs.output_folder import RESULT, read_result, run_id_in
+from tfci.runs import artifact, bookmark, output_folder
+from tfci.runs.bookmark import RunPointer
+from tfci.runs.entries import Entry, entry_of, runs_of_jobs
+from tfci.runs.record_file import RUN_ID, read_record
 from tfci.runs.store import HistoryStore
 from tfci.workspace.checkout import Checkout
 
 
-@dataclass(frozen=True)
+@dataclass
 class PastRun:
-    """A run with its result, and the folder that has its files."""
+    """A run's record, and the folder that has its files."""
 
     entry: Entry
-    result: Result
+    record: RunRecord
     folder: Path
+    artifact: Path | None = None  # The folder or zip that `--from` named.
+    loaded_result: Result | None = None
+
+    @property
+    def result(self) -> Result:
+        """Its result, which only a report needs."""
+        if self.loaded_result is None:
+            self.loaded_result = replace(output_folder.read_result(self.folder), record=self.record)
+        return self.loaded_result
+
+    def __str__(self) -> str:
+        return f"Run {self.entry.id} of '{self.entry.job}'"
 
 
 class PastRuns:
-    """A checkout's runs. If the history has missed the latest red one, its output folder stands in."""
+    """The history's runs, and those that it has missed but that an output folder still has."""
 
     def __init__(self, checkout: Checkout, selection: ProfileSelection, notifier: Notifier) -> None:
         self.selection = selection
         self.config = locate(checkout, selection)
         self.bookmark = bookmark.read(checkout)
-        self.history = HistoryStore(
-            _history_folder(self.config, self.bookmark.red or self.bookmark.last), notifier.warn
-        )
+        self.history = open_history(self.config, self.bookmark.red or self.bookmark.last, notifier)
+        self.was_refused = self.bookmark.was_refused
+        self.unreadable: list[UsageError] = []  # Each of these may hide a red run.
+        self._loaded: dict[str, PastRun] = {}
         try:
             self.entries = self.history.entries()
         except (CannotRun, OSError) as error:
             notifier.warn(f"The history cannot be read: {error}")
+            self.unreadable.append(UsageError("The history cannot be read.", "Run the whole job."))
             self.entries = []
-        self.runs = series.runs_in(self.entries, checkout.key, checkout.commit)
+        if self.entries and self.entries[0].verdict == "damaged":
+            folder = self.history.folder_of(self.entries[0])
+            self.unreadable.append(
+                UsageError(f"The latest run, in {folder}, is damaged.", "Run the whole job.")
+            )
+        by_id = {entry.id: entry for entry in self.entries}
+        for run in self._missed_by_history(by_id):
+            by_id[run.entry.id], self._loaded[run.entry.id] = run.entry, run
+        self._by_id = by_id
+        pointers = self.bookmark.all_red
+        self.lost = [one for one in pointers if one.id not in by_id or by_id[one.id].verdict == "damaged"]
+        own = {one.id for one in pointers}
+        runs = [
+            run
+            for run in runs_of_jobs(list(by_id.values()))
+            if run.project in ("", checkout.project) or run.origin == checkout.key or run.id in own
+        ]
+        self.runs = sorted(runs, key=lambda run: -run.started_ns)  # Newest first.
 
     @cached_property
     def tree(self) -> str:
@@ -50,113 +83,117 @@ class PastRuns:
         return self.config.tree().id
 
     def load(self, entry: Entry) -> PastRun:
-        return PastRun(entry, self.history.result_of(entry), self.history.folder_of(entry))
+        if entry.id not in self._loaded:
+            folder = self.history.folder_of(entry)
+            if (record := read_record(folder)) is None:
+                raise UsageError(f"{folder} holds no run.")
+            self._loaded[entry.id] = PastRun(entry, record, folder)
+        return self._loaded[entry.id]
 
-    def named(self, run_id: str) -> PastRun:
-        """Return the run of `--from`."""
-        entry = self.history.entry(run_id)
-        if entry.kind != "run":
+    def find(self, name: str) -> PastRun:
+        """Return what an ID, an output folder or a zip stands for. It may be a bisection or a probe."""
+        if entry := self._by_id.get(name):
+            return self.load(entry)
+        if RUN_ID.fullmatch(name) and not Path(name).exists():
             raise UsageError(
-                f"{run_id} is a {entry.kind}, and only a run of a job can be taken up again.",
+                f"The history in {self.history.folder} has no run '{name}'.",
+                "`tfci history` lists them. For a run of another machine, give its output folder or the zip of that.",
+            )
+        result, folder = artifact.read_artifact(Path(name).absolute(), self.config.checkout)
+        assert result.record
+        return PastRun(entry_of(result.record, str(folder)), result.record, folder, Path(name), result)
+
+    def named(self, name: str) -> PastRun:
+        """Return the run of `--from`."""
+        run = self.find(name)
+        if run.entry.kind not in ("run", "import"):
+            raise UsageError(
+                f"{name} is a {run.entry.kind}, and only a run of a job can be taken up again.",
                 "`tfci history` lists the runs.",
             )
-        return self.load(entry)
+        return run
+
+    def runs_of(self, job: str | None) -> list[Entry]:
+        """Return the runs of one job, or of any. Raise if there is none."""
+        if runs := [run for run in self.runs if job in (None, run.job)]:
+            return runs
+        if self.runs:
+            raise UsageError(
+                f"The last run was of '{self.runs[0].job}', not '{job}'.",
+                "Leave out the job's name, or run that job whole.",
+            )
+        if self.lost:
+            raise self.error_for_lost(self.lost[0])
+        output_folder.read_result(self.config.output)  # It says that there is no last run, or what is wrong.
+        raise UsageError(
+            f"Neither the history nor {self.config.output} has a run of a job.", "Run one whole."
+        )
 
     def latest_red(self, job: str | None = None) -> PastRun | None:
         """Return the latest run that did not pass, of one job or of any. Raise if there is no run at all."""
-        mark = self.bookmark.red
-        if mark and not any(entry.id == mark.id and entry.verdict != "running" for entry in self.entries):
-            missed = self._missed(mark)
-            if job in (None, missed.entry.job):
-                return missed
-        unrecorded = self._newer_run_of_first_release()
-        if unrecorded and unrecorded.entry.verdict != "passed" and job in (None, unrecorded.entry.job):
-            return unrecorded
-        runs = [entry for entry in self.runs if job in (None, entry.job)]
-        if red := series.latest_red(runs):
-            return self.load(red)
-        if runs:
-            return None
-        last = self._last_in_output()
-        if job not in (None, last.entry.job):
-            raise UsageError(
-                f"The last run was of '{last.entry.job}', not '{job}'.",
-                "Leave out the job's name, or run that job whole.",
-            )
-        return None if last.entry.verdict == "passed" else last
+        pointer = self.bookmark.red
+        if pointer in self.lost:
+            raise self.error_for_lost(pointer)
+        reds = [run for run in self.runs_of(job) if run.is_red]
+        # Other checkouts may share the history, and this one's own run is then the one that is meant.
+        if pointer and any(run.id == pointer.id for run in reds):
+            reds = [
+                run for run in reds if run.kind == "import" or run.origin == self.config.checkout.key
+            ] or reds
+        return self.load(reds[0]) if reds else None
 
-    def latest(self) -> PastRun:
-        return self.load(self.runs[0]) if self.runs else self._last_in_output()
+    def in_output(self) -> PastRun | None:
+        """Return the run that the selection's output folder holds."""
+        with contextlib.suppress(UsageError):
+            record = read_record(self.config.output)
+            if record and record.id in self._by_id:
+                return self.load(self._by_id[record.id])
+        return None
 
-    def behind_output(self) -> PastRun | None:
-        """Return the run in the selection's output folder, or if its series has a red run, the latest."""
-        folder = self.config.output
-        try:
-            result = read_result(folder)
-        except UsageError:
-            return None
-        if not result.id:
-            return self._of_first_release(folder)
-        if result.internal is None:  # It is a refusal's, or a whole matrix's.
-            return None
-        if not any(entry.id == result.id and entry.verdict == result.verdict for entry in self.entries):
-            return self._in_output(folder)
-        key = series_of(result)
-        runs = [entry for entry in self.runs if entry.series == key]
-        return self.load(series.latest_red(runs) or runs[0]) if runs else None
-
-    def check_has_latest_red(self) -> None:
-        """Refuse to go by the history alone if it has missed the latest red run."""
-        mark = self.bookmark.red
-        if mark and not any(entry.id == mark.id for entry in self.entries):
-            raise UsageError(f"The history lacks the latest red run, {mark.id}.", "Run it all again.")
-
-    def _last_in_output(self) -> PastRun:
-        # The first release kept no history, and a pipeline may have handed on only the output folder.
-        return self._in_output(Path(self.bookmark.last.output) if self.bookmark.last else self.config.output)
-
-    def _newer_run_of_first_release(self) -> PastRun | None:
-        """Return the output folder's run, if the first release made it after every run of the history."""
-        folder = self.config.output
-        if not self.runs or run_id_in(folder):
-            return None
-        try:
-            run = self._of_first_release(folder)
-        except UsageError:  # It has no result, or a damaged one.
-            return None
-        return run if run.entry.started_ns > self.runs[0].started_ns else None
-
-    def _of_first_release(self, folder: Path) -> PastRun:
-        run = self._in_output(folder)
-        return replace(run, entry=run.entry._replace(started_ns=(folder / RESULT).stat().st_mtime_ns))
-
-    def _missed(self, mark: Mark) -> PastRun:
-        if run_id_in(Path(mark.output)) == mark.id:
-            return self._in_output(Path(mark.output))
-        for entry in self.entries:
-            if entry.id == mark.id:
-                return self.load(entry)
-        raise UsageError(
-            f"The latest red run, {mark.id}, is in neither {self.history.folder} nor {mark.output}.",
-            f"Run it whole: {mark.repeat}",
+    def error_for_lost(self, pointer: RunPointer) -> UsageError:
+        return UsageError(
+            f"The red run {pointer.id} is in neither {self.history.folder} nor {pointer.output}.",
+            f"Run it whole: {pointer.repeat}\nOr forget all runs: tfci clean --history",
         )
 
-    def _in_output(self, folder: Path) -> PastRun:
-        result = read_result(folder)
-        if result.internal and result.internal.scope == "unrelated":
-            raise UsageError(f"The history lacks the red run that run {result.id} repeated.", "Run it whole.")
-        return PastRun(entry_of(result, self.config.checkout.key), result, folder)
+    def _missed_by_history(self, known: dict[str, Entry]) -> Iterator[PastRun]:
+        """Yield the runs in the output folder, and those that the bookmark names, that the history lacks."""
+
+        def is_missing(run_id: str | None) -> bool:
+            return run_id not in known or known[run_id].verdict in ("running", "damaged")
+
+        for pointer in filter(None, (self.bookmark.last, *self.bookmark.all_red)):
+            kept = HistoryStore(Path(pointer.history), lambda _: None).runs / pointer.id
+            folders = (folder for folder in (Path(pointer.output), kept) if is_missing(pointer.id))
+            if folder := next((one for one in folders if output_folder.run_id_in(one) == pointer.id), None):
+                yield from self._read(folder)
+        output = self.config.output
+        if (output / output_folder.RESULT).exists() and is_missing(output_folder.run_id_in(output)):
+            found = list(self._read(output))
+            if not found:  # It may be another machine's matrix. This checkout's own cells are in the history.
+                cells = (file.parent for file in output.glob(f"*/{output_folder.RECORD}"))
+                inside = (cell for cell in cells if output_folder.is_inside(cell, output))
+                found = [run for cell in inside for run in self._read(cell) if run.entry.kind == "import"]
+            yield from (run for run in found if is_missing(run.entry.id))
+
+    def _read(self, folder: Path) -> Iterator[PastRun]:
+        """Yield the run in a folder, if it has one."""
+        try:
+            result = artifact.read_output_folder(folder, self.config.checkout)
+        except UsageError as error:
+            self.unreadable.append(error)
+            return
+        if result.record:
+            yield PastRun(entry_of(result.record, str(folder)), result.record, folder, loaded_result=result)
+        elif result.verdict == "error" and not self.bookmark.last:
+            self.was_refused = True  # A pipeline has handed on the output folder, and nothing else.
 
 
-def open_history(checkout: Checkout, selection: ProfileSelection, notifier: Notifier) -> HistoryStore:
-    return HistoryStore(
-        _history_folder(locate(checkout, selection), bookmark.read(checkout).last), notifier.warn
-    )
-
-
-def _history_folder(config: Config, mark: Mark | None) -> Path:
-    """Return where to look. A profile of the marked run may have moved it, and not be selected now."""
-    return Path(mark.history) if mark and not config.settings.history.dir else config.history
+def open_history(config: Config, pointer: RunPointer | None, notifier: Notifier) -> HistoryStore:
+    """Return a checkout's history. A profile of a bookmarked run may have moved it, and not be selected now."""
+    if pointer and not config.settings.history.dir:
+        return HistoryStore(Path(pointer.history), notifier.warn)
+    return HistoryStore(config.history, notifier.warn)
 
 
 def locate(checkout: Checkout, selection: ProfileSelection) -> Config:

@@ -14,6 +14,7 @@ from tfci.plan import Command
 from tfci.profiles.catalog import is_path
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config
+from tfci.request import Rerun, Subset
 from tfci.workspace.checkout import Checkout
 
 
@@ -29,12 +30,12 @@ def at_base(here: Site, commit: str, listener: TriageListener) -> Site | None:
     selection = replace(here.selection, profiles=profiles)
     try:
         site = Site("base", main, compose(checkout, selection), selection, request)
-        number = _same_step(here, site)
-        if number is None:
+        step = _same_step(here, site)
+        if step is None:
             listener.info("The base's job lacks the step that failed.")
             return None
-        assert request.rerun
-        request = replace(request, rerun=replace(request.rerun, step=number, inputs=None))
+        subset = Subset.of_one_step(step, request.subset.steps[here.step_id])
+        request = replace(request, subset=subset, rerun=Rerun())
         if site.config.settings.docker.rebuild:
             # Under its usual name, the image is the one that the change has built.
             own_image = (f"docker.image=tfci-base:{checkout.key}", "docker.pull=false")
@@ -47,19 +48,19 @@ def at_base(here: Site, commit: str, listener: TriageListener) -> Site | None:
     return Site("base", main, config, selection, request)
 
 
-def _same_step(here: Site, base: Site) -> int | None:
-    """Return the number of the base's step that the failed one stands for."""
-    assert here.request.rerun
-    number = here.request.rerun.step or 0
+def _same_step(here: Site, base: Site) -> str | None:
+    """Return the ID of the base's step that the failed one stands for."""
     if not here.steps:
-        return number
+        return here.step_id
     flags, patterns = _flags_of(here.config, here.step), here.patterns_of(here.step)
-    alike = [at for at, step in enumerate(base.steps) if _flags_of(base.config, step) == flags]
-    same = [at for at in alike if base.patterns_of(base.steps[at]) == patterns]
-    if same or len(alike) == 1:
-        return number if number in same else (same or alike)[0]
+    alike = [step for step in base.steps if _flags_of(base.config, step) == flags]
+    same = [step.id for step in alike if base.patterns_of(step) == patterns]
+    if same:
+        return here.step_id if here.step_id in same else same[0]
+    if len(alike) == 1:
+        return alike[0].id
     # The change has edited the step, unless it has added some.
-    return number if len(here.steps) == len(base.steps) else None
+    return here.step_id if len(here.steps) == len(base.steps) else None
 
 
 def _flags_of(config: Config, step: Command) -> str:

@@ -9,11 +9,11 @@ from tfci.diagnostics import symptoms
 from tfci.errors import Unsure
 from tfci.features.rerun.lookup import PastRun, PastRuns
 from tfci.features.triage import doubts, sampling, verdicts
-from tfci.features.triage.evidence import NO_RESULT, FailureFacts, SideEvidence
+from tfci.features.triage.evidence import FailureFacts
 from tfci.features.triage.past_evidence import PastEvidence
 from tfci.features.triage.result import JudgedFailure, Side, TriageListener
-from tfci.features.triage.trials import Site, Trial, evidence_of
-from tfci.jobs import rerun
+from tfci.features.triage.trials import BUILT, Site, Trial, evidence_of
+from tfci.record import NO_RESULT, TestRuns
 from tfci.result import Target
 
 # For how long a trial goes on with the runs that a verdict can do without.
@@ -27,18 +27,20 @@ class EvidenceCollector:
     def __init__(
         self, past: PastRuns, run: PastRun, here: Site, listener: TriageListener, *, is_same_code: bool
     ) -> None:
-        assert here.request.narrowing
-        assert run.result.internal
         self._past, self._run, self._here, self._listener = past, run, here, listener
-        self._requested = dict.fromkeys(here.request.narrowing.targets)
+        self._requested = dict.fromkeys(here.request.subset.labels)
         self._targets = {target.label: target for target in run.result.failures}
         self._tests = {test.label for test in run.result.tests}
         self._is_same_code = is_same_code
         self._logs: dict[str, dict[Side, str]] = {}
         self._passed_at_base: set[str] = set()
-        stored = run.result.internal.symptoms
+        seen = run.record.build_failures | {
+            label: run.record.tests[label] for label in run.record.failing_tests
+        }
         self._facts = {
-            label: FailureFacts(NO_RESULT, NO_RESULT, list(stored.get(label) or [symptoms.INCOMPLETE]))
+            label: FailureFacts(
+                NO_RESULT, NO_RESULT, list(seen.get(label, NO_RESULT).symptoms or [symptoms.INCOMPLETE])
+            )
             for label in self._targets
         }
         self.obstacles: list[str] = []
@@ -46,19 +48,19 @@ class EvidenceCollector:
     def repeat_here(self) -> None:
         """Run every failure again in the user's checkout."""
         trial = self._trial(self._here, list(self._requested), "here")
-        now, then = trial.result.inputs, self._run.result.inputs
-        self.obstacles += now.changes_since(then) if now and then else []
+        assert trial.result.record
+        self.obstacles += trial.result.record.inputs.changes_since(self._run.record.inputs)
         self._tests.update(test.label for test in trial.result.tests)
         if trial.is_usable:
             # With --keep_going, Bazel may find errors that the run did not get to.
             for target in trial.result.failures:
                 self._facts.setdefault(target.label, FailureFacts(NO_RESULT, NO_RESULT))
                 self._targets[target.label] = target
-        is_cut_short = rerun.is_cut_short(self._run.result)
+        is_cut_short = self._run.record.is_cut_short
         for label, facts in self._facts.items():
             evidence = trial.evidence(label, is_test=label in self._tests)
             # It may be a pattern, or what the stopped build was at, and so was not tried at all.
-            if is_cut_short and evidence == SideEvidence("built") and label not in self._requested:
+            if is_cut_short and evidence == BUILT and label not in self._requested:
                 evidence = NO_RESULT
             is_repeat = self._is_same_code and not self.obstacles
             doubt = "that run had other inputs" if self.obstacles else ""
@@ -67,11 +69,11 @@ class EvidenceCollector:
 
     def labels_for_base(self) -> list[str]:
         """Return the targets that have a result here."""
-        return [label for label, facts in self._facts.items() if facts.here.state in ("built", "unbuilt")]
+        return [label for label, facts in self._facts.items() if _was_tried(facts.here)]
 
     def mark_added_to_job(self, labels: Sequence[str]) -> None:
         for label in labels:
-            self._facts[label] = replace(self._facts[label], base=SideEvidence("absent"))
+            self._facts[label] = replace(self._facts[label], base=TestRuns("absent"), is_base_reused=False)
 
     def compare_with_base(self, base: Site, commit: str) -> None:
         """Get the base's evidence, and then more of either side's where that could change a verdict."""
@@ -117,7 +119,7 @@ class EvidenceCollector:
             self._facts[label] = facts
             if past.has_passed_at_base(label):
                 self._passed_at_base.add(label)
-            known = replace(facts, base=past.at_base(label))
+            known = replace(facts, base=past.at_base(label), is_base_reused=True)
             is_enough = facts.here.runs and known.base.runs and verdicts.judge(known).verdict != "unknown"
             if is_enough and not sampling.needs_run(known, "base", has_time=False):
                 self._facts[label] = known
@@ -163,9 +165,7 @@ class EvidenceCollector:
         If Bazel cannot tell, return why.
         """
         labels = [
-            label
-            for label in self._requested
-            if label in self._facts and self._facts[label].base.state in ("built", "unbuilt")
+            label for label in self._requested if label in self._facts and _was_tried(self._facts[label].base)
         ]
         if not base.steps or all(self._is_plainly_new(label) for label in labels):
             return ""
@@ -209,7 +209,7 @@ class EvidenceCollector:
         if shared := doubts.from_surroundings(self._here, base, commit):
             self._doubt(dict.fromkeys(excused, shared))
         for label, facts in excused.items():
-            if label in self._passed_at_base and (facts.base.always_fails or facts.base.state == "unbuilt"):
+            if label in self._passed_at_base and (facts.base.always_fails or facts.base.status == "unbuilt"):
                 self._doubt({label: "it has passed there lately"})
 
     def _doubt(self, by_label: dict[str, str]) -> None:
@@ -217,11 +217,15 @@ class EvidenceCollector:
             self._facts[label] = replace(self._facts[label], doubt=doubt)
 
 
+def _was_tried(side: TestRuns) -> bool:
+    return side.status not in ("absent", "skipped")
+
+
 def _is_quick(test: Target) -> bool:
     return test.seconds / (test.runs or 1) < _QUICK_SECONDS
 
 
-def _with_more(facts: FailureFacts, side: Side, more: SideEvidence) -> FailureFacts:
+def _with_more(facts: FailureFacts, side: Side, more: TestRuns) -> FailureFacts:
     if side == "here":
         return replace(facts, here=facts.here.plus(more))
-    return replace(facts, base=facts.base.plus(more))
+    return replace(facts, base=facts.base.plus(more), is_base_reused=False)

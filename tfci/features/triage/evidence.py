@@ -3,54 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 from tfci.diagnostics import comparison, symptoms
 from tfci.diagnostics.comparison import Failures
-
-
-@dataclass(frozen=True)
-class SideEvidence:
-    """What one side, here or the base, shows of a target. One that is no test has no runs."""
-
-    state: Literal["built", "unbuilt", "absent", "no-result"]
-    runs: int = 0
-    failed_runs: int = 0
-    symptoms: Counter[str] = field(default_factory=Counter)
-    is_reused: bool = False  # All of it is from the history.
-
-    @property
-    def always_fails(self) -> bool:
-        return 0 < self.runs == self.failed_runs
-
-    @property
-    def is_mixed(self) -> bool:
-        return 0 < self.failed_runs < self.runs
-
-    @property
-    def failures(self) -> int:
-        """How often it failed, to run or to build."""
-        return 1 if self.state == "unbuilt" else self.failed_runs
-
-    def plus(self, more: "SideEvidence") -> "SideEvidence":
-        """Add further runs of the same side. Evidence without runs does not add up, so the later stands."""
-        if not (self.runs and more.runs):
-            return more
-        runs, failed_runs = self.runs + more.runs, self.failed_runs + more.failed_runs
-        is_reused = self.is_reused and more.is_reused
-        return SideEvidence(self.state, runs, failed_runs, self.symptoms + more.symptoms, is_reused)
-
-    def __str__(self) -> str:
-        if self.state != "built":
-            return {"unbuilt": "does not build", "absent": "does not run"}.get(self.state, "has no result")
-        if not self.runs:
-            return "builds"
-        return f"{'fails' if self.failed_runs else 'passes'} {self.failed_runs or self.runs} of {self.runs}"
-
-
-NO_RESULT = SideEvidence("no-result")
+from tfci.record import NO_RESULT, TestRuns
 
 
 @dataclass(frozen=True)
@@ -67,10 +25,11 @@ class Sighting:
 class FailureFacts:
     """All that is known of one failure."""
 
-    here: SideEvidence
-    base: SideEvidence
+    here: TestRuns
+    base: TestRuns
     in_red_run: Collection[str] = ()  # Its symptoms there.
-    earlier_flakes: SideEvidence = NO_RESULT  # In the history, at the base and its ancestors.
+    earlier_flakes: TestRuns = NO_RESULT  # In the history, at the base and its ancestors.
+    is_base_reused: bool = False  # All of `base` is from the history.
     is_same_code: bool = True  # The tree is as the red run had it.
     doubt: str = ""  # Why the two sides cannot be compared, if they cannot.
 
@@ -113,11 +72,11 @@ class FailureFacts:
         return min(map(self.chance_of_rise, (None, *self.sightings)))
 
 
-def _exit_codes(evidence: SideEvidence) -> set[str]:
+def _exit_codes(evidence: TestRuns) -> set[str]:
     return {symptoms.subject_of(one) for one in evidence.symptoms if symptoms.kind_of(one) == "exit"}
 
 
-def _count(evidence: SideEvidence, wordings: Collection[str]) -> int:
+def _count(evidence: TestRuns, wordings: Collection[str]) -> int:
     return sum(evidence.symptoms[one] for one in wordings)
 
 

@@ -2,42 +2,45 @@
 
 from collections.abc import Iterator
 
-from tfci.jobs import rerun
-from tfci.result import NOT_NARROWED, Internal, Result
-from tfci.tree import Tree
+from tfci.features.rerun.lookup import PastRun
+from tfci.plan import TESTING_VERBS
+from tfci.record import NOT_NARROWED, Tree
+from tfci.request import kind_of
 from tfci.util.units import format_names
 
 
-def in_run(result: Result, internal: Internal) -> Iterator[str]:
+def in_run(run: PastRun) -> Iterator[str]:
     """Yield the reasons why some test of the job has neither passed nor failed."""
-    if internal.scope not in NOT_NARROWED:
+    record = run.record
+    if record.scope not in NOT_NARROWED:
         yield "That run was narrowed, so the job's other tests have not run on this code."
-    if result.verdict == "passed":
+    if record.verdict == "passed":
         return
-    step = result.failed_step
-    if result.verdict != "failed" or step is None:
-        yield f"That run did not finish. {result.message}".strip()
+    step = record.failed_step
+    if record.verdict != "failed" or step is None:
+        yield f"That run did not finish. {run.result.message}".strip()
         return
-    at = next(index for index, one in enumerate(result.steps) if one is step)
-    if at not in internal.test_steps or at in internal.build_steps:
+    if kind_of(step.id) != "main" or step.verb not in TESTING_VERBS:
         yield f"The step '{step.name}' failed, and it is no test."
-    elif rerun.is_cut_short(result):
+    elif step.is_cut_short or not step.failed.labels:
         yield "Some targets were never tried: a package did not load, or the build had no --keep_going."
-    later = result.steps_left_open()
+    later = record.later_open_steps
     if names := [one.name for one in later if one.status == "skipped"]:
         yield f"Later steps never ran: {format_names(names)}."
     if names := [one.name for one in later if one.status != "skipped"]:
         yield f"Later steps failed too: {format_names(names)}."
 
 
-def change_since(result: Result, internal: Internal, now: Tree) -> str:
+def change_since(run: PastRun, now: Tree) -> str:
     """Say how the code differs from what a run had, or return an empty string."""
-    then = internal.tree
+    record = run.record
+    then = record.tree
     if then.commit != now.commit:
         return f"The commit has changed since that run, from {then.commit!s:.12} to {now.commit!s:.12}."
     names = now.edits_since(then)
-    if result.verdict == "failed":  # Only then is it known which files the job itself wrote.
-        names += [name for name in now.untracked_changes_since(then) if name not in internal.by_products]
+    if record.verdict == "failed":  # Only then is it known which files the job itself wrote.
+        by_products = set(record.by_products)
+        names += [name for name in now.untracked_changes_since(then) if name not in by_products]
     return f"Files have changed since that run: {format_names(names)}." if names else ""
 
 

@@ -1,15 +1,14 @@
 """What the history knows of some failures without the change."""
 
 import time
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache
 
 from tfci.errors import UsageError
 from tfci.features.rerun.lookup import PastRun, PastRuns
-from tfci.features.triage.evidence import NO_RESULT, SideEvidence
 from tfci.features.triage.trials import Site
 from tfci.jobs import inherited
+from tfci.record import NO_RESULT, TestRuns
 from tfci.runs.entries import Entry
 from tfci.runs.timeline import Observation, Timeline, timelines
 from tfci.workspace import git
@@ -34,14 +33,14 @@ class PastEvidence:
         self._is_ancestor = cache(self._is_ancestor_of_base)
         self._has_same_variables = cache(self._has_same_mentioned_variables)
 
-    def at_base(self, label: str) -> SideEvidence:
+    def at_base(self, label: str) -> TestRuns:
         """Return a test's recent runs at the base."""
         return self._total(self._recent_at_base(label))
 
     def has_passed_at_base(self, label: str) -> bool:
-        return any(one.has_passed for one in self._recent_at_base(label))
+        return any(one.outcome.has_passed for one in self._recent_at_base(label))
 
-    def flakes(self, label: str) -> SideEvidence:
+    def flakes(self, label: str) -> TestRuns:
         """Return the runs in which a test flaked on code that the change had no part in."""
         clean = [one for one in self._observations(label) if one.run.tree == one.run.commit]
         flakes = Timeline(label, clean).flaky_observations
@@ -58,27 +57,21 @@ class PastEvidence:
             one for one in observations if one.run.tree == self._base_tree and one.run.started_ns > oldest
         ]
 
-    def _total(self, observations: Iterable[Observation]) -> SideEvidence:
+    def _total(self, observations: Iterable[Observation]) -> TestRuns:
         total = NO_RESULT
         for run, outcome in observations:
-            if outcome.runs and outcome.symptoms is not None and self._has_same_variables(run):
-                counts = Counter(outcome.symptoms)
-                total = total.plus(
-                    SideEvidence("built", outcome.runs, outcome.failed_runs, counts, is_reused=True)
-                )
+            is_known = outcome.symptoms or outcome.status == "passed"
+            if outcome.runs and is_known and self._has_same_variables(run):
+                total = total.plus(outcome)
         return total
 
     def _is_ancestor_of_base(self, commit: str | None) -> bool:
         return commit is not None and git.is_ancestor(self._past.config.checkout.root, commit, self._commit)
 
     def _has_same_mentioned_variables(self, run: Entry) -> bool:
-        """Compare the variables that no flag names. Only a run's result has those, and only if it failed."""
+        """Compare the variables that no flag names. Only a run's record has those, and only if it failed."""
         try:
-            then, now = self._past.load(run).result.inputs, self._red.result.inputs
+            then = self._past.load(run).record.inputs.mentioned_variables
         except UsageError:
             return False
-        return (
-            then is not None
-            and now is not None
-            and then.mentioned_variables in (None, now.mentioned_variables)
-        )
+        return then in (None, self._red.record.inputs.mentioned_variables)

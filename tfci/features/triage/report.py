@@ -17,8 +17,7 @@ from tfci.report import annotations, failures, output_files, pages
 from tfci.report.ci.host import Annotation, Level
 from tfci.report.job_log import JobLog, Outline
 from tfci.report.job_summary import inert
-from tfci.report.recorder import Recorder
-from tfci.report.recording import Recording
+from tfci.report.recording import Recorder, Recording
 from tfci.report.screen import Screen
 from tfci.report.terminal import DistinctWarnings
 from tfci.report.text import Line, counted, short_path
@@ -80,7 +79,7 @@ class TriageReport(JobLog):
         output, found = self._recorder.config.output, None
         kept = result.run.folder / output_folder.PAGE
         with self._recorder.errors_as_warnings():
-            if result.run.folder != output and kept.is_file():
+            if kept.is_relative_to(self._recorder.history.runs) and kept.is_file():
                 write_atomically(kept, _with_section(kept, section))
                 found = kept
         files, page = OwnedFiles(output, self.warn), output / output_folder.PAGE

@@ -5,37 +5,72 @@ from dataclasses import replace
 from tfci.errors import UsageError
 from tfci.execution import locks
 from tfci.execution.base_checkout import tidying_base
+from tfci.features.rerun import restoring
 from tfci.features.rerun.lookup import PastRun, PastRuns
-from tfci.features.triage import obstacles, subject
+from tfci.features.rerun.open_failures import Ledger
+from tfci.features.rerun.restoring import RerunArguments
+from tfci.features.triage import obstacles
 from tfci.features.triage.base_site import at_base
 from tfci.features.triage.collector import EvidenceCollector
 from tfci.features.triage.result import JudgedFailure, TriageListener, TriageResult
 from tfci.features.triage.trials import Site
-from tfci.jobs import rerun
-from tfci.jobs.rerun import Given
 from tfci.profiles.compose import compose
+from tfci.profiles.config import Config
+from tfci.record import BAZEL_STEPS, NOT_NARROWED, RunRecord, Tree
+from tfci.request import Rerun, Subset, kind_of
 from tfci.result import Result
 from tfci.workspace.base import is_ci, resolve_base
 
 
+def run_to_triage(past: PastRuns) -> PastRun:
+    """Return the latest red run, or the run that has passed since, or with no red one, the latest."""
+    ledger = Ledger(past)
+    run = _latest_to_judge(ledger)
+    ledger.refuse_if_cells_are_open(run, "tfci triage")
+    return run
+
+
+def _latest_to_judge(ledger: Ledger) -> PastRun:
+    past = ledger.past
+    red = past.latest_red()
+    if red is None:
+        return past.load(past.runs[0])
+    if ledger.resolving_run(red.entry):
+        others = (one.run for one in ledger.others_open(apart_from=red.entry.invocation_key))
+        red = next((run for run in others if run.entry.tree == past.tree), red)
+    resolving = ledger.resolving_run(red.entry)
+    # A rerun that passed on the same code shows a flake, which is still to be judged.
+    if resolving and (resolving.scope in NOT_NARROWED or resolving.tree != red.entry.tree):
+        return past.load(resolving)
+    # Only the whole run knows of the job's other tests.
+    earlier = (
+        run
+        for run in past.runs
+        if run.invocation_key == red.entry.invocation_key and run.started_ns <= red.entry.started_ns
+    )
+    whole = next((run for run in earlier if run.scope in NOT_NARROWED), None)
+    return past.load(whole) if whole and whole.is_red and whole.tree == red.entry.tree else red
+
+
 def triage(
-    past: PastRuns, run: PastRun, base: str | None, given: Given, listener: TriageListener
+    past: PastRuns, run: PastRun, base: str | None, given: RerunArguments, listener: TriageListener
 ) -> TriageResult:
     """Judge a run's failures, and say whether the change is cleared."""
-    checkout, result, internal = past.config.checkout, run.result, run.result.internal
+    checkout, record, result = past.config.checkout, run.record, run.result
     checkout.require_repository()
-    if internal is None or internal.variables is None:
+    if record.inputs.variables is None:
         raise UsageError(
-            "That run does not record its code and its inputs.", f"Run it again: {result.repeat}"
+            "That run does not record its code and its inputs.", f"Run it again: {record.repeat}"
         )
-    restored = rerun.restore(result, given, needs_targets=False)
-    rerun.warn_of_ignored_variables(result, restored.selection, listener)
+    if run.entry.kind == "import":
+        restoring.warn_of_another_commit(past, run, listener)
+    restored = restoring.restore(past, run, given, listener, needs_targets=False)
     config = compose(checkout, restored.selection)
-    tree = config.tree()
-    changed = obstacles.change_since(result, internal, tree)
-    found = TriageResult(run, obstacles=[*obstacles.in_run(result, internal), *filter(None, [changed])])
-    part = subject.failed_part(result, internal)
-    revision, environ = base or internal.affected_base, given.selection.environ
+    tree = _tree_without_artifact(config, run)
+    changed = obstacles.change_since(run, tree)
+    found = TriageResult(run, obstacles=[*obstacles.in_run(run), *filter(None, [changed])])
+    part = _failed_part(record)
+    revision, environ = base or record.invocation.affected_base, given.selection.environ
     if revision or part:
         found.base = resolve_base(checkout.root, revision, environ)
     if result.affected and not result.affected.everything and found.base != result.affected.base:
@@ -53,9 +88,8 @@ def triage(
             "With other profiles, settings or arguments, a triage would be of another run.",
             "Leave them out, or run the job with them first.",
         )
-    rerun.check_same_settings(result, config, restored.request)
-    narrowing, how = part
-    request = replace(restored.request, narrowing=narrowing, rerun=replace(how, inputs=result.inputs))
+    restoring.check_same_settings(past, run, config, restored.request, listener)
+    request = replace(restored.request, subset=part, rerun=Rerun((record.inputs,)))
     with locks.triage_lock(checkout), tidying_base(config):
         listener.trials_started(config, run, past.history.folder)
         here = Site("here", config, config, restored.selection, request)
@@ -67,9 +101,31 @@ def triage(
             else:
                 collector.mark_added_to_job(labels)
     found.findings, found.obstacles = collector.findings(), [*found.obstacles, *collector.obstacles]
-    if not changed and (edited := obstacles.change_since(result, internal, config.tree())):
+    if not changed and (edited := obstacles.change_since(run, _tree_without_artifact(config, run))):
         found.obstacles.append(edited)  # While the trials ran.
     return found
+
+
+def _failed_part(record: RunRecord) -> Subset | None:
+    """Return the targets that failed, in the step that had them, or None if Bazel named none."""
+    step = record.failed_step
+    if step is None or kind_of(step.id) not in BAZEL_STEPS or not step.failed.labels:
+        return None
+    return Subset.of_one_step(step.id, step.failed)
+
+
+def _tree_without_artifact(config: Config, run: PastRun) -> Tree:
+    """Read the working tree. A run's own artifact, downloaded into it, is no change to the code."""
+    tree = config.tree()
+    if run.artifact is None:
+        return tree
+    top, artifact = config.checkout.require_repository().top, run.artifact.resolve()
+    others = {
+        name: stamp
+        for name, stamp in tree.untracked.items()
+        if not ((top / name).is_relative_to(artifact) or artifact.is_relative_to(top / name))
+    }
+    return replace(tree, untracked=others)
 
 
 def _all_unknown(result: Result, reason: str) -> list[JudgedFailure]:

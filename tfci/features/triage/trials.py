@@ -2,7 +2,6 @@
 
 import itertools
 import os
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,31 +10,26 @@ from pathlib import Path
 
 from tfci.bazel import execution_log
 from tfci.errors import UsageError
-from tfci.execution import runner
 from tfci.execution.context import Repeats
-from tfci.execution.runner import check_runnable
 from tfci.execution.step_queries import StepQueries, open_queries
+from tfci.execution.subrunner import SubRunner
 from tfci.execution.uncached_runs import EVERY_RUN_COUNTS, KEEP_GOING, missing_labels, reached_targets
-from tfci.features.triage.evidence import NO_RESULT, SideEvidence
 from tfci.features.triage.result import Side, TriageListener
 from tfci.features.triage.sampling import MOST_RUNS
-from tfci.jobs.planning import job_steps, make_plan, rerun_candidates, share_disk_cache
-from tfci.plan import TESTING_VERBS, Command, Plan, verb_of
-from tfci.profiles.compose import compose
+from tfci.jobs.planning import job_steps, make_plan
+from tfci.plan import Command, Plan
 from tfci.profiles.config import Config, ProfileSelection
-from tfci.request import ANY, Narrowing, Request, RunOptions
+from tfci.record import NO_RESULT, TestRuns
+from tfci.request import ANY, WHOLE_JOB, Request, RunOptions, StepTargets, Subset, kind_of, number_of
 from tfci.result import Result, Target
 from tfci.runs import output_folder
-from tfci.system import signals
+
+BUILT = TestRuns("passed")  # Of a target that is no test.
 
 
-def evidence_of(target: Target) -> SideEvidence:
+def evidence_of(target: Target) -> TestRuns:
     """Return what a target's outcome in a trial shows."""
-    if target.status == "unbuilt":
-        return SideEvidence("unbuilt", symptoms=Counter(target.symptoms))
-    if not target.runs:
-        return NO_RESULT
-    return SideEvidence("built", target.runs, target.failed_runs, Counter(target.symptoms))
+    return target.test_runs() if target.runs or target.status == "unbuilt" else NO_RESULT
 
 
 @dataclass(frozen=True)
@@ -54,16 +48,16 @@ class Trial:
         """Whether Bazel got as far as the targets."""
         return reached_targets(self.result)
 
-    def evidence(self, label: str, *, is_test: bool) -> SideEvidence:
+    def evidence(self, label: str, *, is_test: bool) -> TestRuns:
         """Return what the trial shows of a target."""
         if label in self.missing:
-            return SideEvidence("absent")
+            return TestRuns("absent")
         if not self.is_usable:
             return NO_RESULT
         target = self.targets.get(label)
         if target is None or target.status == "skipped":
             # Bazel reports no target that built, and no test that a filter left out.
-            return SideEvidence("absent" if is_test else "built")
+            return TestRuns("absent") if is_test else BUILT
         return evidence_of(target)
 
     def log_of(self, label: str) -> str:
@@ -88,9 +82,15 @@ class Site:
     ) -> None:
         self.side, self.config, self.selection, self.request = side, config, selection, request
         self._main = main
-        self._cache_overrides, self._cache_mounts = share_disk_cache(main)
-        # The base's image must be built once, whatever an earlier triage has left under its name.
-        self._has_image = side == "here" or not config.settings.docker.rebuild
+        [self.step_id] = request.subset.steps
+        options = RunOptions(
+            is_probe=True,
+            stop_background_work=side == "base",
+            # The base's image must be built once, whatever an earlier triage has left under its name.
+            keep_image=side == "here" or not config.settings.docker.rebuild,
+            mounts=(main.output,),
+        )
+        self._runner = SubRunner(main, selection, options, config.catalog.dirs)
 
     @cached_property
     def plan(self) -> Plan:
@@ -104,34 +104,32 @@ class Site:
     def steps(self) -> list[Command]:
         """The job's own steps of the kind that failed. `any` has none if its targets came from --only."""
         try:
-            steps = job_steps(self.config, replace(self.request, narrowing=None))
+            steps = job_steps(self.config, replace(self.request, subset=WHOLE_JOB))
         except UsageError:
             if self.request.job == ANY:
                 return []
             raise
-        chosen = (steps[at] for at in rerun_candidates(self.request.rerun, steps))
-        return [step for step in chosen if isinstance(step, Command)]
+        return [one for one in steps if isinstance(one, Command) and kind_of(one.id) == kind_of(self.step_id)]
 
     @property
     def step(self) -> Command:
         """The one that failed, with the job's own targets."""
-        assert self.request.rerun
-        return self.steps[self.request.rerun.step or 0] if self.steps else _repeated_step(self.plan)
+        return self.steps[number_of(self.step_id) - 1] if self.steps else self._step_in(self.plan)
 
     @property
     def flags_in_force(self) -> list[str]:
-        return self.config.rc.flags_in_force(*_verb_and_words(self.step))
+        return self.config.rc.flags_in_force(self.step.line.verb, self.step.line.words)
 
     def patterns_of(self, step: Command) -> list[str]:
-        return self.config.target_patterns(*_verb_and_words(step))
+        return self.config.target_patterns(step.line.verb, step.line.words)
 
     @contextmanager
     def queries(self, labels: Sequence[str] = ()) -> Iterator[StepQueries]:
         """Yield the queries of the step that failed: about its own targets, or about some others."""
         # With a trial's own flags, or the container would be replaced for another disk cache.
-        config = self._config_for(self._new_folder())
+        config = self._runner.config(self.config.checkout, self._new_folder())
         step = Site(self.side, self._main, config, self.selection, self.request).step
-        with open_queries(config, step, self._options()) as queries:
+        with open_queries(config, step, self._runner.options) as queries:
             if labels:
                 queries.patterns = list(labels)
             yield queries
@@ -145,7 +143,7 @@ class Site:
     ) -> Trial:
         """Run some targets, and after each call of Bazel those tests again that `to_repeat` names."""
         folder = self._new_folder()
-        config, calls = self._config_for(folder), itertools.count(1)
+        config, calls = self._runner.config(self.config.checkout, folder), itertools.count(1)
         flags = (*EVERY_RUN_COUNTS, *KEEP_GOING)
         # The first call builds too, which would make its log huge. Bazel refuses to write two.
         log = config.checkout.scratch / "executions.json"
@@ -154,19 +152,18 @@ class Site:
 
         @cache
         def plan_for(some: tuple[str, ...], extra_flags: tuple[str, ...]) -> Plan:
-            options = replace(self._options(), extra_bazel_flags=extra_flags)
-            return make_plan(config, replace(self.request, narrowing=Narrowing(some)), options)
+            has_tests = bool(self.request.subset.steps[self.step_id].tests)
+            targets = StepTargets(tests=some) if has_tests else StepTargets(others=some)
+            request = replace(self.request, subset=Subset.of_one_step(self.step_id, targets))
+            return self._runner.plan(config, request, extra_flags)
 
         def next_call(result: Result) -> Command | None:
             again = tuple(to_repeat([test for test in result.tests if test.attempts]))
-            return _repeated_step(plan_for(again, later_flags)) if again and next(calls) < MOST_RUNS else None
+            return self._step_in(plan_for(again, later_flags)) if again and next(calls) < MOST_RUNS else None
 
         plan = plan_for(tuple(labels), flags)
-        check_runnable(config, plan)
         listeners = listener.trial_started(description, config, plan)
-        result = runner.run(config, plan, listeners, Repeats(_repeated_step(plan), next_call, log))
-        signals.raise_if_stopped()
-        self._has_image = self._has_image or result.image is not None
+        result = self._runner.run(config, plan, listeners, Repeats(self._step_in(plan), next_call, log))
         for artifact in result.artifacts:
             Path(artifact.path).unlink(missing_ok=True)
         return Trial(result, folder)
@@ -174,25 +171,5 @@ class Site:
     def _new_folder(self) -> Path:
         return self._main.output / output_folder.TRIAGE / f"{self.side}-{os.urandom(4).hex()}"
 
-    def _config_for(self, folder: Path) -> Config:
-        sets = (*self.selection.sets, f"output.dir={folder}", *self._cache_overrides)
-        return compose(self.config.checkout, replace(self.selection, sets=sets), self.config.catalog.dirs)
-
-    def _options(self) -> RunOptions:
-        return RunOptions(
-            is_probe=True,
-            stop_background_work=self.side == "base",
-            keep_image=self._has_image,
-            mounts=(self._main.output, *self._cache_mounts),
-        )
-
-
-def _repeated_step(plan: Plan) -> Command:
-    step = next(one for one in reversed(plan.steps) if verb_of(one) in ("build", *TESTING_VERBS))
-    assert isinstance(step, Command)
-    return step
-
-
-def _verb_and_words(step: Command) -> tuple[str, Sequence[str]]:
-    assert step.bazel
-    return step.bazel.verb, step.argv[step.argv.index(step.bazel.verb) + 1 :]
+    def _step_in(self, plan: Plan) -> Command:
+        return next(step for step in plan.steps if isinstance(step, Command) and step.id == self.step_id)

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from tfci.diagnostics import symptoms
 from tfci.features.triage.evidence import FailureFacts, Sighting
+from tfci.record import TestRuns
 
 TriageVerdict = Literal["new", "already-failing", "flaky", "unknown"]
 VERDICTS: tuple[TriageVerdict, ...] = ("new", "unknown", "already-failing", "flaky")
@@ -30,23 +31,33 @@ def judge(facts: FailureFacts) -> Judgement:
 
 def evidence_line(facts: FailureFacts, remark: str) -> str:
     """Return the evidence, such as "fails 3 of 3 here, passes 3 of 3 at the base"."""
-    source = " (from the history)" if facts.base.is_reused else ""
-    once = "failed in the run, but " if facts.here.state == "built" and not facts.here.failed_runs else ""
-    return f"{once}{facts.here} here, {facts.base} at the base{source}" + (f"; {remark}" if remark else "")
+    source = " (from the history)" if facts.is_base_reused else ""
+    once = "failed in the run, but " if facts.here.is_built and not facts.here.failed_runs else ""
+    return f"{once}{_counted(facts.here)} here, {_counted(facts.base)} at the base{source}" + (
+        f"; {remark}" if remark else ""
+    )
+
+
+def _counted(side: TestRuns) -> str:
+    if not side.is_built:
+        return {"unbuilt": "does not build", "absent": "does not run"}.get(side.status, "has no result")
+    if not side.runs:
+        return "builds"
+    return f"{'fails' if side.failed_runs else 'passes'} {side.failed_runs or side.runs} of {side.runs}"
 
 
 def _judge(facts: FailureFacts) -> Judgement:
     here, base = facts.here, facts.base
-    if here.state in ("absent", "no-result"):
+    if here.status in ("absent", "skipped"):
         return Judgement("unknown")
-    if here.state == "built" and not here.failed_runs and not facts.is_same_code:
+    if here.is_built and not here.failed_runs and not facts.is_same_code:
         return Judgement("unknown", "the code or its inputs have changed since it failed")
-    if base.state == "no-result":
+    if base.status == "skipped":
         return Judgement("unknown")
-    if base.state == "absent":
+    if base.status == "absent":
         return Judgement("new", "the change adds it to the job")
-    if here.state == "unbuilt":
-        if base.state == "built":
+    if here.status == "unbuilt":
+        if base.is_built:
             return Judgement("new")
         if here.symptoms[symptoms.MACHINE]:
             return Judgement("unknown", f"{symptoms.subject_of(symptoms.MACHINE)}, so the code is untried")

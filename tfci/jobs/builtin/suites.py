@@ -20,7 +20,7 @@ def any_targets(builder: Builder) -> Steps:
 
 def _may_have_targets(builder: Builder) -> bool:
     request, rc = builder.request, builder.config.rc
-    if request.narrowing or rc.names_targets(
+    if request.subset.labels or rc.names_targets(
         request.mode, (*builder.settings.bazel.args, *request.arguments)
     ):
         return True

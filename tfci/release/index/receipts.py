@@ -7,7 +7,7 @@ from tfci.events import Notifier
 from tfci.release import records, storage
 from tfci.release.release import ReleaseFile
 from tfci.release.storage import Store
-from tfci.tree import digest
+from tfci.util.files import digest
 
 
 class Receipts:

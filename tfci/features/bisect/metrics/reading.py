@@ -9,6 +9,7 @@ from tfci.features.bisect.output_search import OutputSearch
 from tfci.features.bisect.result import Probe, ProbeOutcome
 from tfci.features.bisect.values import SECONDS, WHEEL_SIZE
 from tfci.masking import Masker
+from tfci.request import kind_of
 from tfci.result import Result, StepResult
 
 _GROUPED_DIGITS = re.compile(r"[-+]?\d{1,3}(,\d{3})+(\.\d+)?")
@@ -64,10 +65,9 @@ class Meter(Listener):
             raise NoNumber("it made no wheel")
         if result.tests:
             return sum(test.seconds for test in result.tests)
-        optional = result.internal.optional_steps if result.internal else ()
-        return sum(
-            step.seconds for at, step in enumerate(result.steps) if _is_timed(step) and at not in optional
-        )
+        assert result.record
+        steps = zip(result.steps, result.record.steps, strict=True)
+        return sum(step.seconds for step, own in steps if _is_timed(step) and kind_of(own.id) != "optional")
 
     def _printed_number(self, in_output: OutputSearch, result: Result) -> float:
         """Return the last match in the tests' logs, or else in the output."""

@@ -16,7 +16,7 @@ from tfci.features.bisect.ends import Ends
 from tfci.features.bisect.packages import pip
 from tfci.features.bisect.spec import PackageVersions
 from tfci.profiles.config import Config
-from tfci.tree import digest
+from tfci.util.files import digest
 
 _USABLE = re.compile(r"Found link .*, version: (\S+)$", re.MULTILINE)
 # Only pip's log names the files that it cannot use here.

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
@@ -12,15 +12,12 @@ from packaging.utils import canonicalize_name
 
 from tfci.errors import CannotRun
 from tfci.events import Listener
-from tfci.execution import runner
-from tfci.jobs.planning import make_plan
-from tfci.jobs.requests import program_request
+from tfci.execution.subrunner import plan_commands, run_commands
 from tfci.plan import Command, Plan
 from tfci.profiles.config import Config
 from tfci.release.cpython import CPython
 from tfci.request import RunOptions
 from tfci.result import Result
-from tfci.system import signals
 from tfci.workspace.checkout import Checkout
 
 # pip goes on without an index that does not answer. Some answer 403 for a package that they lack.
@@ -39,17 +36,12 @@ def packages_folder(checkout: Checkout) -> Path:
 
 def plan_of(config: Config, steps: Sequence[Command]) -> Plan:
     """Return a plan that runs some commands on this machine, without the set-up steps of a job."""
-    argv = [word for step in steps for word in step.argv]
-    return replace(make_plan(config, program_request(*argv), _OPTIONS), steps=tuple(steps))
+    return plan_commands(config, steps, _OPTIONS)
 
 
 def run(config: Config, steps: Sequence[Command], listeners: Sequence[Listener] = ()) -> Result:
     """Run some commands, and raise if tfci could not."""
-    result = runner.run(config, plan_of(config, steps), listeners)
-    signals.raise_if_stopped()
-    if result.verdict not in ("passed", "failed"):
-        raise CannotRun(result.message)
-    return result
+    return run_commands(config, steps, _OPTIONS, listeners)
 
 
 def error_of(result: Result) -> str:

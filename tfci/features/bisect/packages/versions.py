@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from tfci.errors import CannotRun, UsageError
-from tfci.execution import programs
+from tfci.execution.subrunner import OutputCollector
 from tfci.features.bisect.commit_range import Range
 from tfci.features.bisect.listener import BisectListener
 from tfci.features.bisect.packages import pip, releases
@@ -145,8 +145,9 @@ class Versions(Subject):
         command = planner.commit_command()
         if command is None:
             return ""
-        result, output = programs.capture_output(planner.config, pip.plan_of(planner.config, [command]))
-        commits = _COMMIT.findall(output) if result.verdict == "passed" else []
+        output = OutputCollector()
+        result = pip.run(planner.config, [command], [output])
+        commits = _COMMIT.findall(output.text) if result.verdict == "passed" else []
         return commits[-1] if commits else ""
 
     def _warn_of_shadowing(self, env: pip.VirtualEnv, listener: BisectListener) -> None:

@@ -1,0 +1,219 @@
+"""Reading an output folder, or its zip, that may have come from a stranger's pull request."""
+
+import json
+import os
+import shutil
+import struct
+import tempfile
+import time
+import zlib
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+from tfci.errors import UsageError
+from tfci.result import Result
+from tfci.runs import output_folder
+from tfci.runs.output_folder import RECORD, RESULT
+from tfci.runs.record_file import read_record
+from tfci.util.files import read_tail, remove_tree
+from tfci.util.units import format_names, format_size
+from tfci.workspace.checkout import Checkout
+
+if TYPE_CHECKING:
+    import zipfile
+
+LARGEST_DOCUMENT = 128 << 20
+LARGEST_LISTING = 64 << 20  # Of a zip's names, which is enough for half a million files.
+_MOST_LOG_BYTES = 256 << 20  # Any further logs stay in the zip.
+_DEEPEST_RESULT = 4  # A host may keep the folders around the output folder.
+_KEPT_SECONDS = 24 * 3600
+_HINT = "Give the output folder of a run, or its zip as the CI host hands it out."
+
+
+def read_output_folder(folder: Path, checkout: Checkout) -> Result:
+    """Return a folder's result with its record. A run that another checkout made is an import."""
+    result = output_folder.read_result(folder)
+    result.record = record = read_record(folder)
+    if record and record.origin != checkout.key:
+        _make_import(result, folder)
+        if result.id:  # It has replaced all that was here, whatever its own clock said.
+            record.started_ns = (folder / RESULT).stat().st_ctime_ns
+    return result
+
+
+def read_artifact(path: Path, checkout: Checkout) -> tuple[Result, Path]:
+    """Return the run in an output folder or its zip as an import, and the folder that has its files.
+
+    The path may go on inside the zip, as for one cell of a matrix.
+    """
+    archive = next((one for one in (path, *path.parents) if one.is_file()), None)
+    if archive and archive.name in (RESULT, RECORD):
+        path, archive = archive.parent, None
+    if archive:
+        folder = _unpack(archive, path.relative_to(archive).as_posix(), checkout)
+    elif path.is_dir():
+        folder = path / _chosen(path, _results_in(path))
+    else:
+        raise UsageError(f"{path} is neither a run's ID, nor a file or folder.", _HINT)
+    for file in (folder / RESULT, folder / RECORD):
+        if os.path.lexists(file):
+            if not (file.is_file() and output_folder.is_inside(file, folder)):
+                raise UsageError(f"{file} is a link that leads out of the folder, or is no file.", _HINT)
+            _check_size(file, file.stat().st_size)
+    try:
+        result = output_folder.read_result(folder)
+        result.record = read_record(folder)
+    except UsageError as error:  # The user has never heard of the folder that a zip was unpacked in.
+        raise UsageError(error.message.replace(str(folder), str(path)), _HINT) from None
+    if result.record is None:
+        return read_artifact(path / _red_cell(path, folder, result), checkout)
+    _make_import(result, folder)
+    return result, folder
+
+
+def _make_import(result: Result, folder: Path) -> None:
+    """Mark a run as being from elsewhere, and drop each path of it that leads out of its folder."""
+    assert result.record
+    if result.record.kind == "run":
+        result.record.kind = "import"
+
+    def is_here(path: str) -> bool:
+        return (
+            path.startswith(f"{folder}{os.sep}")
+            and ".." not in Path(path).parts
+            and output_folder.is_inside(path, folder)
+        )
+
+    for target in (*result.tests, *result.build_failures):
+        target.log = target.log if target.log and is_here(target.log) else None
+        target.outputs = list(filter(is_here, target.outputs))
+    result.artifacts = [artifact for artifact in result.artifacts if is_here(artifact.path)]
+
+
+def _red_cell(path: Path, folder: Path, result: Result) -> str:
+    """Return the folder of a matrix's one red cell. Raise if the result has several, or is a refusal's."""
+    cells = json.loads((folder / RESULT).read_bytes()).get("cells")
+    red = [
+        output_folder.cell_name(str(cell.get("name")).split("-")).strip(".")
+        for cell in (cells if isinstance(cells, list) else ())
+        if isinstance(cell, dict) and cell.get("verdict") not in ("passed", "skipped")
+    ]
+    if len(red) == 1 and red[0] and not (folder / red[0]).is_symlink():
+        return red[0]
+    if red:
+        raise UsageError(
+            f"{path} holds a matrix, in which several cells failed: {format_names(red, 10)}.",
+            f"Choose one, as in {path / red[0]}",
+        )
+    cause = "a matrix in which no cell failed" if cells else f"no run. {result.message[:500]}"
+    raise UsageError(f"{path} holds {cause}".strip())
+
+
+def _results_in(folder: Path) -> list[str]:
+    """Return the shallowest results in a folder, from that folder."""
+    for depth in range(_DEEPEST_RESULT + 1):
+        files = (
+            file
+            for file in folder.glob("*/" * depth + RESULT)
+            if output_folder.is_inside(file.parent, folder)
+        )
+        if found := [file.relative_to(folder).as_posix() for file in files]:
+            return found
+    return []
+
+
+def _chosen(path: Path, results: Iterable[str]) -> PurePosixPath:
+    """Return the folder of the one result that is nearest to an artifact's top."""
+    folders = sorted({PurePosixPath(name).parent for name in results})
+    depth = min((len(folder.parts) for folder in folders), default=0)
+    nearest = [folder for folder in folders if len(folder.parts) == depth]
+    if not nearest:
+        raise UsageError(f"{path} has no {RESULT}.", _HINT)
+    if len(nearest) > 1:
+        raise UsageError(
+            f"{path} holds several runs: {format_names(list(map(str, nearest)), 10)}.",
+            f"Choose one, as in {path / nearest[0]}",
+        )
+    return nearest[0]
+
+
+def _unpack(archive: Path, inner: str, checkout: Checkout) -> Path:
+    """Copy one run's reports from a zip into a new folder. Nothing else is unpacked, and no link."""
+    import zipfile
+
+    folder = _new_folder(checkout)
+    try:
+        _check_listing(archive)
+        with zipfile.ZipFile(archive) as opened:
+            members = _members_of_run(opened, archive, inner)
+            room = _MOST_LOG_BYTES
+            for name, member in sorted(members.items(), key=lambda item: item[1].file_size):
+                # The other methods unpack a whole block at once, and so past any limit.
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise UsageError(
+                        f"{archive} is not compressed with Deflate.", "Unpack it, and give its folder."
+                    )
+                if name in (RESULT, RECORD):
+                    _check_size(archive / name, member.file_size)
+                elif (room := room - member.file_size) < 0:
+                    continue
+                (folder / name).parent.mkdir(exist_ok=True)
+                with opened.open(member) as source, (folder / name).open("wb") as copy:
+                    shutil.copyfileobj(source, copy)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError) as error:
+        raise UsageError(f"{archive} is damaged, or is no zip: {error}", "Download it again.") from None
+    return folder
+
+
+def _members_of_run(opened: "zipfile.ZipFile", archive: Path, inner: str) -> dict[str, "zipfile.ZipInfo"]:
+    """Return a run's reports in a zip, by their names in its output folder."""
+    # Tools on Windows write backslashes, and the Finder adds a folder of its own.
+    by_path = {
+        PurePosixPath(one.filename.replace("\\", "/")): one for one in opened.infolist() if not one.is_dir()
+    }
+    results = [path for path in by_path if path.name == RESULT and path.parts[0] != "__MACOSX"]
+    if inner != ".":
+        results = [path for path in results if f"/{inner}/" in f"/{path}"]
+    top = _chosen(archive / inner, map(str, results))
+    members = {}
+    for path, member in by_path.items():
+        is_report = path.parent == top and path.name in (
+            RESULT,
+            RECORD,
+            output_folder.LOG,
+            output_folder.PAGE,
+        )
+        is_log = path.parent == top / output_folder.TARGET_LOGS and path.suffix == ".log"
+        if is_report or (is_log and path.name == output_folder.portable_name(path.name)):
+            members[path.relative_to(top).as_posix()] = member
+    return members
+
+
+def _check_listing(archive: Path) -> None:
+    """Refuse a zip whose list of names is too long to read, by the size that its last record gives."""
+    tail = read_tail(archive, 1 << 17)
+    for signature, layout in ((b"PK\x06\x06", "<40xQ"), (b"PK\x05\x06", "<12xL")):
+        record = tail[tail.rfind(signature) :] if signature in tail else b""
+        if len(record) >= struct.calcsize(layout):
+            if LARGEST_LISTING < struct.unpack_from(layout, record)[0] <= archive.stat().st_size:
+                raise UsageError(f"{archive} has too many files to be a run's output folder.", _HINT)
+            return
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > LARGEST_DOCUMENT:
+        raise UsageError(
+            f"{path} has {format_size(size)}, which is over the limit of {format_size(LARGEST_DOCUMENT)}."
+        )
+
+
+def _new_folder(checkout: Checkout) -> Path:
+    """Make a folder in the checkout's cache, and delete those of earlier days."""
+    checkout.claim_cache_dir()
+    parent = checkout.cache_dir / "artifacts"
+    parent.mkdir(exist_ok=True)
+    for old in parent.iterdir():
+        if time.time() - old.stat().st_mtime > _KEPT_SECONDS:
+            remove_tree(old)
+    return Path(tempfile.mkdtemp(dir=parent))
