@@ -1,5 +1,8 @@
+import math
 import os
+import random
 import sys
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +11,7 @@ from hypothesis import strategies as st
 from tfci import masking
 from tfci.events import Events, Listener
 from tfci.jobs.planning import _secrets_in
-from tfci.masking import MaskedStream, Masker
+from tfci.masking import MaskedStream, Masker, search
 from tfci.plan import Command
 
 SECRETS = st.lists(st.text("abé", min_size=4, max_size=7), min_size=1, max_size=3)
@@ -38,20 +41,73 @@ def test_masking_is_the_same_for_any_chunking_and_any_colouring(secrets, data):
 
 
 def test_hundreds_of_secrets_in_a_long_output():
-    """This much is searched with Hyperscan. Some secrets are long and end alike, and some are not text."""
+    """This much goes through the filter. Some secrets are long and end alike, and some are not text."""
     secrets = [f"{n}.*[é\udcff{'x' * (n % 100)}!" for n in range(1000, 1300)]
     filler = b"an ordinary line, with 1000.* in it\n" * 100
     whole = b"".join(filler + os.fsencode(secret) for secret in secrets)
     masked = streamed(Masker(secrets), whole, range(4001, len(whole), 4001))
     assert masked == (filler + b"***") * len(secrets)
-    assert "hyperscan" in sys.modules
+    assert "numpy" in sys.modules
 
 
-def test_a_short_run_does_not_load_hyperscan(project):
+def test_a_short_run_does_not_load_numpy(project):
     project.job("job", "echo $A_TOKEN")
     done = project.tfci("run", "job", env={"A_TOKEN": "hunter2", "PYTHONPROFILEIMPORTTIME": "1"})
-    assert "tfci.masking.literals" in done.err
-    assert "hyperscan" not in done.err
+    assert "tfci.masking.search" in done.err
+    assert "numpy" not in done.err
+
+
+def naively_masked(secrets, data):
+    """Try each secret at each position. Occurrences that overlap share a mask."""
+    masked, covered = bytearray(), 0
+    for at in range(len(data)):
+        ends = [at + len(secret) for secret in secrets if data.startswith(secret, at)]
+        if at >= covered:
+            masked += b"***" if ends else data[at : at + 1]
+        covered = max([covered, *ends])
+    return bytes(masked)
+
+
+@pytest.mark.parametrize("is_filtered", [False, True])
+@pytest.mark.parametrize("letters", ["ab", "abc", "abcdefghijklmnopqrstuvwxyz0123456789"])
+def test_the_search_masks_what_a_naive_one_does(monkeypatch, letters, is_filtered):
+    monkeypatch.setattr(search, "_FILTER_CALL_COST", -math.inf if is_filtered else math.inf)
+    chance = random.Random(letters)
+
+    def word(shortest, longest):
+        """Half of them repeat themselves."""
+        length = chance.randint(shortest, longest)
+        unit = "".join(chance.choices(letters, k=chance.choice([length, chance.randint(1, 5)])))
+        return (unit * length)[:length]
+
+    for _ in range(300):
+        secrets = [word(4, chance.choice([8, 40])) for _ in range(chance.randint(1, 6))]
+        pieces = []
+        for secret in chance.choices(secrets, k=chance.randint(0, 8)):
+            cut = chance.randint(1, len(secret))
+            repeats = secret[:cut] * chance.randint(1, 12)
+            pieces.append(chance.choice([secret, secret[cut:], repeats, repeats + secret, word(0, 9)]))
+        masker, whole = Masker(secrets), "".join(pieces).encode()
+        expected = naively_masked([secret.encode() for secret in secrets], whole)
+        cuts = sorted(chance.choices(range(len(whole) + 1), k=chance.randint(0, 6)))
+        assert streamed(masker, whole, cuts) == expected
+        assert masker.part(whole.decode(), 0, len(whole)).encode() == expected
+
+
+@pytest.mark.parametrize(
+    ("secrets", "unit", "is_masked"),
+    [
+        (["a" * 2000 + "b", "a" * 1000 + "b" + "a" * 1000], b"a", False),
+        (["a" * length for length in (4, 5, 60, 2000)], b"a", True),
+        (["ab" * 1000, "ba" * 1000, "aba" + "ba" * 9], b"ab", True),
+    ],
+    ids=["a prefix", "one letter", "two letters"],
+)
+def test_a_long_run_of_a_secret_or_its_prefix_is_quick(secrets, unit, is_masked):
+    whole, started = unit * 10_000_000, time.process_time()
+    masked = streamed(Masker(secrets), whole, range(1 << 16, len(whole), 1 << 16))
+    assert time.process_time() - started < 5  # A step for each occurrence would take a minute.
+    assert masked == (b"***" if is_masked else whole)
 
 
 def test_an_announced_secret_is_masked_wherever_the_output_is_cut():

@@ -8,12 +8,14 @@ import re
 
 from tfci.masking import names, values
 from tfci.masking.escapes import without_escapes
-from tfci.masking.literals import Literals
 from tfci.masking.masker import Masker
+from tfci.masking.search import find_all
 
 # What comes before flags, in "'build' options: ", "Reading 'startup' options from FILE: " and "Found
-# applicable config definition". The last is for a header flag in any other line.
-_MARKERS = (b"' options", b"config definition ", b"_header=", b"_header ")
+# applicable config definition".
+_LIST_MARKERS = (b"' options", b"config definition ")
+# A header flag counts in any line.
+_HEADER_MARKERS = (b"_header=", b"_header ")
 # A flag's name, its value, and the next word if that is no flag or target.
 _FLAG = r"""(?<![\w-])--(\w++)[= ]["']?(?!--)([^\s"']++)(?= (?![-/@:])([^\s"']++)|)"""
 _LONGEST_NAME = 32  # Of a flag that ends in a marker.
@@ -26,7 +28,6 @@ class Announcements:
 
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
-        self._markers = Literals(_MARKERS)
         self._learnt: set[str] = set()
         self._sent = b""  # The end of the current line, as far as it has been passed on.
         self._held = bytearray()
@@ -38,7 +39,9 @@ class Announcements:
             return b""
         data, sent = b"".join([self._sent, self._held, chunk]), len(self._sent)
         cut, line_end = len(data), 0
-        for start, end in sorted(self._markers.spans(data)):
+        # All output is read once for each marker, so these two share a first look.
+        markers = _LIST_MARKERS + _HEADER_MARKERS if b"_header" in data else _LIST_MARKERS
+        for start, end in sorted(find_all(data, markers)):
             if start < line_end:
                 continue
             line_start = data.rfind(b"\n", line_end, start) + 1

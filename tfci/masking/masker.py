@@ -13,8 +13,7 @@ from urllib.parse import quote
 from tfci.masking import values
 from tfci.masking.escapes import VisibleText, control_sequences, without_escapes
 from tfci.masking.finder import Finder
-from tfci.masking.literals import Span
-from tfci.masking.search import SHORTEST, SecretSearch
+from tfci.masking.search import SHORTEST, SecretSearch, Span
 
 T = TypeVar("T")
 MASK = "***"
