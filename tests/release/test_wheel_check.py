@@ -1,3 +1,4 @@
+import sys
 import zipfile
 
 import pytest
@@ -118,6 +119,9 @@ def test_metadata_of_a_renamed_wheel(tmp_path, name, status, text):
         ("\nTitle\n=====\n", "passed", "renders"),
         ("\n`open\n", "failed", "does not render as text/x-rst: line 1"),
         ("Description-Content-Type: text/markdown; variant=GFM\n\n`open\n", "passed", "renders"),
+        ("Description-Content-Type: text/markdown\n\n[a]: https://a.test\n\n[a]\n", "passed", "renders"),
+        ("Description-Content-Type: text/markdown\n\n[a]: https://a.test\n[//]: # (b)\n", "failed", "empty"),
+        ("Description-Content-Type: text/markdown; variant=Other\n\nhello\n", "failed", "Markdown variants"),
         ("Description-Content-Type: text/html\n\nhello\n", "failed", "the type 'text/html'"),
         ("Requires-Dist: numpy >>> 1\n", "failed", "requires-dist"),
         ("Requires-Dist: numpy>=1.0.*.bad\n", "failed", "requires-dist"),
@@ -125,7 +129,8 @@ def test_metadata_of_a_renamed_wheel(tmp_path, name, status, text):
         ("License-File: LICENSE\n", "passed", "no long description"),
     ],
 )
-def test_metadata_fields(tmp_path, metadata, status, text):
+def test_metadata_fields(tmp_path, monkeypatch, metadata, status, text):
+    monkeypatch.setitem(sys.modules, "readme_renderer.markdown", None)  # It needs an extra that tfci lacks.
     found = only("metadata", build_wheel(tmp_path, metadata=metadata))
     assert found[0] == status
     assert text in found[1]

@@ -1,6 +1,7 @@
 """The metadata check: the file name, METADATA, WHEEL and the binaries agree, and the fields are valid."""
 
 import io
+import re
 from collections.abc import Callable, Iterator
 from email.message import Message
 from email.parser import HeaderParser
@@ -20,6 +21,11 @@ from tfci.util.findings import Finding, Status
 MAX_METADATA = 4 * 1024**2
 
 _BEFORE_LICENSE_FILES = ("1.0", "1.1", "1.2", "2.1", "2.2", "2.3")
+_EMPTY_RESULT = "the result is empty"
+# `[label]: address "title"`, of which Markdown shows nothing.
+_LINK_DEFINITION = re.compile(
+    r""" {0,3}\[[^][\\\s^][^][\\]{0,200}\]: *[^\x00-\x20\x7f<>()\\]+(?: +(?:"[^"\\]*"|\([^()\\]*\)))?"""
+)
 _T = TypeVar("_T")
 
 
@@ -141,21 +147,33 @@ def _description_problems(fields: RawMetadata) -> Iterator[str]:
     if not _description(fields) or kind == "text/plain":
         return
     if kind == "text/markdown":
-        from readme_renderer.markdown import render
+        fault = _markdown_fault(fields["description"])
     elif kind == "text/x-rst":
-        from readme_renderer.rst import render  # type: ignore[assignment]
+        fault = _rst_fault(fields["description"])
     else:
         yield f"the long description has the type '{kind}'; use text/markdown, text/x-rst or text/plain"
         return
+    if fault:
+        yield f"the long description does not render as {kind}: {fault}"
+
+
+def _markdown_fault(text: str) -> str:
+    """Return why PyPI would refuse some Markdown. Any text is valid, so it refuses only an empty result."""
+    lines = (line.rstrip(" \t") for line in re.split(r"[\r\n]", text.removeprefix("\ufeff")))
+    return _EMPTY_RESULT if all(_LINK_DEFINITION.fullmatch(line) for line in lines if line) else ""
+
+
+def _rst_fault(text: str) -> str:
+    """Return why PyPI would refuse some reStructuredText, or an empty string."""
+    from readme_renderer.rst import render
+
     complaints = io.StringIO()
     try:
-        rendered = render(fields["description"], stream=complaints)
+        if render(text, stream=complaints) is not None:
+            return ""
     except Exception as error:  # docutils can fail in any way on odd text, and then PyPI's does too.
-        rendered = None
         complaints.write(f"{type(error).__name__}: {error}")
-    if rendered is None:
-        why = complaints.getvalue().strip().partition("\n")[0].replace("<string>:", "line ")
-        yield f"the long description does not render as {kind}: {why or 'the result is empty'}"
+    return complaints.getvalue().strip().partition("\n")[0].replace("<string>:", "line ") or _EMPTY_RESULT
 
 
 def _invalid_fields(fields: RawMetadata) -> list[str]:
