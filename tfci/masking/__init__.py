@@ -2,8 +2,7 @@
 
 from tfci.masking.escapes import without_escapes
 from tfci.masking.finder import Finder
-from tfci.masking.masker import MASK, UNMASKED, Masker
-from tfci.masking.names import is_secret_name
-from tfci.masking.stream import MaskedStream
+from tfci.masking.heuristics import is_secret_name
+from tfci.masking.masker import MASK, UNMASKED, MaskedStream, Masker
 
 __all__ = ["MASK", "UNMASKED", "Finder", "MaskedStream", "Masker", "is_secret_name", "without_escapes"]

@@ -6,7 +6,7 @@ the image, or be written by an earlier step.
 
 import re
 
-from tfci.masking import names, values
+from tfci.masking import heuristics
 from tfci.masking.escapes import without_escapes
 from tfci.masking.masker import Masker
 from tfci.masking.search import find_all
@@ -69,7 +69,7 @@ class Announcements:
         if len(self._learnt) > _MOST_SECRETS or "--" not in text:
             return
         found = set(self._masker.finder.in_arguments(_flags(text)))
-        if new := {secret for secret in found - self._learnt if not values.is_reference(secret)}:
+        if new := {secret for secret in found - self._learnt if not heuristics.is_reference(secret)}:
             self._learnt |= new
             self._masker.add(new)
 
@@ -78,7 +78,7 @@ def _flags(text: str) -> list[str]:
     """Return the flags in a line. Bazel prints no quotes, so a value with spaces has no certain end."""
     flags = []
     for name, value, following in re.findall(_FLAG, text):
-        is_scheme = re.fullmatch(r"[\w.-]+=[A-Za-z]+", value) and names.is_secret_name(
+        is_scheme = re.fullmatch(r"[\w.-]+=[A-Za-z]+", value) and heuristics.is_secret_name(
             value.partition("=")[0]
         )
         whole = f"{value} {following}" if is_scheme and following else value

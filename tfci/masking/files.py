@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tfci.masking.escapes import VisibleText
-from tfci.masking.masker import Masker
-from tfci.masking.stream import MaskedStream
+from tfci.masking.masker import MaskedStream, Masker
 
 _CHUNK = 1 << 20
 _OVERLAP = 64 << 10  # A longer secret is known by its lines too.

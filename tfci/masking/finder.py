@@ -7,13 +7,30 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tfci.masking import documents, logins, names, options, values
+from tfci.masking import credentials, heuristics
 
 _LARGEST_FILE = 256 << 10
 _DEEPEST_COMMAND = 4
 _CREDENTIALS_FILE = r"netrc|pypirc|npmrc|bazelrc|kubeconfig|env[_-]file|credentials"
+
+
+_QUOTED = r"""\\.?|'[^']*+'?|"(?:\\.?|[^"\\])*+"?"""
+_WORD_OR_OPERATOR = rf"""(?:[^\s;&|()<>'"\\]++|{_QUOTED})++|[;&|()]"""
+_HTTP = {"-H": "--header", "-u": "--login", "-U": "--login", "--user": "--login", "--proxy-user": "--login"}
+_PASSWORD = {"-p": "--password"}
+# The options that mean a secret only to some programs, by a word of the command. `--login` is USER:PASSWORD.
+_LONG_FORMS = {
+    "curl": _HTTP | {"-b": "--cookie"},
+    "http": {"-a": "--login"},
+    "https": {"-a": "--login"},
+    "redis-cli": {"-a": "--password"},
+    **dict.fromkeys(("login", "twine", "sshpass", "mysql", "mysqldump", "mariadb"), _PASSWORD),
+}
+_ANYWHERE = {"-H": "--header", "--auth": "--login", "--creds": "--login"}
+_PROGRAMS = "|".join(_LONG_FORMS)
+
 # Text that has none of these holds no secret by the usual rules, and most text has none.
-_HINT = rf"{names.HINT}|{options.PROGRAMS}|header|-[a-z]*h|env.file|rc\b|config|account|@|[a-z0-9]{{16}}"
+_HINT = rf"{heuristics.NAME_HINT}|{_PROGRAMS}|header|-[a-z]*h|env.file|rc\b|config|account|@|[a-z0-9]{{16}}"
 
 
 @dataclass(frozen=True)
@@ -31,11 +48,13 @@ class Finder:
         added, exempt = _closeness(name, self.added), _closeness(name, self.exempt)
         if added or exempt:
             return added >= exempt
-        return names.holds_secret(name, value) and not ("/" in value and self._file(value))
+        return heuristics.holds_secret(name, value) and not ("/" in value and self._file(value))
 
     def is_secret_name(self, name: str) -> bool:
         """Return whether a variable's name by itself says that it holds a secret."""
-        return not self.is_exempt(name) and bool(_closeness(name, self.added) or names.is_secret_name(name))
+        return not self.is_exempt(name) and bool(
+            _closeness(name, self.added) or heuristics.is_secret_name(name)
+        )
 
     def is_exempt(self, name: str) -> bool:
         """Return whether the project says that a variable is no secret."""
@@ -45,10 +64,10 @@ class Finder:
         """Yield a secret, and the parts of it that a program may print alone."""
         if re.fullmatch(r"(\w+ )?\{\{\w+\}\}", value):  # A capture is judged once it is known.
             return
-        yield from (value, *logins.in_credentials(value), *logins.in_urls(value))
-        for text in (value, logins.from_base64(value)):
+        yield from (value, *credentials.parts_of(value), *credentials.in_urls(value))
+        for text in (value, credentials.from_base64(value)):
             if "\n" in text or text.lstrip().startswith(("{", "[")):
-                yield from documents.in_credentials_file(text, self.is_secret)
+                yield from credentials.in_credentials_file(text, self.is_secret)
 
     def in_variables(self, variables: Mapping[str, str]) -> Iterator[str]:
         """Yield the secrets that some variables are, hold, or name the file of."""
@@ -60,7 +79,7 @@ class Finder:
 
     def in_arguments(self, words: Iterable[str], depth: int = 0) -> Iterator[str]:
         """Yield the secrets in a command's words, also inside a word that is itself a command line."""
-        for option, word in options.with_values(list(words)):
+        for option, word in _option_values(list(words)):
             if not self._has_hint(f"{option} {word}"):
                 continue
             yield from self._in_option(option, word)
@@ -75,15 +94,15 @@ class Finder:
 
     def in_script(self, text: str, depth: int = 0) -> Iterator[str]:
         """Yield the secrets that shell text spells out."""
-        found = [*documents.in_text(text, self.is_secret)]
+        found = [*credentials.in_text(text, self.is_secret)]
         for line in filter(self._has_hint, text.replace("\\\n", "").splitlines()):
             piped: list[str] = []
-            for words in options.commands(line):
+            for words in _shell_commands(line):
                 found += self.in_arguments(words, depth)
                 if piped[:1] in (["echo"], ["printf"]) and {"--password-stdin", "--with-token"} & set(words):
                     found.append(piped[-1])
                 piped = words
-        return (one for one in found if not values.is_reference(logins.without_scheme(one)))
+        return (one for one in found if not heuristics.is_reference(credentials.without_scheme(one)))
 
     def _has_hint(self, text: str) -> bool:
         return bool(self.added or re.search(_HINT, text.lower()))
@@ -95,11 +114,11 @@ class Finder:
                 yield from self._in_header(header[1], header[2].strip())
         elif option == "--login":
             user, colon, password = value.partition(":")
-            yield from logins.in_login(value)
-            if values.looks_random(user) or (colon and not password and not values.is_plain(user)):
+            yield from credentials.in_login(value)
+            if heuristics.looks_random(user) or (colon and not password and not heuristics.is_plain(user)):
                 yield user
         elif option == "--cookie" and "=" in value:
-            yield from logins.in_header("cookie", value)
+            yield from credentials.in_header("cookie", value)
         elif option in ("-v", "--volume", "--mount"):
             source = re.search(r"(?:^|,)(?:source|src)=([^,]*)", value)
             yield from self._in_named("", source[1] if source else value.partition(":")[0])
@@ -109,11 +128,13 @@ class Finder:
     def _in_header(self, name: str, value: str) -> Iterator[str]:
         if self.is_exempt(name):
             return
-        if self.is_secret(name, value) and not values.is_reference(logins.without_scheme(value)):
+        if self.is_secret(name, value) and not heuristics.is_reference(credentials.without_scheme(value)):
             yield value
-        elif not (self.sends_headers or values.looks_random(value) or logins.without_scheme(value) != value):
+        elif not (
+            self.sends_headers or heuristics.looks_random(value) or credentials.without_scheme(value) != value
+        ):
             return
-        yield from logins.in_header(name, value)
+        yield from credentials.in_header(name, value)
 
     def _in_named(self, name: str, value: str) -> Iterator[str]:
         """Yield the secrets in the value of a variable or an option."""
@@ -123,11 +144,11 @@ class Finder:
         if re.search(r"(?i)(proxy|dsn)\Z", name) and "://" not in value:
             value = f"://{value}"
         elif "netrc" in name.lower():
-            yield from documents.in_credentials_file(value, self.is_secret)
+            yield from credentials.in_credentials_file(value, self.is_secret)
         # An assignment may have spaces in its value, which only the caller can know.
         if not (re.match(r"[\w.-]+=[^;&]*\Z", value) and self.is_secret(*value.split("=", 1))):
-            yield from documents.in_text(value, self.is_secret)
-        yield from documents.in_json(value, self.is_secret)
+            yield from credentials.in_text(value, self.is_secret)
+        yield from credentials.in_json(value, self.is_secret)
         if not self.is_exempt(name) and _names_credentials(name, value):
             yield from self._in_file(name, value)
 
@@ -139,11 +160,11 @@ class Finder:
             text = file.read_text(encoding="utf-8-sig").strip()
         except (OSError, ValueError):
             return
-        if "\n" not in text and self.is_secret(names.without_location(name), text):
+        if "\n" not in text and self.is_secret(heuristics.without_location(name), text):
             yield text
         if "bazelrc" in path:
             yield from replace(self, root=None).in_script(text)  # It may name itself.
-        yield from documents.in_credentials_file(text, self.is_secret)
+        yield from credentials.in_credentials_file(text, self.is_secret)
 
     def _file(self, path: str) -> Path | None:
         """Return the regular file that a value names, if it names one. Reading a pipe would empty it."""
@@ -163,8 +184,57 @@ def _closeness(name: str, patterns: Sequence[str]) -> int:
 def _names_credentials(name: str, value: str) -> bool:
     """Return whether a variable's or an option's value may be the path of a file of credentials."""
     file = os.path.basename(value)
-    if names.is_secret_name(names.without_location(name)) or re.search(_CREDENTIALS_FILE, name.lower()):
+    if heuristics.is_secret_name(heuristics.without_location(name)) or re.search(
+        _CREDENTIALS_FILE, name.lower()
+    ):
         return True
     if file.endswith(".json"):
-        return names.is_secret_name(file.removesuffix(".json").upper()) or "account" in file.lower()
+        return heuristics.is_secret_name(file.removesuffix(".json").upper()) or "account" in file.lower()
     return "." not in file[-4:] and bool(re.search(_CREDENTIALS_FILE, file))  # Not credentials.py.
+
+
+def _shell_commands(line: str) -> Iterator[list[str]]:
+    """Yield the words of each command in a line of shell. A quote that is left open ends with the line."""
+    words: list[str] = []
+    for token in re.findall(_WORD_OR_OPERATOR, line):
+        if token in ";&|()":
+            yield words
+            words = []
+        else:
+            words.append(re.sub(_QUOTED, _unquoted, token))
+    yield words
+
+
+def _unquoted(match: re.Match[str]) -> str:
+    first, rest = match[0][0], match[0][1:]
+    if first == '"':
+        return re.sub(r'\\([\\"$`])|"', lambda inner: inner[1] or "", rest)
+    return rest.removesuffix("'") if first == "'" else rest
+
+
+def _option_values(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield each word that may be a value, with the long form of its option or else an empty string."""
+    long_forms, previous, before = dict(_ANYWHERE), "", ""
+    for word in words:
+        if not word.startswith("-"):
+            # As in `aws configure set NAME VALUE`.
+            is_setting = before == "set" and not previous.startswith("-")
+            option = f"--{previous.rpartition(':')[2]}" if is_setting else _open_option(previous)
+            yield long_forms.get(option, option), word
+            if not option:
+                long_forms |= _LONG_FORMS.get(os.path.basename(word), {})
+        elif word[:2] in long_forms and word[2:]:
+            yield long_forms[word[:2]], word[2:].removeprefix("=")
+        elif "=" in word:
+            option, _, value = word.partition("=")
+            yield long_forms.get(option, option), value
+        if word in ("ssh", "scp", "rsync") and previous != "-p":  # The command that sshpass runs.
+            long_forms.pop("-p", None)
+        before, previous = previous, word
+
+
+def _open_option(word: str) -> str:
+    """Return the option that a word leaves without its value. In `-sSH`, that is the last letter."""
+    if not word.startswith("-") or "=" in word or word == "--google_default_credentials":
+        return ""
+    return f"-{word[-1]}" if re.fullmatch(r"-[fsSLkviI]+[A-Za-z]", word) else word

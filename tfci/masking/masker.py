@@ -1,4 +1,4 @@
-"""Replacing known secrets in text and in records."""
+"""Replacing known secrets in text, in records, and in output that comes in chunks."""
 
 import dataclasses
 import html
@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
-from tfci.masking import values
+from tfci.masking import escapes, heuristics
 from tfci.masking.escapes import VisibleText, control_sequences, without_escapes
 from tfci.masking.finder import Finder
 from tfci.masking.search import SHORTEST, SecretSearch, Span
@@ -28,6 +28,8 @@ _KEY = re.compile(r"(?=[A-Za-z+]{0,15}\d)[A-Za-z\d+]{16}")
 # Bazel's JSON, such as its build events and its execution log, has these escaped too.
 _BAZEL_JSON = {ord(char): f"\\u{ord(char):04x}" for char in "<>&='"}
 _FEW = 16  # For this many secrets, a loop over a short text is quicker than encoding it for a search.
+
+_MOST_ESCAPES_HELD = 16 << 10
 
 
 class Masker:
@@ -91,7 +93,7 @@ class Masker:
             self._distinctive = Masker()
             long = (text for text in self._texts if len(text) >= _SHORTEST_DISTINCTIVE)
             own = (text for text in long if text in self._whole or _KEY.search(text))
-            texts = frozenset(text for text in own if not values.is_plain(text))
+            texts = frozenset(text for text in own if not heuristics.is_plain(text))
             self._distinctive._become(texts)
             self._distinctive._whole = set(texts)
         return self._distinctive
@@ -102,7 +104,7 @@ class Masker:
         first, last = (len(_encoded(text[:position])) for position in (start, end))
         spans = self.search.spans(data, VisibleText(data))
         inside = [(max(a, first) - first, min(b, last) - first) for a, b in spans if a < last and b > first]
-        return os.fsdecode(replace_spans(data[first:last], inside)) if inside else text[start:end]
+        return os.fsdecode(_replace_spans(data[first:last], inside)) if inside else text[start:end]
 
     def text(self, text: str) -> str:
         """Return the text with its secrets masked."""
@@ -114,7 +116,7 @@ class Masker:
                 return text
         data = _encoded(text)
         spans = self.search.spans(data, VisibleText(data))
-        return os.fsdecode(replace_spans(data, spans)) if spans else text
+        return os.fsdecode(_replace_spans(data, spans)) if spans else text
 
     def data(self, value: T) -> T:
         """Return a deep copy with every string masked. Mask before escaping, which disguises a secret."""
@@ -139,7 +141,54 @@ class Masker:
         return value
 
 
-def replace_spans(data: bytes, spans: Iterable[Span], covered: int = 0) -> bytes:
+class MaskedStream:
+    """Masks output that comes in chunks, holding back only an ending that could begin a secret."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._held = b""
+        self._covered = 0  # This much of what is held is the end of a secret whose mask has been sent.
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Take a chunk, and return the masked output that is safe to show so far."""
+        if self._masker.is_empty and not self._held:
+            return chunk
+        data, search = self._held + chunk, self._masker.search
+        whole = data[: escapes.unfinished_from(data)]
+        visible = VisibleText(whole)
+        safe = min(len(whole), search.undecided_from(data))
+        if whole != data or visible.has_escapes:
+            undecided = search.undecided_from(visible.text)
+            if undecided < len(visible.text):
+                safe = min(safe, visible.raw_position_near_end(undecided))
+            safe = escapes.outside_sequence(data, safe)
+        masked = self._release(data, visible, safe)
+        if len(self._held) > _MOST_ESCAPES_HELD:
+            self._drop_endless_escapes()
+        return masked
+
+    def finish(self) -> bytes:
+        """Return what was held back."""
+        return self._release(self._held, VisibleText(self._held), len(self._held))
+
+    def _release(self, data: bytes, visible: VisibleText, safe: int) -> bytes:
+        """Return the data before `safe`, masked, and hold the rest."""
+        spans = [span for span in self._masker.search.spans(data, visible) if span[0] < safe]
+        masked = _replace_spans(data[:safe], spans, self._covered)
+        self._held = data[safe:]
+        self._covered = max([safe, self._covered, *(end for _, end in spans)]) - safe
+        return masked
+
+    def _drop_endless_escapes(self) -> None:
+        """Keep the held output short, if what may begin a secret is followed only by escape sequences."""
+        end = escapes.unfinished_from(self._held)
+        text = VisibleText(self._held[:end]).text
+        if end - len(text) > _MOST_ESCAPES_HELD:
+            self._covered = len(VisibleText(self._held[: self._covered]).text)
+            self._held = text + self._held[end:]
+
+
+def _replace_spans(data: bytes, spans: Iterable[Span], covered: int = 0) -> bytes:
     """Put one mask in place of each run of overlapping spans. The first `covered` bytes have theirs already.
 
     The colours that were set inside a secret are kept, since they hold for the text after it.

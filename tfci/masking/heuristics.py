@@ -1,13 +1,11 @@
-"""What the name of a variable, flag, header or field says about whether its value is a secret."""
+"""Whether a value is a secret, judging by its name, and by its own shape."""
 
 import re
 from enum import Enum, auto
 from functools import lru_cache
 
-from tfci.masking import values
-
 # Every name that has a secret word has one of these, in lower case.
-HINT = "token|secret|pass|pw|cred|auth|key|pat|cookie|bearer|jwt|psk|webhook"
+NAME_HINT = "token|secret|pass|pw|cred|auth|key|pat|cookie|bearer|jwt|psk|webhook"
 _PASSWORD = r"[a-z]*(password|passwd|passphrase|passcode)s?|(db|pg|ssh|store|key|user|admin|root)pass|pwd?"
 _KEY_KINDS = (
     "api|access|private|secret|ssh|gpg|pgp|auth|app|account|service|client|deploy|encryption|license|master"
@@ -36,6 +34,11 @@ _OTHER_SENSE = "eos|bos|pad|unk|sep|stop|no|use|skip|disable|enable|require|allo
 _QUANTITY = "max|min|num|count|limit|per|budget|total"
 _LONGEST_COUNT = 7  # A longer number may be a code.
 
+_SWITCHES = (
+    "always|never|auto|default|disabled|enabled|optional|required|undefined|unset"
+    "|anonymous|basic|bearer|oauth"
+)
+
 
 class _Secret(Enum):
     """When a name's value is a secret."""
@@ -55,13 +58,13 @@ def is_secret_name(name: str) -> bool:
 def holds_secret(name: str, value: str) -> bool:
     """Return whether a name and its value together say that the value is a secret."""
     when = _judge(name)
-    if when is _Secret.NEVER or values.is_switch(value) or values.is_path(value):
+    if when is _Secret.NEVER or is_switch(value) or _is_path(value):
         return False
     if when is _Secret.UNLESS_NUMBER:
-        return not values.is_number(value) or len(value) > _LONGEST_COUNT
+        return not _is_number(value) or len(value) > _LONGEST_COUNT
     if when is _Secret.UNLESS_PLAIN:
-        return not values.is_plain(value)
-    return when is _Secret.ALWAYS or values.looks_random(value)
+        return not is_plain(value)
+    return when is _Secret.ALWAYS or looks_random(value)
 
 
 def without_location(name: str) -> str:
@@ -77,7 +80,7 @@ def words_of(name: str) -> list[str]:
 
 @lru_cache(4096)
 def _judge(name: str) -> _Secret:
-    if name == "PWD" or not re.search(HINT, name.lower()):
+    if name == "PWD" or not re.search(NAME_HINT, name.lower()):
         return _Secret.NEVER
     if name == "key":  # As in `sorted(key=...)`, or any JSON.
         return _Secret.IF_RANDOM
@@ -108,3 +111,42 @@ def _judge_words(words: list[str], found: list[int]) -> _Secret:
     if is_password or (is_last and last not in ("tokens", "keys")):
         return _Secret.ALWAYS
     return _Secret.UNLESS_NUMBER if is_clear or re.fullmatch(_KEY_KINDS, before) else _Secret.UNLESS_PLAIN
+
+
+def is_switch(value: str) -> bool:
+    """Return whether a value only turns something on or off, or picks a way to log in."""
+    return bool(re.fullmatch(_SWITCHES, value.lower()))
+
+
+def _is_number(value: str) -> bool:
+    """Return whether a value is a count, a size, a time or a version."""
+    return len(value) < 12 and bool(re.fullmatch(r"[v-]?\d[\d.,_]*([kKMG]i?B?|m?s|[mhd%])?", value))
+
+
+def is_plain(value: str) -> bool:
+    """Return whether a value is one short word or a number, as fill any build's output."""
+    word = r"[A-Za-z][a-z]{0,9}|(x86|amd|arm|aarch|win)_?(32|64)?"
+    return _is_number(value) or bool(re.fullmatch(word, value))
+
+
+def _is_path(value: str) -> bool:
+    """Return whether a value reads as a file's name. A key in base64 can start with a slash too."""
+    if re.fullmatch(r"(~|\.{1,2}|%workspace%)/\S+|(/[a-z._][a-z0-9._-]*+){2,}/?", value):
+        return True
+    has_suffix = re.search(r"\.(json|pem|key|crt|p12|pfx|jks|txt|ya?ml)\Z", value)
+    return bool(has_suffix and re.fullmatch(r"[\w./+@-]+", value))
+
+
+def is_reference(value: str) -> bool:
+    """Return whether a value only stands for another, as `$TOKEN` and `{{TOKEN}}` do."""
+    return value.startswith(("$", "`", "{{", "%s"))
+
+
+def looks_random(value: str) -> bool:
+    """Return whether a value is one word that a machine seems to have made up."""
+    if not re.fullmatch(r"[\w+/=.~-]{12,}", value):
+        return False
+    if re.fullmatch(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", value):
+        return True
+    runs = re.findall(r"[A-Za-z0-9+]{10,}", value)
+    return any(len(re.findall(r"[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z]{2}", run)) >= 2 for run in runs)
