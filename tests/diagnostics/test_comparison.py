@@ -8,9 +8,8 @@ from collections import Counter
 import pytest
 
 from tfci.diagnostics.comparison import Failures, match
-from tfci.diagnostics.places import Places
 from tfci.diagnostics.scanner import Scanner
-from tfci.diagnostics.symptoms import CUT_SHORT, INCOMPLETE, MOST_SYMPTOMS, RunSymptoms
+from tfci.diagnostics.symptoms import CUT_SHORT, INCOMPLETE, MOST_SYMPTOMS, Places, RunSymptoms
 from tfci.result import Case, Failure
 
 

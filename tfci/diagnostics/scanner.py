@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tfci.diagnostics import native, python, toolchain
+from tfci.diagnostics import recognizers
 from tfci.diagnostics.excerpt import Excerpt, leading_place, shortened
 from tfci.masking import Masker, without_escapes
 from tfci.result import Failure
@@ -16,20 +16,25 @@ Recognizer = Callable[[str], Iterator[Excerpt]]
 MOST_EXCERPTS = 1000
 # What only a failure prints.
 _TEST_FAILURES = (
-    native.gtest_failures,
-    native.sanitizer_reports,
-    native.fatal_checks,
-    python.unittest_failures,
-    python.pytest_failures,
+    recognizers.gtest_failures,
+    recognizers.sanitizer_reports,
+    recognizers.fatal_checks,
+    recognizers.unittest_failures,
+    recognizers.pytest_failures,
 )
 # What a test that passes may print too, so these count only if the others find nothing.
 _TEST_ERRORS = (
-    python.last_traceback,
-    native.undefined_behaviour,
-    toolchain.compiler_error,
-    toolchain.linker_error,
+    recognizers.last_traceback,
+    recognizers.undefined_behaviour,
+    recognizers.compiler_error,
+    recognizers.linker_error,
 )
-_BUILD_ERRORS = (toolchain.compiler_error, toolchain.linker_error, native.fatal_checks, python.last_traceback)
+_BUILD_ERRORS = (
+    recognizers.compiler_error,
+    recognizers.linker_error,
+    recognizers.fatal_checks,
+    recognizers.last_traceback,
+)
 _BLOCK = 8 << 20
 _TOOLCHAIN_OF_TARGET = re.compile(r"^.*While resolving toolchains for target \S+(?: \(\w+\))?: ")
 _LONG_LINE = re.compile(r"(?m)^(.{1000}).+")
@@ -94,7 +99,7 @@ class Scanner:
     def failure(self, failure: Failure) -> Excerpt:
         """Return the essence of a failure in a test's XML."""
         text = self.clean(failure.text if failure.text.strip() else failure.message)
-        if excerpt := _first((python.pytest_explanation, python.last_traceback), text):
+        if excerpt := _first((recognizers.pytest_explanation, recognizers.last_traceback), text):
             return excerpt
         place = leading_place(text)
         file, line = (place[1], int(place[2])) if place else (self.clean(failure.file), failure.line)
@@ -109,5 +114,5 @@ class Scanner:
                 yield _LONG_LINE.sub(r"\1...", text)
 
 
-def _first(recognizers: Iterable[Recognizer], text: str) -> Excerpt | None:
-    return next((excerpt for recognize in recognizers for excerpt in recognize(text)), None)
+def _first(in_order: Iterable[Recognizer], text: str) -> Excerpt | None:
+    return next((excerpt for recognize in in_order for excerpt in recognize(text)), None)

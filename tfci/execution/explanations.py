@@ -11,9 +11,8 @@ from tfci.bazel.build_events import Build
 from tfci.bazel.test_xml import read_cases
 from tfci.diagnostics import symptoms
 from tfci.diagnostics.excerpt import Excerpt
-from tfci.diagnostics.places import Places
 from tfci.diagnostics.scanner import MOST_EXCERPTS, Scanner
-from tfci.diagnostics.symptoms import RunSymptoms
+from tfci.diagnostics.symptoms import Places, RunSymptoms
 from tfci.execution.context import RunContext
 from tfci.result import MOST_FAILED_CASES, Attempt, Case, FailedCase, Failure, Target
 
