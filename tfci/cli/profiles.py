@@ -1,20 +1,22 @@
 """tfci profiles"""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import click
 
 from tfci.cli import formats, options
 from tfci.errors import ConfigErrors
+from tfci.events import Notifier
 from tfci.profiles.catalog import Catalog
-from tfci.profiles.check import check_all, own_profiles
+from tfci.profiles.compose import compose
 from tfci.profiles.config import ProfileSelection
-from tfci.profiles.file_specs import KINDS
+from tfci.profiles.file_specs import KINDS, json_schema
 from tfci.profiles.layers import Profile
 from tfci.profiles.ordering import entries_of, split_list
-from tfci.profiles.schema import json_schema
 from tfci.report.screen import Screen
 from tfci.report.text import Line, counted, short_path
+from tfci.workspace.checkout import Checkout
 
 
 @click.group("profiles")
@@ -69,8 +71,8 @@ def check(names: tuple[str, ...], selection: ProfileSelection) -> None:
     if names:
         selections = [replace(selection, profiles=split_list(",".join(names)))]
     else:
-        selections = [selection, *own_profiles(checkout, selection)]
-    check_all(checkout, selections, options.messages())
+        selections = [selection, *_own_profiles(checkout, selection)]
+    _check_all(checkout, selections, options.messages())
     Screen().say(f"No mistakes in {counted(len(selections), 'profile list')}.")
 
 
@@ -85,3 +87,27 @@ def _source(catalog: Catalog, profile: Profile) -> str:
     if not profile.origin.keys:
         return catalog.checkout.text(profile.origin.source) or ""
     return "\n".join(f"{one.key} {'+=' if one.append else '='} {one.value!r}" for one in profile.assignments)
+
+
+def _own_profiles(checkout: Checkout, selection: ProfileSelection) -> Iterator[ProfileSelection]:
+    """Yield a selection for each profile that is not built in."""
+    catalog = Catalog(checkout)
+    for name in filter(catalog.is_own, catalog.names()):
+        # One that needs a config can be judged only beside a platform.
+        if not any(profile.spec.needs_config for profile in catalog.chain(name, name)):
+            yield replace(selection, profiles=(name,))
+
+
+def _check_all(checkout: Checkout, selections: Iterable[ProfileSelection], notifier: Notifier) -> None:
+    """Compose each selection, report each warning once, and raise the problems of all together."""
+    problems: list[str] = []
+    warnings: list[str] = []
+    for selection in selections:
+        try:
+            warnings += compose(checkout, selection).warnings
+        except ConfigErrors as errors:
+            problems += errors.problems
+    for warning in dict.fromkeys(warnings):
+        notifier.warn(warning)
+    if problems:
+        raise ConfigErrors(problems)

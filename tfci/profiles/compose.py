@@ -1,20 +1,20 @@
 """Composing a profile list and overrides into validated settings."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import filterfalse
 
 from tfci.bazel.rc import BazelRc
 from tfci.errors import ConfigErrors, UsageError, did_you_mean
-from tfci.profiles import overrides, project_vars
+from tfci.profiles import overrides
 from tfci.profiles.catalog import BASE, SHELL_DEFAULTS, Catalog, ProfileDirs
-from tfci.profiles.conditions import ConditionFacts
 from tfci.profiles.config import Config, ProfileSelection
 from tfci.profiles.file_specs import KINDS
 from tfci.profiles.layers import Assignment, Origin, Profile
 from tfci.profiles.ordering import Ordering, order
-from tfci.profiles.resolver import Resolver, describe_errors
+from tfci.profiles.resolver import ConditionFacts, Resolver, describe_errors
 from tfci.profiles.settings import KEY_OF_VARIABLE, SETTINGS, Settings, setting
-from tfci.profiles.values import UNSET_MARKER
+from tfci.profiles.values import UNSET_MARKER, is_var
 from tfci.workspace.checkout import Checkout
 
 
@@ -84,8 +84,8 @@ def tensorflow_settings(checkout: Checkout) -> Settings:
 
 def _split_off_vars(project: Profile) -> tuple[Profile, Profile]:
     """Return tfci.toml's `[vars]`, which are defaults under the list, and its settings, which win over it."""
-    defaults = [one for one in project.assignments if project_vars.is_var(one.key)]
-    settings = [one for one in project.assignments if not project_vars.is_var(one.key)]
+    defaults = [one for one in project.assignments if is_var(one.key)]
+    settings = [one for one in project.assignments if not is_var(one.key)]
     return Profile(project.name, project.origin, assignments=defaults), replace(project, assignments=settings)
 
 
@@ -154,7 +154,7 @@ def _read_scripts(
 def _as_variables(resolver: Resolver, keys: set[str]) -> dict[str, str]:
     return {
         setting(key).variable: UNSET_MARKER.sub("", setting(key).form.render(resolver.value(key)))
-        for key in filterfalse(project_vars.is_var, keys)
+        for key in filterfalse(is_var, keys)
     }
 
 
@@ -187,20 +187,24 @@ def _check_names(
 def _check_vars(layers: list[Profile], resolver: Resolver, catalog: Catalog) -> None:
     """Record the `[vars]` that are read or overridden but that no file declares, as they may be misspelt."""
     *files, given = layers
-    overridden = {one.key: one.origin for one in given.assignments if project_vars.is_var(one.key)}
+    overridden = {one.key: one.origin for one in given.assignments if is_var(one.key)}
     read = resolver.vars_read
     doubtful = {key: origin for key, origin in read.items() if origin and key not in overridden}
     doubtful |= {key: origin for key, origin in overridden.items() if key not in read}
-    declared = project_vars.keys_in(one for layer in files for one in layer.assignments)
+    declared = _declared_vars(files)
     if doubtful.keys() - declared:
         # A catalog of its own, because the faults of a profile that is not in the list do not matter.
         other = Catalog(catalog.checkout, catalog.dirs)
         profiles = (profile for name in other.names() for profile in other.chain(name, name))
-        declared |= project_vars.keys_in(one for profile in profiles for one in profile.assignments)
+        declared |= _declared_vars(profiles)
     for key, origin in doubtful.items():
         if key not in declared:
             advice = did_you_mean(key, declared) or " Give it a default under [vars] in tfci.toml."
             resolver.problems.append(f"{origin}: nothing declares {key}.{advice}")
+
+
+def _declared_vars(profiles: Iterable[Profile]) -> set[str]:
+    return {one.key for profile in profiles for one in profile.assignments if is_var(one.key)}
 
 
 def _check_needed_configs(layers: list[Profile], resolver: Resolver, checkout: Checkout) -> None:

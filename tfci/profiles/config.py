@@ -1,21 +1,22 @@
-"""What the user selected, and the validated configuration that it gives."""
+"""What the user selected, the validated configuration that it gives, and the secrets in that."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from tfci.bazel.arguments import PATTERN_FILE, last_value
 from tfci.bazel.rc import BazelRc
+from tfci.bazel.rc_files import RcFiles
+from tfci.errors import UsageError
 from tfci.masking import Finder, Masker
-from tfci.profiles import secrets
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.layers import Profile
 from tfci.profiles.resolver import SettingChange
 from tfci.profiles.settings import SETTINGS, Settings, setting
-from tfci.profiles.specs import JobSpec
-from tfci.profiles.values import split_names
+from tfci.profiles.specs import JobSpec, StepSpec
+from tfci.profiles.values import VARS_PREFIX, split_names
 from tfci.tree import Tree
 from tfci.util import log
 from tfci.workspace.checkout import Checkout, cache_home, state_home
@@ -49,7 +50,7 @@ class Config:
     changes: Mapping[str, list[SettingChange]]  # Every assignment that applied, by key.
     warnings: tuple[str, ...]
     shell_sets_path: bool  # A shell profile assigned PATH.
-    rerun_date: str  # As in Selection.
+    rerun_date: str  # As in ProfileSelection.
 
     @property
     def checkout(self) -> Checkout:
@@ -124,12 +125,12 @@ class Config:
         finder = self._finder
         found = {
             *finder.in_variables(self.environ),
-            *secrets.in_settings(finder, self.settings, self.changes),
-            *secrets.in_jobs(finder, self.jobs.values()),
-            *secrets.in_rc_files(finder, self.rc.files),
+            *_secrets_in_settings(finder, self.settings, self.changes),
+            *_secrets_in_jobs(finder, self.jobs.values()),
+            *_secrets_in_rc_files(finder, self.rc.files),
         }
         if self.settings.docker.enable:
-            found.update(secrets.in_host_rc_files(finder, self.checkout.root, self._home))
+            found.update(_secrets_in_host_rc_files(finder, self.checkout.root, self._home))
         return frozenset(found)
 
     def size_limit_origin(self) -> str:
@@ -151,3 +152,57 @@ class Config:
             return any(assignment.key == key and assignment.value for assignment in profile.assignments)
         lines = (self.checkout.text(str(profile.script)) or "").splitlines()
         return any(line.strip().startswith(f"{setting(key).variable}=") for line in lines)
+
+
+def _secrets_in_settings(
+    finder: Finder, settings: Settings, changes: Mapping[str, Sequence[SettingChange]]
+) -> Iterator[str]:
+    """Yield the secrets in the settings. Overridden values count too, since `env --explain` shows them."""
+    yield from finder.in_variables(settings.variables())
+    for step in (*settings.host.setup, *settings.wheel.setup):
+        yield from _secrets_in_step(finder, step)
+    for key, assignments in changes.items():
+        for change in assignments:
+            yield from _secrets_in_setting(finder, key, change.value)
+
+
+def _secrets_in_setting(finder: Finder, key: str, value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from finder.in_variables({setting(key).variable.removeprefix(VARS_PREFIX): value})
+    elif isinstance(value, tuple | list):
+        words = [word for word in value if isinstance(word, str)]
+        if key == "remote.headers":
+            words = [f"--remote_header={header}" for header in words]
+        elif "index_args" in key:
+            words = ["twine", *words]  # To twine, -p is the password.
+        yield from finder.in_arguments(words)
+
+
+def _secrets_in_jobs(finder: Finder, jobs: Iterable[JobSpec]) -> Iterator[str]:
+    """Yield the secrets that the steps of some jobs spell out."""
+    for job in jobs:
+        for step in job.steps:
+            yield from _secrets_in_step(finder, step)
+
+
+def _secrets_in_step(finder: Finder, step: StepSpec) -> Iterator[str]:
+    yield from finder.in_variables(step.env)
+    yield from finder.in_arguments(step.bazel)
+    yield from finder.in_script(step.run) if isinstance(step.run, str) else finder.in_arguments(step.run)
+
+
+def _secrets_in_rc_files(finder: Finder, files: RcFiles) -> Iterator[str]:
+    """Yield the secrets in rc files. A config may go unused, so its headers must look like secrets."""
+    for_configs = replace(finder, sends_headers=False)
+    for section in files.sections:
+        if section.head != "try-import":
+            yield from (for_configs if ":" in section.head else finder).in_arguments(section.words)
+
+
+def _secrets_in_host_rc_files(finder: Finder, root: Path, home: Path) -> Iterator[str]:
+    """Yield the secrets in the host's own rc files, which a job with a container may mount or use there."""
+    try:
+        files = RcFiles(root, ["--noworkspace_rc"], home)
+    except UsageError:  # That is no fault of a job which does not read them.
+        return
+    yield from _secrets_in_rc_files(replace(finder, sends_headers=False), files)

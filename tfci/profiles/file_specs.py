@@ -1,12 +1,14 @@
-"""The keys of a profile and of tfci.toml that are not settings, for both the reader and the schema."""
+"""The keys of a profile and of tfci.toml that are not settings, and the JSON Schema of both files."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, StrictBool, ValidationInfo, WithJsonSchema
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool, ValidationInfo, WithJsonSchema
+from pydantic.json_schema import models_json_schema
 
 from tfci.errors import did_you_mean
-from tfci.profiles.settings import SETTINGS
+from tfci.profiles.settings import SECTIONS, SETTINGS
+from tfci.profiles.specs import JobSpec, StepSpec
 from tfci.profiles.values import FrozenModel, as_text
 
 FORMAT = 1
@@ -161,3 +163,38 @@ class ProjectSpec(_FileSpec):
     # Each entry is validated when it is used.
     profiles: dict[str, Any] = Field({})
     jobs: dict[str, Any] = Field({})
+
+
+def json_schema() -> dict[str, Any]:
+    """Return the files' schema, which nests the models' own as the TOML reader nests their tables."""
+    models = [*SECTIONS.values(), JobSpec]
+    references, definitions = models_json_schema([(model, "validation") for model in models])
+    sections = {name: references[model, "validation"] for name, model in SECTIONS.items()}
+    appendable = sections | {"vars": _table_of({"type": ["string", "integer", "boolean", "array"]})}
+    settings = appendable | {"append": _table(appendable), "export": _table_of({"type": "string"})}
+
+    condition = _table(_keys(ConditionSpec))
+    definitions["$defs"][StepSpec.__name__]["properties"]["if"] |= condition
+    when = _table(settings | _keys(WhenSpec) | {"if": condition}) | {"required": ["if"]}
+    body = settings | {"when": {"type": "array", "items": when}}
+    profile = _keys(ProfileSpec) | body
+    project = _keys(ProjectSpec) | body
+    project["profiles"] = _table_of(_table(profile))
+    project["jobs"] = _table_of(references[JobSpec, "validation"])
+    head = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A tfci profile, or tfci.toml",
+    }
+    return head | _table(profile | project) | definitions
+
+
+def _keys(model: type[BaseModel]) -> dict[str, Any]:
+    return dict(model.model_json_schema()["properties"])
+
+
+def _table(properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def _table_of(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "additionalProperties": schema}

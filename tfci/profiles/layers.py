@@ -1,11 +1,17 @@
 """A profile as composition sees it: assignments that know where they were written."""
 
+import tomllib
+from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tfci.profiles.file_specs import ConditionSpec, ProfileSpec
-from tfci.profiles.locate import line_of
+
+_Keys = tuple[str | int, ...]
+# Each line of a statement costs one parse of all of it, so very long ones end the search.
+_LONGEST_STATEMENT = 300
 
 
 @dataclass(frozen=True)
@@ -13,7 +19,7 @@ class Origin:
     """A file and line, a variable or a flag. A line of TOML is looked for only when it is shown."""
 
     source: str
-    keys: tuple[str | int, ...] = ()
+    keys: _Keys = ()
     text: str = field(default="", repr=False)
 
     def at(self, *keys: str | int) -> "Origin":
@@ -21,7 +27,7 @@ class Origin:
         return Origin(self.source, (*self.keys, *keys), self.text)
 
     def __str__(self) -> str:
-        return f"{self.source}:{line_of(self.text, self.keys)}" if self.text else self.source
+        return f"{self.source}:{_line_of(self.text, self.keys)}" if self.text else self.source
 
 
 @dataclass(frozen=True)
@@ -63,3 +69,59 @@ class Profile:
     assignments: list[Assignment] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     script: Path | None = None  # A shell file, whose assignments are known once bash has read it.
+
+
+def _line_of(text: str, keys: _Keys) -> int:
+    """Return the line of a key, or else of the nearest table around it. tomllib does not tell."""
+    lines = _lines_by_key(text)
+    return next((lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in lines), 1)
+
+
+@cache
+def _lines_by_key(text: str) -> dict[_Keys, int]:
+    """Map each key to its line. A statement ends at the first line where it is valid TOML."""
+    found: dict[_Keys, int] = {}
+    arrays: Counter[_Keys] = Counter()
+    table: _Keys = ()
+    pending: list[str] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        pending.append(line)
+        statement = "\n".join(pending).strip()
+        if (parsed := _parse_toml(statement)) is None:
+            if len(pending) > _LONGEST_STATEMENT:
+                break
+            # Inside an array, this line may have finished an item.
+            so_far = _parse_toml(f"{statement}\n]")
+            if so_far and (items := _leaf(so_far)[1]):
+                found.setdefault((*table, *_leaf(so_far)[0], len(items) - 1), number)
+            continue
+        keys = _leaf(parsed)[0]
+        if statement.startswith("["):
+            table = ()
+            for depth, key in enumerate(keys, 1):
+                table = (*table, key)
+                if depth == len(keys) and statement.startswith("[["):
+                    arrays[table] += 1
+                if arrays[table]:
+                    table = (*table, arrays[table] - 1)
+            keys = ()
+        path = (*table, *keys)
+        for length in range(1, len(path) + 1):
+            found.setdefault(path[:length], number - len(pending) + 1)
+        pending = []
+    return found
+
+
+def _parse_toml(text: str) -> dict[str, Any] | None:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return None
+
+
+def _leaf(value: Any) -> tuple[_Keys, Any]:
+    keys: list[str] = []
+    while isinstance(value, dict) and len(value) == 1:
+        [(key, value)] = value.items()
+        keys.append(key)
+    return tuple(keys), value

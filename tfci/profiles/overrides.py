@@ -7,9 +7,8 @@ from typing import Any
 
 from tfci.errors import closest_match, did_you_mean
 from tfci.profiles.layers import Assignment, Origin
-from tfci.profiles.project_vars import is_var
 from tfci.profiles.settings import FREE_SECTIONS, KEY_OF_VARIABLE, SETTINGS, setting
-from tfci.profiles.values import VARIABLE_NAME
+from tfci.profiles.values import VARIABLE_NAME, is_var
 from tfci.workspace.checkout import SHELL_CI, Checkout
 
 PREFIX = "TFCI_"

@@ -2,22 +2,31 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
 
 from tfci.errors import did_you_mean
-from tfci.profiles import conditions, overrides, project_vars
-from tfci.profiles.conditions import ConditionFacts
+from tfci.profiles import overrides
+from tfci.profiles.file_specs import ConditionSpec, Wanted
 from tfci.profiles.layers import Assignment, Condition, Origin
-from tfci.profiles.project_vars import is_var
 from tfci.profiles.settings import FREE_SECTIONS, SECTIONS, SETTINGS, Settings, setting
 from tfci.profiles.specs import JobSpec, NamedLimit, StepSpec, VersionField
 from tfci.profiles.toml_reader import Table, read_condition
-from tfci.profiles.values import UNSET_MARKER, split_words, unset_marker
+from tfci.profiles.values import (
+    UNSET_MARKER,
+    VARS_PREFIX,
+    VarValue,
+    is_off,
+    is_var,
+    split_words,
+    unset_marker,
+    validate_var,
+)
 from tfci.util.units import today
+from tfci.workspace.checkout import Checkout
 
 MAX_EXPANSION = 1024 * 1024
 MAX_REFERENCE_DEPTH = 32
@@ -27,6 +36,16 @@ _RECORD_KEYS = {
     for model in (JobSpec, NamedLimit, StepSpec, VersionField)
     for name, field in model.model_fields.items()
 }
+
+
+@dataclass(frozen=True)
+class ConditionFacts:
+    """What conditions and references read, besides the settings."""
+
+    checkout: Checkout
+    system: str
+    arch: str
+    environ: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -121,12 +140,13 @@ class Resolver:
         """Return whether a condition holds. No condition always does."""
         if condition is None:
             return True
-        self.vars_read |= {project_vars.PREFIX + name: condition.origin for name in condition.spec.vars}
-        return conditions.holds(condition.spec, self._facts, self.value)
+        self.vars_read |= {VARS_PREFIX + name: condition.origin for name in condition.spec.vars}
+        return _condition_holds(condition.spec, self._facts, self.value)
 
     def _is_list(self, key: str) -> bool:
         if is_var(key):
-            return project_vars.holds_list(self._assignments.get(key, ()))
+            # It is a list of words if any file gives it a list.
+            return any(isinstance(one.value, list) for one in self._assignments.get(key, ()))
         return setting(key).form.is_list
 
     def _evaluate(self, assignment: Assignment) -> Any:
@@ -148,7 +168,7 @@ class Resolver:
             is_list = self._is_list(assignment.key)
             if assignment.append and not is_list:
                 raise ValueError("it is not a list, so nothing can be appended")
-            return project_vars.validate(value, is_list=is_list)
+            return validate_var(value, is_list=is_list)
         if section != "export":
             return getattr(SECTIONS[section].model_validate({name: value}), name)
         if not isinstance(value, str) or "\0" in value:
@@ -228,6 +248,35 @@ class Resolver:
         if self._budget < 0:
             raise ValueError(f"references expand past the limit of {MAX_EXPANSION // 1024} KiB")
         return value
+
+
+def _condition_holds(spec: ConditionSpec, facts: ConditionFacts, value_of: Callable[[str], Any]) -> bool:
+    """Return whether every key of a condition holds. `value_of` gives a setting's or variable's value."""
+    # Read first, so that a misspelt name is found on every platform.
+    values = {name: value_of(VARS_PREFIX + name) for name in spec.vars}
+    if spec.os and facts.system not in spec.os:
+        return False
+    if spec.arch and facts.arch not in spec.arch:
+        return False
+    if spec.python and value_of("python.version") not in spec.python:
+        return False
+    if not all(map(value_of, spec.switch)):
+        return False
+    if not all(_is_wanted(values[name], wanted) for name, wanted in spec.vars.items()):
+        return False
+    if not all(_is_wanted(facts.environ.get(name, ""), wanted) for name, wanted in spec.env.items()):
+        return False
+    if not spec.file:
+        return True
+    texts = (text for text in map(facts.checkout.text, spec.file) if text is not None)
+    return any(spec.contains in text and not (spec.lacks and spec.lacks in text) for text in texts)
+
+
+def _is_wanted(value: VarValue, wanted: Wanted) -> bool:
+    words = [UNSET_MARKER.sub("", word) for word in ([value] if isinstance(value, str) else value)]
+    if isinstance(wanted, bool):
+        return wanted != all(map(is_off, words))
+    return any(word in wanted for word in words)
 
 
 def describe_errors(error: ValueError, origin: Origin, what: str, depth: int = 1) -> list[str]:

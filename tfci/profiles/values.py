@@ -19,6 +19,10 @@ _SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("", "0", "false", "no", "off"), False
 )
 
+# A project's own values, which `[vars]` declares and `${vars.NAME}` reads.
+VARS_PREFIX = "vars."
+VarValue = str | tuple[str, ...]
+
 
 def unset_marker(name: str) -> str:
     """Return the text that stands for an unset reference to `name`."""
@@ -194,3 +198,14 @@ EngineName = Annotated[str, _matching(r"auto|docker|podman", "auto, docker or po
 Header = Annotated[str, _matching(r"[\w-]+=.*", "a header written as NAME=VALUE")]
 FROM_JSON = BeforeValidator(_json)
 LIST = Form("list", "json")
+
+
+def is_var(key: str) -> bool:
+    return key.startswith(VARS_PREFIX)
+
+
+def validate_var(value: Any, *, is_list: bool) -> VarValue:
+    """Return a variable's value as text, or as words."""
+    if not is_list:
+        return as_text(value)
+    return tuple(map(as_text, value) if isinstance(value, list) else split_words(as_text(value)))

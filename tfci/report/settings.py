@@ -4,10 +4,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from tfci.errors import UsageError, did_you_mean
-from tfci.profiles import project_vars
 from tfci.profiles.config import Config
 from tfci.profiles.settings import KEY_OF_VARIABLE, SETTINGS, setting
-from tfci.profiles.values import UNSET_MARKER
+from tfci.profiles.values import UNSET_MARKER, VARS_PREFIX, is_var
 from tfci.report.text import Line, short_path
 
 _TENSORFLOW_KEYS = ("wheel.", "host.find")
@@ -39,7 +38,7 @@ def setting_lines(config: Config, wanted: str) -> Iterator[Line]:
 
 def _with_vars(config: Config) -> dict[str, str]:
     """Return the variables, and then the project's `[vars]`, which are not exported, by their keys."""
-    own = {project_vars.PREFIX + name: value for name, value in sorted(config.settings.vars.items())}
+    own = {VARS_PREFIX + name: value for name, value in sorted(config.settings.vars.items())}
     texts = {key: UNSET_MARKER.sub("", setting(key).form.render(value)) for key, value in own.items()}
     return config.settings.variables() | texts
 
@@ -57,7 +56,7 @@ def _worth_showing(config: Config) -> Mapping[str, str]:
 
 
 def _key_of(variable: str) -> str:
-    if project_vars.is_var(variable):
+    if is_var(variable):
         return variable
     return KEY_OF_VARIABLE.get(variable, f"export.{variable}")
 
