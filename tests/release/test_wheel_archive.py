@@ -8,8 +8,7 @@ import pytest
 
 from tfci.errors import UsageError
 from tfci.release.wheels import archive
-from tfci.release.wheels.check import check_wheel
-from tfci.release.wheels.rules import Rules
+from tfci.release.wheels.check import Rules, check_wheel
 
 from support.wheels import build_wheel, diff_wheels, noise
 

@@ -3,8 +3,7 @@ import zipfile
 
 import pytest
 
-from tfci.release.wheels.check import check_wheel
-from tfci.release.wheels.rules import Rules
+from tfci.release.wheels.check import Rules, check_wheel
 
 from support.wheels import build_wheel, noise, tamper
 

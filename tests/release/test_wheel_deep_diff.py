@@ -8,7 +8,7 @@ import pytest
 
 from tfci.release.wheels import elf
 from tfci.release.wheels.archive import Malformed
-from tfci.release.wheels.mangling import outermost_namespace
+from tfci.release.wheels.elf import outermost_namespace
 
 from support.terminal import on_a_terminal
 from support.wheels import build_wheel, compile_library, noise

@@ -1,7 +1,6 @@
 import pytest
 
-from tfci.release.wheels.check import check_wheel
-from tfci.release.wheels.rules import Growth, Rules
+from tfci.release.wheels.check import Growth, Rules, check_wheel
 
 from support.wheels import build_wheel, diff_wheels, noise
 

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from tfci.errors import CannotRun, UsageError
-from tfci.release.wheels.check import check_wheel
-from tfci.release.wheels.rules import Rules
+from tfci.release.wheels.check import Rules, check_wheel
 
 from support.wheels import build_wheel, compile_library
 

@@ -1,9 +1,8 @@
 import pytest
 
 from tfci.errors import UsageError
-from tfci.release.wheels.check import check_wheel
-from tfci.release.wheels.retagging import retag
-from tfci.release.wheels.rules import Rules
+from tfci.release.wheels.check import Rules, check_wheel
+from tfci.release.wheels.rewriting import retag
 
 from support.wheels import build_wheel, tamper
 

@@ -16,7 +16,7 @@ def test_no_module_imports_itself_through_others():
     """grimp also sees the imports inside functions."""
     graph = grimp.build_graph("tfci", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
-    assert "tfci.release.wheels.repair" in imports["tfci.execution.actions.wheels"]
+    assert "tfci.release.wheels.rewriting" in imports["tfci.execution.actions.wheels"]
     graphlib.TopologicalSorter(imports).prepare()  # It raises CycleError, which lists the cycle.
 
 

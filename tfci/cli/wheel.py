@@ -1,24 +1,25 @@
 """tfci wheel: check and compare any wheels, with no checkout or container."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from tfci.cli import formats
 from tfci.errors import CheckFailed, UsageError
 from tfci.release.wheels.archive import open_wheel
-from tfci.release.wheels.check import check_wheel
-from tfci.release.wheels.diff import Progress, compare
-from tfci.release.wheels.report import WheelReport
-from tfci.release.wheels.rules import CHECKS, Growth, Rules
-from tfci.report import wheel_documents
+from tfci.release.wheels.check import CHECKS, Growth, Rules, WheelReport, check_wheel
+from tfci.release.wheels.diff import ProgressCallback, WheelDiff, compare
 from tfci.report.findings import deep_lines, diff_lines, progress_bar, wheel_lines
 from tfci.report.screen import STDERR, Screen
-from tfci.util.findings import printable
+from tfci.util.findings import Row, printable
 from tfci.util.units import parse_size
+
+if TYPE_CHECKING:
+    from tfci.release.wheels.deep_diff import DeepDiff
 
 _PATH = click.Path(path_type=Path)
 
@@ -89,7 +90,7 @@ def check(
 
     if output_format == "json":
         reports = [_check(wheel, rules) for wheel in wheels]
-        formats.print_json(wheel_documents.of_checks(reports), one_line=True)
+        formats.print_json(_check_document(reports), one_line=True)
     else:
         reports = [_check_and_print(wheel, rules) for wheel in wheels]
     if failed := [report for report in reports if not report.ok]:
@@ -112,7 +113,7 @@ def diff(old: Path, new: Path, deep: bool, output_format: str) -> None:
             with _status("Reading the libraries") as progress:
                 inside = look_inside(before, after, result, progress)
     if output_format == "json":
-        formats.print_json(wheel_documents.of_diff(result, inside), one_line=True)
+        formats.print_json(_diff_document(result, inside), one_line=True)
         return
     Screen().lines(diff_lines(result))
     if inside:
@@ -141,7 +142,7 @@ def _with_settings(rules: Rules, profiles: tuple[str, ...], sets: tuple[str, ...
 
 
 @contextmanager
-def _status(text: str) -> Iterator[Progress]:
+def _status(text: str) -> Iterator[ProgressCallback]:
     """Show a text on the terminal during the block, with a bar once there is progress."""
     screen, shown = Screen(STDERR), text
 
@@ -169,3 +170,54 @@ def _check_and_print(wheel: Path, rules: Rules) -> WheelReport:
 
 def _failure(report: WheelReport) -> str:
     return f"{printable(report.path.name)} failed: {', '.join(finding.check for finding in report.failures)}."
+
+
+def _check_document(reports: Sequence[WheelReport]) -> dict[str, object]:
+    """Return the document of `wheel check`."""
+    wheels = [
+        {
+            "path": str(report.path),
+            "ok": report.ok,
+            "size": report.size,
+            "limit": report.limit,
+            "checks": [
+                {"name": f.check, "status": f.status, "message": "\n".join([f.message, *f.details])}
+                for f in report.findings
+            ],
+        }
+        for report in reports
+    ]
+    return {"schema": 1, "ok": all(report.ok for report in reports), "wheels": wheels}
+
+
+def _diff_document(result: WheelDiff, inside: "DeepDiff | None") -> dict[str, object]:
+    """Return the document of `wheel diff`, with what --deep found inside if it was given."""
+    return {
+        "schema": 1,
+        "old": {"path": str(result.old), "size": result.old_size},
+        "new": {"path": str(result.new), "size": result.new_size},
+        "growth": result.growth,
+        "members": [
+            {"change": c.kind, "name": c.name, "old_name": c.old_name, "growth": c.growth}
+            for c in result.changes
+        ],
+        **(_deep_fields(inside) if inside else {}),
+    }
+
+
+def _deep_fields(inside: "DeepDiff") -> dict[str, object]:
+    def entries(rows: Sequence[Row]) -> list[dict[str, object]]:
+        return [{"name": name, "growth": growth} for name, growth in rows]
+
+    libraries = [
+        {
+            "name": library.change.name,
+            "growth": library.growth,
+            "sections": entries(library.sections),
+            "namespaces": entries(library.namespaces),
+            "symbols": entries(library.symbols),
+            "note": library.note,
+        }
+        for library in inside.libraries
+    ]
+    return {"libraries": libraries, "folders": entries(inside.folders)}

@@ -8,8 +8,7 @@ from packaging.version import Version
 from tfci.errors import CheckFailed, UsageError
 from tfci.release.file_names import night_of, parse_version
 from tfci.release.release import Release, ReleaseFile
-from tfci.release.wheels.check import check_wheel
-from tfci.release.wheels.rules import Rules
+from tfci.release.wheels.check import Rules, check_wheel
 
 
 def check_wheels(release: Release, *, for_pypi: bool) -> None:

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Iterator, Sequence
 
+from tfci.release.wheels.check import WheelReport
 from tfci.release.wheels.diff import WheelDiff
-from tfci.release.wheels.report import WheelReport
 from tfci.report.text import Line, counted
 from tfci.util.findings import Chart, Finding, Status, printable
 from tfci.util.units import format_size, format_size_change

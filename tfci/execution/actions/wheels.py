@@ -1,16 +1,18 @@
 """The actions that retag, repair, check and install wheels."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from tfci.errors import CheckFailed, UsageError
 from tfci.execution.actions.artifacts import add_wheels
 from tfci.execution.context import RunContext
+from tfci.executor import BoundExecutor
 from tfci.jobs import actions
 
 
 def retag_wheel(context: RunContext, action: actions.RetagWheel) -> None:
-    from tfci.release.wheels.retagging import retag
+    from tfci.release.wheels.rewriting import retag
 
     wheels = list(Path(action.source).glob("*.whl"))
     if len(wheels) != 1:
@@ -19,7 +21,7 @@ def retag_wheel(context: RunContext, action: actions.RetagWheel) -> None:
 
 
 def repair_wheels(context: RunContext, action: actions.RepairWheels) -> None:
-    from tfci.release.wheels.repair import is_pure, repair
+    from tfci.release.wheels.rewriting import is_pure, repair
 
     originals = context.release.require_latest_wheels()
     results = [wheel for wheel in originals if is_pure(wheel)]
@@ -39,8 +41,7 @@ def repair_wheels(context: RunContext, action: actions.RepairWheels) -> None:
 
 
 def check_wheels(context: RunContext, action: actions.CheckWheels) -> None:
-    from tfci.release.wheels.check import check_wheel
-    from tfci.release.wheels.rules import Rules
+    from tfci.release.wheels.check import Rules, check_wheel
     from tfci.util.findings import Status
 
     checks = ("size", "integrity", "metadata") if action.check_size else ("integrity", "metadata")
@@ -67,17 +68,38 @@ def check_wheels(context: RunContext, action: actions.CheckWheels) -> None:
 
 
 def install_wheels(context: RunContext, action: actions.InstallWheels) -> None:
-    from tfci.release.wheels.install import InstallSpec, install_and_check
-
-    spec = InstallSpec(
-        interpreter=action.interpreter,
-        system=action.system,
-        pip_arguments=action.pip_arguments,
-        pins=action.pins,
-        checks=action.checks,
-        peers=action.peers,
-        extra=action.extra,
-        extra_checks=action.extra_checks,
-    )
     for wheel in context.release.require_latest_wheels():
-        install_and_check(context.job_commands(), wheel, context.new_folder("venv"), spec)
+        _install_and_check(context.job_commands(), wheel, context.new_folder("venv"), action)
+
+
+def _install_and_check(
+    commands: BoundExecutor, wheel: Path, venv: Path, action: actions.InstallWheels
+) -> None:
+    """Make a venv in an empty folder, install the wheel there, and run the checks.
+
+    The pins are installed before the wheel. The peers then take its place, and get the same checks.
+    """
+    commands.check("Making a clean venv", action.interpreter, "-m", "venv", str(venv))
+    program = "Scripts/python.exe" if action.system == "windows" else "bin/python"
+    # Isolated, or the checkout's own source folder would be imported in place of the wheel.
+    python = (str(venv / program), "-I")
+    pip = (*python, "-m", "pip", "--disable-pip-version-check")
+
+    def install(description: str, *requirements: str) -> None:
+        commands.check(f"Installing {description}", *pip, "install", *requirements, *action.pip_arguments)
+
+    def run_checks(description: str, programs: Sequence[str]) -> None:
+        for text in programs:
+            commands.check(description, *python, "-c", text)
+
+    if action.pins:
+        install("the pins", *action.pins)
+    install(wheel.name, str(wheel))
+    run_checks("An import check", action.checks)
+    if action.peers:
+        commands.check("Removing the wheel", *pip, "uninstall", "-y", wheel.name.partition("-")[0])
+        install("its peers", *action.peers)
+        run_checks("An import check", action.checks)
+    if action.extra:
+        install(f"[{action.extra}]", f"{wheel}[{action.extra}]")
+    run_checks("A GPU check", action.extra_checks)

@@ -10,10 +10,9 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 from zipfile import ZipInfo
 
-from tfci.release.wheels import elf, mangling
+from tfci.release.wheels import elf
 from tfci.release.wheels.archive import Archive, Malformed
-from tfci.release.wheels.diff import MemberChange, Progress, WheelDiff
-from tfci.release.wheels.folders import by_folder
+from tfci.release.wheels.diff import MemberChange, ProgressCallback, WheelDiff, by_folder
 from tfci.util.findings import Chart, Row
 
 _LIBRARIES_CHARTED = 3
@@ -75,7 +74,7 @@ class _Side(NamedTuple):
     member: ZipInfo
 
 
-def look_inside(old: Archive, new: Archive, diff: WheelDiff, progress: Progress) -> DeepDiff:
+def look_inside(old: Archive, new: Archive, diff: WheelDiff, progress: ProgressCallback) -> DeepDiff:
     """Unpack and measure each library that differs, one at a time."""
     libraries, others = [], []
     for change in diff.changes:
@@ -142,7 +141,7 @@ def _compare(change: MemberChange, sides: Sequence[_Side], advance: Callable[[in
 def _largest_symbols(symbols: Counter[bytes]) -> list[Row]:
     changed = (symbol for symbol, growth in symbols.items() if growth)
     largest = heapq.nlargest(_SYMBOLS_LISTED, changed, key=lambda symbol: abs(symbols[symbol]))
-    names = mangling.readable(largest) if largest else []
+    names = elf.demangle(largest) if largest else []
     return [(name, symbols[symbol]) for name, symbol in zip(names, largest, strict=False)]
 
 

@@ -2,7 +2,9 @@
 
 import heapq
 import mmap
+import re
 import struct
+import subprocess
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,13 +14,30 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import Section
 
 from tfci.release.wheels.archive import Malformed
-from tfci.release.wheels.mangling import outermost_namespace
 
 MAGIC = b"\x7fELF"
 MAX_SECTIONS = 100_000
 # The names of all of TensorFlow's symbols would take a gigabyte.
 _MOST_SYMBOLS = 100_000
 _LONGEST_SYMBOL = 1024
+
+_ANONYMOUS = "(anonymous namespace)"
+_GLOBAL = "(global namespace)"
+_NOT_MANGLED = "(C symbols)"
+_LONGEST_NAME = 200
+_DEMANGLE_SECONDS = 10
+
+# C++ names are mangled as the Itanium ABI says.
+_MANGLED_START = re.compile(
+    rb"""_Z
+    (?: T[VTISCHW][PK]* | G[VR] | GTt       # a vtable, type information or a guard variable
+      | Tc?(?:[hv](?:n?\d+_){1,2}){1,2} )?  # a thunk
+    Z*                                      # a function's local variable or lambda
+    (?: (?:N[rVK]*[RO]?)? (?P<std>S[tabsiod])
+      | N[rVK]*[RO]?L? (?P<length>[1-9]\d{0,3}) )?
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -96,3 +115,30 @@ def _symbols(elf: ELFFile, data: mmap.mmap, table: Section) -> Iterator[tuple[in
     else:
         for name, address, size, section in struct.iter_unpack(f"{order}III2xH", entries):
             yield name, section, address, size
+
+
+def outermost_namespace(symbol: bytes) -> str:
+    """Return the first part of a qualified name. Mangling does not tell a class there from a namespace."""
+    match = _MANGLED_START.match(symbol)
+    if not match:
+        return _NOT_MANGLED
+    if match["std"]:
+        return "std"
+    if not match["length"]:
+        return _GLOBAL
+    name = symbol[match.end() : match.end() + int(match["length"])].partition(b"\0")[0]
+    return _ANONYMOUS if name.startswith(b"_GLOBAL__N") else name.decode(errors="replace")
+
+
+def demangle(symbols: Sequence[bytes]) -> list[str]:
+    """Return symbols as the source spells them, or as they are if this machine has no `c++filt`."""
+    lines = [symbol.replace(b"\n", b" ") for symbol in symbols]
+    try:
+        done = subprocess.run(
+            ["c++filt"], input=b"\n".join(lines), capture_output=True, timeout=_DEMANGLE_SECONDS, check=True
+        )
+        names = done.stdout.split(b"\n")[: len(lines)]
+    except (OSError, subprocess.SubprocessError):
+        names = lines
+    texts = (name.decode(errors="replace") for name in names)
+    return [text if len(text) <= _LONGEST_NAME else f"{text[:_LONGEST_NAME]}..." for text in texts]

@@ -15,7 +15,7 @@ from packaging.version import Version
 
 from tfci.release.cpython import CPython
 from tfci.release.wheels.archive import Archive, Malformed
-from tfci.release.wheels.contents import content_problems
+from tfci.release.wheels.binaries import binary_problems
 from tfci.util.findings import Finding, Status
 
 MAX_METADATA = 4 * 1024**2
@@ -64,7 +64,7 @@ def check_metadata(archive: Archive) -> Finding:
         *(f"METADATA: '{field}' is unknown, repeated or unreadable" for field in unparsed),
     ]
     problems = problems or _invalid_fields(fields)  # It would repeat some of those.
-    problems += content_problems(archive, name.tags)
+    problems += binary_problems(archive, name.tags)
     if problems:
         return Finding.of_problems("metadata", problems)
     description = "the description renders" if _description(fields) else "there is no long description"

@@ -15,7 +15,6 @@ from tfci.errors import CannotRun, UsageError
 from tfci.release.wheels.archive import Archive, Malformed
 from tfci.release.wheels.binaries import ELF, find_binaries
 from tfci.release.wheels.metadata import FileName
-from tfci.release.wheels.rules import Rules
 from tfci.util.findings import Finding, Status
 
 AUDIT_SECONDS = 30 * 60
@@ -45,27 +44,30 @@ class _Policy(NamedTuple):
         return wanted.family != "manylinux" or self.libc <= wanted.libc
 
 
-def check_platform(archive: Archive, rules: Rules) -> Finding:
+def check_platform(
+    archive: Archive, required: str | None, excludes: Sequence[str], *, must_run: bool
+) -> Finding:
+    """Check that a wheel meets the policies of its own tags, and a `required` one if there is any."""
     tags = sorted({tag.platform for tag in FileName.of(archive.path).tags})
     wanted = {tag: policy for tag in tags if (policy := _Policy.parse(tag))}
     if not wanted:
         return Finding("platform", Status.SKIPPED, f"not a Linux wheel ({', '.join(tags)})")
-    if rules.platform:
-        wanted[rules.platform] = _required(rules.platform)
+    if required:
+        wanted[required] = _parse_policy(required)
     if not any(binary.format == ELF for binary in find_binaries(archive)):
         return Finding("platform", Status.SKIPPED, "the wheel holds no Linux binaries")
     # A static binary suits glibc and musl alike, and auditwheel judges one C library at a time.
     families = sorted({policy.family for policy in wanted.values()} - {"linux"}) or ["linux"]
     try:
-        audits = {family: _audit(archive.path, family, rules.excludes) for family in families}
+        audits = {family: _audit(archive.path, family, excludes) for family in families}
     except CannotRun as error:
-        if rules.must_run or rules.platform:
+        if must_run or required:
             raise
         return Finding("platform", Status.SKIPPED, error.message, [error.hint])
     return _judge(wanted, audits)
 
 
-def _required(name: str) -> _Policy:
+def _parse_policy(name: str) -> _Policy:
     if policy := _Policy.parse(name):
         return policy
     raise UsageError(f"'{name}' is not a Linux platform policy.", "Write one like manylinux_2_27_x86_64.")
@@ -90,13 +92,13 @@ def _judge(wanted: dict[str, _Policy], audits: dict[str, dict[str, Any]]) -> Fin
 
 
 def _unmet(wanted: dict[str, _Policy], best: str, obstacles: dict[str, list[str]]) -> Finding | None:
-    unmet = [tag for tag, policy in wanted.items() if not _required(best).meets(policy)]
+    unmet = [tag for tag, policy in wanted.items() if not _parse_policy(best).meets(policy)]
     if not unmet:
         return None
     # auditwheel has no policy for some glibc versions; the next older one stands in.
     strictest = min(wanted[tag] for tag in unmet)
-    known = [name for name in obstacles if _required(name).meets(strictest)]
-    details = obstacles[max(known, key=_required)] if known else []
+    known = [name for name in obstacles if _parse_policy(name).meets(strictest)]
+    details = obstacles[max(known, key=_parse_policy)] if known else []
     message = f"does not meet {', '.join(unmet)}; auditwheel rates it {best}"
     return Finding("platform", Status.FAILED, message, [*details, "`auditwheel show WHEEL` tells more"])
 

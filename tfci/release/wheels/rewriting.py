@@ -1,5 +1,10 @@
-"""Repairing wheels with auditwheel, which copies the shared libraries that they need into them."""
+"""Making new wheels from built ones: copies under other tags, and repairs by auditwheel."""
 
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,9 +12,47 @@ from pathlib import Path
 from tfci.errors import CannotRun, CheckFailed, CommandFailed, UsageError
 from tfci.executor import BoundExecutor
 from tfci.release.wheels.archive import Malformed, open_wheel
-from tfci.release.wheels.binaries import find_binaries
-from tfci.release.wheels.contents import content_problems
+from tfci.release.wheels.binaries import binary_problems, find_binaries
 from tfci.release.wheels.metadata import FileName
+
+_TAG_PART = r"\w+(?:\.\w+)*"
+
+
+def retag(wheel: Path, tags: Sequence[str], into: Path) -> list[Path]:
+    """Write a wheel for each full tag, with WHEEL and RECORD to match. The original stays."""
+    for tag in tags:
+        if not re.fullmatch(f"{_TAG_PART}-{_TAG_PART}-{_TAG_PART}", tag, re.ASCII):
+            raise UsageError(
+                f"'{tag}' is not a wheel tag.", "Write PYTHON-ABI-PLATFORM: cp311-cp311-win_amd64."
+            )
+    try:
+        with open_wheel(wheel):
+            into.mkdir(parents=True, exist_ok=True)
+        return [_retag_one(wheel, tag, into) for tag in dict.fromkeys(tags)]
+    except OSError as error:
+        raise CannotRun(
+            f"Cannot write wheels to {into}: {error}.", "Check its rights and free space."
+        ) from error
+
+
+def _retag_one(wheel: Path, tag: str, into: Path) -> Path:
+    python, abi, platform = tag.split("-")
+    options = [f"--python-tag={python}", f"--abi-tag={abi}", f"--platform-tag={platform}"]
+    # `wheel tags` writes beside its input, which may be in Bazel's read-only output.
+    with tempfile.TemporaryDirectory(prefix=".retag-", dir=into) as scratch:
+        copy = shutil.copyfile(wheel, Path(scratch, wheel.name))
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "wheel", "tags", "--remove", *options, str(copy.absolute())],
+            capture_output=True,
+            errors="replace",
+        )
+        if done.returncode:
+            cause = done.stderr.strip().rpartition("\n")[2]
+            raise UsageError(
+                f"Cannot retag {wheel}: {cause}", "`tfci wheel check` shows what is wrong with it."
+            )
+        (made,) = Path(scratch).iterdir()
+        return made.replace(into / made.name)
 
 
 def is_pure(wheel: Path) -> bool:
@@ -18,7 +61,7 @@ def is_pure(wheel: Path) -> bool:
         with open_wheel(wheel) as archive:
             tags = FileName.of(wheel).tags
             if all(tag.platform == "any" for tag in tags):
-                return not content_problems(archive, tags)
+                return not binary_problems(archive, tags)
             return not any(tag.platform.startswith("linux_") for tag in tags) and not any(
                 find_binaries(archive)
             )
