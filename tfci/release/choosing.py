@@ -1,21 +1,26 @@
-"""Choosing the files of one release among those of a staging folder, by their names and records."""
+"""Choosing one release's files in a staging folder, and judging whether each is known to belong to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
 from tfci.errors import CheckFailed, UsageError
 from tfci.release.file_names import (
+    is_archive,
     is_later,
     is_same_version,
+    is_signature,
+    is_wheel,
+    matches_any,
     may_hold_version,
     names_release,
     night_of,
     parse_version,
     wheel_version,
+    with_any_version,
 )
-from tfci.release.records import Record
+from tfci.release.records import Provenance, Record
 
 # The jobs of one release end within this time of each other, with their retries.
 _TOGETHER_SECONDS = 2 * 24 * 3600
@@ -33,7 +38,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedFile:
     """A staged file, with the records that may be about it."""
 
     name: str
@@ -47,11 +52,11 @@ class Chosen:
     """A staging folder's files, sorted for one version."""
 
     version: str
-    files: dict[str, Staged] = field(default_factory=dict)
-    left_out: list[Staged] = field(default_factory=list)  # Those of other versions.
+    files: dict[str, StagedFile] = field(default_factory=dict)
+    left_out: list[StagedFile] = field(default_factory=list)  # Those of other versions.
 
 
-def choose(staged: Sequence[Staged], choice: Choice, uri: str) -> Chosen:
+def choose(staged: Sequence[StagedFile], choice: Choice, uri: str) -> Chosen:
     """Return the release's version and its files. Raise if it is not clear which is meant."""
     versions = sorted({version for file in staged if (version := wheel_version(file.name))}, key=Version)
     chosen = Chosen(_choose_version(versions, _with_newest_night(choice, versions), uri))
@@ -93,17 +98,88 @@ def is_for(record: Record, version: str, chosen_date: str, *, is_nightly: bool) 
     return run.is_nightly == is_nightly or (run.is_nightly and "dev" in version)
 
 
-def is_staged_with(file: Staged, others: Sequence[Staged]) -> bool:
+@dataclass(frozen=True)
+class Doubts:
+    """Judges whether each of the chosen files is known to belong to the release."""
+
+    uri: str  # The staging folder's.
+    choice: Choice
+    chosen: Chosen
+    commit: str | None  # The release's.
+    passed_runs: Collection[str]
+
+    def of_file(self, name: str, run: Provenance | None) -> str:
+        """Say why a file must not be published, or return an empty string. `run` built it, if known."""
+        if matches_any(name, self.choice.trust):
+            return ""
+        if run is None:
+            return self._without_record(name)
+        return self.of_run(run) or self._of_version(name, run)
+
+    def of_run(self, run: Provenance) -> str:
+        """Say why a run's file is not fit for a release, or return an empty string."""
+        if run.dirty:
+            return "was built from a checkout with uncommitted changes"
+        if not run.commit:
+            return "was built where git knew of no commit"
+        if run.run not in self.passed_runs:
+            return f"is from a run of '{run.job}' that failed, was stopped, or is still running"
+        return ""
+
+    def _of_version(self, name: str, run: Provenance) -> str:
+        """Say why a recorded file may be of another version, if no wheel of its commit tells."""
+        chosen, choice = self.chosen, self.choice
+        wheels = [file for file in chosen.files.values() if is_wheel(file.name)]
+        if any(wheel.records for wheel in wheels) or run.date or names_release(name, chosen.version):
+            return ""
+        if run.commit == choice.commit and not wheels:
+            return ""  # The user has named the version of the commit that is checked out.
+        if run.version:
+            is_same = is_same_version(run.version, chosen.version)
+            return "" if is_same else f"was built when the checkout's version was {run.version}"
+        if run.commit == choice.commit or self._is_named_after(run.commit):
+            return ""
+        return f"is from commit {run.commit!s:.12}, and nothing shows that this is {chosen.version}"
+
+    def _is_named_after(self, commit: str | None) -> bool:
+        """Return whether the staging folder is for one commit alone, or for one run of a pipeline."""
+        return any(word and word in self.uri for word in ((commit or "")[:7], self.choice.pipeline))
+
+    def _without_record(self, name: str) -> str:
+        """Say why a file that tfci did not stage may not be this release's, or return an empty string."""
+        chosen, commit = self.chosen, self.commit
+        runs = (record.provenance for file in chosen.files.values() for record in file.records)
+        if any(0 < chosen.files[name].time < run.commit_time for run in runs if run.commit == commit):
+            return f"has no staging record, and was staged before commit {commit!s:.12} was made"
+        if is_wheel(name):
+            return ""
+        if not (is_archive(name) or is_signature(name)):
+            return "has no staging record, and is neither a wheel nor an archive"
+        if names_release(name, chosen.version):
+            if not may_hold_version(with_any_version(name, [chosen.version])):
+                return ""
+        elif may_hold_version(name):
+            return f"has no staging record, and its name does not have {chosen.version}"
+        elif commit and not self._is_named_after(commit):
+            return f"has no staging record, so it may be of another commit than {commit[:12]}"
+        files = list(chosen.files.values())
+        wheels = [file for file in files if is_wheel(file.name)]
+        if not _is_staged_with(chosen.files[name], wheels or [max(files, key=lambda file: file.time)]):
+            return "has no staging record, and was staged at another time than the release"
+        return ""
+
+
+def _is_staged_with(file: StagedFile, others: Sequence[StagedFile]) -> bool:
     """Return whether a file was staged at about the same time as one of some others."""
     return _distance(file, others) <= _TOGETHER_SECONDS
 
 
-def _distance(file: Staged, others: Sequence[Staged]) -> float:
+def _distance(file: StagedFile, others: Sequence[StagedFile]) -> float:
     return min((abs(other.time - file.time) for other in others), default=float("inf"))
 
 
 def _is_of_another_version(
-    file: Staged, version: str, versions: Sequence[str], staged: Sequence[Staged]
+    file: StagedFile, version: str, versions: Sequence[str], staged: Sequence[StagedFile]
 ) -> bool:
     if spelling := wheel_version(file.name):
         return not is_same_version(spelling, version)
@@ -114,7 +190,7 @@ def _is_of_another_version(
     if file.records or may_hold_version(file.name):
         return False
     # With nothing else to go by, it belongs to the wheels that were staged nearest in time.
-    by_side: Mapping[bool, list[Staged]] = {True: [], False: []}
+    by_side: Mapping[bool, list[StagedFile]] = {True: [], False: []}
     for wheel in staged:
         if spelling := wheel_version(wheel.name):
             by_side[is_same_version(spelling, version)].append(wheel)
@@ -125,7 +201,7 @@ def _is_dated_dev(version: str) -> bool:
     return bool(night_of(version)) and "dev" in version
 
 
-def _is_earlier_night(file: Staged, version: str) -> bool:
+def _is_earlier_night(file: StagedFile, version: str) -> bool:
     """Return whether a file that a nightly leaves out is of a night before it."""
     nights = [night_of(wheel_version(file.name) or file.name), *(one.provenance.date for one in file.records)]
     return any(night and night < night_of(version) for night in nights)

@@ -6,7 +6,7 @@ a marker.
 """
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from pydantic import TypeAdapter
@@ -66,9 +66,10 @@ def mark_as_passed(store: Store, run: str) -> None:
     storage.put_bytes(store, _PASSED + run, b"passed\n")
 
 
-def has_passed(provenance: Provenance, paths: Collection[str]) -> bool:
-    """Return whether a run passed, given the staging folder's files."""
-    return not provenance.run or _PASSED + provenance.run in paths
+def passed_runs(paths: Iterable[str]) -> set[str]:
+    """Return the IDs of the runs that passed, given the staging folder's files."""
+    marked = {path.removeprefix(_PASSED) for path in paths if path.startswith(_PASSED)}
+    return marked | {""}  # Release 0.2.0 recorded no ID, and left no marker.
 
 
 def read_all(store: Store, names: Iterable[str]) -> list[Record]:

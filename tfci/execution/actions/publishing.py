@@ -60,9 +60,11 @@ def stage(context: RunContext, action: actions.Stage) -> None:
 
 def mark_as_passed(context: RunContext) -> None:
     """Tell each folder in which the run has staged files that all its steps have passed."""
-    for uri in context.release.staged_to:
-        from tfci.release import records, storage
+    if not context.release.staged_to:
+        return
+    from tfci.release import records, storage
 
+    for uri in context.release.staged_to:
         records.mark_as_passed(storage.open_store(uri), context.result.id)
 
 
