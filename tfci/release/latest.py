@@ -15,7 +15,10 @@ from tfci.release.storage import Store
 
 @dataclass(frozen=True)
 class Latest:
-    """The folder `latest`, with the settings upload.expect and upload.replace."""
+    """The folder `latest`, which holds the latest release whole, and keeps the files that are no release's.
+
+    `expect` and `replace` are upload.expect and upload.replace.
+    """
 
     store: Store
     published: Published
@@ -23,7 +26,10 @@ class Latest:
     replace: bool
 
     def change(self, staged: Release) -> FolderChange:
-        """Work out the change for an upload. Raise if the folder would lose a file that has no successor."""
+        """Work out the change for an upload. Raise if the folder would lose a file that has no successor.
+
+        Unless it replaces them, the release must have been joined with its published files.
+        """
         store, present = self.store, content_of(self.store)
         listed = manifest.read(store, present)
         owners = self._owners(present, listed, staged)
@@ -33,10 +39,10 @@ class Latest:
             note = f"The folder stays at {newest}, which is later than {staged.version}."
             unfinished = self._unfinished(newest, owners, listed, present)
             if unfinished is None:
-                return FolderChange(store, (), {}, lambda: self.change(staged), note)
+                return FolderChange(store, (), {}, lambda: self._change_anew(staged), note)
             release = unfinished
         else:
-            release = staged if self.replace else self.published.joined(staged)
+            release = staged
             others = (version for version in owners.values() if not is_same_version(version, release.version))
             if before := file_names.latest_of(others):
                 theirs = [name for name, version in owners.items() if is_same_version(version, before)]
@@ -46,7 +52,12 @@ class Latest:
         verbs = compare(store, files, present, other_bytes=Verb.UPDATE)
         for name in sorted(owners.keys() - verbs.keys()):
             verbs[name] = Verb.DELETE if is_same_version(owners[name], release.version) else Verb.DROP
-        return FolderChange(store, files, verbs, lambda: self.change(staged), note)
+        return FolderChange(store, files, verbs, lambda: self._change_anew(staged), note)
+
+    def _change_anew(self, staged: Release) -> FolderChange:
+        published = self.published.afresh()
+        release = staged if self.replace else published.joined(staged)
+        return Latest(self.store, published, self.expect, self.replace).change(release)
 
     def _owners(self, present: Sequence[str], listed: Manifest | None, release: Release) -> dict[str, str]:
         """Return by name the version of each file that is a release's."""
@@ -60,7 +71,7 @@ class Latest:
         owners |= {name: version for name, version in wheels.items() if project_of(name) in projects}
 
         # The shell wrote no manifest, and a killed upload has not. Both filled the version's folder first.
-        folders, known = self.published.versions(), sorted(set(owners.values()))
+        folders, known = self.published.versions, sorted(set(owners.values()))
         named = sorted({*wheels.values(), *(one for one in folders if any(one in name for name in present))})
         # Where no name tells, the folder may hold the very latest release.
         guesses = [file_names.latest_before(release.version, folders)]

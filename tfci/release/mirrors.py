@@ -17,7 +17,7 @@ from tfci.release.storage.lock import FolderLock, is_temporary
 
 @dataclass(frozen=True)
 class FolderChange:
-    """The Change to a storage folder. Another upload may come between, so `again` works it out anew."""
+    """The UploadChange to a storage folder. Another upload may come between, so `again` works it out anew."""
 
     store: Store
     files: Sequence[ReleaseFile]
@@ -81,10 +81,16 @@ class FolderChange:
         )
 
 
-def version_change(published: Published, staged: Release, *, replace: bool) -> FolderChange:
-    """Work out the change to a version's folder. Its listings may grow, when a late file joins the others."""
-    store = published.store_of(staged.version)
-    release = staged if replace else published.joined(staged)
+def version_change(published: Published, release: Release, *, replace: bool) -> FolderChange:
+    """Work out the change to a version's folder. Its listings may grow, when a late file joins the others.
+
+    Unless it replaces them, the release must have been joined with its published files.
+    """
+
+    def again() -> FolderChange:
+        return version_change(published, release if replace else published.joined(release), replace=replace)
+
+    store = published.store_of(release.version)
     listings = manifest.write_listings(release, published.new_folder())
     files, present = [*release.files, *listings], content_of(store)
     verbs = compare(store, files, present, other_bytes=Verb.REPLACE)
@@ -100,7 +106,7 @@ def version_change(published: Published, staged: Release, *, replace: bool) -> F
             is_current = all(verb is Verb.KEEP for name, verb in verbs.items() if name != MANIFEST)
             has_our_checksums = any(one.name == CHECKSUMS for one in listings)
             verbs[MANIFEST] = Verb.KEEP if is_current and has_our_checksums else Verb.UPDATE
-    return FolderChange(store, files, verbs, lambda: version_change(published, release, replace=replace))
+    return FolderChange(store, files, verbs, again)
 
 
 def check_other_spellings(published: Published, release: Release) -> None:

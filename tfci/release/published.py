@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from tfci.errors import CheckFailed
@@ -25,8 +26,14 @@ class Published:
     def store_of(self, version: str) -> Store:
         return storage.open_store(f"{self.uri.rstrip('/')}/{version}", self.key_file)
 
+    @cached_property
     def versions(self) -> list[str]:
+        """The subfolders, as they were when first asked for."""
         return storage.open_store(self.uri, self.key_file).folders()
+
+    def afresh(self) -> "Published":
+        """Return a copy that will list the versions anew."""
+        return replace(self)
 
     def names_of(self, version: str) -> set[str]:
         """Return the files of a version, however its folder spells it."""
@@ -41,8 +48,8 @@ class Published:
         found: dict[str, list[str]] = {}
         if manifest.MANIFEST in self.store_of(release.version).files():
             return found
-        version, versions, was_killed = release.version, self.versions(), True
-        while version := file_names.latest_before(version, versions):
+        version, was_killed = release.version, True
+        while version := file_names.latest_before(version, self.versions):
             store = self.store_of(version)
             names = list(store.files())
             is_finished = manifest.CHECKSUMS in names

@@ -80,7 +80,7 @@ def _previous(
 ) -> dict[str, list[str]]:
     """Return by version the files of the releases that one follows."""
     previous = published.previous(release) if published else {}
-    stored = published.versions() if published else []
+    stored = published.versions if published else []
     for index in indexes:
         for version, wheels in index.previous(release).items():
             # Others may add wheels to an index, so storage tells better what this pipeline's release had.

@@ -87,7 +87,7 @@ class IndexUploader:
 
 @dataclass(frozen=True)
 class IndexChange:
-    """The Change that gives an index some wheels."""
+    """The UploadChange that gives an index some wheels."""
 
     index: IndexUploader
     wheels: Sequence[ReleaseFile]
