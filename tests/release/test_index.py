@@ -9,7 +9,7 @@ import pytest
 
 from tfci.errors import CannotRun, CheckFailed, UsageError
 from tfci.release.index import IndexUploader, simple_api, twine_client
-from tfci.release.index.repository import find_repository
+from tfci.release.index.twine_client import find_repository
 from tfci.release.release import Release
 from tfci.release.storage import open_store
 
@@ -215,7 +215,7 @@ def test_an_index_in_trouble_is_an_error_before_any_upload(wheels, monkeypatch):
 def test_an_upload_that_hangs_is_an_error(wheels, monkeypatch):
     monkeypatch.setattr(twine_client, "SECONDS_PER_FILE", 0.5)
     with silent_server() as url, pytest.raises(CannotRun, match="did not take") as raised:
-        twine_client.upload(find_repository(login(url), Path()), wheels[0])
+        twine_client.upload_wheel(find_repository(login(url), Path()), wheels[0])
     assert PASSWORD not in str(raised.value)
 
 

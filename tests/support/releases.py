@@ -9,11 +9,11 @@ from pathlib import Path
 
 from tfci.release import staging
 from tfci.release.choosing import Choice
-from tfci.release.latest import Latest
+from tfci.release.mirrors import Latest
 from tfci.release.published import Published
-from tfci.release.records import Provenance
 from tfci.release.release import Release, ReleaseFile
 from tfci.release.staged import StagingFolder
+from tfci.release.staging import Provenance
 from tfci.release.storage import get_bytes
 from tfci.util.files import sha256
 

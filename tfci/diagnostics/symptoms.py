@@ -39,7 +39,7 @@ _OF_THE_MACHINE = re.compile(
     r"|\bKilled\b|No space left|out of memory|memory exhausted|Cannot allocate memory"
 )
 
-
+# A file and a line in an error, and the mark that replaces the line's number.
 _PLACE = re.compile(
     r"""(?<![\w./+@~-])(?P<file>[\w./+@~-]{1,500})(?::|"?[,:] line |: (?=\d+:))"""
     r"""(?P<line>\d{1,9})\b(?::\d+\b)?"""

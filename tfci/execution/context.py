@@ -27,8 +27,7 @@ from tfci.workspace.checkout import Checkout
 from tfci.workspace.undo import UndoLog
 
 if TYPE_CHECKING:
-    from tfci.release.changes import UploadChange
-    from tfci.release.release import Release
+    from tfci.release.release import Release, UploadChange
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,6 @@ _PRIVATE_KEY = (
 _KNOWN_TOKEN = r"(?<![\w-])(?:gh[pousr]_|github_pat_|glpat-|pypi-|npm_|xox[abprs]-|hf_|AIza|ya29\.)[\w-]{20,}"
 _SIGNATURE = r"(?i)[?&](?:sig|[\w-]{0,20}signature)=([^\s&\"']+)"
 
-
 _SCHEMES = r"(?i)(bearer|basic|token|apikey|api-key|oauth|negotiate|bot|key) +"
 # A short word, first.last, an address, or the name that a service asks for beside a token.
 _USER = r"[A-Za-z]?[a-z]{0,7}|[a-z]+\.[a-z]+|.*(@|%40).*|x-access-token|gitlab-ci-token|__token__|oauth2"

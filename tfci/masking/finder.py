@@ -13,7 +13,7 @@ _LARGEST_FILE = 256 << 10
 _DEEPEST_COMMAND = 4
 _CREDENTIALS_FILE = r"netrc|pypirc|npmrc|bazelrc|kubeconfig|env[_-]file|credentials"
 
-
+# The words of a line of shell.
 _QUOTED = r"""\\.?|'[^']*+'?|"(?:\\.?|[^"\\])*+"?"""
 _WORD_OR_OPERATOR = rf"""(?:[^\s;&|()<>'"\\]++|{_QUOTED})++|[;&|()]"""
 _HTTP = {"-H": "--header", "-u": "--login", "-U": "--login", "--user": "--login", "--proxy-user": "--login"}

@@ -20,7 +20,7 @@ from tfci.release.file_names import (
     wheel_version,
     with_any_version,
 )
-from tfci.release.records import Provenance, Record
+from tfci.release.staging import Provenance, Record
 
 # The jobs of one release end within this time of each other, with their retries.
 _TOGETHER_SECONDS = 2 * 24 * 3600

@@ -1,17 +1,102 @@
-"""Reading the releases that are in storage."""
+"""The releases that are in storage, and the manifest and checksums that list each."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from tfci.errors import CheckFailed
-from tfci.release import file_names, manifest, storage
-from tfci.release.manifest import ManifestEntry
+from tfci.release import file_names, storage
+from tfci.release.file_names import is_unsafe
 from tfci.release.release import Release, ReleaseFile, is_same_build
+from tfci.release.staging import Provenance
 from tfci.release.storage import Store
 from tfci.release.storage.lock import is_temporary
+from tfci.result import Image
 from tfci.util.files import sha256
+
+MANIFEST = "tfci-manifest.json"
+CHECKSUMS = "SHA256SUMS"
+
+
+@dataclass(frozen=True)
+class ManifestEntry:
+    """A file in a manifest. The field names are stored keys."""
+
+    name: str
+    size: int
+    sha256: str
+    commit: str | None = None
+    dirty: bool | None = None
+    job: str | None = None
+    profiles: tuple[str, ...] | None = None
+    image: Image | None = None
+
+    @property
+    def provenance(self) -> Provenance | None:
+        if self.job is None:
+            return None
+        return Provenance(self.job, self.commit, bool(self.dirty), self.profiles or (), self.image, None)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The list of a published release. The field names are stored keys."""
+
+    version: str
+    commit: str | None
+    files: tuple[ManifestEntry, ...]
+
+
+def write_listings(release: Release, folder: Path) -> list[ReleaseFile]:
+    """Write the manifest and the checksums, unless a staged file has that name.
+
+    They hold no time, so that a rerun writes the same bytes.
+    """
+    document = {
+        "schema": 1,
+        **asdict(Manifest(release.version, release.commit, tuple(map(_manifest_entry, release.files)))),
+    }
+    texts = {
+        MANIFEST: json.dumps(document, indent=1) + "\n",
+        CHECKSUMS: "".join(f"{file.sha256}  {file.name}\n" for file in release.files),
+    }
+    taken = {file.name for file in release.files}
+    listings = []
+    for name, text in texts.items():
+        if name not in taken:
+            (folder / name).write_bytes(text.encode(errors="surrogateescape"))
+            listings.append(ReleaseFile(name, folder / name, sha256(folder / name)))
+    return listings
+
+
+def _manifest_entry(file: ReleaseFile) -> ManifestEntry:
+    size, run = file.path.stat().st_size, file.provenance
+    if run is None:
+        return ManifestEntry(file.name, size, file.sha256)
+    return ManifestEntry(
+        file.name, size, file.sha256, run.commit, run.dirty, run.job, run.profiles, run.image
+    )
+
+
+def only_adds_lines(store: Store, checksums: ReleaseFile) -> bool:
+    """Return whether new checksums keep every line of the published ones."""
+    published = storage.get_bytes(store, CHECKSUMS).splitlines()
+    return set(published) <= set(checksums.path.read_bytes().splitlines())
+
+
+def read_manifest(store: Store, names: Collection[str]) -> Manifest | None:
+    """Return the manifest among a folder's files, if there is one that can be read."""
+    if MANIFEST not in names:
+        return None
+    try:
+        listed = TypeAdapter(Manifest).validate_json(storage.get_bytes(store, MANIFEST))
+    except ValueError:
+        return None
+    return None if any(is_unsafe(entry.name) for entry in listed.files) else listed
 
 
 @dataclass(frozen=True)
@@ -46,16 +131,16 @@ class Published:
         If that version's upload did not finish, the one before it is there too.
         """
         found: dict[str, list[str]] = {}
-        if manifest.MANIFEST in self.store_of(release.version).files():
+        if MANIFEST in self.store_of(release.version).files():
             return found
         version, was_killed = release.version, True
         while version := file_names.latest_before(version, self.versions):
             store = self.store_of(version)
             names = list(store.files())
-            is_finished = manifest.CHECKSUMS in names
+            is_finished = CHECKSUMS in names
             if not (was_killed or is_finished):
                 break  # Both are the shell's, which wrote no checksums.
-            found[version] = products(names, manifest.read(store, names))
+            found[version] = products(names, read_manifest(store, names))
             if is_finished:
                 break
             was_killed = not names or any(map(is_temporary, names))
@@ -63,7 +148,7 @@ class Published:
 
     def download(self, store: Store) -> Release | None:
         """Return the release in a version's folder, if that has a manifest."""
-        listed = manifest.read(store, store.files())
+        listed = read_manifest(store, store.files())
         if listed is None:
             return None
         return Release(
@@ -74,11 +159,11 @@ class Published:
         """Return a release with the published files of its version that have its commit, or are trusted."""
         store = self.store_of(release.version)
         names = content_of(store)
-        listed = manifest.read(store, names)
+        listed = read_manifest(store, names)
         entries = {entry.name: entry for entry in listed.files} if listed else {}
         has_commit = bool(listed and release.commit and listed.commit == release.commit)
         files = {file.name: file for file in release.files}
-        for name in set(names) - {manifest.MANIFEST, manifest.CHECKSUMS}:
+        for name in set(names) - {MANIFEST, CHECKSUMS}:
             entry, ours = entries.get(name), files.get(name)
             if ours is None:
                 joins = bool(entry and has_commit) or file_names.matches_any(name, self.trust)
@@ -110,7 +195,7 @@ def content_of(store: Store) -> list[str]:
     return [name for name in store.files() if not is_temporary(name)]
 
 
-def products(names: list[str], listed: manifest.Manifest | None) -> list[str]:
+def products(names: list[str], listed: Manifest | None) -> list[str]:
     """Return those of a release's files that jobs built, and so that the next release should have too."""
     built = {entry.name for entry in listed.files if entry.job} if listed else set()
     return [

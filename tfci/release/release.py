@@ -1,13 +1,17 @@
-"""A release and its files, once they are on this machine."""
+"""A release and its files, once they are on this machine, and what its upload would change."""
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
+from typing import Protocol
 
+from tfci.events import Notifier
 from tfci.release.file_names import is_wheel, spellings, wheel_version
-from tfci.release.records import Provenance
+from tfci.release.staging import Provenance
+from tfci.util.findings import printable
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,53 @@ class Release:
     @property
     def wheels(self) -> list[ReleaseFile]:
         return [file for file in self.files if is_wheel(file.name)]
+
+
+class Verb(StrEnum):
+    """What happens to one file."""
+
+    ADD = "add"
+    KEEP = "keep"  # The same bytes are there.
+    SEND = "send"  # The destination does not say what it has.
+    UPDATE = "update"  # Other bytes are there, and are meant to change.
+    DROP = "drop"  # It leaves `latest`.
+    REPLACE = "replace"  # This and the next change what is published.
+    DELETE = "delete"
+
+
+class UploadChange(Protocol):
+    """The change to a storage folder or an index. It is worked out in full before anything is written."""
+
+    @property
+    def destination(self) -> str: ...
+
+    @property
+    def verbs(self) -> Mapping[str, Verb]:
+        """What happens to each file, by name."""
+
+    @property
+    def note(self) -> str:
+        """What the verbs do not show, if anything."""
+
+    def apply(self, notifier: Notifier) -> None: ...
+
+
+def describe_change(change: UploadChange) -> Iterator[str]:
+    """Yield the destination, and a line for each file."""
+    yield printable(change.destination)
+    if change.note:
+        yield f"  {printable(change.note)}"
+    for name, verb in change.verbs.items():
+        yield f"  {verb:<8} {printable(name)}"
+
+
+def conflicts_of(change: UploadChange) -> Iterator[str]:
+    """Yield a sentence for each published file that would change."""
+    for name, verb in change.verbs.items():
+        if verb is Verb.REPLACE:
+            yield f"{change.destination} has {printable(name)} with other bytes."
+        elif verb is Verb.DELETE:
+            yield f"{change.destination} has {printable(name)}, which is not staged and would be deleted."
 
 
 def is_same_build(name: str, one: Provenance | None, other: Provenance | None) -> bool:

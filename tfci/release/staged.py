@@ -6,11 +6,11 @@ from pathlib import Path
 
 from tfci.errors import CannotRun, CheckFailed
 from tfci.events import Notifier
-from tfci.release import file_names, records, storage
+from tfci.release import file_names, staging, storage
 from tfci.release.choosing import Choice, Chosen, Doubts, StagedFile, choose, is_for
 from tfci.release.file_names import is_wheel, names_release, wheel_version
-from tfci.release.records import Provenance, Record
 from tfci.release.release import Release, ReleaseFile, is_same_build, option_to_trust
+from tfci.release.staging import Provenance, Record
 from tfci.release.storage import Store
 from tfci.release.storage.lock import is_temporary
 from tfci.util.files import sha256
@@ -22,9 +22,9 @@ class StagingFolder:
     def __init__(self, store: Store, notifier: Notifier, current_run: str = "") -> None:
         self._store, self._notifier = store, notifier
         self._times = {path: time for path, time in store.files().items() if not is_temporary(path)}
-        self._passed_runs = records.passed_runs(self._times) | {current_run}
+        self._passed_runs = staging.passed_runs(self._times) | {current_run}
         self._records: dict[str, list[Record]] = defaultdict(list)
-        for record in records.read_all(store, self._times):
+        for record in staging.read_records(store, self._times):
             self._records[record.path].append(record)
 
     def download(self, choice: Choice, into: Path) -> Release:
@@ -62,7 +62,7 @@ class StagingFolder:
             if file_names.is_unsafe(name):
                 raise CannotRun(f"{uri} holds {name!r}, which is no safe file name.", "Remove it from there.")
             if not own and file_names.is_hidden(path):
-                if not path.startswith(records.FOLDER):
+                if not path.startswith(staging.OWN_FOLDER):
                     self._notifier.info(f"Left out, as no job staged it: {uri}{path}")
             elif is_wheel(name) and not wheel_version(name):
                 raise CheckFailed(
@@ -88,7 +88,7 @@ class StagingFolder:
         sound = (one for one in file.records if not doubts.of_run(one.provenance))
         runs = {one.sha256: one.provenance for one in sound if is_same_build(file.name, one.provenance, run)}
         for theirs, other_run in runs.items():
-            path = records.replaced_path(file.name, theirs)
+            path = staging.replaced_path(file.name, theirs)
             if theirs != checksum and path in self._times and self._fetch(path, into / path) == theirs:
                 yield ReleaseFile(file.name, into / path, theirs, other_run)
 

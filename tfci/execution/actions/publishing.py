@@ -22,7 +22,6 @@ def check_staging_access(root: Path, action: actions.Stage) -> None:
 
 def stage(context: RunContext, action: actions.Stage) -> None:
     from tfci.release import staging, storage
-    from tfci.release.records import Provenance
 
     files = [] if action.files else list(context.release.wheels)
     for pattern in action.files:
@@ -40,7 +39,7 @@ def stage(context: RunContext, action: actions.Stage) -> None:
     inputs = result.inputs
     assert inputs
     built_with = [inputs.fingerprint, inputs.variables, inputs.image, inputs.bazel_version]
-    source = Provenance(
+    source = staging.Provenance(
         job=result.job,
         commit=result.commit,
         dirty=state.has_source_changes,
@@ -62,10 +61,10 @@ def mark_as_passed(context: RunContext) -> None:
     """Tell each folder in which the run has staged files that all its steps have passed."""
     if not context.release.staged_to:
         return
-    from tfci.release import records, storage
+    from tfci.release import staging, storage
 
     for uri in context.release.staged_to:
-        records.mark_as_passed(storage.open_store(uri), context.result.id)
+        staging.mark_as_passed(storage.open_store(uri), context.result.id)
 
 
 def download_staged(context: RunContext, action: actions.DownloadStaged) -> None:
@@ -81,8 +80,7 @@ def download_staged(context: RunContext, action: actions.DownloadStaged) -> None
 
 def check_release(context: RunContext, action: actions.CheckRelease) -> None:
     from tfci.execution.actions.upload_changes import work_out_changes
-    from tfci.release import changes
-    from tfci.release.release import option_to_trust
+    from tfci.release.release import Verb, conflicts_of, describe_change, option_to_trust
 
     release, events = context.release.staged, context.events
     assert release
@@ -91,13 +89,13 @@ def check_release(context: RunContext, action: actions.CheckRelease) -> None:
     listing = [f"Release {release.version}{source}:"]
     conflicts: list[str] = []
     for change in context.release.changes.values():
-        listing += changes.lines(change)
-        conflicts += changes.conflicts(change)
+        listing += describe_change(change)
+        conflicts += conflicts_of(change)
     for line in listing:
         events.info(line)
     if conflicts and not action.replace:
         verbs = (item for change in context.release.changes.values() for item in change.verbs.items())
-        extra = dict.fromkeys(name for name, verb in verbs if verb is changes.Verb.DELETE)
+        extra = dict.fromkeys(name for name, verb in verbs if verb is Verb.DELETE)
         keeping = f"\nTo keep the published files in it, pass {option_to_trust(extra)}" if extra else ""
         raise CheckFailed(
             "\n".join(conflicts),
@@ -118,7 +116,7 @@ def check_mirror_access(root: Path, action: actions.Mirror) -> None:
 
 
 def check_index_access(root: Path, action: actions.TwineUpload) -> None:
-    from tfci.release.index.repository import find_repository
+    from tfci.release.index.twine_client import find_repository
 
     find_repository(action.arguments, root).check_credentials()
 

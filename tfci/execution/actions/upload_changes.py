@@ -7,15 +7,13 @@ from tfci.execution import provenance
 from tfci.execution.context import RunContext
 from tfci.jobs.actions import CheckRelease, Mirror, TwineUpload
 from tfci.plan import Action
-from tfci.release import checks, expected, mirrors, storage
-from tfci.release.changes import UploadChange
+from tfci.release import checks, mirrors, storage
 from tfci.release.file_names import is_same_version, is_wheel
 from tfci.release.index import IndexUploader
-from tfci.release.index.repository import find_repository
-from tfci.release.latest import Latest
-from tfci.release.overlap import check_overlap
+from tfci.release.index.twine_client import find_repository
+from tfci.release.mirrors import Latest, check_overlap
 from tfci.release.published import Published
-from tfci.release.release import Release, ReleaseFile
+from tfci.release.release import Release, ReleaseFile, UploadChange
 
 
 def work_out_changes(
@@ -48,7 +46,7 @@ def work_out_changes(
     changes: dict[Action, UploadChange] = {
         target: index.change(release, context.events) for target, index in indexes.items()
     }
-    expected.check_whole(release, action.expect, _previous(release, published, indexes.values()))
+    checks.check_whole(release, action.expect, _previous(release, published, indexes.values()))
     for target in folders:
         assert published
         if target.is_latest:

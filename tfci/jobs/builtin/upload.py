@@ -39,7 +39,7 @@ def upload(builder: Builder) -> Steps:
 
 def _destinations(builder: Builder) -> Iterator[tuple[str, actions.Mirror | actions.TwineUpload]]:
     """Yield the steps that publish. An index is first, since it may refuse a wheel for reasons of its own."""
-    from tfci.release.overlap import check_overlap
+    from tfci.release.mirrors import check_overlap
 
     settings = builder.settings.upload
     if settings.index:

@@ -3,18 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
 from tfci.errors import CannotRun, CheckFailed
 from tfci.events import Notifier
-from tfci.release import file_names
-from tfci.release.changes import Verb
-from tfci.release.index import twine_client
-from tfci.release.index.receipts import Receipts
-from tfci.release.index.repository import IndexRepository
+from tfci.release import file_names, storage
 from tfci.release.index.simple_api import SimpleApi
-from tfci.release.index.twine_client import Reply
-from tfci.release.release import Release, ReleaseFile, option_to_trust
+from tfci.release.index.twine_client import IndexRepository, Reply, upload_wheel
+from tfci.release.release import Release, ReleaseFile, Verb, option_to_trust
+from tfci.release.staging import OWN_FOLDER
 from tfci.release.storage import Store
+from tfci.tree import digest
 
 _PYPI_OPEN_DAYS = 14
 
@@ -24,7 +23,7 @@ class IndexUploader:
 
     def __init__(self, repository: IndexRepository, staging: Store, trust: Sequence[str]) -> None:
         self.repository, self.trust = repository, trust
-        self.receipts = Receipts(staging, repository.url)
+        self.receipts = _Receipts(staging, repository.url)
         self._api = SimpleApi(repository)
 
     def has(self, wheel: ReleaseFile) -> bool:
@@ -116,7 +115,7 @@ class IndexChange:
 
     def _send(self, wheel: ReleaseFile, notifier: Notifier) -> None:
         index, planned = self.index, self.verbs[wheel.name]
-        reply = twine_client.upload(index.repository, wheel.path, may_have_it=planned is not Verb.ADD)
+        reply = upload_wheel(index.repository, wheel.path, may_have_it=planned is not Verb.ADD)
         if reply is Reply.ACCEPTED:
             notifier.info(f"Uploaded {wheel.name} to {self.destination}")
             if planned is not Verb.ADD:
@@ -147,3 +146,34 @@ def _largest_first(wheels: Sequence[ReleaseFile]) -> Iterator[ReleaseFile]:
     while left:
         largest = max(size for _, size in left.values())
         yield left.pop(min(name for name, (_, size) in left.items() if size >= 0.99 * largest))[0]
+
+
+class _Receipts:
+    """Notes in the staging folder of the wheels that an index has accepted, for an index that lists nothing.
+
+    Each is a file, whose name says all.
+    """
+
+    def __init__(self, store: Store, url: str) -> None:
+        self._staging = store
+        self._folder = f"{OWN_FOLDER}accepted/{digest(url.rstrip('/').encode())}/"
+
+    def checksums_of(self, wheel: ReleaseFile) -> set[str]:
+        """Return the checksums with which the index has accepted a wheel's name."""
+        start = self._folder_of(wheel)
+        return {path.removeprefix(start) for path in self._paths if path.startswith(start)}
+
+    def add(self, wheel: ReleaseFile, notifier: Notifier) -> None:
+        try:
+            storage.put_bytes(self._staging, self._folder_of(wheel) + wheel.sha256, b"accepted\n")
+            for replaced in self.checksums_of(wheel) - {wheel.sha256}:
+                self._staging.delete(self._folder_of(wheel) + replaced)
+        except CannotRun as error:  # The upload may only be allowed to read there.
+            notifier.warn(f"A later upload will not know that the index has {wheel.name}. {error.message}")
+
+    @cached_property
+    def _paths(self) -> list[str]:
+        return list(self._staging.files())
+
+    def _folder_of(self, wheel: ReleaseFile) -> str:
+        return f"{self._folder}{wheel.path.name}/"

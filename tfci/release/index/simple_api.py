@@ -13,10 +13,9 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from tfci.errors import CannotRun
-from tfci.release.changes import Verb
 from tfci.release.file_names import project_of, wheel_version
-from tfci.release.index.repository import IndexRepository
-from tfci.release.release import ReleaseFile
+from tfci.release.index.twine_client import IndexRepository
+from tfci.release.release import ReleaseFile, Verb
 from tfci.util.units import format_size
 
 SILENCE_SECONDS = 60.0

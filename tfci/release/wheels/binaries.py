@@ -39,7 +39,6 @@ _SLICE_BYTES = {b"\xca\xfe\xba\xbe": 20, b"\xca\xfe\xba\xbf": 32}
 # A Java class has the same magic, and its version where the number of slices is.
 _FIRST_JAVA_VERSION = 45
 
-
 _TEST_DATA = re.compile(r"(?:^|/)(?:_?tests?|test[-_]?(?:data|files)|fixtures|samples|examples)/")
 _VENDORED = re.compile(r"/_?vendor(?:ed)?/")
 _LIBRARY = re.compile(r"\.(?:so(?:\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)

@@ -14,7 +14,6 @@ from tfci.util.findings import Chart, Finding, Status, printable
 from tfci.util.units import format_size, format_size_change, parse_size
 
 CHECKS = ("size", "integrity", "metadata", "platform")
-
 _WARN_FROM_PERCENT = 95
 
 

@@ -55,10 +55,12 @@ _PLATFORM_FIXES = {
 _PYARMOR = re.compile(rb"__pyarmor_(?:(?:enter|exit|assert|bcc)__|_\(__name__, __file__,)")
 _SOURCEDEFENDER = [b"---%b PYE FILE---" % edge for edge in (b"BEGIN", b"END")]
 
+# The fields of METADATA.
 _METADATA_VERSIONS = ("1.0", "1.1", "1.2", "2.1", "2.2", "2.3", "2.4", "2.5")
 _LONGEST_SUMMARY = 512
 _LONGEST_URL_LABEL = 32
 
+# The zip's records.
 _LOCAL_HEADER = struct.Struct("<4s2xH10xIIHH")
 _DIRECTORY_ENTRY = struct.Struct("<28xHHH12x")  # The lengths of the three parts that follow it.
 _END = struct.Struct("<4s4xHHIIH")
