@@ -6,14 +6,16 @@ the image, or be written by an earlier step.
 
 import re
 
-from tfci.masking import names, values
+from tfci.masking import heuristics
 from tfci.masking.escapes import without_escapes
-from tfci.masking.literals import Literals
 from tfci.masking.masker import Masker
+from tfci.masking.search import find_all
 
 # What comes before flags, in "'build' options: ", "Reading 'startup' options from FILE: " and "Found
-# applicable config definition". The last is for a header flag in any other line.
-_MARKERS = (b"' options", b"config definition ", b"_header=", b"_header ")
+# applicable config definition".
+_LIST_MARKERS = (b"' options", b"config definition ")
+# A header flag counts in any line.
+_HEADER_MARKERS = (b"_header=", b"_header ")
 # A flag's name, its value, and the next word if that is no flag or target.
 _FLAG = r"""(?<![\w-])--(\w++)[= ]["']?(?!--)([^\s"']++)(?= (?![-/@:])([^\s"']++)|)"""
 _LONGEST_NAME = 32  # Of a flag that ends in a marker.
@@ -26,7 +28,6 @@ class Announcements:
 
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
-        self._markers = Literals(_MARKERS)
         self._learnt: set[str] = set()
         self._sent = b""  # The end of the current line, as far as it has been passed on.
         self._held = bytearray()
@@ -38,7 +39,9 @@ class Announcements:
             return b""
         data, sent = b"".join([self._sent, self._held, chunk]), len(self._sent)
         cut, line_end = len(data), 0
-        for start, end in sorted(self._markers.spans(data)):
+        # All output is read once for each marker, so these two share a first look.
+        markers = _LIST_MARKERS + _HEADER_MARKERS if b"_header" in data else _LIST_MARKERS
+        for start, end in sorted(find_all(data, markers)):
             if start < line_end:
                 continue
             line_start = data.rfind(b"\n", line_end, start) + 1
@@ -66,7 +69,7 @@ class Announcements:
         if len(self._learnt) > _MOST_SECRETS or "--" not in text:
             return
         found = set(self._masker.finder.in_arguments(_flags(text)))
-        if new := {secret for secret in found - self._learnt if not values.is_reference(secret)}:
+        if new := {secret for secret in found - self._learnt if not heuristics.is_reference(secret)}:
             self._learnt |= new
             self._masker.add(new)
 
@@ -75,7 +78,7 @@ def _flags(text: str) -> list[str]:
     """Return the flags in a line. Bazel prints no quotes, so a value with spaces has no certain end."""
     flags = []
     for name, value, following in re.findall(_FLAG, text):
-        is_scheme = re.fullmatch(r"[\w.-]+=[A-Za-z]+", value) and names.is_secret_name(
+        is_scheme = re.fullmatch(r"[\w.-]+=[A-Za-z]+", value) and heuristics.is_secret_name(
             value.partition("=")[0]
         )
         whole = f"{value} {following}" if is_scheme and following else value

@@ -7,15 +7,13 @@ from tfci.execution import provenance
 from tfci.execution.context import RunContext
 from tfci.jobs.actions import CheckRelease, Mirror, TwineUpload
 from tfci.plan import Action
-from tfci.release import checks, expected, mirrors, storage
-from tfci.release.changes import UploadChange
+from tfci.release import checks, mirrors, storage
 from tfci.release.file_names import is_same_version, is_wheel
 from tfci.release.index import IndexUploader
-from tfci.release.index.repository import find_repository
-from tfci.release.latest import Latest
-from tfci.release.overlap import check_overlap
+from tfci.release.index.twine_client import find_repository
+from tfci.release.mirrors import Latest, check_overlap
 from tfci.release.published import Published
-from tfci.release.release import Release, ReleaseFile
+from tfci.release.release import Release, ReleaseFile, UploadChange
 
 
 def work_out_changes(
@@ -48,7 +46,7 @@ def work_out_changes(
     changes: dict[Action, UploadChange] = {
         target: index.change(release, context.events) for target, index in indexes.items()
     }
-    expected.check_whole(release, action.expect, _previous(release, published, indexes.values()))
+    checks.check_whole(release, action.expect, _previous(release, published, indexes.values()))
     for target in folders:
         assert published
         if target.is_latest:
@@ -80,7 +78,7 @@ def _previous(
 ) -> dict[str, list[str]]:
     """Return by version the files of the releases that one follows."""
     previous = published.previous(release) if published else {}
-    stored = published.versions() if published else []
+    stored = published.versions if published else []
     for index in indexes:
         for version, wheels in index.previous(release).items():
             # Others may add wheels to an index, so storage tells better what this pipeline's release had.
