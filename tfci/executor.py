@@ -28,14 +28,19 @@ class Executor(Protocol):
         *,
         root: bool = False,
         stdout: Path | None = None,
+        with_input: bool = False,
     ) -> int:
         """Run a command, and stream its output to `sink`. An exception stops all that it started.
 
-        With `stdout`, standard output goes to that file, and the sink gets only standard error.
+        With `stdout`, standard output goes to that file, and the sink gets only standard error. The command
+        reads tfci's own standard input if `with_input` is set, and otherwise has none.
         """
 
     def attach(self, argv: Sequence[str], env: Mapping[str, str], *, holds_lock: bool) -> int:
         """Run a command with tfci's own input and output. `holds_lock` is about the checkout's lock."""
+
+    def interact(self, argv: Sequence[str], env: Mapping[str, str], terminal: int) -> int:
+        """Run a step's command on tfci's terminal, with both of its outputs on that file descriptor."""
 
     def read_environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """Return every variable that a command would see if it were given `env`."""

@@ -1,4 +1,4 @@
-"""Running a plan's commands, and retrying Bazel after a transient error."""
+"""Running a plan's commands, retrying Bazel after a transient error, and giving `--mode run` its input."""
 
 import contextlib
 import os
@@ -14,11 +14,13 @@ from tfci.executor import Sink
 from tfci.plan import BazelCall, Command, Plan
 from tfci.profiles.config import Config
 from tfci.result import StepResult
-from tfci.system import search_path
+from tfci.system import search_path, signals, stdio
+from tfci.workspace.base import is_ci
 
 _LONGEST_CAPTURE = 100_000
 _LONGEST_BACKOFF = 30
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
+_CANCELLED = (exit_codes.INTERRUPTED, 130)  # What Ctrl-C makes of Bazel, during its build and before it.
 
 
 def run_command(
@@ -47,7 +49,24 @@ def run_command(
         raise CommandFailed(f"The step '{command.name}' failed: {cause}.", code, quoted)
 
 
-def _run(context: RunContext, command: Command, sink: Sink | None = None, stdout: Path | None = None) -> int:
+def _run(
+    context: RunContext,
+    command: Command,
+    sink: Sink | None = None,
+    stdout: Path | None = None,
+    *,
+    with_input: bool = False,
+) -> int:
+    argv, env = _filled_in(context, command)
+    executor, sink = context.executors[command.where], sink or context.events.output
+    try:
+        return executor.run(argv, env, sink, root=command.root, stdout=stdout, with_input=with_input)
+    finally:
+        context.events.flush()
+
+
+def _filled_in(context: RunContext, command: Command) -> tuple[list[str], dict[str, str]]:
+    """Return a command's words and variables, with what earlier steps have captured."""
     environment = context.environment
     env = environment.variables(command.where, with_version=not command.bazel)
     env = search_path.layered(env, {name: environment.fill(value) for name, value in command.env.items()})
@@ -55,11 +74,7 @@ def _run(context: RunContext, command: Command, sink: Sink | None = None, stdout
     if environment.has_captures:  # A value can turn out to be a secret by where it is used.
         masker = context.events.masker
         masker.add([*masker.finder.in_variables(env), *masker.finder.in_arguments(argv)])
-    executor = context.executors[command.where]
-    try:
-        return executor.run(argv, env, sink or context.events.output, root=command.root, stdout=stdout)
-    finally:
-        context.events.flush()
+    return argv, env
 
 
 def _run_and_capture(context: RunContext, command: Command) -> int:
@@ -154,7 +169,12 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
     """Run Bazel until it gives a result or the retries are used up, and record the last attempt's targets."""
     call, events = command.bazel, context.events
     assert call
+    terminal, with_input = None, False
+    if _runs_users_program(plan, command):
+        terminal, with_input = _terminal_to_lend(config, plan), _passes_input(config, context)
     most_retries = config.settings.bazel.retries
+    if with_input and command.where == "container":
+        most_retries = 0  # The engine reads ahead, so a second try would lack a part of the input.
     for path, text in call.files.items():
         path.write_bytes(os.fsencode(text))
     retries = 0
@@ -163,7 +183,10 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
         code = None
         try:
             with context.output_files.writing(call.profile) if call.profile else contextlib.nullcontext():
-                code = _run(context, command, events.styled_output)
+                if terminal:
+                    code = _run_on_terminal(context, command, terminal)
+                else:
+                    code = _run(context, command, events.styled_output, with_input=with_input)
         finally:
             # An interrupted build has results too.
             build = Build()
@@ -176,6 +199,8 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
             )
             if not retry:
                 build_results.record(config, plan, context, build)
+        if terminal and record.code_is_bazels and code in _CANCELLED:
+            signals.interrupt()
         if not retry:
             return code
         cause = exit_codes.meaning(code)
@@ -184,6 +209,41 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
         events.warn(f"Trying again ({retries + 1} of {most_retries}), because {cause} (exit code {code}).")
         time.sleep(min(2**retries, _LONGEST_BACKOFF))
         retries += 1
+
+
+def _runs_users_program(plan: Plan, command: Command) -> bool:
+    """Return whether a command is the `bazel run` that `--mode run` asks for. Set-up steps come before it."""
+    return plan.request.mode == "run" and not plan.options.is_probe and command is plan.steps[-1]
+
+
+def _terminal_to_lend(config: Config, plan: Plan) -> int | None:
+    """Return the file descriptor of the terminal that shows the run, if a person can type at it."""
+    if is_ci(config.environ) or not stdio.has_keyboard():  # Some CI hosts give a job a terminal.
+        return None
+    # Standard error is preferred, since standard output may be kept for a JSON document.
+    if os.isatty(stdio.STDERR) and (plan.options.terminal or os.isatty(stdio.STDOUT)):
+        return stdio.STDERR
+    return stdio.STDOUT if plan.options.terminal else None
+
+
+def _passes_input(config: Config, context: RunContext) -> bool:
+    """Return whether the program is to read the file or the pipe that is tfci's standard input."""
+    if not stdio.has_input():
+        return False
+    if is_ci(config.environ) and stdio.input_may_never_end():
+        context.events.info(
+            "The program gets no input, since in CI an open pipe may never end. Use `< FILE` instead."
+        )
+        return False
+    return True
+
+
+def _run_on_terminal(context: RunContext, command: Command, terminal: int) -> int:
+    argv, env = _filled_in(context, command)
+    context.events.progress("")  # A status line would overwrite the program's prompt.
+    context.events.info("This step has the terminal, so its output is neither masked nor kept in the log.")
+    with stdio.lending_terminal():
+        return context.executors[command.where].interact(argv, env, terminal)
 
 
 def _is_transient(call: BazelCall, code: int, build: Build, output: str) -> bool:

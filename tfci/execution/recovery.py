@@ -1,9 +1,8 @@
 """Cleaning up after an earlier run, which may have been killed. The caller holds the checkout's lock."""
 
 from tfci.events import Notifier
-from tfci.execution import processes
 from tfci.execution.containers import provisioning
-from tfci.system import signals
+from tfci.system import processes, signals
 from tfci.util.files import remove_tree
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.undo import UndoLog
@@ -11,7 +10,7 @@ from tfci.workspace.undo import UndoLog
 
 def stop_leftovers(checkout: Checkout, notifier: Notifier) -> None:
     """Stop what a killed run left running, on the host and in the container."""
-    stopped = processes.stop_leftovers(checkout)
+    stopped = processes.stop_leftovers(checkout.marker_file)
     if checkout.step_pid_file.exists():
         stopped |= provisioning.stop_leftovers(checkout)
     if stopped:

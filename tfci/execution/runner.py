@@ -26,9 +26,9 @@ from tfci.profiles.config import Config
 from tfci.result import Artifact, Result, StepResult
 from tfci.runs.owned_files import OwnedFiles
 from tfci.system import root_files, signals
+from tfci.system.machine import HOST_OS
 from tfci.tree import Tree
 from tfci.util.files import sha256
-from tfci.workspace.checkout import HOST_OS
 
 _NEARLY_FULL = 1 << 20
 _MOST_SYMPTOM_CHARACTERS = 8 << 20

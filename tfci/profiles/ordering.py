@@ -1,7 +1,6 @@
 """Turning a list of names into the profiles that apply, in order."""
 
 import os
-import platform
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -9,7 +8,7 @@ from pathlib import PurePath
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.file_specs import KINDS, ProfileKind, arch_named
 from tfci.profiles.layers import Profile
-from tfci.workspace.checkout import HOST_OS
+from tfci.system.machine import HOST_OS, architecture
 
 
 def split_list(text: str) -> tuple[str, ...]:
@@ -65,7 +64,7 @@ class Ordering:
     @property
     def arch(self) -> str:
         """The architecture that the list is for."""
-        return (self.platform and self.platform.arch) or arch_named(platform.machine())
+        return (self.platform and self.platform.arch) or arch_named(architecture())
 
     def profiles(self, *, final: bool) -> list[Profile]:
         """Return the profiles that apply before tfci.toml, or after it. A shared parent applies once."""

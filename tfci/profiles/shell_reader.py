@@ -3,9 +3,7 @@
 import contextlib
 import os
 import re
-import select
 import shlex
-import signal
 import subprocess
 import tempfile
 import threading
@@ -19,10 +17,11 @@ from tfci.profiles.layers import Assignment, Origin
 from tfci.profiles.resolver import MAX_EXPANSION
 from tfci.profiles.settings import KEY_OF_VARIABLE, setting
 from tfci.profiles.values import unset_marker
-from tfci.system import search_path
+from tfci.system import processes, search_path
+from tfci.system.machine import HOST_OS
 from tfci.util import log
 from tfci.util.files import read_tail, read_text
-from tfci.workspace.checkout import HOST_OS, Checkout
+from tfci.workspace.checkout import Checkout
 
 TIME_LIMIT = 10.0
 MAX_SOURCED = 200
@@ -57,14 +56,13 @@ class ShellReader:
                 environ["OSTYPE"], uname = _OSTYPE[self._system], _UNAME[self._system]
             argv = ["bash", str(Path(__file__).with_name("reader.bash")), str(shim), uname]
             try:
-                self._bash = subprocess.Popen(
+                self._bash = processes.start_session(
                     argv,
                     cwd=self._root,
                     env=environ,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=stack.enter_context((self._scratch / "output").open("ab")),
-                    start_new_session=True,
                 )
             except FileNotFoundError:
                 raise UsageError("Shell profiles need bash, which is not on the PATH.") from None
@@ -210,10 +208,7 @@ class ShellReader:
         return [next(self._fields, "") for _ in range(int(count))] if count.isdigit() else []
 
     def _kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            if os.name == "posix":
-                os.killpg(self._bash.pid, signal.SIGKILL)
-            self._bash.kill()
+        processes.signal_group(self._bash, "KILL")
 
 
 def _machine_name(system: str, platform: str) -> str:
@@ -229,7 +224,7 @@ def _fields(bash: "subprocess.Popen[bytes]") -> Iterator[str]:
     rest, pipe = b"", cast(IO[bytes], bash.stdout).fileno()
     while True:
         # A daemon that a profile started can hold the pipe open after bash has gone.
-        while os.name == "posix" and not select.select([pipe], [], [], 0.2)[0]:
+        while not processes.is_readable(pipe, 0.2):
             if bash.poll() is not None:
                 return
         if not (chunk := os.read(pipe, 65536)):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfci.report.screen import STDERR, Screen
+from tfci.system import machine
 from tfci.util import log
 
 _LIBRARIES = ("tfci", "click", "docker", "pydantic", "rich")
@@ -80,7 +81,6 @@ def _one_line(message: str) -> str:
 
 
 def _versions() -> Iterator[str]:
-    import platform
     from importlib import metadata
 
     for name in _LIBRARIES:
@@ -88,4 +88,4 @@ def _versions() -> Iterator[str]:
             yield f"{name} {metadata.version(name)}"
         except metadata.PackageNotFoundError:
             yield f"{name} is not installed"
-    yield f"Python {platform.python_version()} on {platform.platform()}"
+    yield machine.description()

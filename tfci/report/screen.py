@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import select
 import sys
 import threading
 import time
@@ -13,6 +12,7 @@ from tfci.report import ci
 from tfci.report.ci.host import NO_HOST, CiHost
 from tfci.report.text import Line, plain
 from tfci.request import TerminalSpec
+from tfci.system import stdio
 
 STDOUT, STDERR = 1, 2
 _ERASE_LINE = b"\r\x1b[2K"
@@ -132,7 +132,7 @@ class Screen:
             try:
                 view = view[os.write(fd, view) :]
             except BlockingIOError:
-                select.select([], [fd], [])
+                stdio.wait_until_writable(fd)
             except OSError as error:
                 # Hours of work are not thrown away because a pager was closed.
                 self._closed.add(fd)

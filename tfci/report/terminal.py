@@ -67,7 +67,10 @@ class Terminal(Messages):
         self.screen.status(lambda: f"{head}  {format_duration(time.monotonic() - started)}  {self._progress}")
 
     def progress(self, text: str) -> None:
+        """Show a text in the status line. An empty one takes that line away for the rest of the step."""
         self._progress = text
+        if not text:
+            self.screen.status(None)
 
     def step_finished(self, step: StepResult) -> None:
         self.screen.status(None)

@@ -85,6 +85,11 @@ def raise_if_stopped() -> None:
         raise _state.stop
 
 
+def interrupt() -> None:
+    """Stop as on Ctrl-C, when that key went only to a program that had the terminal."""
+    _ask_to_stop(Interrupted())
+
+
 def _ask_to_stop(stop: Interrupted) -> None:
     _state.stop = _state.stop or stop
     _raise_if_due()

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +20,6 @@ from tfci.workspace.status import read_tree
 PROJECT_FILE = "tfci.toml"
 SHELL_CI = "ci/official"
 WORKSPACE_FILES = ("MODULE.bazel", "WORKSPACE", "WORKSPACE.bazel", "REPO.bazel")
-HOST_OS = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
 _OWNER_FILE = "checkout"
 
 # A container sees `salt_file` here too, since Bazel cannot open it by a path that is not ASCII.
@@ -145,6 +143,11 @@ class Checkout:
     def step_pid_file(self) -> Path:
         """The file that holds the session ID of the step that is running in the container."""
         return self.run_dir / "step.pid"
+
+    @property
+    def marker_file(self) -> Path:
+        """The file that holds the marker of the processes that the current run starts on the host."""
+        return self.run_dir / "mark"
 
     @property
     def salt_file(self) -> Path:

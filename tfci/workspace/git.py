@@ -3,13 +3,14 @@
 import os
 import re
 import shlex
-import signal
 import subprocess
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tfci.errors import CannotRun
+from tfci.system import processes
 from tfci.util import log
 
 # A git hook sets these, and they would aim a worktree's commands at the user's index.
@@ -102,35 +103,43 @@ def changes_since(top: Path, commit: str) -> dict[str, str]:
     return dict(zip(fields[1::2], fields[::2], strict=False))
 
 
+class _IndexEntry(NamedTuple):
+    name: str
+    blob: str
+    is_submodule: bool
+    is_unwatched: bool
+
+
+def _index_entries(top: Path) -> Iterator[_IndexEntry]:
+    for line in check_output(top, "ls-files", "-v", "--stage", "-z").split("\0")[:-1]:
+        details, _, name = line.partition("\t")
+        tag, mode, blob, _ = details.split()
+        is_assumed_unchanged, is_skipped = tag == "h", tag in "Ss"
+        is_unwatched = is_assumed_unchanged or (is_skipped and os.path.lexists(top / name))
+        yield _IndexEntry(name, blob, mode == "160000", is_unwatched)
+
+
 def unwatched(top: Path) -> list[str]:
     """Return the files whose edits git is told not to notice, except those that a sparse checkout omits."""
-    names = []
-    for line in check_output(top, "ls-files", "-v", "-z").split("\0")[:-1]:
-        tag, name = line[0], line[2:]
-        is_assumed_unchanged, is_skipped = tag == "h", tag in "Ss"
-        if is_assumed_unchanged or (is_skipped and os.path.lexists(top / name)):
-            names.append(name)
-    return names
+    return [entry.name for entry in _index_entries(top) if entry.is_unwatched]
 
 
 def hidden_edits(top: Path) -> list[str]:
     """Return the edited files and submodules that git's status may have been told to pass over."""
     names = [name for name in changes_since(top, "HEAD") if (top / name / ".git").exists()]
-    for line in check_output(top, "ls-files", "-v", "--stage", "-z").split("\0")[:-1]:
-        details, _, name = line.partition("\t")
-        tag, mode, blob, _ = details.split()
-        path = top / name
-        if mode == "160000":
-            if (path / ".git").exists():
-                names += [f"{name}/{inner}" for inner in hidden_edits(path)]
-        elif tag == "h" or (tag in "Ss" and os.path.lexists(path)):
-            if path.is_symlink():
-                is_same = os.readlink(path) == run(top, "cat-file", "blob", blob).stdout
-            else:
-                is_same = run(top, "hash-object", "--", name).stdout.strip() == blob
-            if not is_same:
-                names.append(name)
+    for entry in _index_entries(top):
+        if entry.is_submodule:
+            if (top / entry.name / ".git").exists():
+                names += [f"{entry.name}/{inner}" for inner in hidden_edits(top / entry.name)]
+        elif entry.is_unwatched and not _is_as_in_index(top, entry):
+            names.append(entry.name)
     return names
+
+
+def _is_as_in_index(top: Path, entry: _IndexEntry) -> bool:
+    if (top / entry.name).is_symlink():
+        return os.readlink(top / entry.name) == run(top, "cat-file", "blob", entry.blob).stdout
+    return run(top, "hash-object", "--", entry.name).stdout.strip() == entry.blob
 
 
 def committed_text(top: Path, name: str) -> str:
@@ -200,9 +209,7 @@ def _ask_remote(folder: Path, remote: str, command: list[str], names: list[str])
     pipe = subprocess.PIPE
     with log.timed(shlex.join(argv)) as call:
         # In a session of its own, ssh has no terminal to ask on.
-        process = subprocess.Popen(
-            argv, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True
-        )
+        process = processes.start_session(argv, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
         try:
             out, err = (
                 data.decode(errors="replace") for data in process.communicate(timeout=_REMOTE_SECONDS)
@@ -222,10 +229,7 @@ def _ask_remote(folder: Path, remote: str, command: list[str], names: list[str])
 def _stop(process: subprocess.Popen[bytes]) -> None:
     """End git and its helpers, if it still runs. On this signal git removes its lock files."""
     if process.poll() is None:
-        if os.name == "posix":
-            os.killpg(process.pid, signal.SIGTERM)
-        else:
-            process.terminate()
+        processes.signal_group(process, "TERM")
         process.wait()
 
 

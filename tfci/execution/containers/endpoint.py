@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tfci.errors import CannotRun
 from tfci.execution.containers import podman
+from tfci.system import machine
 
 if TYPE_CHECKING:
     from docker.tls import TLSConfig
@@ -53,8 +54,7 @@ def _docker_endpoint() -> Endpoint:
             return Endpoint("docker", given["base_url"], given.get("tls", False))
         name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
         if name == "default":
-            url = "npipe:////./pipe/docker_engine" if os.name == "nt" else "unix:///var/run/docker.sock"
-            return Endpoint("docker", url)
+            return Endpoint("docker", machine.DOCKER_URL)
         context = docker.ContextAPI.get_context(name)
     except (docker.errors.DockerException, ValueError) as error:
         raise CannotRun(f"Docker's configuration is not usable: {error}") from None

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tfci.errors import CannotRun
-from tfci.execution.containers import frames, podman
+from tfci.execution.containers import frames
 from tfci.execution.containers.endpoint import (
     choose_program,
     connection_error,
@@ -20,6 +20,7 @@ from tfci.execution.containers.endpoint import (
     require_program,
 )
 from tfci.execution.containers.info import ContainerInfo, EngineInfo, ExecState, ImageInfo, TransferUpdate
+from tfci.system import processes
 from tfci.util import log
 
 _NOT_FOUND, _CONFLICT = 404, 409
@@ -179,7 +180,7 @@ class Engine:
             try:
                 done = subprocess.run(
                     argv,
-                    env=podman.lasting_environment(),
+                    env=processes.lasting_environment(),
                     stdin=subprocess.DEVNULL,
                     capture_output=True,
                     text=True,

@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 import subprocess
-import sys
+import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,12 +17,11 @@ from pathlib import Path
 
 from tfci import masking
 from tfci.errors import CannotRun, CommandFailed
-from tfci.execution import processes
 from tfci.execution.containers import exec_stream
 from tfci.execution.containers.endpoint import require_program
 from tfci.execution.containers.engine import Engine
 from tfci.executor import Sink
-from tfci.system import search_path, signals
+from tfci.system import machine, processes, search_path, signals, stdio
 from tfci.util import log
 from tfci.workspace.checkout import Checkout
 
@@ -32,6 +31,7 @@ _BEGIN = 'echo $$ >"$0" && [ ! -e "$0.stop" ] || exit'
 # It waits for a line, since output that comes with the HTTP header can be lost. The exit code goes
 # down the stream, because a cut connection looks like a normal end.
 _STEP = f'read -r _ || exit; {_BEGIN}; (exec "$@") </dev/null 2>&1; echo "exit $?" >&2'
+_STEP_WITH_INPUT = f'{_BEGIN}; (exec "$@") 2>&1; echo "exit $?" >&2'
 _ATTACHED = f'{_BEGIN}; exec "$@"'
 _REDIRECT = 'exec "$@" >"$0"'
 # Signals a whole session. Bazel's server has left it, and so lives on.
@@ -52,6 +52,7 @@ owner=$1 own=$2; shift 2
 """
 _PATHS_PER_CALL = 500
 _KILLED = 137
+_WRAPPER_OUTPUT_BYTES = 2000
 # The prefixes of the variables that change what the docker or podman program does.
 _ENGINE_VARIABLES = ("DOCKER_", "CONTAINER", "PODMAN_", "STORAGE_", "XDG_", "TMPDIR")
 
@@ -85,6 +86,7 @@ class ContainerExecutor:
         *,
         root: bool = False,
         stdout: Path | None = None,
+        with_input: bool = False,
     ) -> int:
         if root and not self.always_root and not self._caller_is_root:
             # Bazel refuses an output folder that another user owns, so root keeps its own, inside.
@@ -95,7 +97,10 @@ class ContainerExecutor:
             log.timed(f"container: {shlex.join(argv)}") as call,
             self._stoppable(self.checkout.step_pid_file, as_root=root or self.always_root),
         ):
-            call.exit_code = self._stream([*redirect, *argv], env, sink, user=ROOT if root else "")
+            started = time.time()
+            stream = self._stream_with_input if with_input else self._stream
+            wrapper_output = stream([*redirect, *argv], env, sink, ROOT if root else "")
+            call.exit_code = self._reported_code(wrapper_output, started)
             return call.exit_code
 
     def attach(self, argv: Sequence[str], env: Mapping[str, str], *, holds_lock: bool) -> int:
@@ -103,21 +108,13 @@ class ContainerExecutor:
         pid_file = self.checkout.step_pid_file
         if not holds_lock:
             pid_file = self.checkout.run_dir / f"shell-{os.getpid()}.pid"
-        docker_exec, docker_env = self._docker_exec(search_path.resolved(env, self.own_path))
-        with (
-            log.timed(f"container: {shlex.join(argv)}") as call,
-            self._stoppable(pid_file, as_root=self.always_root),
-        ):
-            done = subprocess.run(
-                [*docker_exec, _shell(env), "-c", _ATTACHED, pid_file, *argv], env=docker_env
-            )
-            # The docker program can end first, even with 0, when it loses its output or its engine.
-            if self.run_root_script(_STILL_RUNS, str(pid_file)):
-                if done.returncode == 0:
-                    raise CannotRun("The connection to the command was cut before it ended.")
-                self.stop(pid_file)
-            call.exit_code = processes.shell_exit_code(done.returncode)
-            return call.exit_code
+        return self._attach(argv, env, pid_file, None)
+
+    def interact(self, argv: Sequence[str], env: Mapping[str, str], terminal: int) -> int:
+        started = time.time()
+        if code := self._attach(argv, env, self.checkout.step_pid_file, terminal):
+            self._check_container(started, code)
+        return code
 
     def read_environment(self, env: Mapping[str, str]) -> dict[str, str]:
         chunks: list[bytes] = []
@@ -143,9 +140,7 @@ class ContainerExecutor:
 
     def restore_ownership(self) -> None:
         """Give the caller the files that root left in the shared folders."""
-        self.hand_back(
-            path for path in self.shared_folders if path.exists() and path.stat().st_uid == os.getuid()
-        )
+        self.hand_back(path for path in self.shared_folders if path.exists() and machine.is_users_own(path))
 
     def hand_back(self, paths: Iterable[Path]) -> None:
         """Give the caller root's files at and below some paths, on the file systems that those are on."""
@@ -168,8 +163,8 @@ class ContainerExecutor:
     def _caller_is_root(self) -> bool:
         return self.caller.startswith("0:")
 
-    def _stream(self, argv: Sequence[str], env: Mapping[str, str], sink: Sink, user: str) -> int:
-        started = time.time()
+    def _stream(self, argv: Sequence[str], env: Mapping[str, str], sink: Sink, user: str) -> bytes:
+        """Run a command through the engine's API, and return the last of what its wrapper printed."""
         wrapped = [_shell(env), "-c", _STEP, str(self.checkout.step_pid_file), *argv]
         wrapper_output = b""
         attached = self.engine.exec_attached(
@@ -178,8 +173,49 @@ class ContainerExecutor:
         with attached as (exec_id, connection):
             for stdout, stderr in exec_stream.read(self.engine, exec_id, connection):
                 sink(stdout)
-                wrapper_output = (wrapper_output + stderr)[-2000:]
-        reported = re.search(rb"exit (\d+)\n$", wrapper_output)
+                wrapper_output = (wrapper_output + stderr)[-_WRAPPER_OUTPUT_BYTES:]
+        return wrapper_output
+
+    def _stream_with_input(self, argv: Sequence[str], env: Mapping[str, str], sink: Sink, user: str) -> bytes:
+        """Do the same through the engine's program, which can end the input over any kind of connection."""
+        docker_exec, docker_env = self._docker_exec(env, [f"--user={user}"] if user else [])
+        wrapped = [*docker_exec, _shell(env), "-c", _STEP_WITH_INPUT, str(self.checkout.step_pid_file), *argv]
+        with tempfile.TemporaryFile() as errors:
+            processes.stream(
+                lambda: processes.start_session(
+                    wrapped, env=docker_env, stdout=subprocess.PIPE, stderr=errors
+                ),
+                sink,
+            )
+            errors.seek(0)
+            return errors.read()[-_WRAPPER_OUTPUT_BYTES:]
+
+    def _attach(self, argv: Sequence[str], env: Mapping[str, str], pid_file: Path, output: int | None) -> int:
+        has_terminal = os.isatty(stdio.STDIN) and os.isatty(output or stdio.STDOUT)
+        docker_exec, docker_env = self._docker_exec(
+            search_path.resolved(env, self.own_path), ["--tty"] if has_terminal else []
+        )
+        with (
+            log.timed(f"container: {shlex.join(argv)}") as call,
+            self._stoppable(pid_file, as_root=self.always_root),
+        ):
+            done = subprocess.run(
+                [*docker_exec, _shell(env), "-c", _ATTACHED, pid_file, *argv],
+                env=docker_env,
+                stdout=output,
+                stderr=output,
+            )
+            # The docker program can end first, even with 0, when it loses its output or its engine.
+            if self.run_root_script(_STILL_RUNS, str(pid_file)):
+                if done.returncode == 0:
+                    raise CannotRun("The connection to the command was cut before it ended.")
+                self.stop(pid_file)
+            call.exit_code = processes.shell_exit_code(done.returncode)
+            return call.exit_code
+
+    def _reported_code(self, wrapper_output: bytes, started: float) -> int:
+        """Return the exit code that a step's wrapper printed. Raise if the container is to blame."""
+        reported = re.search(rb"exit (\d+)\n", wrapper_output)
         if not reported:
             time.sleep(0.5)  # The engine notes a container's death a moment after its streams close.
             self._check_container(started, _KILLED)
@@ -210,16 +246,17 @@ class ContainerExecutor:
         if container.state not in ("running", "paused") or events & {"kill", "die"}:
             raise CannotRun("The container was killed or stopped during the step.", hint)
 
-    def _docker_exec(self, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    def _docker_exec(
+        self, env: Mapping[str, str], options: Sequence[str]
+    ) -> tuple[list[str], dict[str, str]]:
         """Return the start of a `docker exec` that passes on `env`, and the environment to run it in."""
         argv = [
             require_program(self.engine.program),
             "exec",
             "--interactive",
             f"--workdir={self.checkout.root}",
+            *options,
         ]
-        if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty():
-            argv.append("--tty")
         environ = dict(os.environ)
         for name, value in env.items():
             # Values go through the environment, which `ps` does not show, unless the program reads them.

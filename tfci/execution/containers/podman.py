@@ -3,13 +3,13 @@
 import functools
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 from tfci.errors import CannotRun
+from tfci.system import machine, processes
 from tfci.util.files import read_tail
 
 # The shell waits for the end of its input, which comes however tfci ends. So no service outlives tfci.
@@ -35,14 +35,6 @@ def is_the_only_engine() -> bool:
     return text.startswith(b"#!") and b"podman" in text
 
 
-def lasting_environment() -> dict[str, str]:
-    """Return the environment for a program whose helpers serve later runs too.
-
-    It lacks the marker by which the next run would take them for what a killed run left.
-    """
-    return {name: value for name, value in os.environ.items() if not name.startswith("__TFCI")}
-
-
 def api_url(timeout: float) -> str:
     """Return the address of the API of the engine that the podman program uses."""
     url = os.environ.get("CONTAINER_HOST")
@@ -64,18 +56,18 @@ def _start_service(timeout: float) -> str:
         tempfile.mkdtemp(prefix="tfci-", dir=runtime_dir if os.access(runtime_dir, os.W_OK) else None)
     )
     with (folder / "log").open("wb") as output:
-        service = subprocess.Popen(
+        # It must outlive a Ctrl-C, since tfci needs it to stop the step.
+        service = processes.start_session(
             ["sh", "-c", _SERVE, folder],
             cwd="/",
-            env=lasting_environment(),
+            env=processes.lasting_environment(),
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
-            start_new_session=True,  # After Ctrl-C, tfci needs it to stop the step.
         )
     _services.append(service)
     deadline = time.monotonic() + timeout
-    while not _listens(folder / "api"):
+    while not machine.is_listening(folder / "api"):
         if (folder / "ended").exists():
             raise CannotRun(
                 f"Podman does not start: {read_tail(folder / 'log', 1000).decode(errors='replace').strip()}",
@@ -88,8 +80,3 @@ def _start_service(timeout: float) -> str:
             )
         time.sleep(0.005)
     return f"unix://{folder}/api"
-
-
-def _listens(path: Path) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
-        return probe.connect_ex(str(path)) == 0

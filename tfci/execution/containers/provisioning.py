@@ -18,6 +18,7 @@ from tfci.execution.containers.engine import Engine
 from tfci.execution.containers.executor import ROOT, ContainerExecutor
 from tfci.execution.containers.info import ContainerInfo, EngineInfo
 from tfci.execution.containers.spec import ContainerSpec, container_name, downloads_dir
+from tfci.system import machine
 from tfci.util import log
 from tfci.util.files import make_git_ignored_folder, read_tail, write_atomically
 from tfci.workspace.checkout import IMAGE_RC_IN_CONTAINER, SALT_FLAG, SALT_IN_CONTAINER, Checkout, cache_home
@@ -176,7 +177,8 @@ def _start_as_caller(
     """Start a container as the user that the caller is likely to be there, and again if a look disagrees."""
     name = container_name(spec.checkout)
     writable = [mount for mount in mounts if not spec.is_borrowed(mount)]
-    caller = ROOT if info.seems_rootless else f"{os.getuid()}:{os.getgid()}"
+    uid, gid = machine.user_ids()
+    caller = ROOT if info.seems_rootless else f"{uid}:{gid}"
     for _ in range(2):
         container = _docker_run(engine, spec, [*_options(info, spec, mounts, caller), *spec.arguments])
         try:
@@ -220,7 +222,7 @@ def _options(info: EngineInfo, spec: ContainerSpec, mounts: list[Path], caller: 
     }
     options = ["--user", user, "--workdir", str(checkout.root)]
     if not is_root and not info.seems_rootless:  # A rootless engine has no IDs for the host's groups.
-        options += [f"--group-add={group}" for group in os.getgroups()]
+        options += [f"--group-add={group}" for group in machine.group_ids()]
     if info.has_selinux:
         options.append("--security-opt=label=disable")
     options += [f"--label={key}={value}" for key, value in labels.items()]

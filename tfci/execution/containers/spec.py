@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfci.execution.containers.info import ImageInfo
+from tfci.system import machine
 from tfci.workspace import alternates
 from tfci.workspace.checkout import Checkout, cache_home
 
@@ -44,7 +45,7 @@ class ContainerSpec:
     @property
     def home(self) -> Path:
         """The home folder, with Bazel's output. Each image has its own: Bazel's keys leave out its tools."""
-        suffix = "-root" if self.as_root and os.getuid() else ""
+        suffix = "-root" if self.as_root and machine.is_ordinary_user() else ""
         return self.checkout.cache_dir / "homes" / f"{self.image.content}{suffix}"
 
     @property
@@ -57,7 +58,7 @@ class ContainerSpec:
         """A hash of all but the image and the folders that a container must be recreated for."""
         # `-e NAME` takes the value that the variable has at that moment.
         inherited = [os.environ.get(word.removeprefix("--env=")) for word in self.arguments]
-        parts = [_REVISION, self.arguments, inherited, self.as_root, os.getuid(), os.getgid()]
+        parts = [_REVISION, self.arguments, inherited, self.as_root, *machine.user_ids()]
         parts.append(self.has_output_user_root)
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 

@@ -146,8 +146,7 @@ def histories(
         history = HistoryStore(folder, notifier.warn)
         if size := history.size():
             remove = partial(_remove_history, history, key)
-            lock_names = (key, locks.bisect_lock_name(key), locks.triage_lock_name(key))
-            found.append(Removable("history", str(folder), size, remove, lock_names))
+            found.append(Removable("history", str(folder), size, remove, locks.all_lock_names(key)))
     return found
 
 
@@ -169,11 +168,7 @@ def _folders(is_included: Callable[[Path], bool], with_downloads: bool) -> Itera
             description = f"Bazel's output for {root}"
             if not root.exists():
                 description += " (deleted)"
-            lock_names = (
-                folder.name,
-                locks.bisect_lock_name(folder.name),
-                locks.triage_lock_name(folder.name),
-            )
+            lock_names = locks.all_lock_names(folder.name)
             remove = partial(_remove_cache_dir, folder, root)
             yield Removable(description, str(folder), folder_size(folder), remove, lock_names)
     downloads = downloads_dir()

@@ -1,21 +1,73 @@
-"""Finding and stopping processes on this machine."""
+"""Starting, finding and stopping processes on this machine."""
 
 import contextlib
 import os
+import select
 import signal
+import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any, cast
 
-from tfci.workspace.checkout import Checkout
+from tfci.system import signals
 
 if TYPE_CHECKING:
     from psutil import Process
 
 # Each signal, and the seconds to wait after it. On INT, Bazel cancels its build and keeps its server.
 _STOP_SEQUENCE = (("INT", 3.0), ("TERM", 2.0), ("KILL", 2.0))
+# How long output is still read after a command has ended. A child of it may hold the pipe for ever.
+_GRACE_SECONDS = 2
 _MARKER = "__TFCI_RUN"
+
+
+def start_session(argv: Sequence[str | Path], **options: Any) -> "subprocess.Popen[bytes]":
+    """Start a program in a session of its own, with Popen's options. It has no terminal, and so no Ctrl-C."""
+    return subprocess.Popen(argv, start_new_session=True, **options)
+
+
+def stream(start: Callable[[], "subprocess.Popen[bytes]"], sink: Callable[[bytes], None]) -> int:
+    """Start a session, send what comes down its one pipe to `sink`, and return its exit code.
+
+    An exception stops the whole session.
+    """
+    process = None
+    try:
+        with signals.shielded():
+            process = start()
+        with cast(IO[bytes], process.stdout or process.stderr) as pipe:
+            for chunk in _chunks(process, pipe.fileno()):
+                sink(chunk)
+        return shell_exit_code(process.wait())
+    except BaseException:
+        if process is not None:
+            with signals.shielded():
+                _stop_session(process.pid)
+                process.poll()
+        raise
+
+
+def _chunks(process: "subprocess.Popen[bytes]", pipe: int) -> Iterator[bytes]:
+    """Yield a command's output until the pipe closes, or until soon after the command ends."""
+    ended = None
+    while True:
+        ready = is_readable(pipe, 0.2)
+        if ended is None and process.poll() is not None:
+            ended = time.monotonic()
+            ready = ready or is_readable(pipe, 0)
+        overdue = ended is not None and time.monotonic() - ended > _GRACE_SECONDS
+        if ready:
+            if not (chunk := os.read(pipe, 1 << 20)):
+                return
+            yield chunk
+        if overdue:
+            return
+
+
+def is_readable(pipe: int, seconds: float) -> bool:
+    """Wait a while for a pipe to have data or to close. Windows cannot tell, so there the read must wait."""
+    return os.name != "posix" or bool(select.select([pipe], [], [], seconds)[0])
 
 
 def shell_exit_code(returncode: int) -> int:
@@ -39,15 +91,15 @@ def stop(send_signal: Callable[[str], bool]) -> bool:
     return True
 
 
-def stop_session(leader: int) -> None:
+def _stop_session(leader: int) -> None:
     """Stop every process in the session of a command that is still running."""
     stop(lambda name: _signal_each(_in_sessions({leader}), name))
 
 
-def stop_ended_sessions(checkout: Checkout, leaders: Sequence[int]) -> None:
+def stop_ended_sessions(marker_file: Path, leaders: Sequence[int]) -> None:
     """Stop what is left in the sessions of this run's earlier commands."""
     # The ID of an empty session can be used again, so only processes with this run's marker count.
-    marker = _read_marker(checkout)
+    marker = _read_marker(marker_file)
     stop(lambda name: _signal_each([p for p in _in_sessions(set(leaders)) if _has_marker(p, marker)], name))
 
 
@@ -57,12 +109,26 @@ def stop_tree(pid: int) -> None:
     stop(lambda name: _signal_each(_find(lambda process: process.pid in family), name))
 
 
+def signal_group(leader: "subprocess.Popen[bytes]", name: str) -> None:
+    """Send a signal, such as "TERM", to a program from `start_session` and to its helpers."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        if os.name == "posix":
+            os.killpg(leader.pid, signal.Signals[f"SIG{name}"])
+        else:
+            leader.kill()
+
+
+def is_group_alive(group: int) -> bool:
+    """Return whether any process is left in a process group, apart from tfci itself."""
+    return bool(_find(lambda process: os.getpgid(process.pid) == group))
+
+
 @contextlib.contextmanager
-def marking_children(checkout: Checkout) -> Iterator[None]:
+def marking_children(marker_file: Path) -> Iterator[None]:
     """Give the processes started meanwhile a marker, by which the next run finds them after a kill."""
     outer = os.environ.get(_MARKER)
     marker = os.urandom(12).hex()
-    _marker_file(checkout).write_text(marker)
+    marker_file.write_text(marker)
     os.environ[_MARKER] = f"{outer} {marker}" if outer else marker
     try:
         yield
@@ -71,29 +137,33 @@ def marking_children(checkout: Checkout) -> Iterator[None]:
             os.environ[_MARKER] = outer
         else:
             del os.environ[_MARKER]
-        _marker_file(checkout).unlink(missing_ok=True)
+        marker_file.unlink(missing_ok=True)
 
 
-def is_nested_in(checkout: Checkout) -> bool:
-    """Return whether this process was started by the run that holds the checkout's lock."""
-    return _read_marker(checkout) in os.environ.get(_MARKER, "").split()
+def lasting_environment() -> dict[str, str]:
+    """Return the environment for a program whose helpers serve later runs too.
+
+    It lacks the marker by which the next run would take them for what a killed run left.
+    """
+    return {name: value for name, value in os.environ.items() if not name.startswith("__TFCI")}
 
 
-def stop_leftovers(checkout: Checkout) -> bool:
+def is_nested_in(marker_file: Path) -> bool:
+    """Return whether this process was started by the run whose marker a file holds."""
+    return _read_marker(marker_file) in os.environ.get(_MARKER, "").split()
+
+
+def stop_leftovers(marker_file: Path) -> bool:
     """Stop what a killed run left running on the host. Return whether there was anything."""
-    marker = _read_marker(checkout)
+    marker = _read_marker(marker_file)
     if not marker:
         return False
     return stop(lambda name: _signal_each(_started_under(marker), name))
 
 
-def _marker_file(checkout: Checkout) -> Path:
-    return checkout.run_dir / "mark"
-
-
-def _read_marker(checkout: Checkout) -> str:
+def _read_marker(marker_file: Path) -> str:
     try:
-        return _marker_file(checkout).read_text()
+        return marker_file.read_text()
     except FileNotFoundError:
         return ""
 
