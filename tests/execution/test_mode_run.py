@@ -99,11 +99,14 @@ def test_the_programs_code_is_the_runs_and_json_stays_clean(workspace):
 
 
 def test_a_build_failure_is_still_explained(workspace):
+    workspace.tfci(*RUN, "//:broken", code=1)
+    usual = workspace.result
     with Session(workspace, *RUN, "//:broken") as session:
         session.finish(1)
-    [failure] = workspace.result["build_failures"]
-    assert failure["label"] == "//:broken"
-    assert "no good" in failure["error"]
+    assert [failure["label"] for failure in workspace.result["build_failures"]] == ["//:broken"]
+    assert "no good" in workspace.read("build_output/logs/broken.log")
+    for key in ("build_failures", "message", "verdict"):
+        assert workspace.result[key] == usual[key]
 
 
 def test_ctrl_c_during_the_build_interrupts_the_run(workspace):
@@ -145,6 +148,20 @@ def test_a_debugger_works_at_a_test(workspace):
         else:
             session.type("quit0\n")
         session.finish(0)
+
+
+def test_a_test_has_the_terminal_too_and_keeps_the_users_bash_env(workspace):
+    own = workspace.write("own.bash", "export FROM_OWN=yes\n")
+    add_test(workspace, "shows", f'echo "$FROM_OWN from $BASH_ENV"\n{READER}')
+    with Session(workspace, *RUN, f"--set=export.BASH_ENV={own}", "//:shows") as session:
+        session.expect(f"yes from {own}")
+        session.expect("on a terminal")
+        session.expect("ready")
+        session.type("\x03")
+        session.expect("caught it")
+        session.type("quit3\n")
+        session.finish(3)
+    assert "the program ended with code 3" in workspace.result["message"]
 
 
 def test_piped_input_reaches_the_program_and_its_output_is_masked_and_logged(workspace):

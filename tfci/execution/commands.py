@@ -1,4 +1,4 @@
-"""Running a plan's commands, retrying Bazel after a transient error, and giving `--mode run` its input."""
+"""Running a plan's commands, and retrying Bazel after a transient error."""
 
 import contextlib
 import os
@@ -8,19 +8,17 @@ from pathlib import Path
 from tfci.bazel import build_events, exit_codes
 from tfci.bazel.build_events import Build
 from tfci.errors import CommandFailed, UsageError
-from tfci.execution import build_results
+from tfci.execution import build_results, interactive
 from tfci.execution.context import RunContext
 from tfci.executor import Sink
 from tfci.plan import BazelCall, Command, Plan
 from tfci.profiles.config import Config
 from tfci.result import StepResult
-from tfci.system import search_path, signals, stdio
-from tfci.workspace.base import is_ci
+from tfci.system import search_path
 
 _LONGEST_CAPTURE = 100_000
 _LONGEST_BACKOFF = 30
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
-_CANCELLED = (exit_codes.INTERRUPTED, 130)  # What Ctrl-C makes of Bazel, during its build and before it.
 
 
 def run_command(
@@ -170,8 +168,9 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
     call, events = command.bazel, context.events
     assert call
     terminal, with_input = None, False
-    if _runs_users_program(plan, command):
-        terminal, with_input = _terminal_to_lend(config, plan), _passes_input(config, context)
+    if interactive.is_users_program(plan, command):
+        terminal = interactive.find_terminal(plan, config.environ)
+        with_input = interactive.passes_input(context, config.environ)
     most_retries = config.settings.bazel.retries
     if with_input and command.where == "container":
         most_retries = 0  # The engine reads ahead, so a second try would lack a part of the input.
@@ -184,7 +183,8 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
         try:
             with context.output_files.writing(call.profile) if call.profile else contextlib.nullcontext():
                 if terminal:
-                    code = _run_on_terminal(context, command, terminal)
+                    argv, env = _filled_in(context, command)
+                    code = interactive.run(context, context.executors[command.where], argv, env, terminal)
                 else:
                     code = _run(context, command, events.styled_output, with_input=with_input)
         finally:
@@ -199,8 +199,8 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
             )
             if not retry:
                 build_results.record(config, plan, context, build)
-        if terminal and record.code_is_bazels and code in _CANCELLED:
-            signals.interrupt()
+        if terminal and record.code_is_bazels:
+            interactive.stop_if_cancelled(code)
         if not retry:
             return code
         cause = exit_codes.meaning(code)
@@ -209,41 +209,6 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
         events.warn(f"Trying again ({retries + 1} of {most_retries}), because {cause} (exit code {code}).")
         time.sleep(min(2**retries, _LONGEST_BACKOFF))
         retries += 1
-
-
-def _runs_users_program(plan: Plan, command: Command) -> bool:
-    """Return whether a command is the `bazel run` that `--mode run` asks for. Set-up steps come before it."""
-    return plan.request.mode == "run" and not plan.options.is_probe and command is plan.steps[-1]
-
-
-def _terminal_to_lend(config: Config, plan: Plan) -> int | None:
-    """Return the file descriptor of the terminal that shows the run, if a person can type at it."""
-    if is_ci(config.environ) or not stdio.has_keyboard():  # Some CI hosts give a job a terminal.
-        return None
-    # Standard error is preferred, since standard output may be kept for a JSON document.
-    if os.isatty(stdio.STDERR) and (plan.options.terminal or os.isatty(stdio.STDOUT)):
-        return stdio.STDERR
-    return stdio.STDOUT if plan.options.terminal else None
-
-
-def _passes_input(config: Config, context: RunContext) -> bool:
-    """Return whether the program is to read the file or the pipe that is tfci's standard input."""
-    if not stdio.has_input():
-        return False
-    if is_ci(config.environ) and stdio.input_may_never_end():
-        context.events.info(
-            "The program gets no input, since in CI an open pipe may never end. Use `< FILE` instead."
-        )
-        return False
-    return True
-
-
-def _run_on_terminal(context: RunContext, command: Command, terminal: int) -> int:
-    argv, env = _filled_in(context, command)
-    context.events.progress("")  # A status line would overwrite the program's prompt.
-    context.events.info("This step has the terminal, so its output is neither masked nor kept in the log.")
-    with stdio.lending_terminal():
-        return context.executors[command.where].interact(argv, env, terminal)
 
 
 def _is_transient(call: BazelCall, code: int, build: Build, output: str) -> bool:
