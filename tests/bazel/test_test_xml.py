@@ -2,14 +2,14 @@
 
 import pytest
 
-from tfci.bazel import test_xml
+from tfci.bazel import test_cases
 from tfci.bazel.test_cases import numbered
 from tfci.diagnostics.excerpt import leading_place
 
 
 def read(tmp_path, data):
     (path := tmp_path / "test.xml").write_bytes(data if isinstance(data, bytes) else data.encode())
-    return list(test_xml.read_cases(str(path)))
+    return list(test_cases.read_cases(str(path)))
 
 
 def suite(*cases):
@@ -29,7 +29,7 @@ def test_a_control_character_loses_no_case(tmp_path, escape):
 
 def test_a_reference_may_straddle_two_chunks(tmp_path, monkeypatch):
     for size in range(5, 30):
-        monkeypatch.setattr(test_xml, "_CHUNK", size)
+        monkeypatch.setattr(test_cases, "_CHUNK", size)
         assert read(tmp_path, suite(failing("a", "&#x1b;&amp;" * 9)))[0].failures[0].text == "\x1b&" * 9
 
 
@@ -97,7 +97,7 @@ def test_other_dialects(tmp_path):
         (0, None, 1, 0),
         (0, "later", 0, 0),
     ]
-    assert test_xml.may_have_flaky_cases(str(tmp_path / "test.xml"))
+    assert test_cases.may_have_flaky_cases(str(tmp_path / "test.xml"))
 
 
 def test_no_two_cases_have_one_identity(tmp_path):
@@ -115,7 +115,7 @@ def test_no_two_cases_have_one_identity(tmp_path):
 def test_damage_is_told(tmp_path, text):
     (path := tmp_path / "test.xml").write_text(text)
     causes = []
-    assert list(test_xml.read_cases(str(path), on_damage=causes.append)) == []
+    assert list(test_cases.read_cases(str(path), on_damage=causes.append)) == []
     assert len(causes) == 1
 
 

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from tfci.execution import disk_cache
+from tfci.execution import bazel_caches
 from tfci.util.files import remove_tree
 
 from support.bazel9 import add_stub_modules
@@ -213,18 +213,20 @@ def test_the_host_is_not_served_what_an_image_left_under_an_earlier_release(tmp_
     (tmp_path / "ac").mkdir()
     (tmp_path / "ac/entry").touch()
     (tmp_path / "tfci-images.txt").write_text(listed)
-    disk_cache.prepare_for_host(tmp_path)
+    bazel_caches.prepare_disk_cache_for_host(tmp_path)
     assert (tmp_path / "ac/entry").exists() == is_kept
     assert len(list(tmp_path.rglob("entry"))) == 1
 
 
 def test_only_the_folders_of_long_unused_images_are_removed(tmp_path):
-    old, recent, used = (disk_cache.prepare_for_image(tmp_path, name) for name in ("old", "recent", "used"))
+    old, recent, used = (
+        bazel_caches.prepare_disk_cache_for_image(tmp_path, name) for name in ("old", "recent", "used")
+    )
     mine = tmp_path / "mine"
     mine.mkdir()
     for folder in (old, used, mine):
         (folder / "entry").touch()
         os.utime(folder, (0, 0))
-    disk_cache.prepare_for_image(tmp_path, "used")
+    bazel_caches.prepare_disk_cache_for_image(tmp_path, "used")
     assert set(tmp_path.iterdir()) == {recent, used, mine}
     assert (used / "entry").exists()

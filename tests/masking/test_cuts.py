@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfci.bazel.test_xml import read_cases
+from tfci.bazel.test_cases import read_cases
 from tfci.diagnostics.tap import TapReader
 from tfci.masking import Masker
 from tfci.util import log

@@ -7,9 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tfci.report.ci.buildkite import Buildkite
-from tfci.report.ci.github import GitHub
-from tfci.report.ci.gitlab import GitLab
+from tfci.report.ci import Buildkite, GitHub, GitLab
 
 from support.bisecting import CHECK, history
 from support.job_logs import HOSTS, obeyed

@@ -3,7 +3,7 @@
 import json
 from xml.etree import ElementTree
 
-from tfci.bazel.test_xml import LARGEST_FILE
+from tfci.bazel.test_cases import LARGEST_FILE
 from tfci.result import MOST_FAILED_CASES
 
 BAZEL = """

@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from tfci.bazel import event_paths, messages
+from tfci.bazel import messages
 from tfci.bazel.names import as_written
 from tfci.result import FAILING, Attempt, CacheStats, Target, TargetStatus
 
@@ -157,7 +158,7 @@ class _Reader:
         for log in logs:
             if log["name"] == "coverage_report.lcov":
                 usual = Path(self._exec_root, "bazel-out/_coverage/_coverage_report.dat")
-                self._build.coverage_report = event_paths.local_path(log) or str(usual)
+                self._build.coverage_report = _local_path(log) or str(usual)
 
     def _aborted(self, kind: str, identity: Event, event: Event) -> None:
         aborted = event["aborted"]
@@ -182,7 +183,7 @@ class _Reader:
     def _named_set(self, name: str, files: Event) -> None:
         """Record a set's wheels and no other files, so that memory does not grow with the outputs."""
         listed = (file for file in files.get("files", ()) if file["name"].endswith(".whl"))
-        paths = (event_paths.output_path(file, self._exec_root) for file in listed)
+        paths = (_output_path(file, self._exec_root) for file in listed)
         if wheels := [*(Path(path) for path in paths if path), *self._wheels_in(files)]:
             self._wheel_sets[name] = list(dict.fromkeys(wheels))
 
@@ -206,7 +207,7 @@ class _Reader:
     def _action(self, identity: Event, action: Event) -> None:
         if not action.get("success"):
             label = _label(identity) if "label" in identity else str(identity["primaryOutput"])
-            log = event_paths.local_path(action.get("stderr") or action.get("stdout") or {})
+            log = _local_path(action.get("stderr") or action.get("stdout") or {})
             self._failure(label, action.get("failureDetail", {}).get("message", ""), log)
             self._build.action_logs.setdefault(label, {})[str(identity["primaryOutput"])] = log
 
@@ -220,8 +221,7 @@ class _Reader:
         )
         test.attempts.append(attempt)
         files = {
-            as_written(str(file["name"])): event_paths.local_path(file)
-            for file in result.get("testActionOutput", ())
+            as_written(str(file["name"])): _local_path(file) for file in result.get("testActionOutput", ())
         }
         if not all(files.values()):
             self._remote_attempts.setdefault(test.label, []).append((attempt, identity, list(files)))
@@ -234,7 +234,7 @@ class _Reader:
         bin_folder = Path(self._exec_root, self._bin_folders[identity["configuration"]["id"]])
         shard = (attempt.shard, int(summary.get("shardCount", 0)))
         run = (attempt.run, int(summary.get("runCount", 1)))
-        folder = event_paths.test_folder(bin_folder, test.label, shard, run)
+        folder = _test_folder(bin_folder, test.label, shard, run)
         if attempt.is_last:
             files = {name: str(folder / name.replace("test.outputs__", "test.outputs/")) for name in names}
         else:
@@ -281,3 +281,34 @@ def _set_files(test: Target, attempt: Attempt, files: dict[str, str]) -> None:
             # Bazel 7 zips undeclared outputs, and later versions list each.
             if output := re.fullmatch(r"test\.outputs(?:__|/)(\w.*)", name):
                 attempt.outputs[output[1]] = path
+
+
+def _local_path(file: dict[str, Any]) -> str:
+    """Return a file's path, or an empty string if the event gives its address in a remote cache instead."""
+    uri: str = file.get("uri", "")
+    if not uri.startswith("file://"):
+        return ""
+    path = unquote(urlsplit(uri).path) if "%" in uri else uri.removeprefix("file://")
+    path = as_written(path)
+    return path[1:] if re.match(r"/[A-Za-z]:/", path) else path
+
+
+def _output_path(file: dict[str, Any], exec_root: str) -> str:
+    """Return the path of a target's output, also if the event gives only its remote address."""
+    if path := _local_path(file):
+        return path
+    return str(Path(exec_root, *file.get("pathPrefix", ()), file["name"])) if exec_root else ""
+
+
+def _test_folder(bin_folder: Path, label: str, shard: tuple[int, int], run: tuple[int, int]) -> Path:
+    """Return where Bazel keeps the files of a test. A shard and a run are each a number and a count."""
+    repository, _, target = label.lstrip("@").partition("//")
+    folder = bin_folder.with_name("testlogs")
+    if repository:
+        folder = folder / "external" / repository
+    parts = []
+    if shard[1]:
+        parts.append(f"shard_{shard[0]}_of_{shard[1]}")
+    if run[1] > 1:
+        parts.append(f"run_{run[0]}_of_{run[1]}")
+    return folder.joinpath(*target.split(":", 1), "_".join(parts))

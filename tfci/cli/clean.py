@@ -9,7 +9,6 @@ from tfci.errors import CannotRun
 from tfci.execution import locks
 from tfci.features.bisect.snapshot import Snapshot
 from tfci.features.maintenance import cleanup
-from tfci.features.maintenance.engines import engines_in_use
 from tfci.profiles.config import ProfileSelection
 from tfci.report.screen import Screen
 from tfci.util.units import format_size
@@ -67,7 +66,7 @@ def container() -> None:
 @formats.option()
 def list_containers(output_format: str) -> None:
     """List your containers, one for each checkout."""
-    containers = cleanup.own_containers(engines_in_use(options.messages()))
+    containers = cleanup.own_containers(cleanup.engines_in_use(options.messages()))
     if output_format == "json":
         rows = [
             {"name": one.name, "state": one.state, "image": one.image, "checkout": str(one.checkout)}

@@ -8,7 +8,7 @@ import click
 
 from tfci.errors import CannotRun, Interrupted, TfciError
 from tfci.report import debug_log
-from tfci.report.ci.host import Annotation
+from tfci.report.ci import Annotation
 from tfci.report.screen import STDERR, Screen
 from tfci.util import log
 

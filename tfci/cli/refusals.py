@@ -92,7 +92,7 @@ def run_has_begun() -> None:
 
 
 def _record(ctx: click.Context, error: BaseException) -> None:
-    from tfci.execution.output_sweep import sweep_without_run
+    from tfci.execution.output_guard import sweep_without_run
     from tfci.features.rerun.lookup import locate
     from tfci.runs import bookmark
 

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from tfci.bazel import test_cases, test_xml, version
+from tfci.bazel import test_cases, version
 from tfci.bazel.build_events import Build
 from tfci.execution.context import RunContext
 from tfci.jobs import repeat_command
@@ -53,8 +53,8 @@ def _warn_of_surprises(plan: Plan, context: RunContext, build: Build) -> None:
     ):
         events.warn("Bazel was given more targets than were asked for, by an rc file that tfci cannot see.")
     for test in build.tests.values():
-        if any(test_xml.is_too_large(attempt.xml) for attempt in test.attempts):
-            limit = format_size(test_xml.LARGEST_FILE)
+        if any(test_cases.is_too_large(attempt.xml) for attempt in test.attempts):
+            limit = format_size(test_cases.LARGEST_FILE)
             events.warn(f"The XML of {test.label} is over the limit of {limit}, so its cases are not listed.")
 
 

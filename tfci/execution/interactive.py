@@ -69,7 +69,7 @@ def stop_if_cancelled(bazels_code: int | None) -> None:
 
 
 def _write_bash_env(context: RunContext, own_file: str) -> str:
-    """Return a value for BASH_ENV that keeps a test in the foreground, and still reads the user's own file."""
+    """Return a value for BASH_ENV that keeps a test in the foreground, and reads the user's own file too."""
     restore = f"BASH_ENV={shlex.quote(own_file)}" if own_file else "unset BASH_ENV"
     file = context.new_folder("terminal") / "bash_env"
     file.write_bytes(os.fsencode(_FOREGROUND_TESTS.format(own_file=own_file, restore=restore)))

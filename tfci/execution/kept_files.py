@@ -37,7 +37,7 @@ class KeptFiles:
         target.log = next(iter(sources), None)
         if not sources:
             return False
-        stem = self._new_stem(target.label)
+        stem = self._stem_for(target.label)
         with contextlib.suppress(OSError):  # Bazel's own copy is still a log.
             copy = Path(f"{stem}.log")
             with self._files.writing(copy):
@@ -56,11 +56,7 @@ class KeptFiles:
     def _keep_output(self, source: Path, folder: Path, name: str) -> Path:
         """Copy an undeclared output, and return the copy. If it cannot be masked, that is only a note."""
         wanted = folder / portable_name(self._masker.distinctive().text(name))
-        numbered = (wanted.with_stem(f"{wanted.stem}~{number}") for number in itertools.count(2))
-        copy = next(
-            one for one in itertools.chain([wanted], numbered) if str(one).casefold() not in self._taken
-        )
-        self._taken.add(str(copy).casefold())
+        copy = Path(self._free_name(str(wanted.with_suffix("")), wanted.suffix))
         copy.parent.mkdir(parents=True, exist_ok=True)
         with self._files.writing(copy):
             if not files.find_secret(source, self._masker):
@@ -71,17 +67,21 @@ class KeptFiles:
             note.write_bytes(left_out_note("holds a secret", self._masker.distinctive().text(str(source))))
         return note
 
-    def _new_stem(self, label: str) -> str:
+    def _stem_for(self, label: str) -> str:
         parts = [part[:_LONGEST_NAME] for part in re.split(r"[^\w.+-]+", label) if part.strip(".")]
         plain = str(self._folder / portable_name("/".join(parts) or "target"))
-        numbered = (f"{plain}~{number}" for number in itertools.count(2))
-        stem = next(filter(self._is_free, itertools.chain([plain], numbered)))
-        self._taken.add(stem.casefold())
-        return stem
+        return self._free_name(plain, ".log").removesuffix(".log")
 
-    def _is_free(self, stem: str) -> bool:
+    def _free_name(self, stem: str, suffix: str) -> str:
+        """Reserve a path that no file has, with a number after its stem if need be."""
+        numbered = (f"{stem}~{number}{suffix}" for number in itertools.count(2))
+        name = next(filter(self._is_free, itertools.chain([stem + suffix], numbered)))
+        self._taken.add(name.casefold())
+        return name
+
+    def _is_free(self, name: str) -> bool:
         # Some file systems ignore case.
-        return stem.casefold() not in self._taken and not os.path.lexists(f"{stem}.log")
+        return name.casefold() not in self._taken and not os.path.lexists(name)
 
     def _copy_masked(self, sources: list[str], copy: Path) -> None:
         copy.parent.mkdir(parents=True, exist_ok=True)

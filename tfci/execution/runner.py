@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfci.errors import CannotRun, CheckFailed, CommandFailed, Interrupted, TfciError, UsageError
 from tfci.events import Events, Listener
-from tfci.execution import disk_cache, locks, output_base, provenance, recovery
+from tfci.execution import bazel_caches, locks, provenance, recovery
 from tfci.execution.actions import publishing, registry
 from tfci.execution.commands import run_command
 from tfci.execution.context import Environment, ReleaseState, Repeats, RunContext
@@ -155,9 +155,11 @@ class Runner:
         # With a container, the step that starts it does this, once it knows the image.
         if not self._config.settings.docker.enable:
             for cache in {call.disk_cache for call in bazel_calls(self._plan.steps) if call.disk_cache}:
-                disk_cache.prepare_for_host(cache)
+                bazel_caches.prepare_disk_cache_for_host(cache)
             if base := shared_output_base(self._config):
-                output_base.claim_for_host(self.context.executors["host"], Path(base), self._events)
+                bazel_caches.claim_output_base_for_host(
+                    self.context.executors["host"], Path(base), self._events
+                )
 
     def _run_steps(self) -> None:
         """Run the steps in turn. After a failure only `always` steps run, and after a signal none does."""
@@ -213,7 +215,7 @@ class Runner:
         if not command.junit:
             run_command(self._config, self._plan, self.context, command, record)
             return
-        from tfci.execution.junit_files import recording_cases
+        from tfci.execution.explanations import recording_cases
 
         with recording_cases(self.context, command):
             run_command(self._config, self._plan, self.context, command, record)

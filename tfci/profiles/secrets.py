@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tfci.bazel.rc_files import RcFiles
+from tfci.bazel.rc import RcFiles
 from tfci.errors import UsageError
 from tfci.masking import Finder
 from tfci.profiles import project_vars

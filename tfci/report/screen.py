@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from tfci.report import ci
-from tfci.report.ci.host import NO_HOST, CiHost
+from tfci.report.ci import NO_HOST, CiHost
 from tfci.report.text import Line, plain
 from tfci.request import TerminalSpec
 from tfci.system import stdio

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfci.bazel.repositories import Repositories
+from tfci.bazel.sources import Repositories
 
 FETCHES = 'load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_archive")\n# A load of C++.'
 

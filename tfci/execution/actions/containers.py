@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfci.errors import CannotRun
-from tfci.execution import disk_cache, output_base
+from tfci.execution import bazel_caches
 from tfci.execution.containers import images, provisioning
 from tfci.execution.containers.endpoint import NO_DOCKER_HINT
+from tfci.execution.containers.engine import ImageInfo
 from tfci.execution.containers.executor import ContainerExecutor
-from tfci.execution.containers.info import ImageInfo
 from tfci.execution.containers.spec import ContainerSpec
 from tfci.execution.context import RunContext
 from tfci.jobs import actions
@@ -55,7 +55,7 @@ def start_container(context: RunContext, action: actions.StartContainer) -> None
     if context.checkout.has_shell_ci and root_files.closed(caches):
         # Only a container can hand back the cache that the shell scripts left, and it must be ours first.
         _take_back_roots_files(context, provisioning.ensure_container(context.engine, spec, context.events))
-    own_caches = {cache: disk_cache.prepare_for_image(cache, image.content) for cache in caches}
+    own_caches = {cache: bazel_caches.prepare_disk_cache_for_image(cache, image.content) for cache in caches}
     spec = replace(spec, disk_caches=own_caches, home_rc=action.home_rc)
     executor = provisioning.ensure_container(context.engine, spec, context.events)
     context.executors["container"] = executor
@@ -63,7 +63,7 @@ def start_container(context: RunContext, action: actions.StartContainer) -> None
         _take_back_roots_files(context, executor)
     if base := action.shared_output_base:
         env = context.environment.variables("container", with_version=False)
-        output_base.claim(executor, env, base, image.content, context.events)
+        bazel_caches.claim_output_base(executor, env, base, image.content, context.events)
 
 
 def _take_back_roots_files(context: RunContext, executor: ContainerExecutor) -> None:

@@ -7,26 +7,68 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfci.errors import CannotRun
-from tfci.execution.containers import frames
 from tfci.execution.containers.endpoint import (
     choose_program,
     connection_error,
     find_endpoint,
     require_program,
 )
-from tfci.execution.containers.info import ContainerInfo, EngineInfo, ExecState, ImageInfo, TransferUpdate
 from tfci.system import processes
 from tfci.util import log
 
 _NOT_FOUND, _CONFLICT = 404, 409
 # A transfer is silent while a layer is unpacked, and a script may walk a whole checkout.
 _TIMEOUTS_FOR_LONG_WORK = 10
+_LONGEST_SILENCE = 5.0
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+_STDOUT = 1
+_HEADER_BYTES = 8
+
+
+class EngineInfo(NamedTuple):
+    """The engine's version and features."""
+
+    version: str
+    runtimes: tuple[str, ...]
+    seems_rootless: bool  # Only a look from inside a container tells for sure.
+    has_selinux: bool
+
+
+class ImageInfo(NamedTuple):
+    """A local image."""
+
+    id: str
+    tags: tuple[str, ...]
+    digests: tuple[str, ...]  # Only of an image that is known to have come from a registry, or gone to one.
+    size: int
+    content: str  # A hash of its files and variables. Unlike the ID, it survives an identical rebuild.
+
+
+class ContainerInfo(NamedTuple):
+    """A container, running or not."""
+
+    id: str
+    name: str
+    image: str  # Its ID from `Engine.container`, and as it was named from `Engine.containers`.
+    state: str  # Such as running, paused, exited or removing.
+    labels: Mapping[str, str]
+    mount_targets: tuple[Path, ...]
+    search_path: str = ""  # Its own PATH, which only `Engine.container` gives.
+
+
+class TransferUpdate(NamedTuple):
+    """One message of a pull or a push. If it tells of a layer's progress, the total is not 0."""
+
+    status: str
+    layer: str
+    bytes_done: int
+    bytes_total: int
 
 
 class Refused(CannotRun):
@@ -152,6 +194,30 @@ class Engine:
         with closing(stream):
             yield created["Id"], getattr(stream, "_sock", stream)
 
+    def read_output(self, exec_id: str, connection: socket.socket) -> Iterator[tuple[bytes, bytes]]:
+        """Send the command one line, then yield its standard output and standard error as they come.
+
+        It ends when the connection does, or when the command has ended and is silent.
+        """
+        connection.settimeout(min(_LONGEST_SILENCE, self.timeout))
+        with suppress(OSError):  # The read below then finds the end.
+            connection.sendall(b"\n")
+        rest, ended = b"", False
+        while True:
+            try:
+                data = connection.recv(1 << 20)
+            except TimeoutError:
+                if ended:
+                    return
+                ended = self._exit_code(exec_id) is not None
+                continue
+            except OSError:
+                return
+            if not data:
+                return
+            stdout, stderr, rest = _demultiplex(rest + data)
+            yield stdout, stderr
+
     def run_script(
         self, container: str, script: str, arguments: Sequence[str], *, user: str, is_long: bool = False
     ) -> tuple[int, str]:
@@ -161,17 +227,12 @@ class Engine:
         limit = self.timeout * (_TIMEOUTS_FOR_LONG_WORK if is_long else 1)
         deadline = time.monotonic() + limit
         with self.exec_attached(container, argv, {}, user=user, folder=Path("/")) as (exec_id, connection):
-            output = frames.read_all(connection, deadline)
-        while (state := self.exec_state(exec_id)).is_running or state.exit_code is None:
+            output = _read_all(connection, deadline)
+        while (code := self._exit_code(exec_id)) is None:
             if time.monotonic() > deadline:
                 raise connection_error(self._endpoint, limit, TimeoutError("timed out"))
             time.sleep(0.01)
-        return state.exit_code, output.decode(errors="replace")
-
-    def exec_state(self, exec_id: str) -> ExecState:
-        """Return the state of a command. It is polled all through a silent build, so it is not logged."""
-        with self._translating_errors():
-            return _exec_state(self._api.exec_inspect(exec_id))
+        return code, output.decode(errors="replace")
 
     def run_program(self, *args: str, timeout: float) -> subprocess.CompletedProcess[str]:
         """Run the engine's program, for what takes the user's own arguments or has no API."""
@@ -191,6 +252,12 @@ class Engine:
                 raise connection_error(self._endpoint, timeout, TimeoutError("timed out")) from None
             call.exit_code = done.returncode
         return done
+
+    def _exit_code(self, exec_id: str) -> int | None:
+        """Return a command's exit code, or None while it runs. It is polled, so it is not logged."""
+        with self._translating_errors():
+            state = self._api.exec_inspect(exec_id)
+        return None if state["Running"] else state["ExitCode"]
 
     def _inspect(self, description: str, inspect: Callable[[str], Any], name: str) -> Any:
         """Return the SDK's description of something, or None if the engine does not have it."""
@@ -290,5 +357,34 @@ def _mount_targets(data: dict[str, Any]) -> tuple[Path, ...]:
     return tuple(Path(mount["Destination"]) for mount in data.get("Mounts") or ())
 
 
-def _exec_state(data: dict[str, Any]) -> ExecState:
-    return ExecState(data["Running"], data["ExitCode"])
+def _read_all(connection: socket.socket, deadline: float) -> bytes:
+    """Send a command one line, and return all that it prints before the connection ends or a deadline."""
+    data = b""
+    with suppress(OSError):
+        connection.sendall(b"\n")
+    with suppress(OSError):
+        while (left := deadline - time.monotonic()) > 0:
+            connection.settimeout(left)
+            if not (chunk := connection.recv(1 << 16)):
+                break
+            data += chunk
+    stdout, stderr, _ = _demultiplex(data)
+    return stdout + stderr
+
+
+def _demultiplex(data: bytes) -> tuple[bytes, bytes, bytes]:
+    """Split Docker's frames into the two outputs, and a last frame that is not whole yet."""
+    view, start = memoryview(data), 0
+    stdout: list[memoryview] = []
+    stderr: list[memoryview] = []
+    while start + _HEADER_BYTES <= len(data):
+        payload = start + _HEADER_BYTES
+        end = payload + int.from_bytes(view[start + 4 : payload], "big")
+        if end > len(data):
+            break
+        if data[start] == _STDOUT:
+            stdout.append(view[payload:end])
+        else:
+            stderr.append(view[payload:end])
+        start = end
+    return b"".join(stdout), b"".join(stderr), data[start:]

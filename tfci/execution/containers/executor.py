@@ -17,7 +17,6 @@ from pathlib import Path
 
 from tfci import masking
 from tfci.errors import CannotRun, CommandFailed
-from tfci.execution.containers import exec_stream
 from tfci.execution.containers.endpoint import require_program
 from tfci.execution.containers.engine import Engine
 from tfci.executor import Sink
@@ -171,7 +170,7 @@ class ContainerExecutor:
             self.container_id, wrapped, env, user=user, folder=self.checkout.root
         )
         with attached as (exec_id, connection):
-            for stdout, stderr in exec_stream.read(self.engine, exec_id, connection):
+            for stdout, stderr in self.engine.read_output(exec_id, connection):
                 sink(stdout)
                 wrapper_output = (wrapper_output + stderr)[-_WRAPPER_OUTPUT_BYTES:]
         return wrapper_output

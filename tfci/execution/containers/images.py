@@ -10,8 +10,7 @@ from pathlib import Path
 from tfci.errors import CannotRun, ConfigErrors
 from tfci.events import Events
 from tfci.execution.containers.endpoint import NO_DOCKER_HINT, require_program
-from tfci.execution.containers.engine import Engine, Refused
-from tfci.execution.containers.info import ImageInfo, TransferUpdate
+from tfci.execution.containers.engine import Engine, ImageInfo, Refused, TransferUpdate
 from tfci.executor import Executor
 from tfci.util.files import read_text
 from tfci.util.units import format_size

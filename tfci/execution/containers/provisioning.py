@@ -10,17 +10,16 @@ import re
 import time
 from pathlib import Path
 
-from tfci.bazel import rc_files
+from tfci.bazel import rc
 from tfci.errors import CannotRun
 from tfci.events import Notifier
-from tfci.execution.containers import homes, probe
-from tfci.execution.containers.engine import Engine
+from tfci.execution.containers import probe
+from tfci.execution.containers.engine import ContainerInfo, Engine, EngineInfo
 from tfci.execution.containers.executor import ROOT, ContainerExecutor
-from tfci.execution.containers.info import ContainerInfo, EngineInfo
 from tfci.execution.containers.spec import ContainerSpec, container_name, downloads_dir
 from tfci.system import machine
 from tfci.util import log
-from tfci.util.files import make_git_ignored_folder, read_tail, write_atomically
+from tfci.util.files import make_git_ignored_folder, read_tail, remove_tree, write_atomically
 from tfci.workspace.checkout import IMAGE_RC_IN_CONTAINER, SALT_FLAG, SALT_IN_CONTAINER, Checkout, cache_home
 
 CHECKOUT_LABEL = "tfci.checkout"
@@ -48,6 +47,11 @@ show() {
 show "$1" 0
 """
 
+_IMAGE_FILE = ".tfci-image"
+# Long enough to go back to an image after a weekend.
+_HOME_KEPT_SECONDS = 3 * 24 * 3600
+_DOOMED = ".removing"
+
 
 def ensure_container(engine: Engine, spec: ContainerSpec, notifier: Notifier) -> ContainerExecutor:
     """Return an executor for a running container that fits the spec, reusing the checkout's if it does."""
@@ -67,7 +71,7 @@ def ensure_container(engine: Engine, spec: ContainerSpec, notifier: Notifier) ->
         _remove_and_wait(engine, name)
     executor = _create(engine, spec)
     notifier.info(f"Started the container {name}.")
-    homes.remove_unused(engine, spec.home, notifier)
+    _remove_unused_homes(engine, spec.home, notifier)
     return executor
 
 
@@ -272,8 +276,10 @@ def _executor(engine: Engine, container: ContainerInfo, spec: ContainerSpec) -> 
 
 def _write_home_files(spec: ContainerSpec) -> None:
     home = spec.home
-    homes.record_image(home, spec.image_name)
-    homes.remove_mixed_output(home)
+    (home / _IMAGE_FILE).write_text(spec.image_name)
+    # This output root of earlier releases may hold cache hits that another image made.
+    with contextlib.suppress(OSError):
+        remove_tree(home / "bazel")
     # The host's other worktrees look gone from here, and a gc would prune them.
     (home / ".gitconfig").write_text("[safe]\ndirectory = *\n[gc]\nauto = 0\nworktreePruneExpire = never\n")
 
@@ -282,11 +288,11 @@ def _write_bazel_files(spec: ContainerSpec) -> None:
     """Configure Bazel in files, not flags, so that any call of `bazel` finds the same server and caches."""
     # Bazel reads this file after the project's, but applies `always` before every other command's lines.
     lines = [
-        f"always --repository_cache={rc_files.quote(str(downloads_dir() / 'repositories'))}",
+        f"always --repository_cache={rc.quote(str(downloads_dir() / 'repositories'))}",
         *spec.home_rc,
     ]
     if not spec.has_output_user_root:
-        lines.append(f"startup --output_user_root={rc_files.quote(str(spec.home / 'output'))}")
+        lines.append(f"startup --output_user_root={rc.quote(str(spec.home / 'output'))}")
     salt = f'rules {{ matcher {{ match_tools: true }} transform {{ salt: "{spec.image.content}" }} }}'
     for file, text in ((spec.home / ".bazelrc", "\n".join(lines)), (spec.checkout.salt_file, salt)):
         data = os.fsencode(f"{text}\n")
@@ -296,8 +302,8 @@ def _write_bazel_files(spec: ContainerSpec) -> None:
 
 def _salt_images_caches(engine: Engine, container: ContainerInfo, checkout: Checkout) -> None:
     """Write an rc file that adds the salt wherever the image's own rc file turns on a cache."""
-    _, text = engine.run_script(container.id, _READ_RC, [str(rc_files.SYSTEM_RC)], user=ROOT)
-    lines = [" ".join(rc_files.split_line(line)) for line in text.replace("\\\n", "").splitlines()]
+    _, text = engine.run_script(container.id, _READ_RC, [str(rc.SYSTEM_RC)], user=ROOT)
+    lines = [" ".join(rc.split_line(line)) for line in text.replace("\\\n", "").splitlines()]
     heads = {line.split()[0] for line in lines if re.search(r" --(remote|remote_http|disk)_cache", line)}
     if any(" --remote_executor" in line and ":" not in line.split()[0] for line in lines):
         heads.clear()  # Its workers have their own image, which is in the keys.
@@ -341,3 +347,27 @@ def _user_name() -> str:
     except (KeyError, OSError):
         name = ""
     return name if re.fullmatch(r"[\w.-]+", name) and name != "root" else "builder"
+
+
+def _remove_unused_homes(engine: Engine, current: Path, notifier: Notifier) -> None:
+    """Delete the other homes beside one, if their images are gone and they have not been used for days."""
+    for home in sorted(current.parent.iterdir()):
+        # What root made under docker.root cannot be deleted here, and is left to `tfci clean`.
+        with contextlib.suppress(OSError, CannotRun):
+            if home.suffix == _DOOMED:
+                remove_tree(home)
+            elif home != current and _is_old(home) and not _has_image(engine, home):
+                notifier.info(f"Removing Bazel's output for an image that is gone: {home}")
+                # Bazel must never find half of its output.
+                remove_tree(home.rename(home.with_name(f"{home.name}-{os.urandom(4).hex()}{_DOOMED}")))
+
+
+def _is_old(home: Path) -> bool:
+    return time.time() - home.stat().st_mtime > _HOME_KEPT_SECONDS
+
+
+def _has_image(engine: Engine, home: Path) -> bool:
+    """Return whether the name that a home was made for still stands for the same content."""
+    name = read_tail(home / _IMAGE_FILE, 1000).decode(errors="replace")
+    image = engine.image(name) if name else None
+    return image is not None and home.name.startswith(image.content)

@@ -1,15 +1,15 @@
-"""What a checkout's container must be like."""
+"""What a checkout's container must be like, and which folders it must see."""
 
+import codecs
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfci.execution.containers.info import ImageInfo
+from tfci.execution.containers.engine import ImageInfo
 from tfci.system import machine
-from tfci.workspace import alternates
 from tfci.workspace.checkout import Checkout, cache_home
 
 _REVISION = 4  # Raise this when containers are made differently, so that old ones are replaced.
@@ -66,7 +66,7 @@ class ContainerSpec:
         """Return the fewest folders that cover all that is needed. Each has the same path on both sides."""
         paths = self._writable_folders()
         if repository := self.checkout.repository:
-            paths |= alternates.borrowed_folders(repository.common_dir)
+            paths |= _borrowed_folders(repository.common_dir)
         return sorted(path for path in paths if paths.isdisjoint(path.parents))
 
     def is_borrowed(self, mount: Path) -> bool:
@@ -79,3 +79,49 @@ class ContainerSpec:
         if repository := self.checkout.repository:
             paths |= {repository.top, repository.common_dir}
         return paths
+
+
+def _borrowed_folders(git_dir: Path) -> set[Path]:
+    """Return the object folders that a clone made with --reference or --shared borrows.
+
+    Those of its submodules count too, and so do the folders that these borrow in turn.
+    """
+    found: set[Path] = set()
+    waiting = list(_object_folders(git_dir))
+    seen = set(waiting)
+    while waiting:
+        for folder in _alternates(waiting.pop()):
+            found.add(folder)
+            if (real := folder.resolve()) not in seen:
+                seen.add(real)
+                waiting.append(real)
+    return found
+
+
+def _object_folders(git_dir: Path) -> Iterator[Path]:
+    yield git_dir / "objects"
+    # A submodule's name can have slashes.
+    for parent, folders, files in os.walk(git_dir / "modules"):
+        if "HEAD" in files:
+            yield Path(parent, "objects")
+            folders[:] = [name for name in folders if name == "modules"]
+
+
+def _alternates(objects: Path) -> Iterator[Path]:
+    try:
+        lines = (objects / "info/alternates").read_bytes().split(b"\n")
+    except OSError:
+        return
+    for line in lines:
+        if line and not line.startswith(b"#"):
+            # It keeps the path as it is written, links and all, since git will look for that one.
+            folder = Path(os.path.normpath(objects / os.fsdecode(_unquote(line))))
+            if os.path.isdir(folder):
+                yield folder
+
+
+def _unquote(line: bytes) -> bytes:
+    """Undo the quoting of C, which git allows for a path."""
+    if line.startswith(b'"') and line.endswith(b'"'):
+        return codecs.decode(line[1:-1], "unicode_escape", "replace").encode("latin-1", "replace")
+    return line

@@ -9,8 +9,7 @@ from pathlib import Path
 from tfci.bazel import arguments
 from tfci.bazel.names import label_key
 from tfci.bazel.queries import is_build_file
-from tfci.bazel.repositories import Repositories
-from tfci.bazel.sources import Sources
+from tfci.bazel.sources import Repositories, Sources
 from tfci.bazel.target_graph import TargetGraph
 from tfci.errors import Unsure, UsageError
 from tfci.events import Notifier

@@ -9,7 +9,7 @@ from pathlib import Path
 from tfci.errors import Interrupted, TfciError, UsageError
 from tfci.execution import locks
 from tfci.execution.new_result import new_id
-from tfci.execution.output_sweep import sweep_without_run
+from tfci.execution.output_guard import sweep_without_run
 from tfci.features.bisect import answer, from_history, hints, probes, resolving, steady
 from tfci.features.bisect.commit_range import Range
 from tfci.features.bisect.commits import Commits

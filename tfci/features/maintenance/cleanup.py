@@ -1,6 +1,7 @@
 """Listing and removing what tfci keeps on disk and in the engine."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,11 +12,11 @@ from tfci.events import Notifier
 from tfci.execution import locks
 from tfci.execution.containers.engine import Engine
 from tfci.execution.containers.images import PACKAGES_REPOSITORY
-from tfci.execution.containers.provisioning import CHECKOUT_LABEL, OWNER_LABEL
+from tfci.execution.containers.provisioning import CHECKOUT_LABEL, OWNER_LABEL, engine_of
 from tfci.execution.containers.spec import checkout_key_of, downloads_dir
-from tfci.features.maintenance.engines import engines_in_use
 from tfci.features.rerun.lookup import locate
 from tfci.profiles.config import ProfileSelection
+from tfci.profiles.settings import SETTINGS
 from tfci.runs import bookmark
 from tfci.runs.owned_files import EXTRA_WHEELS, OwnedFiles
 from tfci.runs.store import HistoryStore
@@ -51,6 +52,25 @@ class Removable:
             if idle:
                 self.remove()
             return idle
+
+
+def engines_in_use(notifier: Notifier) -> list[Engine]:
+    """Connect to each engine that has had a container of this user's. Raise if none can be reached."""
+    # Earlier releases left no record, and knew only Docker.
+    names = {engine_of(homes.parent) or "docker" for homes in cache_home().glob("checkouts/*/homes")}
+    # No profile is read, so that cleaning works when one is broken.
+    default = os.environ.get(SETTINGS["docker.engine"].variable, "auto")
+    engines, errors = [], []
+    for name in sorted(names or {default}):
+        try:
+            engines.append(Engine(name))
+        except CannotRun as error:
+            errors.append(error)
+    if not engines:
+        raise errors[0]
+    for problem in errors:
+        notifier.warn(f"Some containers are left out. {problem.message}")
+    return engines
 
 
 def own_containers(engines: Sequence[Engine]) -> list[OwnContainer]:

@@ -9,9 +9,7 @@ from tfci.bazel import arguments, version
 from tfci.errors import CannotRun, TfciError, did_you_mean
 from tfci.execution import programs
 from tfci.execution.containers.endpoint import require_program
-from tfci.execution.containers.engine import Engine
-from tfci.execution.containers.info import EngineInfo, ImageInfo
-from tfci.features.maintenance.prerequisites import check_git, check_version
+from tfci.execution.containers.engine import Engine, EngineInfo, ImageInfo
 from tfci.jobs.builder import BUILDING_VERBS
 from tfci.jobs.requests import program_request
 from tfci.profiles.config import Config
@@ -19,9 +17,13 @@ from tfci.profiles.settings import Docker
 from tfci.system import root_files
 from tfci.util.findings import Finding, Status
 from tfci.util.units import format_size
+from tfci.workspace import git
 from tfci.workspace.checkout import cache_home
 
 _LOW_SPACE, _NO_SPACE = 20 << 30, 1 << 30
+
+# git got --diff-merges in 2.31. The others are the oldest that tfci is tested with.
+MINIMUM_VERSIONS = {"git": "2.31", "bazel": "7", "docker": "20.10", "podman": "4.3"}
 
 
 def findings(config: Config) -> Iterator[Finding]:
@@ -34,7 +36,7 @@ def _all_checks(config: Config) -> Iterator[Finding]:
         container = _check_container(config.settings.docker)
     else:
         container = [Finding("engine", Status.SKIPPED, "Jobs run on the host.")]
-    yield check_git()
+    yield _check_git()
     yield from container
     owners = _check_owners(config)
     yield owners
@@ -69,7 +71,7 @@ def _check_container(docker: Docker) -> list[Finding]:
             )
         ]
     return [
-        check_version("engine", engine.program, info.version, f"Version {info.version} of {engine.title}"),
+        _check_version("engine", engine.program, info.version, f"Version {info.version} of {engine.title}"),
         _check_image(docker, image),
         _check_gpu(docker, info),
     ]
@@ -125,7 +127,7 @@ def _check_bazel(config: Config) -> Finding:
         return Finding("bazel", Status.FAILED, message, fix=f"Install Bazelisk in {place}.")
     if message := version.mismatch(config.checkout.root, found[1]):
         return Finding("bazel", Status.WARNING, message, fix=f"Install Bazelisk in {place}, or that Bazel.")
-    return check_version("bazel", "bazel", found[1], f"Bazel {found[1]} in {place}")
+    return _check_version("bazel", "bazel", found[1], f"Bazel {found[1]} in {place}")
 
 
 def _check_disks(config: Config) -> Iterator[Finding]:
@@ -175,3 +177,25 @@ def _check_defined(config: Config, name: str, verbs: Sequence[str], status_if_mi
                 fix = "Define it in .bazelrc, or drop the profile that uses it (see `tfci env --explain`)."
             return Finding("config", status_if_missing, message, fix=fix)
     return Finding("config", Status.PASSED, f"--config={name}")
+
+
+def _check_version(check: str, program: str, version: str, description: str) -> Finding:
+    """Return a finding that describes a program, and warns if its version is too old."""
+    minimum = MINIMUM_VERSIONS[program]
+    if _numbers(version) < _numbers(minimum):
+        return Finding(check, Status.WARNING, description, fix=f"Upgrade {program} to {minimum} or later.")
+    return Finding(check, Status.PASSED, description)
+
+
+def _check_git() -> Finding:
+    """Check the host's git. Jobs run without it, so its lack is only a warning."""
+    try:
+        version = git.version()
+    except CannotRun as error:
+        fix = f"Install git {MINIMUM_VERSIONS['git']} or later, for triage, bisection and --affected."
+        return Finding("git", Status.WARNING, error.message, fix=fix)
+    return _check_version("git", "git", version, f"git {version}")
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]

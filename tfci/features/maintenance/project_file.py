@@ -9,7 +9,6 @@ from tfci.bazel import arguments
 from tfci.bazel.rc import BazelRc
 from tfci.errors import CannotRun, UsageError
 from tfci.execution.containers.engine import Engine
-from tfci.features.maintenance.engines import default_engine
 from tfci.profiles.settings import SETTINGS
 from tfci.util.files import write_atomically
 from tfci.workspace.checkout import PROJECT_FILE, SHELL_CI, WORKSPACE_FILES, Checkout
@@ -89,7 +88,7 @@ def _official_image(checkout: Checkout) -> str:
 
 def _was_built_here(name: str) -> bool:
     try:
-        image = Engine(default_engine()).image(name)
+        image = Engine(os.environ.get(SETTINGS["docker.engine"].variable, "auto")).image(name)
     except CannotRun:
         return False
     return image is not None and not image.digests

@@ -13,8 +13,8 @@ from tfci.features.triage.result import JudgedFailure, TriageResult
 from tfci.features.triage.verdicts import EXCUSED, VERDICTS
 from tfci.plan import Plan
 from tfci.profiles.config import Config
-from tfci.report import annotations, failures, output_files, pages
-from tfci.report.ci.host import Annotation, Level
+from tfci.report import failures, job_log, output_files, pages
+from tfci.report.ci import Annotation, Level
 from tfci.report.job_log import JobLog, Outline
 from tfci.report.job_summary import inert
 from tfci.report.recorder import Recorder
@@ -150,10 +150,10 @@ def _verdict_lines(result: TriageResult) -> Iterator[Line]:
 def _annotations(result: TriageResult, root: Path) -> Iterator[Annotation]:
     for level, verdicts in _LEVELS.items():
         chosen = [finding for finding in result.findings if finding.verdict in verdicts]
-        for finding in chosen[: annotations.MOST_PER_LEVEL]:
+        for finding in chosen[: job_log.MOST_PER_LEVEL]:
             target = finding.target
             message = "\n".join([finding.evidence, *failures.error_lines(target, 15)])
-            place = annotations.location_of(target, root)
+            place = job_log.location_of(target, root)
             yield Annotation(level, message, f"{target.label}: {finding.verdict}", *place)
     yield from (Annotation("warning", obstacle, "tfci triage") for obstacle in result.obstacles)
 

@@ -1,12 +1,20 @@
-"""A disk cache's folders. Each image has its own inside it, and the host uses the top."""
+"""Keeping one image's results from another's, in Bazel's disk cache and in its output base.
+
+Each image has its own folder inside a disk cache, and the host uses the top. An output base cannot be split
+so, since logs and artifacts must have the same path on both sides. It is cleared when its image changes.
+"""
 
 import contextlib
 import os
 import re
 import shutil
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
+from tfci.errors import CannotRun
+from tfci.events import Notifier
+from tfci.executor import Executor
 from tfci.system import root_files
 from tfci.util.files import make_git_ignored_folder, read_tail, remove_tree
 
@@ -15,15 +23,33 @@ _KEPT_SECONDS = 7 * 24 * 3600
 # Earlier releases let all images fill the top, and listed them in this file.
 _IMAGES_FILE = "tfci-images.txt"
 
+_OWNER_FILE = "tfci-image.txt"
+_HOST = "host"
+# It runs where Bazel does, as only a container may see the folder. Without these files Bazel runs every
+# action and repository rule again, and a server that still remembers them ends.
+_CLAIM = """
+case $1 in
+  /*) base=$1 ;;
+  "~"*) base=$HOME${1#?} ;;
+  *) base=${XDG_CACHE_HOME:-$HOME/.cache}/bazel/_bazel_$USER/$1 ;;
+esac
+mkdir -p "$base"
+cd "$base"
+[ "$(cat "$2" 2>/dev/null)" != "$3" ] || exit 0
+[ ! -d action_cache ] || echo forgot
+rm -rf server action_cache external/*.marker MODULE.bazel.lock
+echo "$3" >"$2"
+"""
 
-def prepare_for_host(cache: Path) -> None:
+
+def prepare_disk_cache_for_host(cache: Path) -> None:
     root_files.refuse_closed([cache, *root_files.at_top([cache])])
     make_git_ignored_folder(cache)
     _set_mixed_entries_aside(cache)
     _remove_unused(cache)
 
 
-def prepare_for_image(cache: Path, image: str) -> Path:
+def prepare_disk_cache_for_image(cache: Path, image: str) -> Path:
     """Return the folder that a container of an image is to see in the cache's place."""
     root_files.refuse_closed([cache])
     make_git_ignored_folder(cache)
@@ -38,7 +64,37 @@ def prepare_for_image(cache: Path, image: str) -> Path:
     return folder
 
 
-def found_in(folder: Path) -> list[Path]:
+def claim_output_base(
+    executor: Executor, env: Mapping[str, str], base: str, image: str, notifier: Notifier
+) -> None:
+    """Make Bazel forget an output base's results, unless they are all one image's.
+
+    `base` is absolute, or starts with `~`, or is a name in Bazel's default output root.
+    """
+    if os.path.isabs(base) and read_tail(Path(base, _OWNER_FILE), 100).strip() == image.encode():
+        return
+    folders = {name: env[name] for name in ("HOME", "USER", "XDG_CACHE_HOME") if name in env}
+    chunks: list[bytes] = []
+    code = executor.run(["sh", "-ec", _CLAIM, "sh", base, _OWNER_FILE, image], folders, chunks.append)
+    output = b"".join(chunks).decode(errors="replace").strip()
+    if code:
+        raise CannotRun(
+            f"Cannot clear another image's results from Bazel's output folder: {output}",
+            "Make that folder writable, or delete it.",
+        )
+    if output:
+        notifier.info(
+            "Bazel's output folder has results that this image may not have made, so it starts afresh."
+        )
+
+
+def claim_output_base_for_host(executor: Executor, base: Path, notifier: Notifier) -> None:
+    """Do the same for the host, if a container has used the output base."""
+    if (base / _OWNER_FILE).exists() or any(map(_was_filled_by_images, (base, base.parent))):
+        claim_output_base(executor, {}, str(base), _HOST, notifier)
+
+
+def disk_caches_in(folder: Path) -> list[Path]:
     """Return the disk caches in and below a folder."""
     found = []
     for parent, folders, _ in os.walk(folder):
@@ -74,14 +130,14 @@ def _merge(source: Path, target: Path) -> None:
         shutil.move(source, target)
 
 
-def was_filled_by_images(folder: Path) -> bool:
+def _was_filled_by_images(folder: Path) -> bool:
     """Return whether an earlier release let a container write to a folder."""
     return bool(set(read_tail(folder / _IMAGES_FILE, 100_000).splitlines()) - {b"the host"})
 
 
 def _set_mixed_entries_aside(cache: Path) -> None:
     """Move the entries whose image is not known to a folder that nothing uses, and that goes in time."""
-    if was_filled_by_images(cache):
+    if _was_filled_by_images(cache):
         aside = cache / f"{_PREFIX}unknown-{os.urandom(4).hex()}"
         aside.mkdir()
         for name in ("ac", "cas", _IMAGES_FILE):
