@@ -102,7 +102,7 @@ def _note_request(ctx: click.Context) -> None:
 
 
 def _record(ctx: click.Context, error: BaseException) -> None:
-    from tfci.execution.output_sweep import sweep_without_run
+    from tfci.execution.output_guard import sweep_without_run
     from tfci.features.rerun.lookup import locate
 
     checkout, is_rerun = options.current_checkout(), ctx.params.get("failed") or ctx.params.get("from_run")

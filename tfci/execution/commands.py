@@ -8,7 +8,7 @@ from pathlib import Path
 from tfci.bazel import build_events, exit_codes
 from tfci.bazel.build_events import Build
 from tfci.errors import CommandFailed, UsageError
-from tfci.execution import build_results
+from tfci.execution import build_results, interactive
 from tfci.execution.context import RunContext
 from tfci.executor import Sink
 from tfci.plan import BazelCall, Command, Plan
@@ -47,7 +47,24 @@ def run_command(
         raise CommandFailed(f"The step '{command.name}' failed: {cause}.", code, quoted)
 
 
-def _run(context: RunContext, command: Command, sink: Sink | None = None, stdout: Path | None = None) -> int:
+def _run(
+    context: RunContext,
+    command: Command,
+    sink: Sink | None = None,
+    stdout: Path | None = None,
+    *,
+    with_input: bool = False,
+) -> int:
+    argv, env = _filled_in(context, command)
+    executor, sink = context.executors[command.where], sink or context.events.output
+    try:
+        return executor.run(argv, env, sink, root=command.root, stdout=stdout, with_input=with_input)
+    finally:
+        context.events.flush()
+
+
+def _filled_in(context: RunContext, command: Command) -> tuple[list[str], dict[str, str]]:
+    """Return a command's words and variables, with what earlier steps have captured."""
     environment = context.environment
     env = environment.variables(command.where, with_version=not command.bazel)
     env = search_path.layered(env, {name: environment.fill(value) for name, value in command.env.items()})
@@ -55,11 +72,7 @@ def _run(context: RunContext, command: Command, sink: Sink | None = None, stdout
     if environment.has_captures:  # A value can turn out to be a secret by where it is used.
         masker = context.events.masker
         masker.add([*masker.finder.in_variables(env), *masker.finder.in_arguments(argv)])
-    executor = context.executors[command.where]
-    try:
-        return executor.run(argv, env, sink or context.events.output, root=command.root, stdout=stdout)
-    finally:
-        context.events.flush()
+    return argv, env
 
 
 def _run_and_capture(context: RunContext, command: Command) -> int:
@@ -154,7 +167,13 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
     """Run Bazel until it gives a result or the retries are used up, and record the last attempt's targets."""
     call, events = command.bazel, context.events
     assert call
+    terminal, with_input = None, False
+    if interactive.is_users_program(plan, command):
+        terminal = interactive.find_terminal(plan, config.environ)
+        with_input = interactive.passes_input(context, config.environ)
     most_retries = config.settings.bazel.retries
+    if with_input and command.where == "container":
+        most_retries = 0  # The engine reads ahead, so a second try would lack a part of the input.
     for path, text in call.files.items():
         path.write_bytes(os.fsencode(text))
     retries = 0
@@ -163,7 +182,11 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
         code = None
         try:
             with context.output_files.writing(call.profile) if call.profile else contextlib.nullcontext():
-                code = _run(context, command, events.styled_output)
+                if terminal:
+                    argv, env = _filled_in(context, command)
+                    code = interactive.run(context, context.executors[command.where], argv, env, terminal)
+                else:
+                    code = _run(context, command, events.styled_output, with_input=with_input)
         finally:
             # An interrupted build has results too.
             build = Build()
@@ -176,6 +199,8 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
             )
             if not retry:
                 build_results.record(config, plan, context, build)
+        if terminal and record.code_is_bazels:
+            interactive.stop_if_cancelled(code)
         if not retry:
             return code
         cause = exit_codes.meaning(code)

@@ -14,8 +14,7 @@ from tfci.profiles.config import Config
 from tfci.record import NO_STEP, Invocation, RunRecord, Scope, StepRecord, TestRuns
 from tfci.request import ALL_TARGETS, Inputs, Request, kind_of, number_of
 from tfci.result import AffectedSummary, Result, StepResult, Target, worst_by_label
-from tfci.workspace.base import is_ci
-from tfci.workspace.ci_target import pull_request_ref
+from tfci.workspace.base import is_ci, pull_request_ref
 
 _MOST_SYMPTOM_CHARACTERS = 8 << 20
 

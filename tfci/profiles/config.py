@@ -7,8 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tfci.bazel.arguments import PATTERN_FILE, last_value
-from tfci.bazel.rc import BazelRc
-from tfci.bazel.rc_files import RcFiles
+from tfci.bazel.rc import BazelRc, RcFiles
 from tfci.errors import UsageError
 from tfci.masking import Finder, Masker
 from tfci.profiles.catalog import Catalog
