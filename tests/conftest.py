@@ -20,6 +20,14 @@ HOST_PREFIXES = (
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail the tests that would be skipped.")
     parser.addoption("--update-golden", action="store_true", help="Rewrite the golden files.")
+    parser.addoption("--subprocess", action="store_true", help="Start a process for every call of tfci.")
+
+
+def pytest_configure(config):
+    Project.use_subprocess = config.getoption("--subprocess")
+    # Google's client would otherwise look for credentials at the metadata address.
+    # It reads this on import, which may be as early as the collection of the tests.
+    os.environ["NO_GCE_CHECK"] = "true"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -55,8 +63,6 @@ def clean_environment(tmp_path_factory):
             ):
                 patch.delenv(name)
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
-        # Google's client would otherwise look for credentials at the metadata address.
-        patch.setenv("NO_GCE_CHECK", "true")
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
         patch.setenv("GIT_ALLOW_PROTOCOL", "file")
         for role in ("AUTHOR", "COMMITTER"):

@@ -1,4 +1,4 @@
-"""A checkout with folders of its own for tfci, and the real command to run in it."""
+"""A checkout with folders of its own for tfci, and the ways to run the command in it."""
 
 import json
 import os
@@ -20,9 +20,12 @@ from tfci.profiles.ordering import split_list
 from tfci.util.files import remove_tree
 from tfci.workspace.checkout import Checkout
 
+from support import in_process
+
 REPOSITORY = Path(__file__).parents[2]
 TFCI = str(Path(sys.executable).with_name("tfci"))
 BUSYBOX = "tfci-busybox:latest"
+TIME_LIMIT = 600  # Seconds for one command.
 NO_SQLITE = "import sys; sys.modules['_sqlite3'] = None"  # For Project.inject.
 
 
@@ -62,6 +65,9 @@ class Done:
 
 
 class Project:
+    # Set it on a project whose test needs tfci to be a process of its own. `--subprocess` sets it on all.
+    use_subprocess = False
+
     def __init__(self, root, home):
         self.root, self.home = root, home
         self.env = {f"XDG_{name.upper()}_HOME": str(home / name) for name in ("cache", "state", "config")}
@@ -85,7 +91,7 @@ class Project:
 
     def beside(self, name):
         other = Project(self.root.with_name(name), self.home)
-        other._started = self._started
+        other._started, other.use_subprocess = self._started, self.use_subprocess
         if self.engine is not docker:
             other.engine, other.owner = self.engine, self.owner
             other.launcher, other.env = list(self.launcher), dict(self.env)
@@ -157,6 +163,7 @@ class Project:
         return self.git("rev-parse", "HEAD")
 
     def start(self, *args, env=None, **options):
+        """Start a command in a process of its own, for `finish` to wait for."""
         options = {
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,
@@ -171,20 +178,31 @@ class Project:
         return process
 
     def finish(self, process, code=0, stdin=None):
-        out, err = (
-            (data or b"").decode(errors="replace") for data in process.communicate(stdin, timeout=600)
-        )
+        out, err = process.communicate(stdin, timeout=TIME_LIMIT)
         self._started.remove(process)
-        assert not re.search(r'(?m)^ *File ".*/tfci/[\w/]+\.py", line', err), err
-        assert self.may_crash or "a bug of its own" not in err, [path.read_text() for path in self.crash_logs]
-        assert code is None or process.returncode == code, (
-            f"exit code {process.returncode}\n{out[-4000:]}\n{err}"
-        )
-        return Done(process.returncode, out, err)
+        return self._checked(process.returncode, out, err, expected=code)
 
     def tfci(self, *args, code=0, env=None, stdin=None):
-        source = subprocess.DEVNULL if stdin is None else subprocess.PIPE
-        return self.finish(self.start(*args, env=env, stdin=source), code, stdin)
+        """Run a command and check its exit code. It runs in the test's own process if it can."""
+        environ = os.environ | self.env | (env or {})
+        is_killed = code is not None and code < 0
+        if is_killed or self._needs_subprocess(environ):
+            source = subprocess.DEVNULL if stdin is None else subprocess.PIPE
+            return self.finish(self.start(*args, env=env, stdin=source), code, stdin)
+        ended = in_process.call([TFCI, *map(str, args)], self.root, environ, stdin, TIME_LIMIT)
+        return self._checked(*ended, expected=code)
+
+    def _needs_subprocess(self, environ):
+        if self.use_subprocess or self.launcher != [TFCI] or self.owner is not None:
+            return True
+        return in_process.changes_start_up(environ)
+
+    def _checked(self, code, out, err, expected):
+        out, err = ((data or b"").decode(errors="replace") for data in (out, err))
+        assert not re.search(r'(?m)^ *File ".*/tfci/[\w/]+\.py", line', err), err
+        assert self.may_crash or "a bug of its own" not in err, [path.read_text() for path in self.crash_logs]
+        assert expected is None or code == expected, f"exit code {code}\n{out[-4000:]}\n{err}"
+        return Done(code, out, err)
 
     def plan(self, *args, env=None):
         at = args.index("--") if "--" in args else len(args)

@@ -94,7 +94,7 @@ def set_clock(project, moment):
     project.inject(
         f"""
         import datetime
-        from tfci import units
+        from tfci.util import units
 
         class Clock(datetime.datetime):
             @classmethod

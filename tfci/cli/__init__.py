@@ -85,8 +85,20 @@ def group(profiles: tuple[str, ...], sets: tuple[str, ...], verbose: bool) -> No
     from tfci.report import debug_log
     from tfci.system import signals
 
+    reset()
     signals.install()
     debug_log.start(verbose=verbose)
+
+
+def reset() -> None:
+    """Forget what an earlier command in this process has left, so that the next begins afresh."""
+    from tfci.report import debug_log
+    from tfci.report.screen import Screen
+    from tfci.system import signals
+
+    signals.reset()
+    debug_log.reset()
+    Screen.reset()
 
 
 def main() -> None:

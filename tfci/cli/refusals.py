@@ -27,7 +27,9 @@ class _Attempt:
     has_begun: bool = False
 
 
-_attempt = _Attempt()
+def _attempt(ctx: click.Context | None = None) -> _Attempt:
+    attempt: _Attempt = (ctx or click.get_current_context()).meta.setdefault(__name__, _Attempt())
+    return attempt
 
 
 class LaunchingCommand(options.CommandWithRest):
@@ -50,7 +52,7 @@ class LaunchingCommand(options.CommandWithRest):
             self.name, args, parent, resilient_parsing=True, ignore_unknown_options=True
         )
         only_looks = lenient.params.get("dry_run") or lenient.params.get("only_list")
-        if not (only_looks or _attempt.has_begun):
+        if not (only_looks or _attempt(lenient).has_begun):
             with contextlib.suppress(TfciError, OSError):  # The first error is the one to show.
                 _record(lenient, error)
 
@@ -67,7 +69,7 @@ class LaunchingCommand(options.CommandWithRest):
 
 def aiming_at(selection: ProfileSelection) -> None:
     """Note the selection that a rerun has taken from an earlier run, since it names the output folder."""
-    _attempt.selection = selection
+    _attempt().selection = selection
 
 
 def mark_as_not_begun() -> None:
@@ -88,7 +90,7 @@ class RunStart(Listener):
 
 def run_has_begun() -> None:
     """Note that the command has written a result of its own."""
-    _attempt.has_begun = True
+    _attempt().has_begun = True
 
 
 def _record(ctx: click.Context, error: BaseException) -> None:
@@ -100,7 +102,7 @@ def _record(ctx: click.Context, error: BaseException) -> None:
     marks = bookmark.read(checkout)
     if not is_rerun:
         bookmark.write(checkout, replace(marks, was_refused=True))
-    selection = _attempt.selection or options.make_selection(
+    selection = _attempt(ctx).selection or options.make_selection(
         ctx.params.get("profiles") or (), ctx.params.get("sets") or (), ctx
     )
     recorder, folder = None, Path(marks.last.output) if marks.last else checkout.root / "build_output"

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
+from tfci.masking import Masker
 from tfci.report.screen import STDERR, Screen
 from tfci.util import log
 
@@ -24,6 +25,13 @@ class _Handler(logging.Handler):
         _recent_calls.append(record.getMessage())
         if self._screen:
             self._screen.say(f"tfci: {_one_line(record.getMessage())}", "dim")
+
+
+def reset() -> None:
+    """Forget the calls and the secrets of an earlier command in this process, and stop logging."""
+    log.masker = Masker()
+    log.logger.handlers = []
+    _recent_calls.clear()
 
 
 def start(*, verbose: bool) -> None:

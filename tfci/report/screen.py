@@ -41,6 +41,12 @@ class Screen:
         self._refresher: threading.Thread | None = None
         self._mid_line = False
 
+    @staticmethod
+    def reset() -> None:
+        """Forget the CI host and the unfinished line of an earlier command in this process."""
+        Screen._showing_status = Screen._last_in_job_log = None
+        ci.host_of.cache_clear()
+
     def terminal(self) -> TerminalSpec | None:
         """Describe the terminal that this screen is, if it is one."""
         return TerminalSpec(self._width(), _has_colour(self.fd)) if self._can_redraw() else None

@@ -21,6 +21,12 @@ class _State:
 _state = _State()
 
 
+def reset() -> None:
+    """Forget what stopped an earlier command in this process."""
+    global _state
+    _state = _State()
+
+
 def install() -> None:
     """Make SIGINT, SIGTERM and SIGHUP raise Interrupted."""
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):

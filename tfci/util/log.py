@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tfci.masking import Masker
 
 logger = logging.getLogger("tfci")
-# A log or a crash outlives any one run, so this learns the secrets of every run in the process.
+# A log or a crash outlives any one run, so this learns the secrets of every run of the command.
 masker = Masker()
 
 
