@@ -84,8 +84,10 @@ def test_check_finds_a_mistake_in_a_profile_that_is_not_selected(project):
 
 def test_the_schema_takes_every_shipped_file_and_refuses_a_misspelt_key(project):
     schema = project.tfci("profiles", "schema").json
+    validator = jsonschema.validators.validator_for(schema)(schema)
     for path in (*REPOSITORY.glob("envs/*.toml"), *REPOSITORY.glob("examples/*/tfci.toml")):
-        jsonschema.validate(tomllib.loads(path.read_text()), schema)
+        validator.validate(tomllib.loads(path.read_text()))
+    # This call checks the schema itself too, which is slow.
     with pytest.raises(jsonschema.ValidationError, match="'enabel' was unexpected"):
         jsonschema.validate({"docker": {"enabel": True}}, schema)
 

@@ -14,6 +14,7 @@ from packaging.version import Version
 from tfci.release.storage import get_bytes, open_store, put_bytes
 
 from support.package_index import PackageIndex
+from support.project import TFCI
 from support.releases import LISTINGS, make_releasable, to_index, wheel_name
 from support.servers import BUCKET, gcs_environment, serve, strict_gcs
 
@@ -63,11 +64,18 @@ class Days:
                 "TFCI_ARTIFACT_FINAL_GCS_URI": f"{root}/final",
                 "TFCI_ARTIFACT_LATEST_GCS_URI": f"{root}/latest",
             }
-            clone.inject(FAULTS)
         put_bytes(self.latest, "index.html", b"no release's")
 
-    def stage(self, version, job, edited=False, dies_at=-1):
+    def clone(self, version, has_faults):
         clone = self.clones[version]
+        if has_faults:
+            clone.inject(FAULTS)
+        else:
+            clone.launcher = [TFCI]
+        return clone
+
+    def stage(self, version, job, edited=False, dies_at=-1):
+        clone = self.clone(version, has_faults=dies_at > 0)
         if edited:
             clone.append("build.py", "# edited")
         env = {"CONTENT": str(self.chance.random()), "DIES_AT": str(dies_at)}
@@ -83,7 +91,7 @@ class Days:
 
     def upload(self, *versions, dies_at=-1):
         env = {"DIES_AT": str(dies_at), "PAUSE": "0.05" if versions[1:] else "0"}
-        clones = [self.clones[version] for version in versions]
+        clones = [self.clone(version, has_faults=True) for version in versions]
         started = [clone.start("run", "upload", *to_index(self.url), env=env) for clone in clones]
         codes = [clone.finish(process, None).code for clone, process in zip(clones, started, strict=True)]
         for version, code in zip(versions, codes, strict=True):

@@ -1,7 +1,6 @@
 """The log of a job on GitHub, GitLab and Buildkite: tfci's markers work, and a build's own do not."""
 
 import json
-import subprocess
 
 import pytest
 from hypothesis import given, settings
@@ -32,7 +31,7 @@ def step(name, script, **more):
 
 def log_of(project, host, *args, code=0):
     """Both streams as one, which is how a host keeps them."""
-    return project.finish(project.start(*args, env=HOSTS[host], stderr=subprocess.STDOUT), code).out
+    return project.tfci(*args, env=HOSTS[host], code=code, one_stream=True).out
 
 
 @pytest.fixture

@@ -47,14 +47,14 @@ def changes_start_up(environ):
     return _start_up_variables(environ) != _AT_START_UP
 
 
-def call(argv, folder, environ, stdin, seconds):
+def call(argv, folder, environ, stdin, *, one_stream, seconds):
     """Return the command's exit code, and the bytes of its standard output and standard error."""
     with _time_limit(seconds):
         with (
             contextlib.chdir(folder),
             _environment(environ),
             mock.patch.object(sys, "argv", argv),
-            _standard_streams(stdin) as (out, err),
+            _standard_streams(stdin, one_stream) as (out, err),
             _default_reporting(),
             _own_state(),
             _own_threads(),
@@ -103,7 +103,7 @@ def _set_environment(environ):
 
 
 @contextlib.contextmanager
-def _standard_streams(stdin):
+def _standard_streams(stdin, one_stream):
     """Yield the futures of all that is written. As with any pipe, they wait for a child that holds it."""
     with contextlib.ExitStack() as stack:
         if stdin is None:
@@ -117,6 +117,8 @@ def _standard_streams(stdin):
             ours, theirs = os.pipe()
             written.append(_in_background(_read_all, ours))
             stack.enter_context(_redirected(name, fd, theirs))
+        if one_stream:
+            os.dup2(1, 2)
         yield written
 
 

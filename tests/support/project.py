@@ -153,7 +153,8 @@ class Project:
 
     def git(self, *args):
         trust = ["-c", "safe.directory=*"] if self.owner else []
-        done = subprocess.run(["git", *trust, *args], cwd=self.root, capture_output=True, text=True)
+        argv = ["git", "-c", "maintenance.auto=false", *trust, *args]
+        done = subprocess.run(argv, cwd=self.root, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
@@ -182,14 +183,20 @@ class Project:
         self._started.remove(process)
         return self._checked(process.returncode, out, err, expected=code)
 
-    def tfci(self, *args, code=0, env=None, stdin=None):
-        """Run a command and check its exit code. It runs in the test's own process if it can."""
+    def tfci(self, *args, code=0, env=None, stdin=None, one_stream=False):
+        """Run a command and check its exit code. With `one_stream`, standard error joins standard output.
+
+        It runs in the test's own process if it can. If a step kills tfci, expect the signal's negative
+        `code` or set `use_subprocess`.
+        """
         environ = os.environ | self.env | (env or {})
         is_killed = code is not None and code < 0
         if is_killed or self._needs_subprocess(environ):
             source = subprocess.DEVNULL if stdin is None else subprocess.PIPE
-            return self.finish(self.start(*args, env=env, stdin=source), code, stdin)
-        ended = in_process.call([TFCI, *map(str, args)], self.root, environ, stdin, TIME_LIMIT)
+            errors = subprocess.STDOUT if one_stream else subprocess.PIPE
+            return self.finish(self.start(*args, env=env, stdin=source, stderr=errors), code, stdin)
+        argv = [TFCI, *map(str, args)]
+        ended = in_process.call(argv, self.root, environ, stdin, one_stream=one_stream, seconds=TIME_LIMIT)
         return self._checked(*ended, expected=code)
 
     def _needs_subprocess(self, environ):

@@ -37,7 +37,7 @@ build_wheel(output, version=version, tag=f"{{python}}-{{python}}-manylinux_2_27_
 TEMPLATE = "{major}.{minor}.{patch}{pep440_suffix}"
 FIELDS = f'version.fields = [{{ file = "VERSION", pattern = "(.+)", value = "{TEMPLATE}" }}]'
 BUMP, STAGE = '{ action = "bump-nightly" }', '{ action = "stage" }'
-BUILD = (f'{{ run = [{json.dumps(sys.executable)}, "-B", "build.py"] }}', '{ action = "collect-wheels" }')
+BUILD = (f'{{ run = [{json.dumps(sys.executable)}, "-BS", "build.py"] }}', '{ action = "collect-wheels" }')
 
 
 def make_releasable(project):

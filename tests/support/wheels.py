@@ -11,9 +11,6 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from tfci.release.wheels.archive import open_wheel
-from tfci.release.wheels.diff import WheelDiff, compare
-
 Files = Mapping[str, bytes | str]
 
 
@@ -51,7 +48,11 @@ def tamper(wheel: Path, changes: Mapping[str, bytes | str | None]) -> Path:
     return _write(wheel, {name: content for name, content in members.items() if content is not None})
 
 
-def diff_wheels(old: Path, new: Path) -> WheelDiff:
+def diff_wheels(old: Path, new: Path):
+    # The tests' build scripts import this file, and would start slowly with tfci.
+    from tfci.release.wheels.archive import open_wheel
+    from tfci.release.wheels.diff import compare
+
     with open_wheel(old) as before, open_wheel(new) as after:
         return compare(before, after)
 

@@ -337,12 +337,9 @@ def test_a_probes_background_work_ends_with_it(project, where):
     if where == "container":
         project.use_container()
     server = "(while :; do echo >old-server; sleep 0.05; done) >/dev/null 2>&1 &"
-    assert (
-        bisect(project, commits, command=f"sleep 0.3; [ ! -e old-server ] || exit 1; {server} {CHECK}").json[
-            "culprit"
-        ]
-        == commits[2]
-    )
+    command = f"sleep 0.3; [ ! -e old-server ] || exit 1; {server} {CHECK}"
+    # Each probe takes seconds, as the server ignores the first signal.
+    assert bisect(project, commits, "--no-flaky", command=command).json["culprit"] == commits[2]
 
 
 def test_an_error_at_an_end_still_gives_the_document(project):

@@ -1,8 +1,8 @@
 """The rules that turn evidence into a verdict."""
 
+import functools
 import random
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
@@ -69,16 +69,33 @@ def test_verdicts(case, verdict):
     assert judge(case).verdict == verdict
 
 
+@functools.cache
+def evidence_of(failed, runs):
+    """Added up run by run."""
+    if not runs:
+        return NO_RESULT
+    last = int(failed > 0)
+    return evidence_of(failed - last, runs - 1).plus(ran(last, 1))
+
+
+@functools.cache
+def facts_after(here, base):
+    """Each side is its failed runs and its runs. The simulated triages often come to the same."""
+    return FailureFacts(evidence_of(*here), evidence_of(*base), [A])
+
+
 def share_excused(before, after, *, has_time=True):
     """As a triage gathers its evidence."""
     generator, excused = random.Random(0), 0
     for _ in range(300):
-        facts = FailureFacts(NO_RESULT, NO_RESULT, [A])
+        counts = {"here": (0, 0), "base": (0, 0)}
         for side in ("here", "base", "here", "base", "here"):
-            while not getattr(facts, side).runs or needs_run(facts, side, has_time=has_time):
-                run = ran(int(generator.random() < (after if side == "here" else before)), 1)
-                facts = replace(facts, **{side: getattr(facts, side).plus(run)})
-        excused += judge(facts).verdict in EXCUSED
+            failed, runs = counts[side]
+            while not runs or needs_run(facts_after(**counts), side, has_time=has_time):
+                failed += generator.random() < (after if side == "here" else before)
+                runs += 1
+                counts[side] = (failed, runs)
+        excused += judge(facts_after(**counts)).verdict in EXCUSED
     return excused / 300
 
 
