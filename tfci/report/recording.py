@@ -55,7 +55,7 @@ class Recorder:
         return {}
 
     def keep(self, result: Result, output: Path, folder: str = "", *, of_this_job: bool = True) -> None:
-        """Copy a run's masked files from its output folder, and add its record. Without that it has not ended."""
+        """Copy a run's masked files from its output folder, and then add its record."""
         record = result.record
         assert record
         kept = self.history.make_folder(folder or record.id)

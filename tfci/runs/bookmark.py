@@ -35,7 +35,7 @@ class RunPointer:
 
 @dataclass(frozen=True)
 class Bookmark:
-    """A checkout's last run, and its red ones that no exhaustive run has followed. The names are stored keys."""
+    """A checkout's last run, and the red ones that are still open. The field names are stored keys."""
 
     last: RunPointer | None = None
     red: RunPointer | None = None  # The latest.
@@ -47,7 +47,7 @@ class Bookmark:
         return [self.red, *self.earlier_red] if self.red else list(self.earlier_red)
 
     def with_run(self, record: RunRecord, output: Path, history: Path) -> "Bookmark":
-        """Return the bookmark after a run. One that is still running counts as red, since it may be killed."""
+        """Return the bookmark after a run. One that is going on counts as red, since it may be killed."""
         key = record.invocation_key
         pointer = RunPointer(
             record.id, key, str(output), str(history), record.repeat, record.has_lasting_failures
@@ -75,7 +75,7 @@ def read(checkout: Checkout) -> Bookmark:
 
 
 def write(checkout: Checkout, bookmark: Bookmark) -> None:
-    """Store a bookmark. If the state folder takes none, it goes to the cache folder, which every run needs."""
+    """Store a bookmark in the state folder, or else in the cache folder, without which no test runs."""
     data = json.dumps({"format": FORMAT, **asdict(bookmark)}).encode()
     try:
         write_atomically(checkout.state_dir / _FILE, data)

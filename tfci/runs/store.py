@@ -197,7 +197,7 @@ class HistoryStore:
         return entry_of(record, folder)._replace(size=size), tests
 
     def _ask(self, from_index: "Callable[[index.Index], T]", from_folders: Callable[[], T]) -> T:
-        """Get an answer from the index, or from the folders if the index cannot be had or brought up to date."""
+        """Get an answer from the index, or from the folders if no current index can be had."""
         if _HAS_SQLITE:
             try:
                 return self._use_index(from_index)

@@ -1,4 +1,4 @@
-"""A state machine for `--failed`, with real Bazel: it exits 0 only if no failure is open and the tests have run."""
+"""A state machine, with real Bazel: `--failed` exits 0 only if the tests have run, and no failure is open."""
 
 import json
 import random
@@ -18,8 +18,9 @@ FULL_STATE_DISK = """
 import errno, os, sys
 
 def refuse(event, args):
-    is_write = event == "open" and set(args[1] or "") & set("wa") or event == "os.mkdir" and not os.path.exists(args[0])
-    if is_write and "/state/tfci/checkouts/" in str(args[0]):
+    is_write = event == "open" and set(args[1] or "") & set("wa")
+    is_new_folder = event == "os.mkdir" and not os.path.exists(args[0])
+    if (is_write or is_new_folder) and "/state/tfci/checkouts/" in str(args[0]):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(args[0]))
 
 sys.addaudithook(refuse)

@@ -69,7 +69,7 @@ def start_container(context: RunContext, action: actions.StartContainer) -> None
 
 
 def _with_digest(name: str, image: ImageInfo) -> str:
-    """Return NAME@DIGEST for an image that was named by a tag and came from a registry, or an empty string."""
+    """Return NAME@DIGEST for a registry's image that was named by a tag, or else an empty string."""
     repository = name.rpartition("/")[2].partition(":")[0]
     for source, _, digest in (one.partition("@") for one in image.digests):
         if "@" not in name and source.rpartition("/")[2] == repository:

@@ -97,7 +97,7 @@ class PastRuns:
         if RUN_ID.fullmatch(name) and not Path(name).exists():
             raise UsageError(
                 f"The history in {self.history.folder} has no run '{name}'.",
-                "`tfci history` lists them. For a run of another machine, give its output folder or the zip of that.",
+                "`tfci history` lists them. For another machine's run, give its output folder or zip.",
             )
         result, folder = artifact.read_artifact(Path(name).absolute(), self.config.checkout)
         assert result.record
@@ -190,7 +190,7 @@ class PastRuns:
 
 
 def open_history(config: Config, pointer: RunPointer | None, notifier: Notifier) -> HistoryStore:
-    """Return a checkout's history. A profile of a bookmarked run may have moved it, and not be selected now."""
+    """Return a checkout's history. A bookmarked run's profile may have moved it, and not be selected now."""
     if pointer and not config.settings.history.dir:
         return HistoryStore(Path(pointer.history), notifier.warn)
     return HistoryStore(config.history, notifier.warn)

@@ -111,7 +111,7 @@ class Ledger:
         return OpenFailures(holders[0], steps, inputs, is_exhaustive=True)
 
     def latest_open(self, job: str | None) -> OpenFailures | None:
-        """Return what the latest red run left open, of one job or of any. If that has passed, an earlier's."""
+        """Return what the latest red run left open, of one job or of any, or else an earlier one's."""
         red = self.past.latest_red(job)
         if red is None:
             return None
@@ -230,7 +230,7 @@ class Ledger:
         return left if len(left) > 1 else {}
 
     def _inputs_if_run_now(self, red: Entry) -> tuple[str, str] | None:
-        """Return the fingerprint and the variables that a run's invocation would get now, if that can be told."""
+        """Return the fingerprint and the variables that a run would get now, if that can be told."""
         key = red.invocation_key
         if key not in self._inputs_now:
             self._inputs_now[key] = None

@@ -169,7 +169,7 @@ def _is_from_elsewhere(past: PastRuns, run: PastRun) -> bool:
 
 
 def _ask_for_consent(run: PastRun, stored: Invocation, given: RerunArguments, notifier: Notifier) -> None:
-    """Show all that an import would run with and that is not the project's own. Raise unless that is wanted."""
+    """Show all that an import brings and that is not the project's own. Raise unless the user wants it."""
     matrix = run.record.matrix
     profiles = {*stored.profiles, *(name for _, names in (matrix.cells if matrix else ()) for name in names)}
     files = sorted(filter(is_path, profiles))
@@ -203,7 +203,7 @@ def _brought_by(stored: Invocation, profile_files: Sequence[str]) -> Iterator[st
 
 
 def _with_this_machines_folders(here: Config, selection: ProfileSelection) -> ProfileSelection:
-    """Override the folders that a run's profiles name outside the checkout, unless they are this machine's."""
+    """Override the folders that a run's profiles name, if they were the other machine's."""
     there = compose(here.checkout, selection)
 
     def is_foreign(folder: Path | None, own: Path | None) -> bool:
