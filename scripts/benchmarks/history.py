@@ -9,7 +9,7 @@ from pathlib import Path
 from measuring import TFCI, command, holds, medians, workspace
 from overhead import EXAMPLE, RUN
 
-from tfci.runs.entries import Entry, Outcome
+from tfci.record import Invocation, RunRecord, TestRuns
 from tfci.runs.store import HistoryStore
 
 FEW, MANY, TESTS = 10, 1000, 10_000
@@ -28,18 +28,20 @@ class Nothing:
     def __init__(self, *_): self.recorder, self.warn = self, print
     def timelines(self, _): return {}
 
-sys.modules["tfci.report.recorder"] = types.SimpleNamespace(Recorder=Nothing)
-sys.modules["tfci.report.recording"] = types.SimpleNamespace(Recording=Nothing)
+sys.modules["tfci.report.recording"] = types.SimpleNamespace(Recorder=Nothing, Recording=Nothing)
 Checkout.tree = lambda self, _: Tree(self.commit)
 """
 
 
 def fill(folder: Path, runs: int, tests: int) -> None:
     history = HistoryStore(folder, print)
-    outcomes = [Outcome(f"//some/package_{n // 20}:test_{n}", "passed", 1.5, 1, 0, {}) for n in range(tests)]
+    passed = TestRuns("passed", 1, seconds=1.5)
+    outcomes = {f"//some/package_{n // 20}:test_{n}": passed for n in range(tests)}
     for number in range(runs):
         name = f"{number:08x}"
-        history.add(Entry(name, "run", name, number, "2026-01-05T00:00:00Z", "test", "passed", ""), outcomes)
+        record = RunRecord(name, "run", "", "", "2026-01-05T00:00:00Z", number, Invocation("test"))
+        record.verdict, record.tests = "passed", outcomes
+        history.add(record, name)
 
 
 def recording() -> bool:

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,24 @@ def test_rebuild_and_push_then_pull(boxed, remote):
         docker("rmi", image)
         assert f"\nrebuilt-{image}\n" in boxed.tfci("run", "job").out
     assert "@sha256:" in boxed.result["image"]["digest"]
+
+
+def test_a_run_from_an_artifact_gets_its_own_image_after_the_tag_has_moved(boxed, remote):
+    image, start_registry = remote
+    with start_registry():
+        publish(image, "first")
+        boxed.tfci("run", "job")
+        digest = boxed.result["image"]["digest"]
+        artifact = shutil.move(boxed.root / "build_output", boxed.home / "artifact")
+        boxed.tfci("container", "remove")
+        docker("rmi", image)
+        publish(image, "second")
+        try:
+            assert "\nfirst\n" in boxed.tfci("run", "--from", artifact, "--yes").out
+            assert boxed.result["image"]["digest"] == digest
+            assert "\nsecond\n" in boxed.tfci("run", "job").out
+        finally:
+            subprocess.run(["docker", "rmi", digest], capture_output=True)
 
 
 def test_a_pull_is_tried_again_until_the_registry_is_back(boxed, remote):

@@ -64,7 +64,7 @@ class KeptFiles:
             if files.copy_masked(source, copy, self._masker):
                 return copy
         with self._files.writing(copy.with_name(copy.name + LEFT_OUT)) as note:
-            note.write_bytes(left_out_note("holds a secret", self._masker.distinctive().text(str(source))))
+            note.write_bytes(left_out_note(self._masker.distinctive().text(str(source))))
         return note
 
     def _stem_for(self, label: str) -> str:

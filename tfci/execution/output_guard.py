@@ -211,7 +211,7 @@ class _Sweep:
     def _leave_note(self, path: Path, original: Path) -> None:
         owner, masker = self._owner(path), self._masker.distinctive()
         name = masker.text(path.relative_to(owner.folder).as_posix())
-        note = output_folder.left_out_note("holds a secret", masker.text(str(original)))
+        note = output_folder.left_out_note(masker.text(str(original)))
         owner.write(output_folder.portable_name(name) + output_folder.LEFT_OUT, note)
         with contextlib.suppress(OSError):
             os.removedirs(path.parent)  # A folder's name may have been what held it.

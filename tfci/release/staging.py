@@ -18,6 +18,7 @@ from tfci.events import Notifier
 from tfci.release import storage
 from tfci.release.storage import Store
 from tfci.result import Image
+from tfci.util import documents
 from tfci.util.files import digest, sha256
 
 FORMAT = 1
@@ -150,16 +151,9 @@ def read_records(store: Store, names: Iterable[str]) -> list[Record]:
     for name in names:
         if not (name.startswith(_RECORDS) and name.endswith(".json")):
             continue
-        try:
-            fields = json.loads(storage.get_bytes(store, name))
-            if fields["format"] != FORMAT:
-                raise CannotRun(
-                    f"{store.uri}{name} has format {fields['format']}, from a later tfci.", "Upgrade tfci."
-                )
-            found.append(adapter.validate_python(fields))
-        except (ValueError, KeyError, TypeError, RecursionError):
-            raise CheckFailed(
-                f"{store.uri}{name} is damaged. It records where a staged file came from.",
-                "Remove it, and run that file's job again.",
-            ) from None
+        uri, hint = f"{store.uri}{name}", "Remove it, and run that file's job again."
+        data = storage.get_bytes(store, name)
+        about = "It records where a staged file came from."
+        with documents.refusing_damage(uri, hint, about=about, error=CheckFailed):
+            found.append(adapter.validate_python(documents.parse(data, uri, FORMAT, error=CannotRun)))
     return found

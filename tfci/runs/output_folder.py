@@ -42,10 +42,11 @@ def portable_name(name: str) -> str:
     return "/".join(parts)
 
 
-def left_out_note(cause: str, original: str) -> bytes:
+def left_out_note(original: str) -> bytes:
     """Return the text that takes the place of a file which may not be uploaded."""
     return os.fsencode(
-        f"tfci left this file out, because it {cause}.\nOn the machine that ran the job, it is {original}\n"
+        "tfci left this file out, because it holds a secret.\n"
+        f"On the machine that ran the job, it is {original}\n"
     )
 
 

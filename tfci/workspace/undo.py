@@ -5,7 +5,6 @@ The field names of the entries are the keys of the stored file.
 
 import contextlib
 import hashlib
-import json
 import os
 import shutil
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tfci.errors import CannotRun
 from tfci.events import Notifier
+from tfci.util import documents
 from tfci.util.files import atomic_writer, remove_partial_files, sha256, write_atomically
 from tfci.workspace.checkout import Checkout
 
@@ -164,20 +164,17 @@ class UndoLog:
     def _entries(self) -> list[_Entry]:
         try:
             data = self.path.read_bytes()
-            if (found := json.loads(data)["format"]) != FORMAT:
-                raise CannotRun(f"{self.path} has format {found}, from a later tfci.", "Upgrade tfci.")
+        except FileNotFoundError:
+            return []
+        hint = "Undo them by hand (`git status` shows them), then delete that file."
+        about = "It lists changes that tfci made to the checkout."
+        with documents.refusing_damage(self.path, hint, about=about, error=CannotRun):
+            documents.parse(data, self.path, FORMAT, error=CannotRun)
             entries = _File.model_validate_json(data).entries
             paths = (value for entry in entries for value in vars(entry).values() if isinstance(value, Path))
             if any("\0" in str(path) or not path.name for path in paths):
                 raise ValueError("not the path of a file")
-            return entries
-        except FileNotFoundError:
-            return []
-        except (ValueError, KeyError, TypeError):
-            raise CannotRun(
-                f"{self.path} is damaged. It lists changes that tfci made to the checkout.",
-                "Undo them by hand (`git status` shows them), then delete that file.",
-            ) from None
+        return entries
 
     def _add(self, *entries: _Entry) -> None:
         self._save([*self._entries(), *entries])

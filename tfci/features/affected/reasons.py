@@ -1,8 +1,9 @@
-"""Following a change through the target graph, and saying how it reaches each target."""
+"""What a selection finds: the affected targets of each step, and the reason for each."""
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
 
@@ -11,11 +12,51 @@ from tfci.bazel.queries import is_build_file
 from tfci.bazel.target_graph import path_back
 from tfci.features.affected.analysis import Analysis
 from tfci.features.affected.change import ChangedFiles
-from tfci.features.affected.result import StepSelection
+from tfci.masking import UNMASKED
+from tfci.request import AffectedSince, StepTargets, Subset
 from tfci.util.units import format_names
 
 _LONGEST_PATH_SHOWN = 12
 _ARROW = " -> "
+
+
+@dataclass(frozen=True)
+class StepSelection:
+    """The affected targets of one Bazel step, each with the reason."""
+
+    step: str = field(metadata=UNMASKED)  # Its ID.
+    tests: Mapping[str, str]
+    others: Mapping[str, str]  # These are only built.
+    all_tests: Sequence[str] = field(metadata=UNMASKED)
+
+
+@dataclass(frozen=True)
+class AffectedTargets:
+    """What a change affects in a job. With no steps, that is everything."""
+
+    base: str  # Empty if a shallow clone lacks it.
+    reason: str
+    steps: Sequence[StepSelection] = ()
+
+    @property
+    def is_everything(self) -> bool:
+        return not self.steps
+
+    @property
+    def tests(self) -> dict[str, str]:
+        return dict(sorted(item for step in self.steps for item in step.tests.items()))
+
+    @property
+    def others(self) -> dict[str, str]:
+        return dict(sorted(item for step in self.steps for item in step.others.items()))
+
+    @property
+    def left_out(self) -> int:
+        return len({label for step in self.steps for label in step.all_tests} - self.tests.keys())
+
+    def for_request(self) -> AffectedSince:
+        steps = {one.step: StepTargets(tuple(one.tests), tuple(one.others)) for one in self.steps}
+        return AffectedSince(self.base, self.reason, Subset(steps), self.left_out)
 
 
 def select(analysis: Analysis, change: ChangedFiles, workspace: str, step: str) -> StepSelection:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfci.features.affected.result import AffectedTargets
+from tfci.features.affected.reasons import AffectedTargets
 from tfci.report.text import Line
 
 

@@ -14,7 +14,7 @@ from tfci.features.affected import base_pass, reasons, stored, triggers
 from tfci.features.affected.analysis import Analysis, analyse
 from tfci.features.affected.change import ChangedFiles
 from tfci.features.affected.comparison import Base
-from tfci.features.affected.result import AffectedTargets, StepSelection
+from tfci.features.affected.reasons import AffectedTargets, StepSelection
 from tfci.jobs import inherited
 from tfci.jobs.planning import job_steps, make_plan
 from tfci.plan import Command, Plan

@@ -1,5 +1,6 @@
-"""A triage from start to result, with trials here and at the base."""
+"""A triage from start to result: which run, what keeps it from being cleared, and its trials."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tfci.errors import UsageError
@@ -9,16 +10,16 @@ from tfci.features.rerun import restoring
 from tfci.features.rerun.lookup import PastRun, PastRuns
 from tfci.features.rerun.open_failures import Ledger
 from tfci.features.rerun.restoring import RerunArguments
-from tfci.features.triage import obstacles
-from tfci.features.triage.base_site import at_base
 from tfci.features.triage.collector import EvidenceCollector
 from tfci.features.triage.result import JudgedFailure, TriageListener, TriageResult
-from tfci.features.triage.trials import Site
+from tfci.features.triage.trials import Site, at_base
+from tfci.plan import TESTING_VERBS
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config
 from tfci.record import BAZEL_STEPS, NOT_NARROWED, RunRecord, Tree
 from tfci.request import Rerun, Subset, kind_of
 from tfci.result import Result
+from tfci.util.units import format_names
 from tfci.workspace.base import is_ci, resolve_base
 
 
@@ -67,8 +68,8 @@ def triage(
     restored = restoring.restore(past, run, given, listener, needs_targets=False)
     config = compose(checkout, restored.selection)
     tree = _tree_without_artifact(config, run)
-    changed = obstacles.change_since(run, tree)
-    found = TriageResult(run, obstacles=[*obstacles.in_run(run), *filter(None, [changed])])
+    changed = _change_since(run, tree)
+    found = TriageResult(run, obstacles=[*_obstacles_in(run), *filter(None, [changed])])
     part = _failed_part(record)
     revision, environ = base or record.invocation.affected_base, given.selection.environ
     if revision or part:
@@ -78,7 +79,7 @@ def triage(
     if part is None or found.base is None:
         found.findings = _all_unknown(result, "Bazel cannot run it alone")
         return found
-    if obstacle := obstacles.lack_of_change(tree, found.base, base, is_ci=is_ci(environ)):
+    if obstacle := _lack_of_change(tree, found.base, base, is_ci=is_ci(environ)):
         found.obstacles.append(obstacle)
         found.findings = _all_unknown(result, "there is no other code to compare with")
         return found
@@ -101,7 +102,7 @@ def triage(
             else:
                 collector.mark_added_to_job(labels)
     found.findings, found.obstacles = collector.findings(), [*found.obstacles, *collector.obstacles]
-    if not changed and (edited := obstacles.change_since(run, _tree_without_artifact(config, run))):
+    if not changed and (edited := _change_since(run, _tree_without_artifact(config, run))):
         found.obstacles.append(edited)  # While the trials ran.
     return found
 
@@ -130,3 +131,50 @@ def _tree_without_artifact(config: Config, run: PastRun) -> Tree:
 
 def _all_unknown(result: Result, reason: str) -> list[JudgedFailure]:
     return [JudgedFailure(target, "unknown", reason, {}) for target in result.failures]
+
+
+def _obstacles_in(run: PastRun) -> Iterator[str]:
+    """Yield the reasons why some test of the job has neither passed nor failed."""
+    record = run.record
+    if record.scope not in NOT_NARROWED:
+        yield "That run was narrowed, so the job's other tests have not run on this code."
+    if record.verdict == "passed":
+        return
+    step = record.failed_step
+    if record.verdict != "failed" or step is None:
+        yield f"That run did not finish. {run.result.message}".strip()
+        return
+    if kind_of(step.id) != "main" or step.verb not in TESTING_VERBS:
+        yield f"The step '{step.name}' failed, and it is no test."
+    elif step.is_cut_short or not step.failed.labels:
+        yield "Some targets were never tried: a package did not load, or the build had no --keep_going."
+    later = record.later_open_steps
+    if names := [one.name for one in later if one.status == "skipped"]:
+        yield f"Later steps never ran: {format_names(names)}."
+    if names := [one.name for one in later if one.status != "skipped"]:
+        yield f"Later steps failed too: {format_names(names)}."
+
+
+def _change_since(run: PastRun, now: Tree) -> str:
+    """Say how the code differs from what a run had, or return an empty string."""
+    record = run.record
+    then = record.tree
+    if then.commit != now.commit:
+        return f"The commit has changed since that run, from {then.commit!s:.12} to {now.commit!s:.12}."
+    names = now.edits_since(then)
+    if record.verdict == "failed":  # Only then is it known which files the job itself wrote.
+        by_products = set(record.by_products)
+        names += [name for name in now.untracked_changes_since(then) if name not in by_products]
+    return f"Files have changed since that run: {format_names(names)}." if names else ""
+
+
+def _lack_of_change(tree: Tree, base: str, revision: str | None, *, is_ci: bool) -> str:
+    """Say that the base is the code under test, or return an empty string. `revision` is that of --base."""
+    # Any job may leave a file behind, and a pipeline may also stamp one. Neither is a change.
+    if revision == "HEAD":
+        is_uncommitted_change = bool(tree.edited) if is_ci else tree.is_dirty
+    else:
+        is_uncommitted_change = bool(tree.edited) and not is_ci
+    if base != tree.commit or is_uncommitted_change:
+        return ""
+    return "HEAD is the base itself, so there is no change to clear. For its last commit, pass --base HEAD~."
