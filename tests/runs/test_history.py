@@ -293,14 +293,14 @@ def test_the_first_releases_last_run_is_kept_before_it_is_replaced(jobs):
     assert "//showcase:timeout_test" in jobs.plan("--failed")[-1]["argv"]
 
 
-def test_a_red_run_of_the_first_release_counts_if_it_is_newer_than_the_history(jobs):
+def test_a_red_run_of_the_first_release_counts_whatever_the_history_has(jobs):
     """Both releases may share a checkout, and the first one writes only to the output folder."""
     jobs.tfci("run", "pass")
     file = jobs.write("build_output/result.json", (REPOSITORY / "tests/formats/1/result.json").read_bytes())
     assert "//showcase:timeout_test" in jobs.plan("--failed")[-1]["argv"]
     assert "does not record its code" in jobs.tfci("triage", code=2).err
     os.utime(file, (0, 0))
-    assert "nothing to run again" in jobs.tfci("run", "--failed").err
+    assert "//showcase:timeout_test" in jobs.plan("--failed")[-1]["argv"]
 
 
 @pytest.mark.parametrize(

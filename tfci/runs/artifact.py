@@ -37,8 +37,8 @@ def read_output_folder(folder: Path, checkout: Checkout) -> Result:
     result.record = record = read_record(folder)
     if record and record.origin != checkout.key:
         _make_import(result, folder)
-        if result.id:  # It has replaced all that was here, whatever its own clock said.
-            record.started_ns = (folder / RESULT).stat().st_ctime_ns
+        # It has replaced all that was here, whatever its own clock said.
+        record.started_ns = (folder / RESULT).stat().st_ctime_ns
     return result
 
 
