@@ -18,11 +18,19 @@ from itertools import groupby
 from multiprocessing import Pool
 from typing import NamedTuple
 
-from tfci.features.bisect import flaky, steady
-from tfci.features.bisect.line_search import Method
-from tfci.features.bisect.result import Probe, Sample
-from tfci.features.bisect.search import RUNS_ONLY, Advice, Costs, SearchEvidence, SearchOutcome, weights_for
-from tfci.features.bisect.searches import Searches, next_search
+from tfci.features.bisect.search import bayesian, binary
+from tfci.features.bisect.search.line import Method
+from tfci.features.bisect.search.model import (
+    RUNS_ONLY,
+    Advice,
+    Costs,
+    Probe,
+    Sample,
+    SearchEvidence,
+    SearchOutcome,
+    weights_for,
+)
+from tfci.features.bisect.search.per_test import PerTestSearch, next_search
 
 COMMITS = 1024
 SEARCHES = 500
@@ -63,7 +71,7 @@ def simulate(method: Method, before: int, after: int, seed: int, tests: int = 1)
     """Search for one culprit for each test, as `tfci bisect` does."""
     rng = random.Random(f"{before}/{after}/{seed}")
     culprits = {f"//:{number}": rng.randint(1, COMMITS) for number in range(tests)}
-    searches = Searches(lambda _: StraightHistory(), ["0"], str(COMMITS), method)
+    searches = PerTestSearch(lambda _: StraightHistory(), ["0"], str(COMMITS), method)
     probes: list[Probe] = []
     while True:
         states = searches.states(list(culprits), probes)
@@ -160,7 +168,7 @@ def rival_table() -> None:
 
 def unflagged_table() -> bool:
     print(f"\nNo flag, where a move costs {MOVE}\nbefore  after  probes    runs   right  innocent")
-    method, results = Method(repeats=steady.REPEATED_RUNS, costs=BUILDS), []
+    method, results = Method(repeats=binary.REPEATED_RUNS, costs=BUILDS), []
     for before, after in UNFLAGGED_ROWS:
         mean, found = measure(partial(simulate, method, before, after))
         holds = mean.is_right >= 0.9 and mean.blames_innocent <= 0.02
@@ -193,7 +201,7 @@ def run_search(
 
 def steady_probes(relevant: Sequence[int], culprits: Sequence[int]) -> list[int]:
     weights = weights_for(COMMITS, relevant)
-    runs = [run_search(steady.advise, weights, culprit, 0, 100, random.Random(0)) for culprit in culprits]
+    runs = [run_search(binary.advise, weights, culprit, 0, 100, random.Random(0)) for culprit in culprits]
     assert all(right for right, _ in runs), "the steady search named the wrong commit"
     return [len(probes) for _, probes in runs]
 
@@ -244,7 +252,7 @@ def choice_time(commits: int) -> float:
 
     def timed(weights: Sequence[float], evidence: SearchEvidence) -> Advice:
         start = time.perf_counter()
-        advice = flaky.advise(weights, evidence)
+        advice = bayesian.advise(weights, evidence)
         seconds.append(time.perf_counter() - start)
         return advice
 
@@ -265,7 +273,7 @@ def scaling() -> bool:
 
 
 def main() -> bool:
-    print(f"{COMMITS:,} commits, {SEARCHES} searches a row, confidence {flaky.DEFAULT_CONFIDENCE}")
+    print(f"{COMMITS:,} commits, {SEARCHES} searches a row, confidence {bayesian.DEFAULT_CONFIDENCE}")
     results = [
         flaky_table(f"where a move costs {MOVE} and a run 1", BUILDS, COST_TARGETS),
         unflagged_table(),

@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 from bisection import BUILDS, COMMITS, MOVE, SEARCHES, StraightHistory, mark
 
-from tfci.features.bisect.line_search import Method
-from tfci.features.bisect.metrics.search import MetricSearch
-from tfci.features.bisect.packages.versions import VersionRange
-from tfci.features.bisect.result import Probe
-from tfci.features.bisect.search import DEFAULT_CONFIDENCE
+from tfci.features.bisect.metric.search import MetricSearch
+from tfci.features.bisect.search.line import Method
+from tfci.features.bisect.search.model import DEFAULT_CONFIDENCE, Probe
 from tfci.features.bisect.spec import SearchOptions
+from tfci.features.bisect.subjects.packages import VersionRange
 
 NOISE, OUTLIER_CHANCE, OUTLIER_FACTOR = 0.05, 0.05, 1.5
 MOST_INNOCENT = 0.02

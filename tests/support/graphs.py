@@ -1,10 +1,10 @@
 """Commit graphs with merges, whose commits have no files."""
 
-from tfci.features.bisect import steady
-from tfci.features.bisect.commit_range import CommitRange
-from tfci.features.bisect.line_search import Method
-from tfci.features.bisect.result import Sample
-from tfci.features.bisect.strategy import Strategy
+from tfci.features.bisect.search import binary
+from tfci.features.bisect.search.graph import GraphSearch
+from tfci.features.bisect.search.line import Method
+from tfci.features.bisect.search.model import Sample
+from tfci.features.bisect.subjects.commits import CommitRange
 
 
 class Graph:
@@ -25,8 +25,8 @@ class Graph:
 
     def search(self, commits, *bugs, **options):
         """The last state, and the number of probes."""
-        samples, method = [], Method(repeats=steady.REPEATED_RUNS, **options)
-        while asked := (state := Strategy(commits, samples, method).state()).next_commit:
+        samples, method = [], Method(repeats=binary.REPEATED_RUNS, **options)
+        while asked := (state := GraphSearch(commits, samples, method).state()).next_commit:
             outcome = "bad" if any(bug(asked) for bug in bugs) else "good"
             samples.append((asked, Sample(outcome, runs=state.next_runs)))
             assert len(samples) < 300

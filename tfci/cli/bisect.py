@@ -9,12 +9,11 @@ from click.core import ParameterSource
 
 from tfci.cli import formats, options
 from tfci.errors import UsageError, did_you_mean
-from tfci.features.bisect import bisection, report_plan, resolving
-from tfci.features.bisect.report import BisectReport
-from tfci.features.bisect.report_answer import document
+from tfci.features.bisect import resolving, session
+from tfci.features.bisect.report import answer, plan
+from tfci.features.bisect.report.progress import BisectReport
 from tfci.features.bisect.resolving import BisectArguments
-from tfci.features.bisect.spec import SearchOptions
-from tfci.features.bisect.values import SECONDS, WHEEL_SIZE
+from tfci.features.bisect.spec import SECONDS, WHEEL_SIZE, SearchOptions
 from tfci.profiles.config import ProfileSelection
 from tfci.report.screen import Screen
 from tfci.system import signals
@@ -122,6 +121,7 @@ def _not_nan(_ctx: click.Context, _param: click.Parameter, value: float | None) 
 @options.dry_run
 @formats.option()
 def command(
+    failed: bool,
     flaky: bool | None,
     confidence: float | None,
     max_probes: int | None,
@@ -145,21 +145,21 @@ def command(
     """
     signals.set_deadline(timeout)
     checkout, report = options.current_checkout(), BisectReport(formats.screen_for(output_format))
-    again = options.rerun_arguments(selection, arguments["rest"], yes=yes, dry_run=dry_run)
-    given = BisectArguments(**arguments, rerun=again)
+    rerun = options.rerun_arguments(selection, arguments["rest"], yes=yes, dry_run=dry_run)
+    given = BisectArguments(**arguments, failed=rerun if failed else None)
     if dry_run:
         if resume:
             raise UsageError("--dry-run does not go with --resume.")
         resolved = resolving.resolve(checkout, given, selection, options.messages())
         if output_format == "json":
-            formats.print_json(report_plan.document(resolved))
+            formats.print_json(plan.document(resolved))
         else:
-            Screen().lines(report_plan.lines(resolved))
+            Screen().lines(plan.lines(resolved))
         return
     if resume:
-        opened = bisection.resume(checkout, given if _was_typed(given) else None, selection, report)
+        opened = session.resume(checkout, given if _was_typed(given) else None, selection, report)
     else:
-        opened = bisection.start(checkout, given, selection, report)
+        opened = session.start(checkout, given, selection, report)
     try:
         with opened as search:
             result = search.run(
@@ -171,7 +171,7 @@ def command(
         report.close()
         # A search that was cut short has a result too.
         if output_format == "json" and report.result:
-            formats.print_json(document(report.result))
+            formats.print_json(answer.document(report.result))
     if result.metric and result.state.problem == "end-skipped":
         raise UsageError("An end gives no number.", "Fix that, and go on with `tfci bisect --resume`.")
     click.get_current_context().exit(0 if result.culprit else 1)
@@ -179,7 +179,7 @@ def command(
 
 def _was_typed(given: BisectArguments) -> bool:
     """Return whether the command line says what to look for, as opposed to defaults and TF_BISECT_*."""
-    context = click.get_current_context()
-    names = [name for name in (*vars(given), "profiles", "sets") if name not in ("job", "rest", "rerun")]
-    has_option = any(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in names)
-    return has_option or bool(given.job or given.rest)
+    if given.job or given.rest:
+        return True
+    names = {*vars(given), "profiles", "sets"} - {"job", "rest"}
+    return ParameterSource.COMMANDLINE in map(click.get_current_context().get_parameter_source, names)

@@ -4,7 +4,7 @@ import pytest
 
 from tfci.errors import CannotRun
 from tfci.features.bisect.judging import Undecidable, judge
-from tfci.features.bisect.matcher import Matcher
+from tfci.features.bisect.matching import Matcher
 from tfci.features.bisect.spec import BisectSpec
 from tfci.request import ANY, Request
 from tfci.result import Result, StepResult, Target

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfci.features.bisect.metrics.reading import parse_number
+from tfci.features.bisect.metric.measuring import parse_number
 
 from support.bisecting import bisect, history
 from support.browser import opened

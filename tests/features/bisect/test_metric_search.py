@@ -6,11 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tfci.features.bisect.line_search import Method
-from tfci.features.bisect.metrics.search import MetricSearch
-from tfci.features.bisect.packages.versions import VersionRange
-from tfci.features.bisect.result import Probe
-from tfci.features.bisect.search import Costs
+from tfci.features.bisect.metric.search import MetricSearch
+from tfci.features.bisect.search.line import Method
+from tfci.features.bisect.search.model import Costs, Probe
+from tfci.features.bisect.subjects.packages import VersionRange
 
 from support.graphs import Graph, grow
 

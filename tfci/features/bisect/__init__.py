@@ -1,1 +1,1 @@
-"""Finding the commit that broke something."""
+"""Finding the commit that broke something. `session` has the loop."""

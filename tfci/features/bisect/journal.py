@@ -9,12 +9,73 @@ from typing import Any, Self
 from pydantic import TypeAdapter
 
 from tfci.errors import UsageError
-from tfci.features.bisect.result import BisectVerdict, Probe
-from tfci.features.bisect.spec import SearchOptions, StoredSpec
+from tfci.features.bisect.search.model import BisectVerdict, Probe
+from tfci.features.bisect.spec import BisectSpec, PackageVersions, ProbeTargets, SearchOptions, Symptom
+from tfci.masking import UNMASKED
+from tfci.request import (
+    Mode,
+    NamedJob,
+    Request,
+    Script,
+    ShellCommand,
+)
+from tfci.util import documents
 from tfci.util.files import write_atomically
 
 FORMAT = 1
 _PROBE = TypeAdapter(Probe)
+# What a journal has in place of a job's name.
+_STORED_SCRIPT, _STORED_COMMAND = "--script", "--command"
+_REQUEST_KEYS = ("job", "script", "arguments", "mode", "image")
+
+
+@dataclass(frozen=True)
+class StoredSpec:
+    """A BisectSpec as the journal holds it. The field names are its keys."""
+
+    good: str
+    bad: str
+    job: str = field(metadata=UNMASKED)
+    script: str
+    arguments: tuple[str, ...]
+    mode: Mode = field(metadata=UNMASKED)
+    symptom: Symptom = field(metadata=UNMASKED)
+    match: str
+    profiles: tuple[str, ...] = field(metadata=UNMASKED)
+    overrides: tuple[str, ...]
+    targets: ProbeTargets | None = None
+    is_fix: bool = False
+    overlay: tuple[str, ...] = field(default=(), metadata=UNMASKED)
+    steps_back: bool = False
+    branch: str = ""
+    notes: tuple[str, ...] = field(default=(), metadata=UNMASKED)
+    load_error: str = ""
+    metric: str = ""
+    package: PackageVersions | None = field(default=None, metadata=UNMASKED)
+    image: str = ""
+
+    @classmethod
+    def of(cls, spec: BisectSpec) -> Self:
+        request = spec.request
+        job, script = request.job.name, ""
+        if isinstance(request.job, Script):
+            job, script = _STORED_SCRIPT, request.job.name
+        elif isinstance(request.job, ShellCommand):
+            job = _STORED_COMMAND
+        shared = {name: value for name, value in vars(spec).items() if name != "request"}
+        return cls(
+            job=job, script=script, arguments=request.words, mode=request.mode, image=request.image, **shared
+        )
+
+    def load(self) -> BisectSpec:
+        if self.job == _STORED_SCRIPT:
+            request = Request(Script(self.script), self.arguments, self.mode)
+        elif self.job == _STORED_COMMAND:
+            request = Request(ShellCommand(" ".join(self.arguments)))
+        else:
+            request = Request(NamedJob(self.job), self.arguments, self.mode)
+        shared = {name: value for name, value in vars(self).items() if name not in _REQUEST_KEYS}
+        return BisectSpec(request=replace(request, image=self.image), **shared)
 
 
 @dataclass
@@ -39,18 +100,15 @@ class Journal:
     def open(cls, path: Path) -> Self:
         try:
             *lines, _incomplete = path.read_bytes().split(b"\n")
-            head, *records = map(json.loads, lines)
-            if head["format"] != FORMAT:
-                raise UsageError(f"{path} has format {head['format']}, from a later tfci.", "Upgrade tfci.")
-            journal = cls(path, TypeAdapter(StoredSpec).validate_python(head["hunt"]), bool(head["masked"]))
-            for record in records:
-                journal._apply(record)
         except FileNotFoundError:
             raise UsageError(
                 "There is no bisection to resume in this checkout.", "Start one, without --resume."
             ) from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise UsageError(f"{path} is damaged.", "Start again, without --resume.") from None
+        with documents.refusing_damage(path, "Start again, without --resume."):
+            head = documents.parse(lines[0], path, FORMAT)
+            journal = cls(path, TypeAdapter(StoredSpec).validate_python(head["hunt"]), bool(head["masked"]))
+            for line in lines[1:]:
+                journal._apply(json.loads(line))
         return journal
 
     def add_options(self, options: SearchOptions) -> None:

@@ -1,14 +1,22 @@
-"""Deciding from a run's result whether its commit is good, bad or untestable."""
+"""Deciding from a run's result whether its commit is good, bad or untestable, as a whole and by test."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
-from tfci.bazel import exit_codes
+from tfci.bazel import arguments, exit_codes
 from tfci.errors import CannotRun
-from tfci.features.bisect.matcher import Matcher
-from tfci.features.bisect.result import ProbeOutcome, Sample, short
-from tfci.features.bisect.spec import BisectSpec
+from tfci.execution.uncached_runs import missing_labels, reached_targets
+from tfci.features.bisect.matching import Matcher
+from tfci.features.bisect.search.model import Probe, ProbeOutcome, Sample, short
+from tfci.features.bisect.spec import BisectSpec, ProbeTargets
+from tfci.features.bisect.subjects.base import ProbeTask
 from tfci.result import Result, StepResult, Target
+
+# With more failing tests than this, the job is searched as a whole.
+_MOST_TESTS = 1000
 
 # As for `git bisect run`.
 _SKIP = 125
@@ -28,55 +36,6 @@ class ProbeJudgement(NamedTuple):
 
 class Undecidable(Exception):
     """The search must stop, because going on could only give a wrong answer."""
-
-
-def judge_test(test: Target, matcher: Matcher, spec: BisectSpec) -> Sample:
-    """Judge one target of a probe."""
-    error = _error_of(test)
-    if test.status == "unbuilt":
-        outcome: ProbeOutcome = "bad" if matcher.found else "other"
-        reason = exit_codes.meaning(exit_codes.BUILD_FAILED)
-        return Sample(outcome if spec.symptom == "build" else "skip", reason, error=error)
-    if spec.symptom == "build":
-        return Sample("good", "it builds")
-    if not test.runs:
-        return Sample("skip", "it did not run")
-    passes, failures = test.runs - test.failed_runs, matcher.matching_runs(test)
-    if failures:
-        reason = "it timed out" if test.status == "timeout" else "the test failed"
-        return Sample("bad", reason, failures + passes, passes, error)
-    if passes:
-        return Sample("good", runs=passes)
-    return Sample("other", "it failed, but not with the --match text", test.runs, error=error)
-
-
-def first_error(result: Result) -> str:
-    """Return the first real error of a run that failed."""
-    if error := next(filter(None, map(_error_of, result.failures)), ""):
-        return error
-    step = result.failed_step
-    if step is None:
-        return ""
-    if step.code_is_bazels:
-        return _error_line(step.log_tail)
-    return "\n".join(line[:300] for line in step.log_tail.strip().split("\n")[-_LINES_QUOTED:])
-
-
-def load_error(result: Result) -> str:
-    """Describe a failure of the build that no target accounts for, as of a package that does not load."""
-    if result.exit_code != exit_codes.BUILD_FAILED or not (result.record and result.record.is_cut_short):
-        return ""
-    argv = result.failed_step.argv if result.failed_step else []
-    has_unbuilt = any(target.status == "unbuilt" for target in result.failures)
-    if has_unbuilt and not {"-k", "--keep_going"} & set(argv):
-        return ""  # That target is what cut it short.
-    return result.message or exit_codes.meaning(exit_codes.BUILD_FAILED)
-
-
-def _error_of(target: Target) -> str:
-    text = target.error or next((case.message for case in target.failed_cases), "")
-    log = target.log_tail.rpartition(_END_OF_LOG_HEADER)[2]
-    return (text or "\n".join(log.strip().split("\n")[-_LINES_QUOTED:]))[:_LONGEST_ERROR]
 
 
 def judge(result: Result, spec: BisectSpec, commit: str, *, matched: bool) -> ProbeJudgement:
@@ -141,6 +100,124 @@ def _judge_command(code: int, output: str, spec: BisectSpec, commit: str) -> Pro
             "If a crash is what you are looking for, end the command with `|| exit 1`."
         )
     return ProbeJudgement("skip" if code == _SKIP else "bad", f"exit code {code}")
+
+
+def probe_of(task: ProbeTask, whole: Sample, tests: Mapping[str, Sample], log: str) -> Probe:
+    """Return the probe of one call of the job."""
+    # Of several tests, one that does not build says nothing of the others.
+    outcomes = {sample.outcome for sample in tests.values()}
+    by_priority: tuple[ProbeOutcome, ...] = ("bad", "hang", "good")
+    return Probe(
+        task.commit,
+        next((outcome for outcome in by_priority if outcome in outcomes), whole.outcome),
+        whole.reason,
+        0.0,
+        log,
+        runs=whole.runs,
+        error=whole.error,
+        is_narrowed=task.targets is not None,
+        tests=tests,
+        timeout=task.timeout,
+    )
+
+
+def probe_by_test(
+    task: ProbeTask, result: Result, whole: Sample, matcher: Matcher, spec: BisectSpec, log: Path
+) -> Probe:
+    """Return the probe of one call, with a sample for each test that has a search, or may get one."""
+    if task.targets:
+        samples = _judge_targets(task.targets, result, whole, matcher, spec, log)
+        return probe_of(task, whole, samples, str(log))
+    probe = probe_of(task, whole, {}, str(log))
+    is_by_test = spec.symptom == "test" and whole.outcome != "hang" and result.rerun_targets
+    if not is_by_test or len(result.failures) > _MOST_TESTS:
+        return probe
+    # What failed in a later `always` step is not of the step that the searches repeat.
+    in_step = set(result.rerun_targets)
+    failures = (one for one in result.failures if one.label in in_step or one.status == "unbuilt")
+    return replace(
+        probe,
+        tests={target.label: _judge_test(target, matcher, spec) for target in failures},
+        step=result.rerun_step,
+        later_steps=tuple(step.name for step in result.record.later_open_steps) if result.record else (),
+        load_error=load_error(result),
+    )
+
+
+def _judge_targets(
+    targets: ProbeTargets, result: Result, whole: Sample, matcher: Matcher, spec: BisectSpec, log: Path
+) -> dict[str, Sample]:
+    """Judge each target of a narrowed run."""
+    reported = {target.label: target for target in (*result.build_failures, *result.tests)}
+    missing, is_usable = missing_labels(log), reached_targets(result)
+    had_no_tests = result.exit_code == exit_codes.NO_TESTS
+    samples = {}
+    for label in targets.labels:
+        target = None if label in missing else reported.get(label)
+        if target and (is_usable or target.status in ("passed", "failed")):
+            samples[label] = _judge_test(target, matcher, spec)
+        elif label in missing or (is_usable and whole.outcome != "skip") or had_no_tests:
+            samples[label] = _judge_absent(label, spec, is_missing=label in missing, runs=whole.runs)
+        elif whole.outcome == "hang" or spec.symptom == "build":
+            samples[label] = whole
+        else:
+            samples[label] = Sample("skip", whole.reason, error=whole.error)
+    return samples
+
+
+def _judge_test(target: Target, matcher: Matcher, spec: BisectSpec) -> Sample:
+    seen, error = target.test_runs(), _error_of(target)
+    if seen.status == "unbuilt":
+        outcome: ProbeOutcome = "bad" if matcher.found else "other"
+        reason = exit_codes.meaning(exit_codes.BUILD_FAILED)
+        return Sample(outcome if spec.symptom == "build" else "skip", reason, error=error)
+    if spec.symptom == "build":
+        return Sample("good", "it builds")
+    if not seen.runs:
+        return Sample("skip", "it did not run")
+    passes, failures = seen.runs - seen.failed_runs, matcher.matching_runs(target)
+    if failures:
+        reason = "it timed out" if seen.status == "timeout" else "the test failed"
+        return Sample("bad", reason, failures + passes, passes, error)
+    if passes:
+        return Sample("good", runs=passes)
+    return Sample("other", "it failed, but not with the --match text", seen.runs, error=error)
+
+
+def _judge_absent(label: str, spec: BisectSpec, *, is_missing: bool, runs: int) -> Sample:
+    """Judge a target that a run did not report. A job passes without it, unless it was named."""
+    if is_missing and label in arguments.split(spec.request.arguments)[1]:
+        return Sample("skip", f"it has no {label}; --with adds files to every probe")
+    return Sample("good", runs=runs, is_missing=is_missing)
+
+
+def first_error(result: Result) -> str:
+    """Return the first real error of a run that failed."""
+    if error := next(filter(None, map(_error_of, result.failures)), ""):
+        return error
+    step = result.failed_step
+    if step is None:
+        return ""
+    if step.code_is_bazels:
+        return _error_line(step.log_tail)
+    return "\n".join(line[:300] for line in step.log_tail.strip().split("\n")[-_LINES_QUOTED:])
+
+
+def load_error(result: Result) -> str:
+    """Describe a failure of the build that no target accounts for, as of a package that does not load."""
+    if result.exit_code != exit_codes.BUILD_FAILED or not (result.record and result.record.is_cut_short):
+        return ""
+    argv = result.failed_step.argv if result.failed_step else []
+    has_unbuilt = any(target.status == "unbuilt" for target in result.failures)
+    if has_unbuilt and not {"-k", "--keep_going"} & set(argv):
+        return ""  # That target is what cut it short.
+    return result.message or exit_codes.meaning(exit_codes.BUILD_FAILED)
+
+
+def _error_of(target: Target) -> str:
+    text = target.error or next((case.message for case in target.failed_cases), "")
+    log = target.log_tail.rpartition(_END_OF_LOG_HEADER)[2]
+    return (text or "\n".join(log.strip().split("\n")[-_LINES_QUOTED:]))[:_LONGEST_ERROR]
 
 
 def _error_line(output: str) -> str:

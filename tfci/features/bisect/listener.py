@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Protocol
 
 from tfci.events import Listener, Notifier
-from tfci.features.bisect.result import BisectResult, Probe, SearchState
+from tfci.features.bisect.result import BisectResult
+from tfci.features.bisect.search.model import Probe, SearchState
 from tfci.features.bisect.spec import BisectSpec
 from tfci.masking import Masker
 from tfci.plan import Plan

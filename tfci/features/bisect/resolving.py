@@ -1,20 +1,20 @@
 """Turning the command line of `tfci bisect` into a spec, or checking it against the journal on a resume."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfci.errors import UsageError
 from tfci.events import Notifier
-from tfci.features.bisect import from_history
-from tfci.features.bisect.ends import resolve_ends
-from tfci.features.bisect.metrics.plans import for_metric
-from tfci.features.bisect.packages import index
-from tfci.features.bisect.packages.plans import ON_THIS_MACHINE, VersionPlanner
-from tfci.features.bisect.spec import BisectSpec, StoredSpec, Symptom, Targets
-from tfci.features.bisect.values import WHEEL_SIZE
-from tfci.features.rerun.lookup import PastRuns
+from tfci.features.bisect.journal import StoredSpec
+from tfci.features.bisect.judging import load_error
+from tfci.features.bisect.metric.measuring import for_metric
+from tfci.features.bisect.spec import WHEEL_SIZE, BisectSpec, ProbeTargets, Symptom
+from tfci.features.bisect.subjects import commits, packages, pip
+from tfci.features.rerun import restoring
+from tfci.features.rerun.lookup import PastRun, PastRuns
+from tfci.features.rerun.open_failures import Ledger
 from tfci.features.rerun.restoring import RerunArguments
 from tfci.jobs import requests
 from tfci.jobs.planning import make_plan
@@ -22,9 +22,15 @@ from tfci.plan import Plan
 from tfci.profiles.catalog import is_path
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, ProfileSelection
+from tfci.record import FAILING
 from tfci.request import ANY, Mode, Request, ShellCommand
+from tfci.runs.entries import Entry
+from tfci.runs.timeline import timelines
 from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
+
+_MOST_RUNS_READ = 200
+_MOST_PASSES_TRIED = 20
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,10 @@ class BisectArguments:
     mode: Mode | None = None
     symptom: Symptom | None = None
     match: str = ""
-    failed: bool = False
+    failed: RerunArguments | None = None  # With --failed, what the command line adds to the red run.
     fixed: bool = False
     overlay: tuple[str, ...] = ()
     from_run: str | None = None
-    rerun: RerunArguments | None = None  # What goes with `failed`.
     metric: str = ""
     package: str | None = None
 
@@ -83,14 +88,14 @@ def resolve(
     if given.failed:
         if given.command is not None or given.mode or given.symptom:
             raise UsageError("--failed goes with none of --command, --mode and --symptom.")
-        past, again = PastRuns(checkout, selection, notifier), given.rerun or RerunArguments(selection)
-        red = from_history.red_run(past, given.job, given.from_run, again, notifier)
+        past = PastRuns(checkout, selection, notifier)
+        red = _red_run(past, given.job, given.from_run, given.failed, notifier)
         request, selection = red.request, replace(red.selection, use_replacements=True)
-        bad, targets = bad or red.commit, Targets(red.targets, red.step)
+        bad, targets = bad or red.commit, red.targets
         symptom = "build" if red.is_build_break else "test"
     else:
         request, selection = _request(checkout, given, replace(selection, use_replacements=True))
-    ends = resolve_ends(checkout.root, given.good, bad, is_fix=given.fixed)
+    ends = commits.resolve_ends(checkout.root, given.good, bad, is_fix=given.fixed)
     config = compose(checkout, selection)
     spec = BisectSpec(
         ends.good,
@@ -112,9 +117,7 @@ def resolve(
     plan = for_metric(config, make_plan(config, spec.request_for(targets), spec.run_options()), spec.metric)
     if spec.steps_back and not spec.metric:  # A pass says nothing of a number.
         runs, labels = PastRuns(checkout, selection, notifier), targets.labels if targets else ()
-        spec = replace(
-            spec, good=from_history.last_pass(runs, request.job.name, labels, plan.fingerprint, spec.bad)
-        )
+        spec = replace(spec, good=_last_pass(runs, request.job.name, labels, plan.fingerprint, spec.bad))
     return ResolvedSpec(spec, config, plan.masker.data(StoredSpec.of(spec)), plan)
 
 
@@ -133,9 +136,9 @@ def _resolve_package(
     if given.metric != WHEEL_SIZE and not command:
         raise UsageError("--package needs --command CMD, which tries each version.")
     config = compose(checkout, selection)
-    on_this_machine = compose(checkout, replace(selection, sets=(*selection.sets, *ON_THIS_MACHINE)))
-    package = index.look_up(on_this_machine, name)
-    ends = index.resolve_ends(package, given.good, given.bad, is_fix=given.fixed)
+    on_this_machine = compose(checkout, packages.on_this_machine(selection))
+    package = pip.look_up(on_this_machine, name)
+    ends = packages.resolve_ends(package, given.good, given.bad, is_fix=given.fixed)
     spec = BisectSpec(
         ends.good,
         ends.bad,
@@ -149,7 +152,7 @@ def _resolve_package(
         metric=given.metric,
         package=package,
     )
-    planner = VersionPlanner(on_this_machine, spec, package, spec.bad)
+    planner = packages.VersionPlanner(on_this_machine, spec, package, spec.bad)
     plan = planner.run()
     plan = replace(plan, steps=(*planner.installation(), *plan.steps))
     return ResolvedSpec(spec, config, plan.masker.data(StoredSpec.of(spec)), plan)
@@ -232,3 +235,93 @@ def _absolute_if_path(checkout: Checkout, profile: str) -> str:
     if not is_path(profile):
         return profile
     return os.path.abspath(profile) if os.path.exists(profile) else str(checkout.root / profile)
+
+
+@dataclass(frozen=True)
+class _RedRun:
+    """A red run, as a request for its whole job and the targets that failed in it."""
+
+    request: Request
+    selection: ProfileSelection
+    commit: str | None
+    targets: ProbeTargets
+    is_build_break: bool
+    notes: tuple[str, ...]
+    load_error: str
+
+
+def _red_run(
+    past: PastRuns, job: str | None, name: str | None, given: RerunArguments, notifier: Notifier
+) -> _RedRun:
+    """Return the run with some name, or else the latest red one, of one job or of any."""
+    if name:
+        red: PastRun | None = past.named(name)
+    else:
+        failures = Ledger(past).latest_open(job)
+        red = failures.run if failures else past.latest_red(job)
+    if red is None or not red.entry.is_red:
+        subject = f"{red} passed" if red else "No run has failed"
+        raise UsageError(
+            f"{subject}, so --failed has nothing to search for.", "Name a job in place of --failed."
+        )
+    result = red.result
+    if job not in (None, result.job):
+        raise UsageError(f"{red} is not of '{job}'.")
+    if not result.rerun_targets:
+        raise UsageError(
+            f"{red} names no failed target.", f"Search for its failure with: tfci bisect {result.job}"
+        )
+    commit = red.record.tree.commit
+    if commit and not git.resolve_commit(past.config.checkout.root, commit):
+        restoring.warn_of_another_commit(past, red, notifier)
+    restored = restoring.restore(past, red, given, notifier, needs_targets=False)
+    if result.dirty:
+        notifier.warn(f"{red} had uncommitted changes, which the probes lack. --with adds files.")
+    tests = [test.label for test in result.tests if test.status in FAILING and test.status != "unbuilt"]
+    notes = []
+    later = red.record.later_open_steps
+    if red.record.is_cut_short or any(step.status == "skipped" for step in later):
+        notes.append(f"{red} stopped early, so other tests may fail too.")
+    if names := [step.name for step in later if step.status != "skipped"]:
+        notes.append(f"{red} failed in later steps too, which are left out: {', '.join(names)}")
+    notifier.info(f"{red} has {len(result.rerun_targets):,} failed targets to search for.")
+    return _RedRun(
+        replace(restored.request, affected=None),
+        restored.selection,
+        commit,
+        ProbeTargets(tuple(result.rerun_targets), result.rerun_step),
+        not tests,
+        tuple(notes),
+        load_error(result),
+    )
+
+
+def _last_pass(past: PastRuns, job: str, tests: Sequence[str], fingerprint: str, bad: str) -> str:
+    """Return an ancestor of the bad end at which a like run passed the tests, or else the whole job."""
+
+    def is_like(run: Entry) -> bool:
+        return (
+            run.kind != "import"
+            and run.fingerprint == fingerprint
+            and not run.dirty
+            and run.commit not in (None, bad)
+        )
+
+    if tests:
+        lines = timelines(past.history, tests, most_runs=_MOST_RUNS_READ).values()
+        passes = [{one.run for one in line.observations if one.outcome.status == "passed"} for line in lines]
+        runs = [run for run in past.entries if passes and all(run in passed for passed in passes)]
+    else:
+        runs = [run for run in past.runs if (run.job, run.verdict, run.scope) == (job, "passed", "whole")]
+    passed_at = list(dict.fromkeys(run.commit for run in runs if is_like(run) and run.commit))
+    root = past.config.checkout.root
+    return next((one for one in passed_at[:_MOST_PASSES_TRIED] if git.merge_base(root, one, bad) == one), "")
+
+
+def flaky_among(past: PastRuns, tests: Collection[str]) -> list[str]:
+    """Return the tests that have both passed and failed on the same code."""
+    return [
+        label
+        for label, line in timelines(past.history, tests, most_runs=_MOST_RUNS_READ).items()
+        if line.flakes
+    ]

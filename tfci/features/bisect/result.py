@@ -1,102 +1,18 @@
-"""The state of a bisection as it goes, and its result.
+"""How a bisection ended, and putting that together from the states of its searches."""
 
-The field names of a probe and of its parts are keys of the journal.
-"""
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
-
-from tfci.features.bisect.values import Measurements, MetricStep
+from tfci.features.bisect.search.model import WHOLE, Measurements, MetricStep, Probe, SearchState, short
+from tfci.features.bisect.search.per_test import probe_of_failures
+from tfci.features.bisect.spec import BisectSpec
 from tfci.masking import UNMASKED
 from tfci.release.wheels.diff import WheelDiff
 from tfci.util.findings import Chart
 from tfci.workspace.git import Commit
-
-BisectVerdict = Literal["culprit", "ambiguous", "no-culprit", "undecided"]
-# "other" means that it failed, but without the --match text.
-ProbeOutcome = Literal["good", "bad", "skip", "other", "hang"]
-Problem = Literal["good-end-fails", "bad-end-passes", "end-skipped", "contradiction"]
-# Stands for a test's label where the job or the command is searched as a whole.
-WHOLE = ""
-
-
-def short(commit: str) -> str:
-    """Return a commit's hash as reports show it. A version, which stands in for a commit, stays whole."""
-    return commit[:12] if re.fullmatch("[0-9a-f]{40,}", commit) else commit
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Some runs of one test, or of the whole job, at one commit. It is bad if any of them failed."""
-
-    outcome: ProbeOutcome = field(metadata=UNMASKED)
-    reason: str = ""
-    runs: int = 1
-    passes: int = 0  # Of a bad sample's runs.
-    error: str = ""
-    is_missing: bool = False  # The commit has no such test.
-
-
-@dataclass(frozen=True)
-class Installed:
-    """The environment in which a version of a package was probed."""
-
-    packages: Mapping[str, str]  # The version of each, by name.
-    commit: str  # The one that the package says it was built from, if it does.
-
-
-@dataclass(frozen=True)
-class Probe:
-    """One checkout and build, and the runs on it. The defaults describe a probe of the first release."""
-
-    commit: str
-    outcome: ProbeOutcome = field(metadata=UNMASKED)
-    reason: str
-    seconds: float
-    log: str = field(metadata=UNMASKED)
-    flaky: bool = False  # The flaky search chose it.
-    runs: int = 1
-    passes: int = 0
-    error: str = ""
-    first_seconds: float | None = None  # Up to the end of its first run.
-    run_seconds: float | None = None  # For each further run.
-    is_narrowed: bool = False  # It ran only `tests`. Otherwise those are the ones that did not pass.
-    tests: Mapping[str, Sample] = field(default_factory=dict)
-    step: int = 0  # Which of the job's test steps had them.
-    later_steps: tuple[str, ...] = ()  # Those after the tests that failed too, or never ran.
-    load_error: str = ""  # A package did not load, so its tests are not among them.
-    timeout: float | None = None
-    values: tuple[float, ...] = ()  # A metric's number from each run that passed.
-    failed_values: tuple[float, ...] = ()  # The same, from those that failed and still gave one.
-    installed: Installed | None = field(default=None, metadata=UNMASKED)
-
-    def sample(self, test: str) -> Sample | None:
-        """Return what the probe shows of a test, or of the WHOLE job."""
-        if test in self.tests:
-            return self.tests[test]
-        if self.is_narrowed or (test != WHOLE and self.outcome != "good"):
-            return None
-        return Sample(self.outcome, self.reason, self.runs, self.passes, self.error)
-
-
-@dataclass(frozen=True)
-class SearchState:
-    """What the probes so far show of one test, and which commit to probe next."""
-
-    line: Sequence[str]  # The commits being searched, from the older end to the newer one.
-    chances: Sequence[float]  # That each is the culprit. The first stands for "no culprit".
-    candidates: Sequence[str]
-    next_commit: str | None
-    probes_left: float
-    verdict: BisectVerdict = field(metadata=UNMASKED)
-    confidence: float | None
-    flaky: bool
-    message: str = ""
-    next_runs: int = 1
-    problem: Problem | None = field(default=None, metadata=UNMASKED)
-    measurements: Measurements | None = None  # In a search of a metric.
 
 
 @dataclass(frozen=True)
@@ -177,3 +93,113 @@ class BisectResult:
     @property
     def runs(self) -> int:
         return sum(probe.runs for probe in self.probes)
+
+
+class _Describer(Protocol):
+    """The part of a Subject that a result needs."""
+
+    def describe(self, commits: Iterable[str]) -> dict[str, Commit]: ...
+
+    def oldest_first(self, commits: Iterable[str]) -> list[str]: ...
+
+
+def combine(
+    subject: _Describer, spec: BisectSpec, states: Mapping[str, SearchState], probes: Sequence[Probe]
+) -> BisectResult:
+    """Return the result. Its verdict is `culprit` only if every test is explained, or was flaky all along."""
+    state = next(iter(states.values()))
+    if state.measurements:
+        result = _of_metric(subject, state, state.measurements, probes)
+    else:
+        result = _of_tests(subject, states, probes, is_fix=spec.is_fix)
+    commits = subject.describe([*result.state.candidates, *(probe.commit for probe in probes)])
+    package = spec.package.name if spec.package else ""
+    return replace(result, commits=commits, is_fix=spec.is_fix, metric=spec.metric, package=package)
+
+
+def _of_metric(
+    subject: _Describer, state: SearchState, found: Measurements, probes: Sequence[Probe]
+) -> BisectResult:
+    steps = [step for step in found.steps if len(step.candidates) == 1]
+    commits = subject.describe(step.new for step in steps)
+    culprits = [Culprit(commits[step.new], (), step.confidence, step=step) for step in steps]
+    return BisectResult(state, probes, culprits=culprits)
+
+
+def _of_tests(
+    subject: _Describer, states: Mapping[str, SearchState], probes: Sequence[Probe], *, is_fix: bool
+) -> BisectResult:
+    explained: dict[str, list[str]] = defaultdict(list)
+    flaky, unexplained = [], []
+    for test, state in states.items():
+        if state.verdict == "culprit":
+            explained[state.candidates[0]].append(test)
+        elif state.verdict == "no-culprit" and state.flaky and not state.problem:
+            flaky.append(test)
+        else:
+            unexplained.append(test)
+    oldest_first = subject.oldest_first(explained)
+
+    if unexplained:
+        deciding = states[unexplained[0]]
+        if explained and deciding.verdict == "no-culprit":
+            deciding = replace(deciding, verdict="undecided")
+    elif explained:
+        deciding = replace(
+            states[explained[oldest_first[0]][0]], confidence=_confidence(list(states.values()))
+        )
+    else:
+        deciding = states[flaky[0]]
+
+    commits = subject.describe(explained)
+    culprits = [
+        Culprit(
+            commits[commit],
+            [test for test in explained[commit] if test != WHOLE],
+            _confidence([states[test] for test in explained[commit]]),
+            "" if is_fix else _error_at(commit, explained[commit][0], probes),
+        )
+        for commit in oldest_first
+    ]
+    return BisectResult(
+        deciding,
+        probes,
+        culprits=culprits,
+        flaky_tests=[test for test in flaky if test != WHOLE],
+        unexplained={test: _reason(states[test]) for test in unexplained if test != WHOLE},
+    )
+
+
+def _confidence(states: Sequence[SearchState]) -> float | None:
+    """Return the chance that all of some searches are right, if any has measured its own."""
+    measured = [state.confidence for state in states if state.confidence is not None]
+    return math.prod(measured) if measured else None
+
+
+def _error_at(commit: str, test: str, probes: Sequence[Probe]) -> str:
+    samples = (probe.sample(test) for probe in probes if probe.commit == commit)
+    return next((sample.error for sample in samples if sample and sample.error), "")
+
+
+def _reason(state: SearchState) -> str:
+    if state.verdict == "ambiguous" and not state.message:
+        first, last = state.candidates[0], state.candidates[-1]
+        return f"Commits that cannot be tested hide its culprit, between {short(first)} and {short(last)}."
+    return state.message or "Its search did not finish."
+
+
+def notes_on(spec: BisectSpec, probes: Sequence[Probe], culprits: Sequence[Culprit]) -> Iterator[str]:
+    """Yield what the bad end showed, or hid, besides the failures that were searched for."""
+    yield from spec.notes
+    for test in (test for culprit in culprits for test in culprit.tests):
+        samples = [sample for probe in probes if (sample := probe.tests.get(test))]
+        has_passed = any(one.passes or (one.outcome == "good" and not one.is_missing) for one in samples)
+        if not has_passed and any(one.is_missing for one in samples):
+            yield f"{test} has failed since it was added."
+    probe = probe_of_failures(probes, spec.bad)
+    if probe is None:
+        return
+    if others := [label for label, one in probe.tests.items() if one.outcome == "other"]:
+        yield f"These fail without the --match text, and were left out: {', '.join(others)}"
+    if probe.later_steps:
+        yield f"At the bad end these later steps failed or never ran: {', '.join(probe.later_steps)}"

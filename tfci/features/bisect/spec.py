@@ -1,19 +1,15 @@
-"""What a bisection looks for, and its form in the journal."""
+"""What a bisection looks for, and how it searches."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from pathlib import Path
+from typing import Literal
 
-from tfci.bazel import arguments
 from tfci.execution.uncached_runs import EVERY_RUN_COUNTS, KEEP_GOING
-from tfci.features.bisect.result import Sample
-from tfci.features.bisect.search import DEFAULT_CONFIDENCE
+from tfci.features.bisect.search.model import DEFAULT_CONFIDENCE
 from tfci.masking import UNMASKED
 from tfci.request import (
-    Mode,
-    NamedJob,
     Request,
     RunOptions,
-    Script,
     ShellCommand,
     StepTargets,
     Subset,
@@ -21,13 +17,14 @@ from tfci.request import (
 )
 
 Symptom = Literal["test", "build"]
-# What a journal has in place of a job's name.
-_STORED_SCRIPT, _STORED_COMMAND = "--script", "--command"
-_REQUEST_KEYS = ("job", "script", "arguments", "mode", "image")
+
+WHEEL_SIZE, SECONDS = "wheel-size", "seconds"
+
+_SHELL_SYNTAX = str.maketrans(dict.fromkeys(";&|()<>'\"=", " "))
 
 
 @dataclass(frozen=True)
-class Targets:
+class ProbeTargets:
     """Some targets of one of a job's test steps. The field names are keys of the journal."""
 
     labels: tuple[str, ...] = field(metadata=UNMASKED)
@@ -56,6 +53,15 @@ class PackageVersions:
 
 
 @dataclass(frozen=True)
+class Ends:
+    """The commits or versions at the ends. With no good one, the search steps back from the bad one."""
+
+    good: str
+    bad: str
+    branch: str = ""  # The older end that was named, if it is on another branch. The merge base stands in.
+
+
+@dataclass(frozen=True)
 class BisectSpec:
     """All that decides whether a commit is good or bad."""
 
@@ -66,7 +72,7 @@ class BisectSpec:
     match: str
     profiles: tuple[str, ...]
     overrides: tuple[str, ...]
-    targets: Targets | None = None  # Those of --failed. Otherwise the bad end shows which tests fail.
+    targets: ProbeTargets | None = None  # Those of --failed. Otherwise the bad end shows which tests fail.
     is_fix: bool = False
     overlay: tuple[str, ...] = ()  # The paths of --with.
     steps_back: bool = False  # `good` is empty, or only the first commit to try.
@@ -76,11 +82,21 @@ class BisectSpec:
     metric: str = ""  # As --metric takes it.
     package: PackageVersions | None = None  # Its versions then stand in for commits.
 
+    @property
+    def command(self) -> str:
+        """The text of --command, if it was given."""
+        return self.request.job.text if isinstance(self.request.job, ShellCommand) else ""
+
+    def paths_in_command(self) -> list[Path]:
+        """Return the words of the command that could be paths inside the folder that it runs in."""
+        paths = dict.fromkeys(map(Path, self.command.translate(_SHELL_SYNTAX).split()))
+        return [path for path in paths if not path.is_absolute() and ".." not in path.parts]
+
     def is_given_end(self, commit: str) -> bool:
         """Return whether a commit is an end that the search cannot do without."""
         return commit == self.bad or (commit == self.good and not self.steps_back)
 
-    def request_for(self, targets: Targets | None) -> Request:
+    def request_for(self, targets: ProbeTargets | None) -> Request:
         """Return the request for the whole job, or for the step that has some targets."""
         if targets is None:
             return self.request
@@ -94,61 +110,6 @@ class BisectSpec:
         return RunOptions(
             is_probe=True, extra_bazel_flags=(*EVERY_RUN_COUNTS, *(KEEP_GOING if goes_on else ()))
         )
-
-    def sample_of_absent(self, label: str, *, is_missing: bool, runs: int) -> Sample:
-        """Judge a target that a run did not report. A job passes without it, unless it was named."""
-        if is_missing and label in arguments.split(self.request.arguments)[1]:
-            return Sample("skip", f"it has no {label}; --with adds files to every probe")
-        return Sample("good", runs=runs, is_missing=is_missing)
-
-
-@dataclass(frozen=True)
-class StoredSpec:
-    """A BisectSpec as the journal holds it. The field names are its keys."""
-
-    good: str
-    bad: str
-    job: str = field(metadata=UNMASKED)
-    script: str
-    arguments: tuple[str, ...]
-    mode: Mode = field(metadata=UNMASKED)
-    symptom: Symptom = field(metadata=UNMASKED)
-    match: str
-    profiles: tuple[str, ...] = field(metadata=UNMASKED)
-    overrides: tuple[str, ...]
-    targets: Targets | None = None
-    is_fix: bool = False
-    overlay: tuple[str, ...] = field(default=(), metadata=UNMASKED)
-    steps_back: bool = False
-    branch: str = ""
-    notes: tuple[str, ...] = field(default=(), metadata=UNMASKED)
-    load_error: str = ""
-    metric: str = ""
-    package: PackageVersions | None = field(default=None, metadata=UNMASKED)
-    image: str = ""
-
-    @classmethod
-    def of(cls, spec: BisectSpec) -> Self:
-        request = spec.request
-        job, script = request.job.name, ""
-        if isinstance(request.job, Script):
-            job, script = _STORED_SCRIPT, request.job.name
-        elif isinstance(request.job, ShellCommand):
-            job = _STORED_COMMAND
-        shared = {name: value for name, value in vars(spec).items() if name != "request"}
-        return cls(
-            job=job, script=script, arguments=request.words, mode=request.mode, image=request.image, **shared
-        )
-
-    def load(self) -> BisectSpec:
-        if self.job == _STORED_SCRIPT:
-            request = Request(Script(self.script), self.arguments, self.mode)
-        elif self.job == _STORED_COMMAND:
-            request = Request(ShellCommand(" ".join(self.arguments)))
-        else:
-            request = Request(NamedJob(self.job), self.arguments, self.mode)
-        shared = {name: value for name, value in vars(self).items() if name not in _REQUEST_KEYS}
-        return BisectSpec(request=replace(request, image=self.image), **shared)
 
 
 @dataclass(frozen=True)

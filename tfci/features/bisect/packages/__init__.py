@@ -1,1 +1,0 @@
-"""Bisecting the versions of a package that an index has, with no checkout and no build."""

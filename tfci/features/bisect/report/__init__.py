@@ -1,0 +1,1 @@
+"""Showing a bisection: its progress, its answer, and what --dry-run would search."""
