@@ -12,13 +12,7 @@ from tfci.errors import UsageError
 from tfci.features.bisect.search.model import BisectVerdict, Probe
 from tfci.features.bisect.spec import BisectSpec, PackageVersions, ProbeTargets, SearchOptions, Symptom
 from tfci.masking import UNMASKED
-from tfci.request import (
-    Mode,
-    NamedJob,
-    Request,
-    Script,
-    ShellCommand,
-)
+from tfci.request import Mode, NamedJob, Request, Script, ShellCommand
 from tfci.util import documents
 from tfci.util.files import write_atomically
 

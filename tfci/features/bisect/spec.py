@@ -7,17 +7,10 @@ from typing import Literal
 from tfci.execution.uncached_runs import EVERY_RUN_COUNTS, KEEP_GOING
 from tfci.features.bisect.search.model import DEFAULT_CONFIDENCE
 from tfci.masking import UNMASKED
-from tfci.request import (
-    Request,
-    RunOptions,
-    ShellCommand,
-    StepTargets,
-    Subset,
-    step_id,
-)
+from tfci.request import Request, RunOptions, ShellCommand, StepTargets, Subset, step_id
 
 Symptom = Literal["test", "build"]
-
+# The metrics that are no pattern.
 WHEEL_SIZE, SECONDS = "wheel-size", "seconds"
 
 _SHELL_SYNTAX = str.maketrans(dict.fromkeys(";&|()<>'\"=", " "))

@@ -3,7 +3,7 @@
 The test fails at one unknown rate before the culprit and at a higher one from the culprit on, or at
 a single rate everywhere if there is no culprit. An *answer* is a position, or 0 for "no culprit".
 
-This module loads numpy, so it is imported only once a test has shown itself to be flaky.
+This module loads numpy, so only a search that is flaky imports it.
 """
 
 from collections.abc import Sequence

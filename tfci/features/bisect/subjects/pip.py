@@ -28,13 +28,14 @@ from tfci.result import Result
 from tfci.util.files import digest
 from tfci.workspace.checkout import Checkout
 
+RUN_OPTIONS = RunOptions(is_probe=True, stop_background_work=True)
+
 # pip goes on without an index that does not answer. Some answer 403 for a package that they lack.
 _INDEX_FAILURE = re.compile(
     r"Could not fetch URL \S+ (?!40[34] ).*|HTTP error (?:5\d\d|401|429) .*|.*Max retries exceeded.*"
     r"|.*Download failed (?:because|after).*|.*Failed to connect to.*"
 )
 _WHEELS_ONLY = ("--only-binary", ":all:")
-RUN_OPTIONS = RunOptions(is_probe=True, stop_background_work=True)
 
 _USABLE = re.compile(r"Found link .*, version: (\S+)$", re.MULTILINE)
 # Only pip's log names the files that it cannot use here.
