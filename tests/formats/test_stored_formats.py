@@ -96,6 +96,14 @@ def test_the_repeats_that_only_an_old_index_knew_outlast_it(project):
     assert project.tfci("history", "//:broken").out == before
 
 
+def test_an_output_folder_with_its_record(project):
+    """A red CI run, in which //:broken failed."""
+    project.job("test", '{ bazel = ["test", "--test_output=errors", "//..."] }')
+    assert project.plan("--failed", "--from", SAMPLES / "output")[-1]["argv"][-2:] == ["--", "//:broken"]
+    err = project.tfci("run", "--from", SAMPLES / "output", "--dry-run").err
+    assert "git fetch origin refs/pull/12/merge" in err
+
+
 def test_a_bookmark_and_an_output_folders_manifest(project):
     project.write(state_folder(project) / "bookmark.json", (SAMPLES / "bookmark.json").read_bytes())
     assert "Run it whole: tfci run test" in project.tfci("run", "--failed", code=2).err

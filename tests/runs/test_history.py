@@ -170,13 +170,39 @@ def test_another_runners_runs_are_listed_and_pruned(jobs, copied):
     assert len(list(jobs.home.glob("unread/tfci-runs/*"))) == 2
 
 
-def test_a_damaged_record_may_have_been_a_red_runs(jobs):
-    jobs.tfci("run", "pass")
+@pytest.mark.parametrize("names", [["tfci-record.json"], ["tfci-record.json", "result.json"]])
+def test_a_damaged_red_run_is_not_taken_for_a_pass(jobs, names):
     jobs.tfci("run", "fail", code=7)
-    Path(jobs.history()[0]["output"], "tfci-record.json").write_text("{")
+    for path in (Path(jobs.history()[0]["output"], name) for name in names):
+        path.write_bytes(bytes(path.stat().st_size))
     shutil.rmtree(jobs.root / "build_output")
     jobs.state("bookmark.json").unlink()
-    assert "is damaged" in jobs.tfci("run", "--failed", code=2).err
+    jobs.tfci("run", "pass")
+    listed = jobs.history()
+    jobs.tfci("run", "--failed", code=2)
+    assert jobs.tfci("triage", code=None).code
+    jobs.state("history/tfci-index.sqlite").unlink()
+    assert jobs.history() == listed
+
+
+def test_a_cell_that_never_ran_is_open_until_it_has(jobs):
+    jobs.job("cell", "test -z $STOP || test -e $XDG_STATE_HOME/go")
+    jobs.append("tfci.toml", '[profiles.one]\nexport.STOP = "1"\n[profiles.two]')
+    jobs.tfci("matrix", "cell", "--axis=one,two", "--fail-fast", code=1)
+    (jobs.home / "state/go").touch()
+    jobs.tfci("run", "cell", "-p", "one")
+    for command in (["run", "--failed"], ["triage"]):
+        assert "never ran: two" in jobs.tfci(*command, code=2).err
+    jobs.tfci("run", "cell", "-p", "two")
+    assert "nothing to run again" in jobs.tfci("run", "--failed").err
+
+
+def test_a_secret_in_a_files_name_is_not_recorded(jobs):
+    jobs.job("leak", "echo x >f-$MY_TOKEN; exit 1")
+    for _ in range(2):
+        jobs.tfci("run", "leak", env={"MY_TOKEN": "s3cr3t-0f-th3-j0b"}, code=1)
+        record = jobs.read("build_output/tfci-record.json")
+        assert ("f-***" in record, "s3cr3t" in record) == (True, False)
 
 
 def test_a_job_that_was_refused_is_not_closed_by_another(jobs):
@@ -184,7 +210,8 @@ def test_a_job_that_was_refused_is_not_closed_by_another(jobs):
     jobs.tfci("run", "test", "-p", "no_such_profile", code=2)
     jobs.tfci("run", "mistyped", code=2)
     jobs.tfci("run", "pass")
-    assert "The last run of 'test' was refused" in jobs.tfci("run", "--failed", code=2).err
+    for command in (["run", "--failed"], ["triage"]):
+        assert "The last run of 'test' was refused" in jobs.tfci(*command, code=2).err
     jobs.tfci("run", "test")
     assert "nothing to run again" in jobs.tfci("run", "--failed").err
 

@@ -95,17 +95,25 @@ def _only_looks(ctx: click.Context) -> bool:
     return bool(ctx.params.get("dry_run") or ctx.params.get("only_list"))
 
 
+def _is_rerun(ctx: click.Context) -> bool:
+    return bool(ctx.params.get("failed") or ctx.params.get("from_run"))
+
+
 def _note_request(ctx: click.Context) -> None:
-    if not (_only_looks(ctx) or ctx.params.get("failed")):
-        _attempt(ctx).job = job = str(ctx.params.get("job") or "")
-        bookmark.note_request(options.current_checkout(), job)
+    if _only_looks(ctx) or _is_rerun(ctx):
+        return
+    job = str(ctx.params.get("job") or "")
+    if ctx.params.get("script") or "/" in job or job.endswith(".sh"):
+        job = bookmark.ANY_SCRIPT
+    _attempt(ctx).job = job
+    bookmark.note_request(options.current_checkout(), job)
 
 
 def _record(ctx: click.Context, error: BaseException) -> None:
     from tfci.execution.output_guard import sweep_without_run
     from tfci.features.rerun.lookup import locate
 
-    checkout, is_rerun = options.current_checkout(), ctx.params.get("failed") or ctx.params.get("from_run")
+    checkout, is_rerun = options.current_checkout(), _is_rerun(ctx)
     marks = bookmark.read(checkout)
     selection = _attempt(ctx).selection or options.make_selection(
         ctx.params.get("profiles") or (), ctx.params.get("sets") or (), ctx

@@ -54,6 +54,10 @@ def new_record(config: Config, plan: Plan) -> RunRecord:
         image=request.image,
     )
     invocation = portable.to_stored(invocation, str(checkout.root))
+    matrix = plan.options.matrix
+    if matrix:
+        shared = portable.to_stored(Invocation("", overrides=matrix.overrides), str(checkout.root))
+        matrix = replace(matrix, overrides=shared.overrides)
     return RunRecord(
         id=new_id(),
         kind="probe" if plan.options.is_probe else "run",
@@ -67,7 +71,7 @@ def new_record(config: Config, plan: Plan) -> RunRecord:
         scope=_scope(request),
         pull_request_ref=pull_request_ref(config.environ),
         is_ci=is_ci(config.environ),
-        matrix=plan.options.matrix,
+        matrix=matrix,
         inputs=Inputs(plan.fingerprint, dict(plan.inherited), None),
         settings=fingerprint.settings_of(config, masker),
         definition=fingerprint.of_definition(config, request.job.name, masker),

@@ -148,10 +148,15 @@ class Runner:
 
     def _read_tree(self) -> Tree:
         try:
-            return self._config.tree()
+            tree = self._config.tree()
         except CannotRun as error:
             self._events.warn(f"The tree counts as dirty, because {error.message}")
             return Tree(self._result.commit, {"unknown": self._result.id})
+        if not tree.is_dirty:
+            return tree
+        mask = self._plan.masker.distinctive().text  # A step may have put a secret into a file's name.
+        edited = {mask(name): digest for name, digest in tree.edited.items()}
+        return Tree(tree.commit, edited, {mask(name): digest for name, digest in tree.untracked.items()})
 
     def prepare(self) -> None:
         """Get the checkout ready for the first step. The caller holds its lock."""

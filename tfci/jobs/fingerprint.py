@@ -20,6 +20,7 @@ _NEUTRAL_FLAGS = (
     "--color",
     "--curses",
     "--keep_going",
+    "--profile",
     "--show_",
     "--terminal_columns",
     "--test_output",

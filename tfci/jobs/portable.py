@@ -45,7 +45,6 @@ _MACHINE_FLAGS = (
     "--noremote_upload_local_results",
     "--output_base",
     "--output_user_root",
-    "--profile",
     "--remote_cache",
     "--remote_header",
     "--remote_upload_local_results",
@@ -66,6 +65,8 @@ def is_machines_setting(key: str) -> bool:
 
 
 def is_machines_flag(flag: arguments.Argument) -> bool:
+    if flag.name == "--profile":  # A script's own flag may have this name too.
+        return flag.value.startswith(("/", _CHECKOUT)) or flag.value.endswith((".gz", ".json"))
     return flag.name.startswith(_MACHINE_FLAGS)
 
 

@@ -16,7 +16,7 @@ from tfci.profiles.config import Config
 from tfci.record import Invocation, RunKind, RunRecord, Tree
 from tfci.result import Result, StepResult
 from tfci.runs import bookmark, output_folder
-from tfci.runs.artifact import read_output_folder
+from tfci.runs.artifact import cell_folders, read_output_folder
 from tfci.runs.bookmark import Bookmark
 from tfci.runs.owned_files import OwnedFiles
 from tfci.runs.store import HistoryStore, Limits
@@ -86,23 +86,30 @@ class Recorder:
         if self.has_failed:
             return False
         with self.errors_as_warnings():
-            run_id = output_folder.run_id_in(output)
-            if not (run_id and self.history.has_finished(run_id)):
-                with contextlib.suppress(UsageError):  # There is no run to keep.
-                    self._import(output)
+            if self._is_missing(output):
+                self._import(output, is_cell=False)
+                for cell in filter(self._is_missing, cell_folders(output)):
+                    self._import(cell, is_cell=True)
             return True
         return False
 
-    def _import(self, output: Path) -> None:
-        result = read_output_folder(output, self.config.checkout)
+    def _is_missing(self, output: Path) -> bool:
+        run_id = output_folder.run_id_in(output)
+        return not (run_id and self.history.has_finished(run_id))
+
+    def _import(self, output: Path, *, is_cell: bool) -> None:
+        try:
+            result = read_output_folder(output, self.config.checkout)
+        except UsageError:  # There is no run to keep.
+            return
         record, marks = result.record, bookmark.read(self.config.checkout)
         if record is None or self.history.has_finished(record.id):
             return
-        pointer = next((one for one in (marks.last, *marks.all_red) if one and one.id == record.id), None)
+        pointer = marks.pointer_to(record.id)
         if pointer and pointer.history != str(self.history.folder):
             return
         # A pass that no bookmark names may have been removed on purpose. The first release had no bookmark.
-        if pointer or record.verdict != "passed" or not result.id:
+        if pointer or is_cell or record.verdict != "passed" or not result.id:
             if record.verdict == "running":
                 record.verdict = "interrupted"
             self.keep(result, output, of_this_job=False)

@@ -8,13 +8,14 @@ import tempfile
 import time
 import zlib
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from tfci.errors import UsageError
 from tfci.result import Result
-from tfci.runs import output_folder
-from tfci.runs.output_folder import RECORD, RESULT
+from tfci.runs import bookmark, output_folder
+from tfci.runs.output_folder import ENTRY_FILE, RECORD, RESULT
 from tfci.runs.record_file import read_record
 from tfci.util.files import read_tail, remove_tree
 from tfci.util.units import format_names, format_size
@@ -27,19 +28,49 @@ LARGEST_DOCUMENT = 128 << 20
 LARGEST_LISTING = 64 << 20  # Of a zip's names, which is enough for half a million files.
 _MOST_LOG_BYTES = 256 << 20  # Any further logs stay in the zip.
 _DEEPEST_RESULT = 4  # A host may keep the folders around the output folder.
+_WRITTEN_WITHIN_SECONDS = 30
 _KEPT_SECONDS = 24 * 3600
 _HINT = "Give the output folder of a run, or its zip as the CI host hands it out."
 
 
 def read_output_folder(folder: Path, checkout: Checkout) -> Result:
-    """Return a folder's result with its record. A run that another checkout made is an import."""
+    """Return a folder's result with its record. The run is an import unless this checkout made it."""
+    is_own = bookmark.read(checkout).pointer_to(output_folder.run_id_in(folder)) is not None
+    if not is_own:
+        _check_documents(folder)
     result = output_folder.read_result(folder)
     result.record = record = read_record(folder)
-    if record and record.origin != checkout.key:
+    if record and not (is_own or _is_first_releases_own(result, folder, checkout)):
         _make_import(result, folder)
         # It has replaced all that was here, whatever its own clock said.
         record.started_ns = (folder / RESULT).stat().st_ctime_ns
     return result
+
+
+def _is_first_releases_own(result: Result, folder: Path, checkout: Checkout) -> bool:
+    """That release left no bookmark. Its result names this checkout, and was written here as it ended."""
+    if result.id or result.record is None or result.record.origin != checkout.key:
+        return False
+    try:
+        ended = datetime.fromisoformat(result.started).timestamp() + result.seconds
+    except (ValueError, OverflowError):
+        return False
+    return abs((folder / RESULT).stat().st_ctime - ended) < _WRITTEN_WITHIN_SECONDS
+
+
+def cell_folders(folder: Path, *, only_red: bool = False) -> list[Path]:
+    """Return the folders of the cells that ran, if a folder holds a matrix's result."""
+    try:
+        _check_documents(folder)
+        cells = json.loads((folder / RESULT).read_bytes())["cells"]
+        verdicts = {
+            output_folder.cell_name(cell["name"].split("-")).strip("."): cell["verdict"] for cell in cells
+        }
+    except (UsageError, OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return []
+    left_out = ("skipped", "passed") if only_red else ("skipped",)
+    names = (name for name, verdict in verdicts.items() if name and verdict not in left_out)
+    return [folder / name for name in names if not os.path.islink(folder / name)]
 
 
 def read_artifact(path: Path, checkout: Checkout) -> tuple[Result, Path]:
@@ -56,11 +87,7 @@ def read_artifact(path: Path, checkout: Checkout) -> tuple[Result, Path]:
         folder = path / _chosen(path, _results_in(path))
     else:
         raise UsageError(f"{path} is neither a run's ID, nor a file or folder.", _HINT)
-    for file in (folder / RESULT, folder / RECORD):
-        if os.path.lexists(file):
-            if not (file.is_file() and output_folder.is_inside(file, folder)):
-                raise UsageError(f"{file} is a link that leads out of the folder, or is no file.", _HINT)
-            _check_size(file, file.stat().st_size)
+    _check_documents(folder)
     try:
         result = output_folder.read_result(folder)
         result.record = read_record(folder)
@@ -75,8 +102,7 @@ def read_artifact(path: Path, checkout: Checkout) -> tuple[Result, Path]:
 def _make_import(result: Result, folder: Path) -> None:
     """Mark a run as being from elsewhere, and drop each path of it that leads out of its folder."""
     assert result.record
-    if result.record.kind == "run":
-        result.record.kind = "import"
+    result.record.kind = "import"
 
     def is_here(path: str) -> bool:
         return (
@@ -93,20 +119,15 @@ def _make_import(result: Result, folder: Path) -> None:
 
 def _red_cell(path: Path, folder: Path, result: Result) -> str:
     """Return the folder of a matrix's one red cell. Raise if the result has several, or is a refusal's."""
-    cells = json.loads((folder / RESULT).read_bytes()).get("cells")
-    red = [
-        output_folder.cell_name(str(cell.get("name")).split("-")).strip(".")
-        for cell in (cells if isinstance(cells, list) else ())
-        if isinstance(cell, dict) and cell.get("verdict") not in ("passed", "skipped")
-    ]
-    if len(red) == 1 and red[0] and not (folder / red[0]).is_symlink():
+    red = [cell.name for cell in cell_folders(folder, only_red=True)]
+    if len(red) == 1:
         return red[0]
     if red:
         raise UsageError(
             f"{path} holds a matrix, in which several cells failed: {format_names(red, 10)}.",
             f"Choose one, as in {path / red[0]}",
         )
-    cause = "a matrix in which no cell failed" if cells else f"no run. {result.message[:500]}"
+    cause = "a matrix in which no cell failed." if cell_folders(folder) else f"no run. {result.message[:500]}"
     raise UsageError(f"{path} holds {cause}".strip())
 
 
@@ -199,6 +220,13 @@ def _check_listing(archive: Path) -> None:
             if LARGEST_LISTING < struct.unpack_from(layout, record)[0] <= archive.stat().st_size:
                 raise UsageError(f"{archive} has too many files to be a run's output folder.", _HINT)
             return
+
+
+def _check_documents(folder: Path) -> None:
+    for file in filter(os.path.lexists, (folder / RESULT, folder / RECORD, folder / ENTRY_FILE)):
+        if not (file.is_file() and output_folder.is_inside(file, folder)):
+            raise UsageError(f"{file} is a link that leads out of the folder, or is no file.", _HINT)
+        _check_size(file, file.stat().st_size)
 
 
 def _check_size(path: Path, size: int) -> None:

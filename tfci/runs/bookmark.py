@@ -19,6 +19,7 @@ _FILE = "bookmark.json"
 # These files are empty, so that they can be made on a full disk.
 _NOT_BEGUN = "not-begun"
 _MOST_EARLIER = 100
+ANY_SCRIPT = "--script"  # As the name of a job that was asked for.
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class Bookmark:
     @property
     def all_red(self) -> list[RunPointer]:
         return [self.red, *self.earlier_red] if self.red else list(self.earlier_red)
+
+    def pointer_to(self, run_id: str | None) -> RunPointer | None:
+        return next((one for one in (self.last, *self.all_red) if one and one.id == run_id), None)
 
     def with_run(self, record: RunRecord, output: Path, history: Path) -> "Bookmark":
         """Return the bookmark after a run. One that is going on counts as red, since it may be killed."""

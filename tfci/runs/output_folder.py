@@ -19,6 +19,7 @@ FORMAT = 1
 LOG = "script.log"
 RESULT = "result.json"
 RECORD = "tfci-record.json"
+ENTRY_FILE = "entry.json"  # In the history of 0.2.0.
 JUNIT = "junit.xml"
 PAGE = "index.html"
 SPONGE = "Bazel_Test_and_Build_Results/sponge_log.xml"
@@ -100,6 +101,8 @@ def is_inside(path: Path | str, folder: Path) -> bool:
 
 def run_id_in(folder: Path) -> str | None:
     """Return the ID in a folder's result.json, without reading it all. The first release wrote none."""
+    if not os.path.isfile(folder / RESULT):  # Opening a pipe would wait for ever.
+        return None
     try:
         with (folder / RESULT).open("rb") as file:
             found = re.search(rb'"id": "(\w+)"', file.read(_HEAD_BYTES))
@@ -111,10 +114,9 @@ def run_id_in(folder: Path) -> str | None:
 def read_result(folder: Path) -> Result:
     """Read and validate a folder's result.json. Its paths come back absolute."""
     path = folder / RESULT
-    try:
-        data = path.read_bytes()
-    except FileNotFoundError:
-        raise UsageError(f"There is no last run: {path} does not exist.") from None
+    if not path.exists():
+        raise UsageError(f"There is no last run: {path} does not exist.")
+    data = path.read_bytes() if path.is_file() else b""
     with documents.refusing_damage(path, "Run the whole job again."):
         # A record is only ever read from its own file.
         result = TypeAdapter(Result).validate_python(documents.parse(data, path, FORMAT) | {"record": None})

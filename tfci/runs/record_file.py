@@ -54,6 +54,11 @@ def read_record(folder: Path) -> RunRecord | None:
             has_result = (folder / output_folder.RESULT).exists()
             if not has_result or output_folder.run_id_in(folder) == record.id:
                 return _checked(record)
+    return record_from_result(folder)
+
+
+def record_from_result(folder: Path) -> RunRecord | None:
+    """Return as much of a record as a folder's other files give."""
     from tfci.runs import upgrade
 
     with documents.refusing_damage(folder / output_folder.RESULT, "Run the whole job again."):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ from tfci.errors import CannotRun, UsageError
 from tfci.record import RunRecord, TestRuns
 from tfci.runs import output_folder
 from tfci.runs.entries import Entry, entry_of, runs_of_jobs, since_exhaustive_run
-from tfci.runs.record_file import RUN_ID, read_record, record_json, verdict_in
+from tfci.runs.record_file import RUN_ID, read_record, record_from_result, record_json, verdict_in
 from tfci.util.files import folder_size, make_git_ignored_folder, remove_tree, write_atomically
 
 try:
@@ -29,8 +30,9 @@ T = TypeVar("T")
 _LOCK_SECONDS = 10
 _BYTES_PER_OUTCOME = 25
 _MOST_SYMPTOM_CHARACTERS = 64 << 10  # Of one test.
-# A folder with any of these holds a run. The first that it has is read, and its size is the run's stamp.
-_RUN_FILES = (output_folder.RECORD, "entry.json", output_folder.RESULT)
+# A folder with any of these holds a run.
+_RUN_FILES = (output_folder.RECORD, output_folder.ENTRY_FILE, output_folder.RESULT)
+_STAMPED_BYTES = 4096
 _DEEPEST_RUN = 2  # As in ID/triage/here-1.
 
 
@@ -91,6 +93,15 @@ class HistoryStore:
     def folder_of(self, entry: Entry) -> Path:
         return self.runs / entry.folder
 
+    def record_in(self, folder: str) -> RunRecord | None:
+        """Return a run's record. If that is damaged, its result still tells what failed."""
+        try:
+            return read_record(self.runs / folder)
+        except UsageError:
+            record = record_from_result(self.runs / folder)
+        # Nothing shows any more that it was not an import.
+        return record and replace(record, kind="probe" if "/" in folder else "import")
+
     def has_finished(self, run_id: str) -> bool:
         """Return whether a run is here as it was at its end."""
         return verdict_in(self.runs / run_id) not in (None, "running")
@@ -103,12 +114,13 @@ class HistoryStore:
 
     def add(self, record: RunRecord, folder: str) -> None:
         """Write a run's record beside its other files, in place of any that is there."""
-        data = record_json(record)
-        write_atomically(self.make_folder(folder) / output_folder.RECORD, data)
+        path = self.make_folder(folder) / output_folder.RECORD
+        write_atomically(path, record_json(record))
         if _HAS_SQLITE:
+            stamp = _stamp(str(path.parent))
             entry, tests = self._indexed(record, folder)
             with self._lock:
-                self._use_index(lambda opened: opened.put(entry, len(data), tests))
+                self._use_index(lambda opened: opened.put(entry, stamp, tests))
 
     def prune(self, limits: Limits, *, keep: str) -> None:
         """Remove the oldest runs that are past the limits, but not the folder `keep`."""
@@ -143,15 +155,15 @@ class HistoryStore:
             return []
 
     def _stamps(self) -> dict[str, int]:
-        """Return the stamp of each run, by its folder. Unlike a time, a size survives a pipeline's cache."""
+        """Return the stamp of each run, by its folder."""
         return {folder: stamp for owner in self._owners() for folder, stamp in self._runs_in(owner)}
 
     def _runs_in(self, folder: str) -> Iterator[tuple[str, int]]:
         with contextlib.suppress(FileNotFoundError):  # Another process is pruning it.
             with os.scandir(os.path.join(self.runs, folder)) as found:
                 by_name = {one.name: one for one in found}
-            if file := next(filter(None, map(by_name.get, _RUN_FILES)), None):
-                yield folder, file.stat().st_size
+            if not by_name.keys().isdisjoint(_RUN_FILES):
+                yield folder, _stamp(os.path.join(self.runs, folder))
             if folder.count("/") < _DEEPEST_RUN:
                 for name, one in by_name.items():
                     if (
@@ -178,7 +190,7 @@ class HistoryStore:
         """Return what the index holds for a folder. One that is damaged has an entry too, so that it ages."""
         path = self.runs / folder
         with contextlib.suppress(UsageError, OSError):
-            if record := read_record(path):
+            if record := self.record_in(folder):
                 return self._indexed(record, folder)
         modified = path.stat().st_mtime_ns if path.exists() else 0
         return Entry(path.name, "run", folder, modified, "", "", "damaged", size=folder_size(path)), {}
@@ -241,6 +253,15 @@ class HistoryStore:
     def _remove_index(self) -> None:
         for path in (self._index_file, Path(f"{self._index_file}-journal")):
             path.unlink(missing_ok=True)
+
+
+def _stamp(folder: str) -> int:
+    """Return a checksum of the size and the start of a run's files. Unlike times, those survive a copy."""
+    stamp = 0
+    for name in _RUN_FILES:
+        with contextlib.suppress(OSError), open(os.path.join(folder, name), "rb", buffering=0) as file:
+            stamp = zlib.crc32(file.read(_STAMPED_BYTES), stamp + os.fstat(file.fileno()).st_size)
+    return stamp
 
 
 def _owners_to_keep(entries: Sequence[Entry], limits: Limits, keep: str) -> set[str]:

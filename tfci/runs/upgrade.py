@@ -1,6 +1,7 @@
 """Making a record for a run that an earlier release stored. No other module knows their formats.
 
 0.1.0 wrote only result.json. 0.2.0 added `internal` to that, and in the history an entry.json.
+Neither recorded inputs that can be compared with today's.
 """
 
 import json
@@ -15,13 +16,12 @@ from tfci.bazel import exit_codes
 from tfci.jobs import fingerprint, portable
 from tfci.plan import TESTING_VERBS
 from tfci.record import Invocation, RunKind, RunRecord, Scope, StepRecord, Tree
-from tfci.request import ALL_TARGETS, Inputs, MatrixSpec, Mode, StepKind, StepTargets, number_of, step_id
+from tfci.request import ALL_TARGETS, MatrixSpec, Mode, StepKind, StepTargets, number_of, step_id
 from tfci.result import Result, StepResult, worst_by_label
 from tfci.runs import output_folder
+from tfci.runs.output_folder import ENTRY_FILE
 from tfci.util.files import digest
 from tfci.workspace.checkout import Checkout
-
-ENTRY_FILE = "entry.json"
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,6 @@ class _Internal:
     is_cut_short: bool
     optional_steps: tuple[int, ...] = ()
     narrowed_step: int | None = None  # The only test step that had `only`. With None, each had.
-    fingerprint: str = ""
     definition: str = ""
     matrix: MatrixSpec | None = None
     by_products: tuple[str, ...] = ()
@@ -133,7 +132,6 @@ def _of_result(result: Result, internal: _Internal) -> RunRecord:
         tree=internal.tree,
         dirty=result.dirty,
         matrix=internal.matrix,
-        inputs=Inputs(internal.fingerprint, None, None),
         settings=settings if internal.definition else None,
         definition=internal.definition,
         verdict=result.verdict,

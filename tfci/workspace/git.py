@@ -375,3 +375,11 @@ def files_changed_in(folder: Path, revision_range: str) -> Iterator[tuple[str, l
     for entry in listing.split("\x01")[1:]:
         commit, *files = (name.strip("\n") for name in entry.split("\0"))
         yield commit, files
+
+
+def changed_blobs(folder: Path, old: str, new: str) -> dict[str, str]:
+    """Return the hash that each file has in one commit, if it differs from another's."""
+    if old == new:
+        return {}
+    fields = check_output(folder, "diff-tree", "-r", "-z", "--no-renames", old, new, "--").split("\0")
+    return {name: line.split()[3] for line, name in zip(fields[::2], fields[1::2], strict=False)}

@@ -264,3 +264,52 @@ def test_the_runs_image_is_used_by_its_digest(runner, output, mine):
 def test_a_refusal_is_no_pass_on_the_next_machine_either(runner, output, mine):
     runner.tfci("run", "check", "-p", "no_such_profile", code=2)
     assert "holds no run. The run was refused" in mine.tfci("run", "--from", output, code=2).err
+
+
+def test_a_record_cannot_put_words_into_a_step_that_runs_a_program(runner, output, mine):
+    mine.job("serve", '{ bazel = ["run", "//:server"] }')
+    step = {"id": "other-1", "name": "", "asked": {"tests": ["@python//:python3", "-c", "print(1)"]}}
+    edit_json(output / "tfci-record.json", lambda one: one.update(invocation={"job": "serve"}, steps=[step]))
+    assert "print(1)" not in json.dumps(mine.plan("--from", output))
+
+
+def test_a_dry_run_asks_too_if_a_shell_profile_would_see_the_overrides(runner, output, mine):
+    runner.tfci("run", "check", "--set=export.BASH_ENV=anything", code=7)
+    mine.tfci("run", "--from", output, "--dry-run")
+    mine.write("ci/official/envs/ci_default", "")
+    assert "pass --yes" in mine.tfci("run", "--from", output, "--dry-run", code=2).err
+
+
+@pytest.mark.parametrize("kind", ["run", "trial"])
+def test_a_record_cannot_claim_to_be_this_checkouts_own(runner, output, mine, kind):
+    mine.tfci("run", "check", code=7)
+    origin = json.loads(mine.read("build_output/tfci-record.json"))["origin"]
+    runner.tfci("run", "check", "--", "hello", code=7)
+    edit_json(output / "tfci-record.json", lambda record: record.update(origin=origin, kind=kind))
+    shutil.copytree(output, mine.root / "build_output", dirs_exist_ok=True)
+    assert "pass --yes" in mine.tfci("run", "--from", runner.result["id"], code=2).err
+    mine.tfci("run", "check", code=7)
+    assert "check, from elsewhere" in mine.tfci("history").out
+
+
+def test_an_unpacked_matrix_stays_open_after_another_run(runner, output, mine):
+    for project in (runner, mine):
+        project.job("lint", "true")
+        project.append("tfci.toml", "[profiles.one]\n[profiles.two]")
+    runner.tfci("matrix", "check", "--axis=one,two", code=7)
+    shutil.copytree(output, mine.root / "build_output")
+    mine.tfci("run", "lint")
+    assert "these cells are open" in mine.tfci("run", "--failed", code=2).err
+
+
+def test_a_scripts_own_flag_is_not_taken_for_bazels(runner, output, mine):
+    runner.tfci("run", "check", "--", "--profile=release", "--disk_cache=/cache", code=7)
+    done = mine.tfci("run", "--from", output, "--yes", code=7)
+    assert "checked --profile=release\n" in done.out
+    assert "are left out: --disk_cache=/cache" in done.err
+
+
+def test_a_result_that_is_a_pipe_is_not_waited_for(mine):
+    (mine.root / "build_output").mkdir()
+    os.mkfifo(mine.root / "build_output/result.json")
+    assert "result.json" in mine.tfci("run", "--failed", code=2).err

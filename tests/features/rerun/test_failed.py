@@ -262,3 +262,29 @@ def test_a_rerun_does_not_stand_for_a_run_that_was_refused(red):
     red.tfci("run", "--failed", code=2)
     red.tfci("run", "test")
     assert "nothing to run again" in red.tfci("run", "--failed").err
+
+
+@pytest.mark.parametrize("is_committed", [True, False])
+def test_a_look_at_whether_main_is_green_closes_nothing(suite, is_committed):
+    add_test(suite, "a", PASSES)
+    suite.commit("on main")
+    add_test(suite, "a", FAILS)
+    if is_committed:
+        suite.commit("the change")
+    suite.tfci("run", "test", code=3)
+    away, back = ("checkout -q HEAD~", "checkout -q main") if is_committed else ("stash -q", "stash pop -q")
+    suite.git(*away.split())
+    suite.tfci("run", "test")
+    suite.git(*back.split())
+    add_test(suite, "a", f"echo a vain try; {FAILS}")
+    assert failed(suite, code=3) == {"//:a": "failed"}
+
+
+def test_a_red_artifact_closes_none_of_this_checkouts_failures(red, tmp_path):
+    theirs = shutil.copytree(red.root / "build_output", tmp_path / "theirs")
+    for path in (theirs / "result.json", theirs / "tfci-record.json"):
+        text = path.read_text().replace(red.result["id"], "0123abcd")
+        path.write_text(text.replace('"tests":["//:a","//:b"]', '"tests":["//:b"]'))
+    shutil.copytree(theirs, red.root / "build_output", dirs_exist_ok=True)
+    add_test(red, "b", PASSES)
+    assert failed(red, code=3) == {"//:a": "failed", "//:b": "passed"}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfci.bazel import arguments, exit_codes
 from tfci.errors import CannotRun
-from tfci.execution.uncached_runs import missing_labels, reached_targets
+from tfci.execution.repeats import missing_labels, reached_targets
 from tfci.features.bisect.matching import Matcher
 from tfci.features.bisect.search.model import Probe, ProbeOutcome, Sample, short
 from tfci.features.bisect.spec import BisectSpec, ProbeTargets

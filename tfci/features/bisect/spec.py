@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from tfci.execution.uncached_runs import EVERY_RUN_COUNTS, KEEP_GOING
+from tfci.execution.repeats import EVERY_RUN_COUNTS, KEEP_GOING
 from tfci.features.bisect.search.model import DEFAULT_CONFIDENCE
 from tfci.masking import UNMASKED
 from tfci.request import Request, RunOptions, ShellCommand, StepTargets, Subset, step_id

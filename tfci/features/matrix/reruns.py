@@ -122,7 +122,7 @@ def _latest_open(ledger: Ledger, job: str | None) -> tuple[PastRun, MatrixSpec, 
     for entry in list(samples.values())[:_MOST_SEARCHED]:
         sample = past.load(entry)
         if spec := sample.record.matrix:
-            states = ledger.cells(spec)
+            states = ledger.cells(sample.record)
             if any(state.is_open for state in states):
                 return sample, spec, states
     return None

@@ -14,6 +14,7 @@ from tfci.profiles.compose import compose
 from tfci.request import ANY, Request, Rerun
 from tfci.runs import bookmark
 from tfci.runs.output_folder import cell_name
+from tfci.util.units import format_names
 
 REFUSED = "the latest run was refused or never began, so none of its tests ran."
 _OTHERS_NAMED = 3
@@ -35,7 +36,6 @@ def failed_request(
         ledger.refuse_if_cells_are_open(failures.run, "tfci run --failed")
     else:
         check_nothing_is_hidden(ledger, job)
-        ledger.refuse_if_cells_are_open(past.load(past.runs_of(job)[0]), "tfci run --failed")
     if failures is None:
         return None
     red = failures.run
@@ -87,13 +87,20 @@ def check_nothing_is_hidden(ledger: Ledger, job: str | None) -> None:
     past = ledger.past
     if past.was_refused:
         raise UsageError(REFUSED.capitalize(), "Run that job whole.")
-    for name in [job] if job else [*past.config.jobs, *BUILT_IN]:
+    for name in [job] if job else [*past.config.jobs, *BUILT_IN, bookmark.ANY_SCRIPT]:
         if name != ANY.name and bookmark.has_not_begun(past.config.checkout, name):
             raise UsageError(f"The last run of '{name}' was refused or never began.", "Run that job whole.")
     if past.lost:
         raise past.error_for_lost(past.lost[0])
     if past.unreadable:
         raise past.unreadable[0]
+    commit = past.config.checkout.commit
+    cells = (run for run in past.runs if run.matrix and run.commit == commit and job in (None, run.job))
+    latest = next(cells, None)
+    states = ledger.cells(past.load(latest).record) if latest else []
+    if names := [",".join(state.combination) for state in states if state.latest is None]:
+        message = f"These cells of the latest matrix never ran: {format_names(names)}."
+        raise UsageError(message, "`tfci matrix --failed` runs them.")
 
 
 def with_refusal(request: Request) -> Request:

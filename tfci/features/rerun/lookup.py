@@ -10,7 +10,7 @@ from tfci.errors import CannotRun, UsageError
 from tfci.events import Notifier
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, ProfileSelection
-from tfci.record import RunRecord
+from tfci.record import RunRecord, Tree
 from tfci.result import Result
 from tfci.runs import artifact, bookmark, output_folder
 from tfci.runs.bookmark import RunPointer
@@ -58,11 +58,10 @@ class PastRuns:
             notifier.warn(f"The history cannot be read: {error}")
             self.unreadable.append(UsageError("The history cannot be read.", "Run the whole job."))
             self.entries = []
-        if self.entries and self.entries[0].verdict == "damaged":
-            folder = self.history.folder_of(self.entries[0])
-            self.unreadable.append(
-                UsageError(f"The latest run, in {folder}, is damaged.", "Run the whole job.")
-            )
+        for entry in self.entries:
+            if entry.verdict == "damaged" and entry.owner == entry.folder:
+                message = f"The run in {self.history.folder_of(entry)} is damaged, and may have been red."
+                self.unreadable.append(UsageError(message, "Delete that folder, and run the whole job."))
         by_id = {entry.id: entry for entry in self.entries}
         for run in self._missed_by_history(by_id):
             by_id[run.entry.id], self._loaded[run.entry.id] = run.entry, run
@@ -78,14 +77,14 @@ class PastRuns:
         self.runs = sorted(runs, key=lambda run: -run.started_ns)  # Newest first.
 
     @cached_property
-    def tree(self) -> str:
-        """The ID of the code as it is now."""
-        return self.config.tree().id
+    def tree(self) -> Tree:
+        """The code as it is now."""
+        return self.config.tree()
 
     def load(self, entry: Entry) -> PastRun:
         if entry.id not in self._loaded:
             folder = self.history.folder_of(entry)
-            if (record := read_record(folder)) is None:
+            if (record := self.history.record_in(entry.folder)) is None:
                 raise UsageError(f"{folder} holds no run.")
             self._loaded[entry.id] = PastRun(entry, record, folder)
         return self._loaded[entry.id]
@@ -169,11 +168,10 @@ class PastRuns:
                 yield from self._read(folder)
         output = self.config.output
         if (output / output_folder.RESULT).exists() and is_missing(output_folder.run_id_in(output)):
-            found = list(self._read(output))
-            if not found:  # It may be another machine's matrix. This checkout's own cells are in the history.
-                cells = (file.parent for file in output.glob(f"*/{output_folder.RECORD}"))
-                inside = (cell for cell in cells if output_folder.is_inside(cell, output))
-                found = [run for cell in inside for run in self._read(cell) if run.entry.kind == "import"]
+            cells = (
+                cell for cell in artifact.cell_folders(output) if is_missing(output_folder.run_id_in(cell))
+            )
+            found = [run for folder in (output, *cells) for run in self._read(folder)]
             yield from (run for run in found if is_missing(run.entry.id))
 
     def _read(self, folder: Path) -> Iterator[PastRun]:

@@ -7,17 +7,18 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
-from tfci.errors import CannotRun, UsageError
+from tfci.errors import UsageError
 from tfci.features.rerun import restoring
+from tfci.features.rerun.lineage import Lineage
 from tfci.features.rerun.lookup import PastRun, PastRuns
-from tfci.jobs import inherited
-from tfci.record import BAZEL_STEPS, EXHAUSTIVE, RunRecord
+from tfci.jobs import inherited, portable
+from tfci.record import BAZEL_STEPS, EXHAUSTIVE, NOT_NARROWED, RunRecord
 from tfci.request import (
     NO_TARGETS,
     WHOLE_JOB,
     Inputs,
-    MatrixSpec,
     Request,
     Rerun,
     StepTargets,
@@ -26,9 +27,9 @@ from tfci.request import (
     step_id,
 )
 from tfci.runs.entries import Entry, storable
-from tfci.workspace import git
 
-_MOST_ANCESTORS = 5000
+# For so many of the latest red runs, git is asked whether the code has gone back to theirs.
+_MOST_TRACED = 20
 _FIRST_MAIN_STEP = step_id("main", 1)
 
 
@@ -86,6 +87,7 @@ class Ledger:
         self._by_key: dict[str, list[Entry]] = {}
         for run in past.runs:
             self._by_key.setdefault(run.invocation_key, []).append(run)
+        self._latest_red = {run.id for run in islice((run for run in past.runs if run.is_red), _MOST_TRACED)}
         self._inputs_now: dict[str, tuple[str, str] | None] = {}
 
     def open_failures(self, key: str) -> OpenFailures | None:
@@ -144,12 +146,20 @@ class Ledger:
                 return run
         return None
 
-    def cells(self, matrix: MatrixSpec) -> list[CellState]:
-        """Return where each cell of a matrix stands."""
-        states = []
+    def cells(self, sample: RunRecord) -> list[CellState]:
+        """Return where each cell of a run's matrix stands."""
+        matrix, states = sample.matrix, []
+        if matrix is None:
+            return []
         for combination, profiles in matrix.cells:
             wanted = (matrix.started_ns, storable(",".join(profiles)))
             own = next((run for run in self.past.runs if (run.matrix, run.profiles) == wanted), None)
+            if own is None:  # It may have been run since, on its own.
+                runs = self._by_key.get(portable.key_of(replace(sample.invocation, profiles=profiles)), ())
+                own = next(
+                    (run for run in runs if run.scope in NOT_NARROWED and run.started_ns > matrix.started_ns),
+                    None,
+                )
             if own is None:
                 states.append(CellState(combination, profiles, None, None))
             elif failures := self.open_failures(own.invocation_key):
@@ -161,8 +171,7 @@ class Ledger:
 
     def refuse_if_cells_are_open(self, run: PastRun, command: str) -> None:
         """Refuse to take one cell for its whole matrix, while another has failed or never ran."""
-        matrix = run.record.matrix
-        still_open = [state for state in self.cells(matrix) if state.is_open] if matrix else []
+        still_open = [state for state in self.cells(run.record) if state.is_open]
         if all(state.latest and state.latest.entry.id == run.entry.id for state in still_open):
             return
         rows = (
@@ -192,13 +201,10 @@ class Ledger:
                 yield run
 
     def _speaks_for(self, run: Entry, red: Entry) -> bool:
-        if run.kind == "import" and not run.is_red:
+        if run.kind == "import" and not (run.is_red and red.kind == "import"):
             return False
-        if red.tree and run.tree != red.tree and red.tree == self.past.tree:
-            return False  # The code is back as it was when it failed.
-        is_elsewhere = run.commit not in (red.commit, self.past.config.checkout.commit)
-        if is_elsewhere and red.commit in self._ancestors and run.commit not in self._ancestors:
-            return False  # It is of another branch.
+        if not self._has_led_here(run, red):
+            return False
         failed_with = (red.fingerprint, red.variables)
         is_repeat = run.invocation_key == red.invocation_key
         if is_repeat and red.variables and (run.fingerprint, run.variables) != failed_with:
@@ -239,13 +245,24 @@ class Ledger:
                 self._inputs_now[key] = (plan.fingerprint, inherited.digest_of(plan.inherited))
         return self._inputs_now[key]
 
+    def _has_led_here(self, run: Entry, red: Entry) -> bool:
+        """Return whether a later run's code is on the way from a red run's to the working tree."""
+        now = self.past.tree.id
+        if run.tree in (now, red.tree):
+            return True
+        if red.tree == now:
+            return False
+        if red.id not in self._latest_red:
+            return True
+        try:
+            trees = [self.past.load(entry).record.tree for entry in (red, run)]
+        except UsageError:
+            return False
+        return self._lineage.leads_here(*trees)
+
     @cached_property
-    def _ancestors(self) -> set[str | None]:
-        checkout = self.past.config.checkout
-        with contextlib.suppress(CannotRun):
-            if checkout.commit:
-                return set(git.list_commits(checkout.root, f"--max-count={_MOST_ANCESTORS}", checkout.commit))
-        return set()
+    def _lineage(self) -> Lineage:
+        return Lineage(self.past.config.checkout.root, self.past.tree)
 
 
 def _inputs_to_repeat(record: RunRecord) -> tuple[Inputs, ...]:

@@ -21,8 +21,8 @@ from tfci.profiles.catalog import is_path
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, ProfileSelection
 from tfci.profiles.settings import setting
-from tfci.record import Invocation
-from tfci.request import ANY, AffectedSince, Inputs, NamedJob, Request, Script, Subset
+from tfci.record import BAZEL_STEPS, Invocation
+from tfci.request import ANY, AffectedSince, Inputs, NamedJob, Request, Script, Subset, kind_of
 
 _MOST_DIFFERENCES = 5
 
@@ -63,9 +63,14 @@ def restore(
     checkout, is_from_elsewhere = past.config.checkout, _is_from_elsewhere(past, run)
     stored = portable.from_stored(invocation or run.record.invocation, str(checkout.root))
     if is_from_elsewhere:
-        stored = replace(portable.without_machine(stored), image=stored.image or run.record.image)
+        whole, stored = (
+            stored,
+            replace(portable.without_machine(stored), image=stored.image or run.record.image),
+        )
+        if dropped := [word for word in whole.arguments if word not in stored.arguments]:
+            notifier.info(f"These were for the other machine, and are left out: {shlex.join(dropped)}")
     if run.entry.kind == "import":
-        _ask_for_consent(run, stored, given, notifier)
+        _ask_for_consent(past, run, stored, given, notifier)
     missing: list[str] = []
     sets, more_sets = _restore_overrides(stored.overrides, given.selection, missing)
     job = Script(stored.job) if "/" in stored.job else NamedJob(stored.job)
@@ -109,7 +114,9 @@ def plan_unasked(past: PastRuns, run: PastRun) -> Plan:
 
 def subset_of(run: PastRun) -> Subset:
     """Return the targets that took the place of the job's own in a run."""
-    return Subset({step.id: step.asked for step in run.record.steps if step.asked.labels})
+    # In any other step, such as `bazel run`, a stranger's words would not be targets.
+    steps = (step for step in run.record.steps if kind_of(step.id) in BAZEL_STEPS)
+    return Subset({step.id: step.asked for step in steps if step.asked.labels})
 
 
 def check_same_settings(
@@ -168,7 +175,9 @@ def _is_from_elsewhere(past: PastRuns, run: PastRun) -> bool:
     return run.entry.kind == "import" or run.entry.origin != past.config.checkout.key
 
 
-def _ask_for_consent(run: PastRun, stored: Invocation, given: RerunArguments, notifier: Notifier) -> None:
+def _ask_for_consent(
+    past: PastRuns, run: PastRun, stored: Invocation, given: RerunArguments, notifier: Notifier
+) -> None:
     """Show all that an import brings and that is not the project's own. Raise unless the user wants it."""
     matrix = run.record.matrix
     profiles = {*stored.profiles, *(name for _, names in (matrix.cells if matrix else ()) for name in names)}
@@ -179,8 +188,9 @@ def _ask_for_consent(run: PastRun, stored: Invocation, given: RerunArguments, no
     notifier.warn(
         "\n  ".join([f"{run} was made elsewhere, and has these, which can run any program:", *items])
     )
-    # A profile's file may be a script, and a selection calls Bazel, so even planning those runs them.
-    if given.is_dry_run and not files and stored.affected_base is None:
+    # Even a plan runs programs: a selection calls Bazel, and a shell profile sees the overrides.
+    may_reach_shell = files or (stored.overrides and _has_shell_profiles(past.config))
+    if given.is_dry_run and not may_reach_shell and stored.affected_base is None:
         return
     # A pipeline that hands on its output folder has always been trusted with it.
     if run.artifact is None and is_unattended(given.selection.environ):
@@ -189,12 +199,20 @@ def _ask_for_consent(run: PastRun, stored: Invocation, given: RerunArguments, no
         raise UsageError("That was not confirmed, so nothing ran.", "If you trust that run, pass --yes.")
 
 
+def _has_shell_profiles(config: Config) -> bool:
+    catalog = config.catalog
+    chains = (catalog.chain(name, name) for name in {*catalog.names(), *config.profiles})
+    return config.checkout.has_shell_ci or any(profile.script for chain in chains for profile in chain)
+
+
 def _brought_by(stored: Invocation, profile_files: Sequence[str]) -> Iterator[str]:
     def shown(word: str) -> str:
         return shlex.quote(word) if word.isprintable() else ascii(word)
 
     if "/" in stored.job:
         yield f"--script {shown(stored.job)}"
+    if stored.mode == "run":
+        yield "--mode run"
     yield from (f"-p {shown(name)}" for name in profile_files)
     emptied = [f"{key}=" for key in portable.FLAG_SETTINGS]  # They held only the machine's own flags.
     yield from (f"--set {shown(flag)}" for flag in stored.overrides if flag not in emptied)

@@ -7,6 +7,7 @@ from tfci.errors import UsageError
 from tfci.execution import locks
 from tfci.execution.base_checkout import tidying_base
 from tfci.features.rerun import restoring
+from tfci.features.rerun.failed import check_nothing_is_hidden
 from tfci.features.rerun.lookup import PastRun, PastRuns
 from tfci.features.rerun.open_failures import Ledger
 from tfci.features.rerun.restoring import RerunArguments
@@ -28,6 +29,8 @@ def run_to_triage(past: PastRuns) -> PastRun:
     ledger = Ledger(past)
     run = _latest_to_judge(ledger)
     ledger.refuse_if_cells_are_open(run, "tfci triage")
+    if not run.entry.is_red:
+        check_nothing_is_hidden(ledger, None)
     return run
 
 
@@ -38,7 +41,7 @@ def _latest_to_judge(ledger: Ledger) -> PastRun:
         return past.load(past.runs[0])
     if ledger.resolving_run(red.entry):
         others = (one.run for one in ledger.others_open(apart_from=red.entry.invocation_key))
-        red = next((run for run in others if run.entry.tree == past.tree), red)
+        red = next((run for run in others if run.entry.tree == past.tree.id), red)
     resolving = ledger.resolving_run(red.entry)
     # A rerun that passed on the same code shows a flake, which is still to be judged.
     if resolving and (resolving.scope in NOT_NARROWED or resolving.tree != red.entry.tree):

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from tfci.bazel import execution_log
 from tfci.errors import UsageError
+from tfci.execution import repeats
 from tfci.execution.base_checkout import check_out_base, local_files
 from tfci.execution.context import Repeats
+from tfci.execution.repeats import EVERY_RUN_COUNTS, KEEP_GOING, missing_labels, reached_targets
 from tfci.execution.step_queries import StepQueries, open_queries
 from tfci.execution.subrunner import SubRunner
-from tfci.execution.uncached_runs import EVERY_RUN_COUNTS, KEEP_GOING, missing_labels, reached_targets
 from tfci.features.triage.result import Side, TriageListener
 from tfci.features.triage.sampling import MOST_RUNS
 from tfci.jobs import fingerprint
@@ -153,7 +153,7 @@ class Site:
         # The first call builds too, which would make its log huge. Bazel refuses to write two.
         log = config.checkout.scratch / "executions.json"
         has_own_log = any("execution_log" in flag for flag in self.flags_in_force)
-        later_flags = flags if has_own_log else (*flags, f"{execution_log.FLAG}={log}")
+        later_flags = flags if has_own_log else (*flags, f"{repeats.EXECUTION_LOG_FLAG}={log}")
 
         @cache
         def plan_for(some: tuple[str, ...], extra_flags: tuple[str, ...]) -> Plan:
