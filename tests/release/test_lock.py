@@ -1,5 +1,6 @@
 """The lock on a storage folder."""
 
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,20 @@ def test_one_holds_it_at_a_time(store):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(hold, range(24)))
     assert (crowds, store.files()) == ([1] * 24, {})
+
+
+def test_a_claim_that_one_holder_after_another_removes_is_made_again(store, monkeypatch):
+    real, removals = os.fsync, iter(range(10))
+
+    def remove_partial_files(descriptor):
+        if next(removals, None) is not None:
+            for path in store.root.glob(".tfci-partial-*"):
+                path.unlink()
+        real(descriptor)
+
+    monkeypatch.setattr(os, "fsync", remove_partial_files)
+    with FolderLock(store, Heard()):
+        assert next(removals, None) is None
 
 
 def test_the_claim_of_another_machine_holds_while_it_is_renewed_and_then_expires(store, monkeypatch):

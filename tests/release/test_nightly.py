@@ -22,6 +22,8 @@ from support.releases import (
 )
 from support.servers import BUCKET, Bucket, gcs_environment, serve, strict_gcs
 
+pytestmark = pytest.mark.slow
+
 WORKFLOW = yaml.safe_load((REPOSITORY / "docs/workflows/nightly.yml").read_text())
 BEFORE_MIDNIGHT, AFTER_MIDNIGHT = "2026-01-05T23:58", "2026-01-06T00:03"
 VERSION = "1.2.0.dev20260105"

@@ -18,6 +18,8 @@ from support.project import TFCI
 from support.releases import LISTINGS, make_releasable, to_index, wheel_name
 from support.servers import BUCKET, gcs_environment, serve, strict_gcs
 
+pytestmark = pytest.mark.slow
+
 VERSIONS = ["1.0.0", "1.1.0", "1.0.1", "2.0.0"]
 JOBS = {"311": ("wheel", "-p", "py311"), "312": ("wheel", "-p", "py312"), "lib": ("archive",)}
 # Each write of a store is slow, so that two uploads overlap, and the process dies at the one that is chosen.

@@ -3,8 +3,12 @@
 import json
 from xml.etree import ElementTree
 
+import pytest
+
 from tfci.bazel.test_cases import LARGEST_FILE
 from tfci.result import MOST_FAILED_CASES
+
+pytestmark = pytest.mark.slow
 
 BAZEL = """
 for word; do

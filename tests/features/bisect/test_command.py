@@ -10,6 +10,8 @@ from support.bisecting import CHECK, bisect, history, touch
 from support.leaks import TOKEN, leaks
 from support.project import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_names_the_culprit_and_confirms_both_sides(project):
     commits = history(project, [0] * 11 + [1] * 6)

@@ -7,6 +7,8 @@ from tfci.features.bisect.metric.measuring import parse_number
 from support.bisecting import bisect, history
 from support.browser import opened
 
+pytestmark = pytest.mark.slow
+
 PRINT = 'echo "size: $(cat code) bytes"'
 SIZE = r"size: (\S+) bytes"
 

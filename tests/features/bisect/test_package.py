@@ -12,6 +12,8 @@ from support.project import Project
 from support.servers import free_port, pypi_server, serve
 from support.wheels import build_wheel, noise
 
+pytestmark = pytest.mark.slow
+
 VALUE_IS_ONE = "import demo; exit(0 if demo.value == 1 else f'value is {demo.value}')"
 
 

@@ -7,6 +7,8 @@ import pytest
 from support.bisecting import CHECK, bisect, history, touch
 from support.project import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def ask(project, *args, code=0, env=None):
     return project.tfci("bisect", "--format=json", *args, code=code, env=env)

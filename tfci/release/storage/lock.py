@@ -25,7 +25,7 @@ from tfci.util.files import PARTIAL_PREFIX
 
 RENEWAL_SECONDS = 3.0
 EXPIRY_SECONDS = 45.0
-_MOST_FAILURES = 4
+_MOST_FAILURES, _MOST_REMOVALS = 4, 100
 _PREFIX = ".tfci-lock-"
 
 
@@ -89,10 +89,11 @@ class FolderLock:
         self._renewed = time.time()
         try:
             self._renew()
-        except CannotRun:
-            # A new holder removes all partial files, this claim's too.
+        except CannotRun as error:
+            # Each new holder removes all partial files, this claim's too.
+            was_removed = isinstance(error.__context__, FileNotFoundError)
             self._failures += 1
-            if self._failures == _MOST_FAILURES:
+            if self._failures >= (_MOST_REMOVALS if was_removed else _MOST_FAILURES):
                 raise
             return False
         if not self._rivals():
