@@ -12,6 +12,7 @@ from tfci.errors import UsageError
 from tfci.record import EXHAUSTIVE, RunRecord
 from tfci.util import documents
 from tfci.util.files import digest, write_atomically
+from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
 
 FORMAT = 1
@@ -103,21 +104,24 @@ def note_request(checkout: Checkout, job: str) -> None:
 
 
 def note_beginning(checkout: Checkout, job: str) -> None:
-    """Note that the run which was asked for has begun, and forget the requests at other commits."""
-    own, at_this_commit = _marker(checkout, job), f"{_NOT_BEGUN}-{checkout.commit}-"
+    """Note that the run which was asked for has begun."""
     with contextlib.suppress(OSError):
-        for path in checkout.state_dir.glob(f"{_NOT_BEGUN}*"):
-            if path == own or not path.name.startswith(at_this_commit):
-                path.unlink()
+        (checkout.state_dir / _NOT_BEGUN).unlink(missing_ok=True)
+        _marker(checkout, job).unlink(missing_ok=True)
 
 
 def has_not_begun(checkout: Checkout, job: str) -> bool:
-    """Return whether the last request for a job, at this commit, started no run."""
-    return _marker(checkout, job).exists()
+    """Return whether the last request for a job started no run, unless it is older than the commit."""
+    marker = _marker(checkout, job)
+    if not marker.exists():
+        return False
+    return checkout.commit is None or marker.stat().st_mtime >= git.commit_time(
+        checkout.root, checkout.commit
+    )
 
 
 def _marker(checkout: Checkout, job: str) -> Path:
-    return checkout.state_dir / f"{_NOT_BEGUN}-{checkout.commit}-{digest(job.encode(errors='replace'))}"
+    return checkout.state_dir / f"{_NOT_BEGUN}-{digest(job.encode(errors='replace'))}"
 
 
 def _pointer(stored: dict[str, object]) -> RunPointer:

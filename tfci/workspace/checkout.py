@@ -120,7 +120,7 @@ class Checkout:
     def cache_dir(self) -> Path:
         return cache_home() / "checkouts" / self.key
 
-    @property
+    @cached_property
     def state_dir(self) -> Path:
         return state_home() / "checkouts" / self.key
 
