@@ -56,6 +56,13 @@ def test_every_run_is_kept_outside_the_checkout_and_opens_by_its_id(jobs):
     assert "has no run '0123abcd'" in jobs.tfci("history", "0123abcd", code=2).err
 
 
+def test_a_target_may_have_the_name_of_a_folder(jobs):
+    jobs.write("app/result.json", "{}")
+    jobs.tfci("run", "pass")
+    assert "No run in the history has the test //:app" in jobs.tfci("history", "app").out
+    assert "PASSED pass" in jobs.tfci("history", "build_output").out
+
+
 def test_what_bazel_and_tfci_leave_in_the_checkout_is_not_dirt(jobs):
     (jobs.root / "bazel-bin").symlink_to(jobs.home)
     for name in ("MODULE.bazel.lock", "build_output/mine", "kept/mine"):

@@ -12,7 +12,7 @@ from tfci.profiles.config import ProfileSelection
 from tfci.report import history as report
 from tfci.report.screen import Screen
 from tfci.runs import bookmark
-from tfci.runs.output_folder import RESULT
+from tfci.runs.output_folder import RECORD, run_id_in
 from tfci.runs.record_file import RUN_ID
 from tfci.runs.store import HistoryStore
 from tfci.runs.timeline import timelines
@@ -45,12 +45,11 @@ def command(name: str | None, selection: ProfileSelection, output_format: str) -
 
 
 def _names_a_run(name: str) -> bool:
-    """Tell a run from a target, whose name may be a package's folder."""
-    if RUN_ID.fullmatch(name) or (Path(name) / RESULT).is_file():
-        return True
-    is_label = name.startswith(("//", "@")) or ":" in name
-    is_package = any(Path(name, file).is_file() for file in ("BUILD", "BUILD.bazel"))
-    return not is_label and (".zip/" in f"{name}/".lower() or (Path(name).is_dir() and not is_package))
+    """Tell a run from a target, whose name may be that of any folder."""
+    if name.startswith(("//", "@", ":")):
+        return False
+    is_output_folder = run_id_in(Path(name)) or any(Path(name).glob(f"*/{RECORD}"))
+    return bool(RUN_ID.fullmatch(name) or is_output_folder or ".zip/" in f"{name}/".lower())
 
 
 def _show_run(history: HistoryStore, run: PastRun, *, as_json: bool) -> None:

@@ -107,7 +107,8 @@ class Day:
             # A pass of another job's failures says which of the test job's are still open.
             if result["job"] in ("test", "") or "has open failures too" not in done.err:
                 assert not self.owed, self.done
-            assert result["steps"] or not self.is_untried, self.done
+            if result["job"] in ("test", ""):
+                assert not self.is_untried, self.done
         return done
 
 

@@ -50,7 +50,7 @@ def failed_request(
     if restored.changes:  # It is a run of another invocation, and so closes nothing here.
         failures = replace(failures, inputs=(), is_exhaustive=False)
     request = failures.applied_to(restored.request)
-    if past.was_refused and not name:
+    if not name and (past.was_refused or _has_not_begun(past, red.entry.job)):
         request = with_refusal(request)
     _compare_settings(past, red, replace(restored, request=request), notifier)
     if labels := failures.subset.labels:
@@ -88,7 +88,7 @@ def check_nothing_is_hidden(ledger: Ledger, job: str | None) -> None:
     if past.was_refused:
         raise UsageError(REFUSED.capitalize(), "Run that job whole.")
     for name in [job] if job else [*past.config.jobs, *BUILT_IN, bookmark.ANY_SCRIPT]:
-        if name != ANY.name and bookmark.has_not_begun(past.config.checkout, name):
+        if _has_not_begun(past, name):
             raise UsageError(f"The last run of '{name}' was refused or never began.", "Run that job whole.")
     if past.lost:
         raise past.error_for_lost(past.lost[0])
@@ -106,6 +106,11 @@ def check_nothing_is_hidden(ledger: Ledger, job: str | None) -> None:
 def with_refusal(request: Request) -> Request:
     """Return a rerun that cannot pass, as in `run || run --failed` it would stand for the refused run."""
     return replace(request, rerun=replace(request.rerun or Rerun(), obstacle=REFUSED))
+
+
+def _has_not_begun(past: PastRuns, job: str) -> bool:
+    """Return whether a job's last request was refused. Each request for `any` has targets of its own."""
+    return job != ANY.name and bookmark.has_not_begun(past.config.checkout, job)
 
 
 def _check_job(run: PastRun, job: str | None) -> None:

@@ -216,11 +216,9 @@ class Ledger:
     ) -> Mapping[str, StepTargets]:
         """Take out the tests whose latest outcome, in a comparable run of any invocation, is a pass."""
         # A run keeps only a test's worst outcome, and does not say which step had it.
-        has_one_step = {step.id for step in red.record.steps if kind_of(step.id) == "main"} == {
-            _FIRST_MAIN_STEP
-        }
+        main_steps = [step.id for step in red.record.steps if kind_of(step.id) == "main"]
         targets = left.get(_FIRST_MAIN_STEP, NO_TARGETS)
-        if not (has_one_step and targets.tests):
+        if main_steps != [_FIRST_MAIN_STEP] or not targets.tests:
             return left
         later = list(self._later(red.entry, [run for run in self.past.runs if run.is_comparable(red.entry)]))
         passed = set()
