@@ -28,7 +28,7 @@ done
 echo "end of input"
 """
 RUN = ("run", "any", "--mode", "run")
-PLACES = ["host", pytest.param("container", marks=pytest.mark.docker)]
+PLACES = [pytest.param(place, marks=pytest.mark.docker) for place in ("host", "container")]
 
 
 @pytest.fixture(scope="module", params=PLACES)
