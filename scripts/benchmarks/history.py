@@ -53,11 +53,11 @@ def recording() -> bool:
             command("git", *words)()
         # The history is full, so some runs also prune it.
         fill(root.parent / "full", MANY, tests=3)
-        words = [*RUN[1:3], f"--set=history.dir={root.parent / 'full'}", *RUN[3:]]
-        work = {
-            "with": command(sys.executable, "-c", MAIN, *words),
-            "without": command(sys.executable, "-c", WITHOUT_RECORDING + MAIN, *words),
-        }
+        work = {}
+        for name, code in (("with", MAIN), ("without", WITHOUT_RECORDING + MAIN)):
+            # In one output folder, each recorded run would first import the baseline's unrecorded one.
+            sets = (f"--set=history.dir={root.parent / 'full'}", f"--set=output.dir=build_output_{name}")
+            work[name] = command(sys.executable, "-c", code, *RUN[1:3], *sets, *RUN[3:])
         medians(work, RUNS // 6)  # Bazel's server gets quicker for a while.
         times = medians(work, RUNS)
     print(f"cached run {1000 * times['with']:.0f} ms, without recording {1000 * times['without']:.0f} ms")
