@@ -16,6 +16,7 @@ _CHECKOUT = "${host.checkout}"
 _DESTINATION_SETTINGS = (
     "output.",
     "history.",
+    "cache.",
     "staging.",
     "upload.",
     "host.checkout",

@@ -71,6 +71,17 @@ class History(FrozenModel):
         "The number of runs that the history keeps. The oldest go first. 0 is no limit.")
     max_size: Size = var(2 << 30, "HISTORY_MAX_SIZE",
         "The size that the history may reach before its oldest runs go. 0 is no limit.")
+    remote: Text = var("", "HISTORY_REMOTE",
+        "The git remote, by name or URL, that keeps the project's shared history.")
+
+
+class Cache(FrozenModel):
+    """The folder that a pipeline restores before a job, and saves after it."""
+
+    dir: OptionalPath = var(None, "CACHE_DIR",
+        "The folder for Bazel's disk cache, its downloads, and the analyses of `--affected`.")
+    max_size: Size = var(2 << 30, "CACHE_MAX_SIZE",
+        "The size to which `cache.dir` is trimmed at the end of a run. 0 is no limit.")
 
 
 class Mask(FrozenModel):
@@ -390,6 +401,7 @@ class Settings(FrozenModel):
     python: Python
     output: Output
     history: History
+    cache: Cache
     mask: Mask
     host: Host
     docker: Docker
