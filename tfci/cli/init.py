@@ -3,7 +3,8 @@
 import click
 
 from tfci.cli import options
-from tfci.features.maintenance import project_file
+from tfci.features.maintenance import first_files
+from tfci.features.maintenance.pipeline_hosts import HOSTS
 from tfci.profiles.settings import Docker
 from tfci.report.screen import Screen
 
@@ -13,9 +14,24 @@ from tfci.report.screen import Screen
     "--image",
     metavar="NAME",
     type=lambda name: Docker(image=name).image,
-    help="The image to build in. Default: Bazel's own, at the version in .bazelversion.",
+    help="The image to build in, or `none` for no container. Default: Bazel's own, at the version in "
+    ".bazelversion.",
 )
-def command(image: str | None) -> None:
-    """Write a tfci.toml with `build` and `test` jobs for this Bazel workspace."""
-    path = project_file.create(options.current_checkout(), image)
-    Screen().say(f"Wrote {path}, and listed its output folder in .bazelignore. Next: tfci run test")
+@click.option(
+    "--ci",
+    type=click.Choice(list(HOSTS)),
+    help="Also write this CI host's pipeline. A project that has its settings gets only that.",
+)
+def command(image: str | None, ci: str | None) -> None:
+    """Write a tfci.toml with `build` and `test` jobs for this Bazel workspace. It overwrites nothing."""
+    files = first_files.create(options.current_checkout(), image, HOSTS[ci] if ci else None)
+    screen = Screen()
+    for path in files.texts:
+        screen.say(f"Wrote {path}")
+    if files.ignored:
+        screen.say(f"Listed {' and '.join(files.ignored)} in .bazelignore.")
+    if files.to_do:
+        screen.say("Left to do:")
+    for item in files.to_do:
+        screen.say(f"  - {item}")
+    screen.say("Next: commit and push." if ci else "Next: tfci run test")

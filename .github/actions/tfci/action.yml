@@ -22,6 +22,9 @@ outputs:
   output-dir:
     description: The folder with the logs and reports.
     value: ${{ steps.tfci.outputs.output-dir }}
+  save-cache:
+    description: Whether cache.dir is worth saving, as true or false.
+    value: ${{ steps.tfci.outputs.save-cache }}
   culprit:
     description: The commit that a bisection named, if any.
     value: ${{ steps.tfci.outputs.culprit }}

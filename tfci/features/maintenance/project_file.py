@@ -1,33 +1,31 @@
-"""Writing a first tfci.toml, for `tfci init`."""
+"""The text of a first tfci.toml, for `tfci init`."""
 
 import json
 import os
 import re
-from pathlib import Path
 
 from tfci.bazel import arguments
 from tfci.bazel.rc import BazelRc
 from tfci.errors import CannotRun, UsageError
-from tfci.execution.containers.engine import Engine
+from tfci.execution.containers.engine import Engine, ImageInfo
 from tfci.profiles.settings import SETTINGS
-from tfci.util.files import write_atomically
-from tfci.workspace.checkout import PROJECT_FILE, SHELL_CI, WORKSPACE_FILES, Checkout
+from tfci.workspace.checkout import WORKSPACE_FILES, Checkout
 
+_NO_IMAGE = "none"
 _OFFICIAL_IMAGE = "gcr.io/bazel-public/bazel"
+_STRICT = "--incompatible_strict_action_env"
 _TEMPLATE = """\
 # tfci's settings for this project. `tfci env --explain` shows them, and `tfci doctor` checks them.
 format = 1
 default_profiles = "disk_cache"
 
 [docker]
-enable = true
-# Pin it as NAME@sha256:DIGEST. In CI, --affected cannot know that a tag gave the base the same image.
-image = {image}  # needs Bazel, a POSIX shell, and the tools that the build calls
-pull = {pull}
-# packages = ["packages.txt"]  # apt packages to add to the image, one name a line
+{docker}
 
 [append.bazel]
-args = {flags}  # for every build and test
+# For every build and test. In a strict environment, PATH is /bin:/usr/bin:/usr/local/bin on any machine.
+# For tools in other folders, add "--action_env=PATH=..." with the whole value.
+args = {flags}
 
 [jobs.build]
 description = "Build everything"
@@ -37,17 +35,19 @@ steps = [{{ bazel = ["build", "//..."] }}]
 description = "Run every test"
 steps = [{{ bazel = {test} }}]
 """
+_CONTAINER = """\
+enable = true
+# {about}
+image = "{image}"  # needs Bazel, a POSIX shell, and the tools that the build calls
+pull = {pull}
+# packages = ["packages.txt"]  # apt packages to add to the image, one name a line"""
+_PIN_IT = (
+    "Pin it as NAME@sha256:DIGEST. In CI, --affected cannot know that a tag gave the base the same image."
+)
 
 
-def create(checkout: Checkout, image: str | None) -> Path:
-    """Write tfci.toml in a Bazel workspace that has none, and return its path."""
-    path = checkout.root / PROJECT_FILE
-    if path.exists():
-        raise UsageError(f"{path} exists already.", "Edit it, or delete it to start again.")
-    if checkout.has_shell_ci:
-        raise UsageError(
-            f"This checkout has {SHELL_CI}, so it needs no {PROJECT_FILE}.", "See `tfci profiles list`."
-        )
+def draft(checkout: Checkout, image: str | None) -> tuple[str, list[str]]:
+    """Return the text of a workspace's tfci.toml, and what is left for the user to do."""
     if not any((checkout.root / name).exists() for name in WORKSPACE_FILES):
         raise UsageError(
             f"{checkout.root} is no Bazel workspace.", "Run this beside MODULE.bazel or WORKSPACE."
@@ -55,30 +55,48 @@ def create(checkout: Checkout, image: str | None) -> Path:
     rc = BazelRc(checkout.root)
     common = ["--config=ci"] if rc.defines("build", "ci") else []
     for_tests = ["--config=ci"] if rc.defines("test", "ci") and not common else []
-    if not arguments.values(rc.flags_in_force("test", [*common, *for_tests]), "--test_output"):
+    in_force = rc.flags_in_force("test", [*common, *for_tests])
+    if not arguments.values(in_force, "--test_output"):
         for_tests.append("--test_output=errors")
-    values = {
-        "image": image or _official_image(checkout),
-        "pull": not (image and _was_built_here(image)),
-        "flags": common,
-        "test": ["test", *for_tests, "//..."],
-    }
-    # For these types, JSON is valid TOML.
-    text = _TEMPLATE.format(**{key: json.dumps(value) for key, value in values.items()})
-    _ignore_output_folder(checkout)
-    write_atomically(path, text.encode())
-    return path
+    common.append("--keep_going")
+    # A project that has turned it off needs the caller's PATH.
+    if arguments.is_on(in_force, _STRICT, default=True):
+        common.append(_STRICT)
+    docker, to_do = _docker_table(image or _official_image(checkout))
+    # For a list of strings, JSON is valid TOML.
+    flags, test = json.dumps(common), json.dumps(["test", *for_tests, "//..."])
+    return _TEMPLATE.format(docker=docker, flags=flags, test=test), to_do
 
 
-def _ignore_output_folder(checkout: Checkout) -> None:
-    """Add the output folder to .bazelignore, or a `glob(["**"])` at the root would take in every log."""
-    path, name = checkout.root / ".bazelignore", os.fsencode(SETTINGS["output.dir"].default)
-    text = path.read_bytes() if path.exists() else b""
-    if name not in (line.strip().rstrip(b"/") for line in text.splitlines()):
-        newline = b"\r\n" if b"\r\n" in text else b"\n"
-        if text and not text.endswith(b"\n"):
-            text += newline
-        write_atomically(path, text + name + newline)
+def _docker_table(name: str) -> tuple[str, list[str]]:
+    """Return the lines of [docker], and what the user must do if the image can still move."""
+    if name == _NO_IMAGE:
+        return "enable = false  # Jobs use this machine's Bazel and tools.", []
+    if "@" in name:
+        return _CONTAINER.format(about="It is pinned by its digest.", image=name, pull="true"), []
+    local = _local_image(name)
+    if local and not local.digests:
+        to_do = f"Before other machines can use {name}, which was built here, push it and pin docker.image."
+        return _CONTAINER.format(about=_PIN_IT, image=name, pull="false"), [to_do]
+    if local and (pinned := _pinned(name, local)):
+        about = f"This is {name}, pinned so that it cannot move."
+        return _CONTAINER.format(about=about, image=pinned, pull="true"), []
+    to_do = f"Pin docker.image as NAME@sha256:DIGEST, since {name} can move. `docker pull` prints the digest."
+    return _CONTAINER.format(about=_PIN_IT, image=name, pull="true"), [to_do]
+
+
+def _pinned(name: str, image: ImageInfo) -> str:
+    """Return the image's name with its digest in that same repository, or an empty string."""
+    repository = re.sub(r":[\w.-]+$", "", name)
+    for known, _, digest in (one.partition("@") for one in image.digests):
+        if _short(known) == _short(repository):
+            return f"{known}@{digest}"
+    return ""
+
+
+def _short(repository: str) -> str:
+    """Return a repository as Docker spells it. Podman spells out the default registry."""
+    return repository.removeprefix("docker.io/").removeprefix("library/")
 
 
 def _official_image(checkout: Checkout) -> str:
@@ -86,9 +104,8 @@ def _official_image(checkout: Checkout) -> str:
     return f"{_OFFICIAL_IMAGE}:{version[1] if version else 'latest'}"
 
 
-def _was_built_here(name: str) -> bool:
+def _local_image(name: str) -> ImageInfo | None:
     try:
-        image = Engine(os.environ.get(SETTINGS["docker.engine"].variable, "auto")).image(name)
+        return Engine(os.environ.get(SETTINGS["docker.engine"].variable, "auto")).image(name)
     except CannotRun:
-        return False
-    return image is not None and not image.digests
+        return None
