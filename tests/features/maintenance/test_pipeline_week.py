@@ -1,0 +1,177 @@
+"""The pipelines that `tfci init --ci` writes, run on a stand-in for their hosts with real Bazel."""
+
+import json
+
+import pytest
+
+from support.ci_host import HISTORY, SOURCE, Host
+from support.github_runner import WORKFLOW, run_workflow
+from support.other_runners import TOKEN, buildkite_job, gitlab_job
+from support.project import need
+from support.suites import HOST_RC, SH_TEST, add_test
+
+pytestmark = pytest.mark.docker
+
+
+class Shop:
+    """A workspace whose actions and tests note each time that they really run."""
+
+    def __init__(self, project, ci, pipeline):
+        need("bazel")
+        self.project, self._notes, self._flake = project, project.home / "ran", project.home / "flake"
+        project.write(self._notes, "")
+        project.write(".gitignore", "bazel-*\n")
+        project.write("WORKSPACE", 'workspace(name = "shop")')
+        # Bazel's own default is in each job's new home folder.
+        project.write(".bazelrc", "\n".join(line for line in HOST_RC.split("\n") if "{home}" not in line))
+        project.write("rules.bzl", SH_TEST)
+        project.write("BUILD", 'load(":rules.bzl", "sh_test")\n')
+        command = f"echo library >>{self._notes}; echo built >$@"
+        project.append("BUILD", f'genrule(name = "library", outs = ["library.txt"], cmd = "{command}")')
+        project.write("shared.txt", "0\n")
+        self.set_test("cart", "exit 0")
+        self.set_test("price", "exit 0")
+        self.set_test("clock", f"if rm {self._flake} 2>/dev/null; then echo clock is late; exit 1; fi")
+        project.tfci("init", "--image=none", "--ci", ci)
+        project.replace(pipeline, 'INSTALL_TFCI_FROM: ""', f"INSTALL_TFCI_FROM: {SOURCE}")
+        self.host = Host(project)
+
+    def set_test(self, name, script):
+        add_test(
+            self.project, name, f"echo {name} >>{self._notes}\n{script}", data=["shared.txt", ":library"]
+        )
+
+    def affect_every_test(self):
+        self.project.append("shared.txt", str(self.host.number()))
+
+    def flake_once(self):
+        self._flake.touch()
+
+    def ran(self):
+        """What has run since the last call."""
+        names = self._notes.read_text().split()
+        self._notes.write_text("")
+        return sorted(names)
+
+
+def verdicts(job):
+    triage = json.loads((job.artifact / "result.json").read_text())["triage"]
+    return {test["label"]: test["verdict"] for test in triage["tests"]}
+
+
+def built_the_base(job):
+    return any(job.artifact.glob("triage/base-*"))
+
+
+def test_a_week_on_github(project):
+    shop = Shop(project, "github", WORKFLOW)
+    host = shop.host
+
+    def run(event, verdict):
+        done = run_workflow(host, event)
+        assert done.outputs["steps.tfci.outputs.verdict"] == verdict, done.log
+        assert done.passed == (verdict != "not-cleared"), done.log
+        return done, done.jobs["test"]
+
+    def merge(verdict):
+        before = host.history
+        done, job = run(host.merge(), verdict)
+        assert done.jobs["history"].passed, done.log
+        assert host.history != before
+        return job
+
+    def propose(verdict, **options):
+        before = host.history, set(host.cache.entries)
+        done, job = run(host.propose(**options), verdict)
+        assert (host.history, set(host.cache.entries)) == before
+        return done, job
+
+    # The first merge finds no cache and no history, and leaves both.
+    job = merge("passed")
+    assert (job.restored, shop.ran()) == ("", ["cart", "clock", "library", "price"])
+    assert len(host.cache.entries) == 1
+    assert not any(job.artifact.rglob("cas"))
+    host.cache.quota = host.cache.size * 3
+
+    # A pull request from a fork starts warm, and runs only its own test.
+    shop.set_test("cart", "true")
+    done, job = propose("passed", from_fork=True)
+    assert (shop.ran(), list(done.jobs)) == (["cart"], ["test"])
+    assert [one["label"] for one in json.loads((job.artifact / "result.json").read_text())["tests"]] == [
+        "//:cart"
+    ]
+
+    # A break is red.
+    shop.set_test("cart", "echo the cart is empty; exit 1")
+    _, job = propose("not-cleared")
+    assert verdicts(job) == {"//:cart": "new"}
+    assert "::error" in job.log
+
+    # A test flakes on main, which is never cleared. Then a merge breaks another for good.
+    shop.affect_every_test()
+    shop.flake_once()
+    merge("not-cleared")
+    shop.set_test("price", "echo the price is wrong; exit 1")
+    merge("not-cleared")
+    assert "library" not in shop.ran()
+
+    # An innocent pull request meets both, and is cleared by what main knows.
+    shop.affect_every_test()
+    shop.flake_once()
+    _, job = propose("cleared")
+    assert verdicts(job) == {"//:price": "already-failing", "//:clock": "flaky"}
+    assert not built_the_base(job), job.log
+    assert "::error" not in job.log
+
+    # The flaky test now always fails, in the very same way.
+    shop.set_test("clock", "echo clock is late; exit 1")
+    _, job = propose("not-cleared")
+    assert verdicts(job)["//:clock"] == "new"
+
+    # A fork rewrites the workflow to push its own results, and breaks a test.
+    project.replace(WORKFLOW, "'push' }}\n    runs-on", "'pull_request' }}\n    runs-on")
+    shop.set_test("cart", "echo the cart is empty; exit 1")
+    done, _ = propose("not-cleared", from_fork=True)
+    assert not done.jobs["history"].passed
+
+    # Another workflow fills the quota, and the history is lost. The merge queue does the work itself.
+    host.cache.save(
+        "refs/heads/main", "other", project.write(project.home / "big/file", b"0" * host.cache.quota).parent
+    )
+    host.repository.git("update-ref", "-d", HISTORY)
+    shop.ran()
+    shop.affect_every_test()
+    _, job = propose("cleared", queued=True)
+    assert (job.restored, verdicts(job)) == ("", {"//:price": "already-failing"})
+    assert "library" in shop.ran()
+    assert built_the_base(job)
+
+
+@pytest.mark.parametrize(
+    ("ci", "pipeline", "run_job"),
+    [("gitlab", ".gitlab-ci.yml", gitlab_job), ("buildkite", ".buildkite/pipeline.yml", buildkite_job)],
+    ids=["gitlab", "buildkite"],
+)
+def test_a_merge_and_a_pull_request_on_another_host(project, ci, pipeline, run_job):
+    shop = Shop(project, ci, pipeline)
+    host = shop.host
+    # Buildkite's plugin saves no cache after a failure, so only GitLab's main is red.
+    is_red = ci == "gitlab"
+    if is_red:
+        shop.set_test("price", "echo the price is wrong; exit 1")
+    event = host.merge()
+    main = run_job(host, event, "main")
+    assert main.passed != is_red, main.log
+    history = run_job(host, event, "history", needs=main)
+    assert history.passed, history.log
+    assert host.history
+    assert TOKEN not in history.log
+
+    shop.ran()
+    shop.affect_every_test()
+    gate = run_job(host, host.propose(), "gate")
+    assert gate.passed, gate.log
+    assert set(shop.ran()) == {"cart", "clock", "price"}
+    assert not built_the_base(gate), gate.log
+    # The restored cache lies in the checkout, and is no part of the change.
+    assert "1 file differs" in gate.log
