@@ -51,7 +51,7 @@ class Recorder:
         """Return the recent timelines of some tests, or none if the history cannot be read."""
         if labels and not self.has_failed:
             with self.errors_as_warnings():
-                return timelines(self.history, labels, most_runs=_RUNS_IN_STRIPS)
+                return timelines(self.history, labels, self.history.entries()[:_RUNS_IN_STRIPS])
         return {}
 
     def keep(self, result: Result, output: Path, folder: str = "", *, of_this_job: bool = True) -> None:

@@ -45,6 +45,16 @@ class Entry(NamedTuple):
         return self.verdict != "passed"
 
     @property
+    def has_ended(self) -> bool:
+        """Whether its record is whole."""
+        return self.verdict not in ("running", "damaged")
+
+    @property
+    def is_at_base(self) -> bool:
+        """Whether it is a trial in tfci's worktree, where a test may fail for lack of an untracked file."""
+        return self.kind == "trial" and self.folder.rpartition("/")[2].startswith("base-")
+
+    @property
     def inputs(self) -> tuple[str, str, str, str]:
         """All that its results depended on, apart from the code."""
         return self.fingerprint, self.variables, self.image, self.bazel

@@ -84,6 +84,10 @@ class Index:
             for label in labels
         }
 
+    def failed_tests(self) -> set[str]:
+        query = "SELECT label FROM labels WHERE number IN (SELECT label FROM outcomes WHERE failed_runs)"
+        return {label for (label,) in self._database.execute(query)}
+
     def put(self, entry: Entry, stamp: int, tests: Mapping[str, TestRuns]) -> None:
         """Add an entry, in place of any with its folder."""
         database = self._database

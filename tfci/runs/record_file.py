@@ -49,12 +49,17 @@ def read_record(folder: Path) -> RunRecord | None:
     path = folder / output_folder.RECORD
     with documents.refusing_damage(path, "Run the whole job again."):
         if path.is_file():
-            record = _adapter().validate_python(documents.parse(path.read_bytes(), path, FORMAT))
+            record = parse_record(path.read_bytes(), path)
             # An earlier release may have used the folder since, and left this file there.
             has_result = (folder / output_folder.RESULT).exists()
             if not has_result or output_folder.run_id_in(folder) == record.id:
-                return _checked(record)
+                return record
     return record_from_result(folder)
+
+
+def parse_record(data: bytes, name: object) -> RunRecord:
+    """Return the record in a file's content. Call this inside `refusing_damage`."""
+    return _checked(_adapter().validate_python(documents.parse(data, name, FORMAT)))
 
 
 def record_from_result(folder: Path) -> RunRecord | None:

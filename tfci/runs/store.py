@@ -90,6 +90,15 @@ class HistoryStore:
             return {label: {} for label in labels}
         return self._ask(lambda opened: opened.outcomes(labels, folders), from_folders)
 
+    def failed_tests(self) -> set[str]:
+        """Return the tests that have ever failed in a run of theirs."""
+
+        def from_folders() -> set[str]:
+            outcomes = (self._read(folder)[1].items() for folder in self._stamps())
+            return {label for some in outcomes for label, test in some if test.failed_runs}
+
+        return self._ask(lambda opened: opened.failed_tests(), from_folders) if self._owners() else set()
+
     def folder_of(self, entry: Entry) -> Path:
         return self.runs / entry.folder
 

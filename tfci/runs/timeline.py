@@ -1,11 +1,12 @@
 """One test over time."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfci.record import TestRuns
 from tfci.runs.entries import Entry
+from tfci.runs.project_history import ProjectHistory
 from tfci.runs.store import HistoryStore
 
 
@@ -50,15 +51,20 @@ class Timeline:
         ]
 
     @property
+    def apart_from_steady_failures(self) -> list[Observation]:
+        """The runs in which it passed or flaked."""
+        flaked = {one.run.id for one in self.flaky_observations}
+        return [one for one in self.executions if one.run.id in flaked or not one.outcome.failed_runs]
+
+    @property
     def flakes(self) -> int:
         return len(self.flaky_observations)
 
 
 def timelines(
-    history: HistoryStore, labels: Collection[str], *, most_runs: int | None = None
+    history: HistoryStore | ProjectHistory, labels: Collection[str], entries: Sequence[Entry]
 ) -> dict[str, Timeline]:
-    """Return each test's timeline, over all runs or only the latest."""
-    entries = history.entries()[:most_runs]
+    """Return each test's timeline over some of a history's entries, which are newest first."""
     return {
         label: Timeline(
             label, [Observation(entry, by_run[entry.id]) for entry in entries if entry.id in by_run]

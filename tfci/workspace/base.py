@@ -26,6 +26,7 @@ _CI_VARIABLES = (
     "bamboo_buildKey",
 )
 _DEPTHS = (50, 1000, 2**31 - 1)  # To git, the last means the whole history.
+_MOST_ANCESTORS, _MOST_FETCHED_ANCESTORS = 5000, 2000
 _DEEPEN = "Fetch the whole history: `git fetch --unshallow`, or `fetch-depth: 0` for actions/checkout."
 _UNKNOWN = "The base of the change is not known."
 
@@ -94,6 +95,21 @@ def resolve_base(root: Path, revision: str | None, environ: Mapping[str, str]) -
     if base := git.merge_base(root, commit, "HEAD"):
         return base
     raise UsageError(f"HEAD and '{name}' have no common ancestor in this clone.")
+
+
+def ancestors(root: Path, commit: str, environ: Mapping[str, str], *, may_fetch: bool) -> list[str]:
+    """Return a commit and its latest ancestors, nearest first. The remote has those that a clone lacks."""
+    known = git.list_commits(root, "--date-order", f"--max-count={_MOST_ANCESTORS}", commit)
+    is_cut_off = len(known) < _MOST_FETCHED_ANCESTORS and bool(git.parents(root, known[-1]))
+    if not (may_fetch and is_cut_off and (remote := _project_remote(root, environ))):
+        return known
+    from tfci.workspace.scratch_clone import scratch_clone
+
+    try:
+        with scratch_clone(root, remote) as clone:
+            return clone.ancestors(commit, _MOST_FETCHED_ANCESTORS)
+    except (CannotRun, OSError):  # Fewer runs count as evidence, which only means more work.
+        return known
 
 
 def _default_branch(root: Path) -> str:
@@ -207,7 +223,7 @@ def _read_target(root: Path, environ: Mapping[str, str]) -> _TargetBranch:
         commit = _first(environ, _COMMIT_VARIABLES) or _merged_commit(root, environ)
     if not git.is_hash(commit):
         commit = ""
-    if branch or commit or _is_pull_request(environ):
+    if branch or commit or is_pull_request(environ):
         return _TargetBranch(branch, commit, is_pull_request=True)
     return _default_target(event, environ)
 
@@ -253,7 +269,8 @@ def _merged_commit(root: Path, environ: Mapping[str, str]) -> str:
     return ""
 
 
-def _is_pull_request(environ: Mapping[str, str]) -> bool:
+def is_pull_request(environ: Mapping[str, str]) -> bool:
+    """Return whether a CI host says that the job is for a pull request, or for a merge queue."""
     if environ.get("GITHUB_EVENT_NAME", "").startswith(("pull_request", "merge_group")):
         return True
     return _first(environ, _NUMBER_VARIABLES) not in ("", "false")

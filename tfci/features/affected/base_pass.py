@@ -15,19 +15,19 @@ from tfci.plan import Plan
 from tfci.profiles.config import Config
 from tfci.record import NOT_NARROWED
 from tfci.runs.entries import Entry
+from tfci.runs.project_history import ProjectHistory
 from tfci.runs.store import HistoryStore
 from tfci.util.units import format_names
-from tfci.workspace import git
-from tfci.workspace.base import is_ci
+from tfci.workspace.base import ancestors, is_ci
 
 _PINNED = re.compile(r"(.+@)?sha256:[0-9a-f]{64}")
-_MOST_ANCESTORS = 5000
-_KEEP_A_RECORD = "run the whole job on the base's branch and give this runner that history"
+_KEEP_A_RECORD = "run the whole job on the base's branch and share that history, with history.remote"
 
 
 def check(config: Config, plan: Plan, setup: BazelSetup, base: str, notifier: Notifier) -> None:
     """Raise Unsure if the job passed with other inputs, or in CI if nothing shows that it had these."""
-    of_job = _passes(config, plan, notifier)
+    history = _history(config, notifier)
+    of_job = _passes(config, plan, history)
     passes = [run for run in of_job if run.fingerprint == plan.fingerprint]
     if is_ci(config.environ):
         passes = _nearest_to(config, base, passes)
@@ -38,7 +38,9 @@ def check(config: Config, plan: Plan, setup: BazelSetup, base: str, notifier: No
         if at_base and all(run.fingerprint != plan.fingerprint for run in at_base):
             raise Unsure(f"The base passed with other settings or flags, in run {at_base[0].id}.")
     else:
-        passes = passes[:1]
+        # Another machine's inputs are seldom this one's, so its pass only counts in favour.
+        own = [run for run in passes if not history.is_shared(run)][:1]
+        passes = own and [*own, *_nearest_to(config, base, list(filter(history.is_shared, passes)))]
     changes = [next(_changes_since(run, plan, setup), "") for run in passes]
     if changes and all(changes):
         raise Unsure(f"{changes[0]} since the job last passed, in run {passes[0].id}.")
@@ -48,21 +50,26 @@ def has_passed_at(config: Config, plan: Plan, commit: str, notifier: Notifier) -
     """Return whether the whole job has passed at a commit, with these flags and no uncommitted edit."""
     return any(
         (run.commit, run.fingerprint, run.scope) == (commit, plan.fingerprint, "whole") and not run.dirty
-        for run in _passes(config, plan, notifier)
+        for run in _passes(config, plan, _history(config, notifier))
     )
 
 
-def _passes(config: Config, plan: Plan, notifier: Notifier) -> list[Entry]:
-    """Return the passes of the job, newest first."""
+def _history(config: Config, notifier: Notifier) -> ProjectHistory:
+    local = HistoryStore(config.history, notifier.warn)
     try:
-        entries = HistoryStore(config.history, notifier.warn).entries()
+        entries = local.entries()
     except (CannotRun, OSError) as error:
         raise Unsure(
             f"The history cannot be read, so a change of the image would not show: {error}"
         ) from None
+    return ProjectHistory.read(config, local, entries, notifier)
+
+
+def _passes(config: Config, plan: Plan, history: ProjectHistory) -> list[Entry]:
+    """Return the passes of the job, newest first."""
     return [
         run
-        for run in entries
+        for run in history.entries
         if (run.kind, run.verdict) == ("run", "passed")
         and run.job == plan.request.job.name
         and run.project in ("", config.checkout.project)
@@ -78,8 +85,9 @@ def _nearest_to(config: Config, base: str, passes: Sequence[Entry]) -> list[Entr
     if not proofs:
         return []
     commits = {run.commit for run in proofs}
-    ancestors = git.list_commits(config.checkout.root, f"--max-count={_MOST_ANCESTORS}", base)
-    nearest = next(filter(commits.__contains__, ancestors), "")
+    may_fetch = bool(config.settings.history.remote) and base not in commits
+    earlier = ancestors(config.checkout.root, base, config.environ, may_fetch=may_fetch)
+    nearest = next(filter(commits.__contains__, earlier), "")
     return [run for run in proofs if run.commit == nearest]
 
 

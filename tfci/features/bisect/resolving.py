@@ -27,10 +27,10 @@ from tfci.request import ANY, Mode, Request, ShellCommand
 from tfci.runs.entries import Entry
 from tfci.runs.timeline import timelines
 from tfci.workspace import git
+from tfci.workspace.base import ancestors
 from tfci.workspace.checkout import Checkout
 
 _MOST_RUNS_READ = 200
-_MOST_PASSES_TRIED = 20
 
 
 @dataclass(frozen=True)
@@ -307,21 +307,20 @@ def _last_pass(past: PastRuns, job: str, tests: Sequence[str], fingerprint: str,
             and run.commit not in (None, bad)
         )
 
+    history, root = past.with_shared(), past.config.checkout.root
+    earlier = set(ancestors(root, bad, past.config.environ, may_fetch=False))
+    runs = [run for run in history.entries if is_like(run) and run.commit in earlier]
     if tests:
-        lines = timelines(past.history, tests, most_runs=_MOST_RUNS_READ).values()
+        lines = timelines(history, tests, runs[:_MOST_RUNS_READ]).values()
         passes = [{one.run for one in line.observations if one.outcome.status == "passed"} for line in lines]
-        runs = [run for run in past.entries if passes and all(run in passed for passed in passes)]
+        runs = [run for run in runs if all(run in passed for passed in passes)]
     else:
-        runs = [run for run in past.runs if (run.job, run.verdict, run.scope) == (job, "passed", "whole")]
-    passed_at = list(dict.fromkeys(run.commit for run in runs if is_like(run) and run.commit))
-    root = past.config.checkout.root
-    return next((one for one in passed_at[:_MOST_PASSES_TRIED] if git.merge_base(root, one, bad) == one), "")
+        whole_pass = ("run", job, "passed", "whole")
+        runs = [run for run in runs if (run.kind, run.job, run.verdict, run.scope) == whole_pass]
+    return next((run.commit for run in runs if run.commit), "")
 
 
 def flaky_among(past: PastRuns, tests: Collection[str]) -> list[str]:
     """Return the tests that have both passed and failed on the same code."""
-    return [
-        label
-        for label, line in timelines(past.history, tests, most_runs=_MOST_RUNS_READ).items()
-        if line.flakes
-    ]
+    history = past.with_shared()
+    return [label for label, line in timelines(history, tests, history.entries).items() if line.flakes]

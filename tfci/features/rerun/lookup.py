@@ -15,6 +15,7 @@ from tfci.result import Result
 from tfci.runs import artifact, bookmark, output_folder
 from tfci.runs.bookmark import RunPointer
 from tfci.runs.entries import Entry, entry_of, runs_of_jobs
+from tfci.runs.project_history import ProjectHistory
 from tfci.runs.record_file import RUN_ID, read_record
 from tfci.runs.store import HistoryStore
 from tfci.workspace.checkout import Checkout
@@ -45,7 +46,7 @@ class PastRuns:
     """The history's runs, and those that it has missed but that an output folder still has."""
 
     def __init__(self, checkout: Checkout, selection: ProfileSelection, notifier: Notifier) -> None:
-        self.selection = selection
+        self.selection, self._notifier = selection, notifier
         self.config = locate(checkout, selection)
         self.bookmark = bookmark.read(checkout)
         self.history = open_history(self.config, self.bookmark.red or self.bookmark.last, notifier)
@@ -80,6 +81,10 @@ class PastRuns:
     def tree(self) -> Tree:
         """The code as it is now."""
         return self.config.tree()
+
+    def with_shared(self, config: Config | None = None) -> ProjectHistory:
+        """Fetch the shared history that some settings name, and return it together with this machine's."""
+        return ProjectHistory.read(config or self.config, self.history, self.entries, self._notifier)
 
     def load(self, entry: Entry) -> PastRun:
         if entry.id not in self._loaded:

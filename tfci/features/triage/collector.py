@@ -1,98 +1,39 @@
 """Gathering the evidence on a run's failures, from trials and from the history."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from tfci.bazel.names import label_key
 from tfci.diagnostics import symptoms
-from tfci.errors import Unsure, UsageError
-from tfci.features.rerun.lookup import PastRun, PastRuns
-from tfci.features.triage import doubts, sampling, verdicts
+from tfci.errors import Unsure
+from tfci.features.rerun.lookup import PastRun
+from tfci.features.triage import doubts, reach, sampling, shortcuts, verdicts
 from tfci.features.triage.evidence import FailureFacts
+from tfci.features.triage.past_evidence import PastEvidence
 from tfci.features.triage.result import JudgedFailure, Side, TriageListener
 from tfci.features.triage.trials import BUILT, Site, Trial, evidence_of
 from tfci.jobs import inherited
 from tfci.record import NO_RESULT, TestRuns
 from tfci.result import Target
-from tfci.runs.entries import Entry
-from tfci.runs.timeline import Observation, Timeline, timelines
-from tfci.workspace import git
-
-# A test can depend on more than its code, so an old result does not stand in for a new one.
-REUSE_HOURS = 24
-_RUNS_SEARCHED, _MOST_LOOKED_UP = 300, 2000
 
 # For how long a trial goes on with the runs that a verdict can do without.
 _SPARE_SECONDS = 60
 _QUICK_SECONDS = 15  # A slower test gets none of those.
 
 
-class PastEvidence:
-    """The outcomes that were had with the same inputs as the red run's, at the base and its ancestors."""
-
-    def __init__(self, past: PastRuns, red: PastRun, base: Site, commit: str, labels: Sequence[str]) -> None:
-        self._past, self._red, self._commit = past, red, commit
-        self._timelines: dict[str, Timeline] = {}
-        # A run keeps only a test's worst outcome, and does not say which step had it.
-        if past.entries and len(base.steps) <= 1:
-            self._timelines = timelines(past.history, labels[:_MOST_LOOKED_UP], most_runs=_RUNS_SEARCHED)
-        variables = inherited.digest_of(base.plan.inherited)
-        self._base_inputs = (base.plan.fingerprint, variables, red.entry.image, red.entry.bazel)
-        self._base_tree = base.config.tree().id
-        self._is_ancestor = cache(self._is_ancestor_of_base)
-        self._has_same_variables = cache(self._has_same_mentioned_variables)
-
-    def at_base(self, label: str) -> TestRuns:
-        """Return a test's recent runs at the base."""
-        return self._total(self._recent_at_base(label))
-
-    def has_passed_at_base(self, label: str) -> bool:
-        return any(one.outcome.has_passed for one in self._recent_at_base(label))
-
-    def flakes(self, label: str) -> TestRuns:
-        """Return the runs in which a test flaked on code that the change had no part in."""
-        clean = [one for one in self._observations(label) if one.run.tree == one.run.commit]
-        flakes = Timeline(label, clean).flaky_observations
-        return self._total(one for one in flakes if self._is_ancestor(one.run.commit))
-
-    def _observations(self, label: str) -> list[Observation]:
-        known = self._timelines[label].observations if label in self._timelines else []
-        return [one for one in known if one.run.conditions and one.run.inputs == self._base_inputs]
-
-    def _recent_at_base(self, label: str) -> list[Observation]:
-        oldest = time.time_ns() - REUSE_HOURS * 3600 * 10**9
-        observations = self._observations(label)
-        return [
-            one for one in observations if one.run.tree == self._base_tree and one.run.started_ns > oldest
-        ]
-
-    def _total(self, observations: Iterable[Observation]) -> TestRuns:
-        total = NO_RESULT
-        for run, outcome in observations:
-            is_known = outcome.symptoms or outcome.status == "passed"
-            if outcome.runs and is_known and self._has_same_variables(run):
-                total = total.plus(outcome)
-        return total
-
-    def _is_ancestor_of_base(self, commit: str | None) -> bool:
-        return commit is not None and git.is_ancestor(self._past.config.checkout.root, commit, self._commit)
-
-    def _has_same_mentioned_variables(self, run: Entry) -> bool:
-        """Compare the variables that no flag names. Only a run's record has those, and only if it failed."""
-        try:
-            then = self._past.load(run).record.inputs.mentioned_variables
-        except UsageError:
-            return False
-        return then in (None, self._red.record.inputs.mentioned_variables)
-
-
 class EvidenceCollector:
     """Runs the trials, and keeps what they and the history show of each failure."""
 
     def __init__(
-        self, past: PastRuns, run: PastRun, here: Site, listener: TriageListener, *, is_same_code: bool
+        self,
+        past: PastEvidence | None,
+        run: PastRun,
+        here: Site,
+        listener: TriageListener,
+        *,
+        is_same_code: bool,
     ) -> None:
         self._past, self._run, self._here, self._listener = past, run, here, listener
         self._requested = dict.fromkeys(here.request.subset.labels)
@@ -110,6 +51,9 @@ class EvidenceCollector:
             )
             for label in self._targets
         }
+        known = {label: past.precedent(label) for label in self._facts} if past else {}
+        self._precedents = {label: precedent for label, precedent in known.items() if precedent}
+        self._excused: dict[str, FailureFacts] = {}  # By the history alone.
         self.obstacles: list[str] = []
 
     def repeat_here(self) -> None:
@@ -134,8 +78,22 @@ class EvidenceCollector:
             self._facts[label] = replace(facts, here=evidence, is_same_code=is_repeat, doubt=doubt)
             self._logs[label] = {"here": trial.log_of(label)}
 
+    def excuse_by_history(self, commit: str) -> None:
+        """Set aside the failures for which the base need not be built."""
+        labels = [label for label in self.labels_for_base() if label in self._precedents]
+        reached = cache(lambda: reach.reached_targets(self._here, commit, labels))
+
+        def is_reached(label: str) -> bool:
+            return label in reached()
+
+        for label in labels:
+            facts, precedent = self._facts[label], self._precedents[label]
+            if known := shortcuts.excuse(facts, precedent, partial(is_reached, label)):
+                self._excused[label] = known
+                del self._facts[label]
+
     def labels_for_base(self) -> list[str]:
-        """Return the targets that have a result here."""
+        """Return the targets that have a result here, and no excuse yet."""
         return [label for label, facts in self._facts.items() if _was_tried(facts.here)]
 
     def mark_added_to_job(self, labels: Sequence[str]) -> None:
@@ -145,7 +103,7 @@ class EvidenceCollector:
     def compare_with_base(self, base: Site, commit: str) -> None:
         """Get the base's evidence, and then more of either side's where that could change a verdict."""
         where = f"at the base, {commit[:12]}"
-        reused = self._reuse_history(base, commit)
+        reused = self._reuse_history(base)
         self._run_more(base, [label for label in self.labels_for_base() if label not in reused], where)
         doubt = self._check_job_at(base)
         if doubt and reused:
@@ -168,7 +126,7 @@ class EvidenceCollector:
     def findings(self) -> list[JudgedFailure]:
         """Judge each failure, and return the gravest first."""
         found = []
-        for label, facts in self._facts.items():
+        for label, facts in (self._facts | self._excused).items():
             verdict, remark = verdicts.judge(facts)
             found.append(
                 JudgedFailure(
@@ -177,16 +135,19 @@ class EvidenceCollector:
             )
         return sorted(found, key=lambda finding: verdicts.VERDICTS.index(finding.verdict))
 
-    def _reuse_history(self, base: Site, commit: str) -> list[str]:
+    def _reuse_history(self, base: Site) -> list[str]:
         """Add what the history knows. Return the tests of which that is enough."""
-        past = PastEvidence(self._past, self._run, base, commit, self.labels_for_base())
+        past, red, tree = self._past, self._run.entry, base.config.tree().id
+        if past is None or len(base.steps) > 1:
+            return []
+        inputs = (base.plan.fingerprint, inherited.digest_of(base.plan.inherited), red.image, red.bazel)
         reused = []
         for label in self.labels_for_base():
-            facts = replace(self._facts[label], earlier_flakes=past.flakes(label))
+            facts = replace(self._facts[label], earlier_flakes=past.flakes(label, inputs))
             self._facts[label] = facts
-            if past.has_passed_at_base(label):
+            if past.has_passed_at_base(label, inputs, tree):
                 self._passed_at_base.add(label)
-            known = replace(facts, base=past.at_base(label), is_base_reused=True)
+            known = replace(facts, base=past.at_base(label, inputs, tree), is_base_reused=True)
             is_enough = facts.here.runs and known.base.runs and verdicts.judge(known).verdict != "unknown"
             if is_enough and not sampling.needs_run(known, "base", has_time=False):
                 self._facts[label] = known
@@ -205,26 +166,23 @@ class EvidenceCollector:
             self._logs[label].setdefault(site.side, trial.log_of(label))
 
     def _trial(self, site: Site, labels: Sequence[str], where: str) -> Trial:
-        deadline = None
-
-        def to_repeat(tests: Sequence[Target]) -> list[str]:
-            nonlocal deadline
-            deadline = deadline or time.monotonic() + _SPARE_SECONDS  # The first call has had to build.
-            has_time = time.monotonic() < deadline
-            return [test.label for test in tests if self._needs_run(test, site.side, has_time=has_time)]
-
-        count = f"{len(labels):,} target{'' if len(labels) == 1 else 's'}"
-        trial = site.run(labels, to_repeat, f"Running {count} {where}", self._listener)
+        trial = _run_trial(site, labels, where, partial(self._needs_run, site.side), self._listener)
         if not (trial.is_usable or trial.missing):
             self._listener.warn(
                 f"The trial {where} gave no result. {trial.result.message} Its log is in {trial.folder}"
             )
         return trial
 
-    def _needs_run(self, test: Target, side: Side, *, has_time: bool) -> bool:
+    def _needs_run(self, side: Side, test: Target, has_time: bool) -> bool:
         facts = self._facts.get(test.label) or FailureFacts(NO_RESULT, NO_RESULT)
         facts = _with_more(facts, side, evidence_of(test))
-        return sampling.needs_run(facts, side, has_time=has_time and _is_quick(test))
+        precedent = self._precedents.get(test.label)
+        if precedent and facts.base is NO_RESULT:
+            if shortcuts.excuse(facts, precedent, is_reached=lambda: True):
+                return False
+            if shortcuts.awaits_pass(facts, precedent):
+                return True
+        return sampling.needs_run(facts, side, has_time=has_time)
 
     def _check_job_at(self, base: Site) -> str:
         """Note the targets that the base's job leaves out, although Bazel has run them by name.
@@ -282,6 +240,35 @@ class EvidenceCollector:
     def _doubt(self, by_label: dict[str, str]) -> None:
         for label, doubt in by_label.items():
             self._facts[label] = replace(self._facts[label], doubt=doubt)
+
+
+def repeat_at_base(here: Site, listener: TriageListener) -> Trial:
+    """Run the failures of a run at the base itself again, until a flake can be told from a steady failure."""
+
+    def needs_run(test: Target, has_time: bool) -> bool:
+        return sampling.needs_run_at_base_itself(evidence_of(test), has_time=has_time)
+
+    return _run_trial(here, here.request.subset.labels, "here", needs_run, listener)
+
+
+def _run_trial(
+    site: Site,
+    labels: Sequence[str],
+    where: str,
+    needs_run: Callable[[Target, bool], bool],
+    listener: TriageListener,
+) -> Trial:
+    """Run some targets. `needs_run` gets a test's runs so far, and whether it has time to spare."""
+    deadline = None
+
+    def to_repeat(tests: Sequence[Target]) -> list[str]:
+        nonlocal deadline
+        deadline = deadline or time.monotonic() + _SPARE_SECONDS  # The first call has had to build.
+        has_time = time.monotonic() < deadline
+        return [test.label for test in tests if needs_run(test, has_time and _is_quick(test))]
+
+    count = f"{len(labels):,} target{'' if len(labels) == 1 else 's'}"
+    return site.run(labels, to_repeat, f"Running {count} {where}", listener)
 
 
 def _was_tried(side: TestRuns) -> bool:

@@ -3,6 +3,7 @@
 from tfci.diagnostics.symptoms import INCOMPLETE
 from tfci.features.triage.evidence import FailureFacts
 from tfci.features.triage.result import Side
+from tfci.record import TestRuns
 
 FEW_RUNS = 3
 # A test that fails half of its runs at the base gets this far without a pass once in 64 triages.
@@ -18,6 +19,11 @@ def needs_run(facts: FailureFacts, side: Side, *, has_time: bool) -> bool:
     """Return whether another run on one side could change the verdict, and is worth its time."""
     own = facts.here if side == "here" else facts.base
     return 0 < own.runs < _runs_wanted(facts, side, has_time=has_time)
+
+
+def needs_run_at_base_itself(repeats: TestRuns, *, has_time: bool) -> bool:
+    """Return whether a failure on the base's branch needs another run, for later changes to rely on."""
+    return repeats.always_fails and repeats.runs < (MORE_STEADY_RUNS if has_time else STEADY_RUNS)
 
 
 def _runs_wanted(facts: FailureFacts, side: Side, *, has_time: bool) -> int:

@@ -1,7 +1,8 @@
 """A triage from start to result: which run, what keeps it from being cleared, and its trials."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from tfci.errors import UsageError
 from tfci.execution import locks
@@ -11,17 +12,29 @@ from tfci.features.rerun.failed import check_nothing_is_hidden
 from tfci.features.rerun.lookup import PastRun, PastRuns
 from tfci.features.rerun.open_failures import Ledger
 from tfci.features.rerun.restoring import RerunArguments
-from tfci.features.triage.collector import EvidenceCollector
+from tfci.features.triage import verdicts
+from tfci.features.triage.collector import EvidenceCollector, repeat_at_base
+from tfci.features.triage.past_evidence import PastEvidence
 from tfci.features.triage.result import JudgedFailure, TriageListener, TriageResult
-from tfci.features.triage.trials import Site, at_base
+from tfci.features.triage.trials import Site, Trial, at_base
 from tfci.plan import TESTING_VERBS
 from tfci.profiles.compose import compose
-from tfci.profiles.config import Config
+from tfci.profiles.config import Config, ProfileSelection
 from tfci.record import BAZEL_STEPS, NOT_NARROWED, RunRecord, Tree
-from tfci.request import Rerun, Subset, kind_of
+from tfci.request import Request, Rerun, Subset, kind_of
 from tfci.result import Result
 from tfci.util.units import format_names
 from tfci.workspace.base import is_ci, resolve_base
+
+_NO_OTHER_CODE = "there is no other code to compare with"
+
+
+class Job(NamedTuple):
+    """What it takes to make a run again, secrets included."""
+
+    config: Config
+    selection: ProfileSelection
+    request: Request
 
 
 def run_to_triage(past: PastRuns) -> PastRun:
@@ -60,7 +73,7 @@ def triage(
     past: PastRuns, run: PastRun, base: str | None, given: RerunArguments, listener: TriageListener
 ) -> TriageResult:
     """Judge a run's failures, and say whether the change is cleared."""
-    checkout, record, result = past.config.checkout, run.record, run.result
+    checkout, record = past.config.checkout, run.record
     checkout.require_repository()
     if record.inputs.variables is None:
         raise UsageError(
@@ -70,44 +83,98 @@ def triage(
         restoring.warn_of_another_commit(past, run, listener)
     restored = restoring.restore(past, run, given, listener, needs_targets=False)
     config = compose(checkout, restored.selection)
+
+    def check_is_same_run() -> None:
+        if restored.changes:
+            raise UsageError(
+                "With other profiles, settings or arguments, a triage would be of another run.",
+                "Leave them out, or run the job with them first.",
+            )
+        restoring.check_same_settings(past, run, config, restored.request, listener)
+
+    job = Job(config, restored.selection, restored.request)
+    return judge_run(past, run, job, base, listener, before_trials=check_is_same_run)
+
+
+def judge_run(
+    past: PastRuns,
+    run: PastRun,
+    job: Job,
+    base: str | None,
+    listener: TriageListener,
+    *,
+    before_trials: Callable[[], None] = lambda: None,
+    repeats_at_base: bool = False,
+) -> TriageResult:
+    """Judge the failures of a run of some job.
+
+    A run at the base itself is never cleared. With `repeats_at_base`, its failures still run again, so that
+    the history can tell later changes which of them are flakes.
+    """
+    config, record, result = job.config, run.record, run.result
     tree = _tree_without_artifact(config, run)
     changed = _change_since(run, tree)
     found = TriageResult(run, obstacles=[*_obstacles_in(run), *filter(None, [changed])])
     part = _failed_part(record)
-    revision, environ = base or record.invocation.affected_base, given.selection.environ
+    revision = base or record.invocation.affected_base
     if revision or part:
-        found.base = resolve_base(checkout.root, revision, environ)
+        found.base = resolve_base(config.checkout.root, revision, config.environ)
     if result.affected and not result.affected.everything and found.base != result.affected.base:
         found.obstacles.append("That run had only the tests that are affected since another base.")
     if part is None or found.base is None:
-        found.findings = _all_unknown(result, "Bazel cannot run it alone")
+        found.findings = all_unknown(result, "Bazel cannot run it alone")
         return found
-    if obstacle := _lack_of_change(tree, found.base, base, is_ci=is_ci(environ)):
-        found.obstacles.append(obstacle)
-        found.findings = _all_unknown(result, "there is no other code to compare with")
-        return found
+    if lack_of_change := _lack_of_change(tree, found.base, base, is_ci=is_ci(config.environ)):
+        found.obstacles.append(lack_of_change)
+        found.findings = all_unknown(result, _NO_OTHER_CODE)
+        if not repeats_at_base:
+            return found
 
-    if restored.changes:
-        raise UsageError(
-            "With other profiles, settings or arguments, a triage would be of another run.",
-            "Leave them out, or run the job with them first.",
-        )
-    restoring.check_same_settings(past, run, config, restored.request, listener)
-    request = replace(restored.request, subset=part, rerun=Rerun((record.inputs,)))
-    with locks.triage_lock(checkout), tidying_base(config):
+    before_trials()
+    request = replace(job.request, subset=part, rerun=Rerun((record.inputs,)))
+    here = Site("here", config, config, job.selection, request)
+    with locks.triage_lock(config.checkout), tidying_base(config):
         listener.trials_started(config, run, past.history.folder)
-        here = Site("here", config, config, restored.selection, request)
-        collector = EvidenceCollector(past, run, here, listener, is_same_code=not changed)
-        collector.repeat_here()
-        if labels := collector.labels_for_base():
-            if there := at_base(here, found.base, listener):
-                collector.compare_with_base(there, found.base)
-            else:
-                collector.mark_added_to_job(labels)
+        if lack_of_change:
+            found.findings = _with_repeats(result, repeat_at_base(here, listener))
+            return found
+        evidence = _past_evidence(past, run, here, found.base)
+        collector = EvidenceCollector(evidence, run, here, listener, is_same_code=not changed)
+        _collect(collector, here, found.base, listener)
     found.findings, found.obstacles = collector.findings(), [*found.obstacles, *collector.obstacles]
     if not changed and (edited := _change_since(run, _tree_without_artifact(config, run))):
         found.obstacles.append(edited)  # While the trials ran.
     return found
+
+
+def _collect(collector: EvidenceCollector, here: Site, base: str, listener: TriageListener) -> None:
+    """Gather evidence, the cheapest first: from the user's checkout, from the history, and at the base."""
+    collector.repeat_here()
+    collector.excuse_by_history(base)
+    if labels := collector.labels_for_base():
+        if there := at_base(here, base, listener):
+            collector.compare_with_base(there, base)
+        else:
+            collector.mark_added_to_job(labels)
+
+
+def _past_evidence(past: PastRuns, run: PastRun, here: Site, base: str) -> PastEvidence | None:
+    # A run keeps only a test's worst outcome, and does not say which step had it.
+    if len(here.steps) > 1:
+        return None
+    # One of the run's own profiles may name the shared history.
+    config = here.config if here.config.settings.history.remote else past.config
+    labels = [target.label for target in run.result.failures]
+    return PastEvidence(past.with_shared(config), config, run, base, labels)
+
+
+def _with_repeats(result: Result, trial: Trial) -> list[JudgedFailure]:
+    tests, findings = {test.label for test in result.tests}, []
+    for target in result.failures:
+        repeats = trial.evidence(target.label, is_test=target.label in tests)
+        evidence = f"{verdicts.counted(repeats)} when run again; {_NO_OTHER_CODE}"
+        findings.append(JudgedFailure(target, "unknown", evidence, {"here": trial.log_of(target.label)}))
+    return findings
 
 
 def _failed_part(record: RunRecord) -> Subset | None:
@@ -132,7 +199,8 @@ def _tree_without_artifact(config: Config, run: PastRun) -> Tree:
     return replace(tree, untracked=others)
 
 
-def _all_unknown(result: Result, reason: str) -> list[JudgedFailure]:
+def all_unknown(result: Result, reason: str) -> list[JudgedFailure]:
+    """Return a run's failures with no excuse."""
     return [JudgedFailure(target, "unknown", reason, {}) for target in result.failures]
 
 

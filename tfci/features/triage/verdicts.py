@@ -33,12 +33,13 @@ def evidence_line(facts: FailureFacts, remark: str) -> str:
     """Return the evidence, such as "fails 3 of 3 here, passes 3 of 3 at the base"."""
     source = " (from the history)" if facts.is_base_reused else ""
     once = "failed in the run, but " if facts.here.is_built and not facts.here.failed_runs else ""
-    return f"{once}{_counted(facts.here)} here, {_counted(facts.base)} at the base{source}" + (
+    return f"{once}{counted(facts.here)} here, {counted(facts.base)} at the base{source}" + (
         f"; {remark}" if remark else ""
     )
 
 
-def _counted(side: TestRuns) -> str:
+def counted(side: TestRuns) -> str:
+    """Describe one side's runs, such as "fails 3 of 3"."""
     if not side.is_built:
         return {"unbuilt": "does not build", "absent": "does not run"}.get(side.status, "has no result")
     if not side.runs:
