@@ -174,6 +174,15 @@ class CacheStats:
 
 
 @dataclass
+class SavedCache:
+    """What `cache.dir` holds after a trim."""
+
+    size: int
+    worth_saving: bool  # It has gained enough since the command began.
+    freed: int = field(default=0, metadata=PRIVATE)
+
+
+@dataclass
 class Artifact:
     """A file that the run produced, with its size limit if one applies."""
 
@@ -238,6 +247,7 @@ class Result:
     id: str = field(default="", metadata=UNMASKED)
     dirty: bool = False
     affected: AffectedSummary | None = None
+    cache_dir: SavedCache | None = None
     record: RunRecord | None = field(default=None, metadata=PRIVATE)  # A refusal and a matrix have none.
     # Targets that failed analysis in a test command. Bazel does not get as far as saying which are tests.
     unanalyzed: int = field(default=0, metadata=PRIVATE)

@@ -7,9 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
 from tfci.bazel.names import label_key
+from tfci.bazel.protos import message_type
 
 QUERY_FLAGS = ("--output=proto", "--noinclude_commandline", "--include_artifacts", "--include_aspects")
 # The keys of these actions hold absolute paths.
@@ -141,17 +140,4 @@ def _hash(data: bytes) -> bytes:
 
 @cache
 def _container_type() -> Any:
-    kinds = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="analysis.proto", syntax="proto3")
-    for message_name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=message_name)
-        for name, number, kind, repeats in fields:
-            label = kinds.LABEL_REPEATED if repeats else kinds.LABEL_OPTIONAL
-            field = message.field.add(name=name, number=number, label=label)
-            if kind in _MESSAGES:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, kind
-            else:
-                field.type = kinds.Type.Value(f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Container"))
+    return message_type(_MESSAGES, "Container")

@@ -47,6 +47,7 @@ class Build:
     links: list[str] = field(default_factory=list)
     cache: CacheStats = field(default_factory=CacheStats)
     is_cut_short: bool = False  # Some targets may never have got their turn.
+    is_servers_first: bool = False  # Otherwise Bazel skips, uncounted, what it remembers.
     complete: bool = False
     succeeded: bool = False
 
@@ -100,6 +101,8 @@ class _Reader:
             self._action(identity, event["action"])
         elif kind == "buildMetrics":
             self._metrics(event["buildMetrics"]["actionSummary"])
+            builds = event["buildMetrics"].get("cumulativeMetrics", {}).get("numBuilds")
+            self._build.is_servers_first = builds == 1
         elif kind == "started":
             self._build.runs_tests = event["started"]["command"] in ("test", "coverage")
             self._build.bazel_version = str(event["started"].get("buildToolVersion", ""))

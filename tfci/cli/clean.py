@@ -9,7 +9,7 @@ from tfci.errors import CannotRun
 from tfci.execution import locks
 from tfci.features.bisect.snapshot import Snapshot
 from tfci.features.maintenance import cleanup
-from tfci.profiles.config import ProfileSelection
+from tfci.profiles.config import Config, ProfileSelection
 from tfci.report.screen import Screen
 from tfci.util.units import format_size
 from tfci.workspace.checkout import Checkout, state_home
@@ -26,7 +26,7 @@ def command(everything: bool, with_history: bool, selection: ProfileSelection, d
     """Remove the containers and Bazel output of this checkout, and of deleted ones.
 
     From the output folder, only tfci's own wheels in extra_wheels/ go. The disk cache, pending restores
-    and bisection journals stay.
+    and bisection journals stay. The folder that cache.dir names is trimmed.
     """
     screen, messages, total = Screen(), options.messages(), 0
     checkout = options.current_checkout()
@@ -42,9 +42,24 @@ def command(everything: bool, with_history: bool, selection: ProfileSelection, d
             screen.lines([[(f"{size:>10}  ", "bold"), (item.description, ""), (f"  {item.name}", "dim")]])
         else:
             messages.warn(f"A run is using {item.name}, so it stays.")
+    if config := cleanup.kept_cache(checkout, selection):
+        total += _trim_cache(config, screen, dry_run=dry_run)
     screen.say(f"{'Would free' if dry_run else 'Freed'} {format_size(total)}.", "bold")
     for item in () if with_history else histories:
         screen.say(f"The history in {item.name} takes {format_size(item.size or 0)}; --history removes it.")
+
+
+def _trim_cache(config: Config, screen: Screen, *, dry_run: bool) -> int:
+    """Trim cache.dir and say what is left. Return the bytes that this frees."""
+    from tfci.execution import cache_keeping
+
+    assert config.cache
+    left = cache_keeping.trim(config, options.messages(), dry_run=dry_run)
+    if left is None:
+        return 0
+    size = f"{'would take' if dry_run else 'takes'} {format_size(left.size)}"
+    screen.say(f"The cache in {config.cache.dir} {size}, after a trim of {format_size(left.freed)}.")
+    return left.freed
 
 
 def _bisection_copies(checkout: Checkout, *, everything: bool) -> Iterator[cleanup.Removable]:

@@ -1,5 +1,6 @@
 """What `run` and `matrix` set up before a job starts: the checks, the confirmation, and the listeners."""
 
+import contextlib
 import os
 import time
 from collections.abc import Sequence
@@ -17,7 +18,9 @@ from tfci.report.recording import Recorder, Recording
 from tfci.report.screen import STDERR, Screen
 from tfci.report.terminal import Messages, Terminal
 from tfci.request import DEFAULT_OPTIONS, Request, RunOptions
+from tfci.result import Result, SavedCache
 from tfci.runs.owned_files import OwnedFiles
+from tfci.system import signals
 
 
 def confirm_publishing(planned: Sequence[Plan], *, yes: bool) -> None:
@@ -76,4 +79,30 @@ def listeners(config: Config, plan: Plan, screen: Screen, *, yes: bool = False) 
     recorder = Recorder(config, lambda text: shown.warn(plan.masker.text(text)))
     files = output_files.listeners(config, plan, Recording(recorder, config.output))
     asking = [] if yes or is_unattended(os.environ) else [_Confirmation(screen)]
-    return [refusals.RunStart(), *files, *asking, shown]
+    keeping = [_CacheKeeper(config, plan, screen)] if config.wanted_cache else []
+    return [refusals.RunStart(), *files, *keeping, *asking, shown]
+
+
+class _CacheKeeper(Listener):
+    """Tells the CI host whether to save cache.dir."""
+
+    def __init__(self, config: Config, plan: Plan, screen: Screen) -> None:
+        self._config, self._plan, self._screen = config, plan, screen
+
+    def run_finished(self, result: Result) -> None:
+        _advise_saving(result.cache_dir, self._screen)
+
+
+def keep_cache(config: Config, result: Result | None, screen: Screen) -> None:
+    """Trim cache.dir after more work on a run, such as its triage, and say again whether to save it."""
+    if config.cache:
+        from tfci.execution import cache_keeping
+
+        use = cache_keeping.use_of(config, result) if result else None
+        with signals.shielded():
+            _advise_saving(cache_keeping.trim(config, Messages(Screen(STDERR)), use), screen)
+
+
+def _advise_saving(kept: SavedCache | None, screen: Screen) -> None:
+    with contextlib.suppress(OSError):
+        screen.host.set_outputs({"save-cache": "true" if kept and kept.worth_saving else "false"})

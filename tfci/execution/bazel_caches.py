@@ -1,7 +1,8 @@
 """Keeping one image's results from another's, in Bazel's disk cache and in its output base.
 
-Each image has its own folder inside a disk cache, and the host uses the top. An output base cannot be split
-so, since logs and artifacts must have the same path on both sides. It is cleared when its image changes.
+Each image has its own folder inside a disk cache, and the host uses the top, except in `cache.dir`. An output
+base cannot be split so, since logs and artifacts must have the same path on both sides. It is cleared when
+its image changes.
 """
 
 import contextlib
@@ -17,8 +18,8 @@ from tfci.events import Notifier
 from tfci.executor import Executor
 from tfci.system import root_files
 from tfci.util.files import make_git_ignored_folder, read_tail, remove_tree
+from tfci.workspace.cache_folder import IMAGE_PREFIX
 
-_PREFIX = "tfci-image-"
 _KEPT_SECONDS = 7 * 24 * 3600
 # Earlier releases let all images fill the top, and listed them in this file.
 _IMAGES_FILE = "tfci-images.txt"
@@ -43,6 +44,9 @@ echo "$3" >"$2"
 
 
 def prepare_disk_cache_for_host(cache: Path) -> None:
+    if cache.name.startswith(IMAGE_PREFIX):  # In cache.dir, each kind of host counts as an image.
+        prepare_disk_cache_for_image(cache.parent, cache.name.removeprefix(IMAGE_PREFIX))
+        return
     root_files.refuse_closed([cache, *root_files.at_top([cache])])
     make_git_ignored_folder(cache)
     _set_mixed_entries_aside(cache)
@@ -53,7 +57,7 @@ def prepare_disk_cache_for_image(cache: Path, image: str) -> Path:
     """Return the folder that a container of an image is to see in the cache's place."""
     root_files.refuse_closed([cache])
     make_git_ignored_folder(cache)
-    folder = cache / f"{_PREFIX}{image}"
+    folder = cache / f"{IMAGE_PREFIX}{image}"
     if not folder.is_dir():
         make_git_ignored_folder(folder)  # For git in the container, it hides the cache's own .gitignore.
         folder.chmod(cache.stat().st_mode)  # Several users may share a cache.
@@ -117,7 +121,7 @@ def _holds_entries(folder: Path) -> bool:
     if folder.name in ("ac", "cas"):
         has_results = folder.with_name("ac").is_dir()  # Other tools keep a `cas` too.
         return has_results and any(re.fullmatch(r"[0-9a-f]{40,}", one.name) for one in folder.glob("??/*"))
-    return folder.name.startswith(_PREFIX)
+    return folder.name.startswith(IMAGE_PREFIX)
 
 
 def _merge(source: Path, target: Path) -> None:
@@ -138,7 +142,7 @@ def _was_filled_by_images(folder: Path) -> bool:
 def _set_mixed_entries_aside(cache: Path) -> None:
     """Move the entries whose image is not known to a folder that nothing uses, and that goes in time."""
     if _was_filled_by_images(cache):
-        aside = cache / f"{_PREFIX}unknown-{os.urandom(4).hex()}"
+        aside = cache / f"{IMAGE_PREFIX}unknown-{os.urandom(4).hex()}"
         aside.mkdir()
         for name in ("ac", "cas", _IMAGES_FILE):
             with contextlib.suppress(FileNotFoundError):
@@ -146,7 +150,7 @@ def _set_mixed_entries_aside(cache: Path) -> None:
 
 
 def _remove_unused(cache: Path) -> None:
-    for folder in cache.glob(f"{_PREFIX}*"):
+    for folder in cache.glob(f"{IMAGE_PREFIX}*"):
         with contextlib.suppress(OSError):
             if time.time() - folder.stat().st_mtime > _KEPT_SECONDS:
                 remove_tree(folder / "ac")  # First, as an entry without its blobs is worse than none.

@@ -62,11 +62,12 @@ def attach(config: Config, plan: Plan, listener: Listener, *, keep_lock: bool) -
         finally:
             run.guard.sweep()
 
-    with locks.checkout_lock(config.checkout, context.events):
-        run.prepare()
-        for step in setup:
-            assert isinstance(step, ActionStep)
-            registry.run(context, step.action)
-        if keep_lock:
-            return attach_command()
-    return attach_command()
+    with run.cache_in_use:
+        with locks.checkout_lock(config.checkout, context.events):
+            run.prepare()
+            for step in setup:
+                assert isinstance(step, ActionStep)
+                registry.run(context, step.action)
+            if keep_lock:
+                return attach_command()
+        return attach_command()

@@ -25,6 +25,7 @@ from tfci.jobs.repeat_command import repeat_on_date
 from tfci.plan import ActionStep, Command, Plan, Step, bazel_calls, runs_after
 from tfci.profiles.config import Config
 from tfci.record import Tree
+from tfci.request import Program
 from tfci.result import Artifact, Result, StepResult
 from tfci.runs.owned_files import OwnedFiles
 from tfci.system import root_files, signals
@@ -79,9 +80,10 @@ class Runner:
             release=ReleaseState(matrix=plan.options.staging_cells),
         )
         self.guard = OutputGuard(config, plan, self.context)
+        self.cache_in_use = contextlib.ExitStack()  # Until it is closed, nothing trims cache.dir.
 
     def run(self) -> Result:
-        with locks.checkout_lock(self._config.checkout, self._events):
+        with locks.checkout_lock(self._config.checkout, self._events), self.cache_in_use:
             self._begin()
             try:
                 with self._record_errors():
@@ -171,6 +173,10 @@ class Runner:
         checkout.scratch.mkdir()
         self.context.started_ns = checkout.scratch.stat().st_ctime_ns
         self.guard.begin()
+        if self._config.cache:
+            from tfci.execution import cache_keeping
+
+            self.cache_in_use.enter_context(cache_keeping.using(self._config.cache, self._events))
         # With a container, the step that starts it does this, once it knows the image.
         if not self._config.settings.docker.enable:
             for cache in {call.disk_cache for call in bazel_calls(self._plan.steps) if call.disk_cache}:
@@ -299,8 +305,23 @@ class Runner:
                 self._record_mentioned_variables()
         with contextlib.suppress(OSError):
             recovery.remove_temporary_files(context.checkout)
+        self._trim_cache()
         result.seconds, result.warnings = round(self._elapsed(), 3), self._events.warnings
         return self._report()
+
+    def _trim_cache(self) -> None:
+        """Trim cache.dir, unless this is one of the many runs that a command makes for itself."""
+        self.cache_in_use.close()
+        request = self._plan.request
+        if not self._config.cache or self._plan.options.is_probe or isinstance(request.job, Program):
+            return
+        from tfci.execution import cache_keeping
+
+        selecting = request.affected.seconds if request.affected else 0
+        use = cache_keeping.use_of(
+            self._config, self._result, began_cold=self.context.began_cold, selecting=selecting
+        )
+        self._result.cache_dir = cache_keeping.trim(self._config, self._events, use)
 
     def _nightly_date(self) -> str:
         """Return the date of the nightly that the run's commands built, if they built one."""

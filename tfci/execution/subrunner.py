@@ -37,12 +37,11 @@ class SubRunner:
         profile_dirs: ProfileDirs | None = None,
     ) -> None:
         self._profile_dirs = profile_dirs  # With None, each checkout has its own profiles.
-        if cache := disk_cache_in_force(main):
-            override = f"bazel.args+={shlex.quote(f'--disk_cache={cache}')}"
-            self._cache_overrides: tuple[str, ...] = (override,)
+        # A relative cache.dir would be another folder in each checkout.
+        self._cache_overrides = [f"cache.dir={main.wanted_cache.dir}"] if main.wanted_cache else []
+        if not main.cache and (cache := disk_cache_in_force(main)):
+            self._cache_overrides.append(f"bazel.args+={shlex.quote(f'--disk_cache={cache}')}")
             options = replace(options, mounts=(*options.mounts, cache))
-        else:
-            self._cache_overrides = ()
         self._selection, self.options = selection, options
 
     def config(self, checkout: Checkout, output: Path) -> Config:

@@ -9,7 +9,9 @@ from pathlib import Path
 from tfci.bazel import arguments, flag_table
 from tfci.profiles.config import Config
 from tfci.request import TerminalSpec
+from tfci.system import machine, search_path
 from tfci.workspace.base import is_ci
+from tfci.workspace.cache_folder import IMAGE_PREFIX
 from tfci.workspace.checkout import WORKSPACE_FILES
 
 # What a run reads after the build. A test's outputs are in a folder, and so need a pattern of their own.
@@ -36,9 +38,32 @@ def from_settings(config: Config) -> list[str]:
     ]
 
 
-def common_args(config: Config) -> Sequence[str]:
-    """Return `bazel.args` as Bazel and the job's scripts get them."""
-    return with_private_cache(config, "test", config.settings.bazel.args)
+def common_args(config: Config, *, on_host: bool = False) -> Sequence[str]:
+    """Return `bazel.args` as Bazel and the job's scripts get them, where jobs run or else on the host."""
+    words = config.settings.bazel.args
+    if config.cache is None:
+        return with_private_cache(config, "test", words)
+    flags = [f"--disk_cache={kept_disk_cache(config, on_host=on_host)}"]
+    # A project's own may hold files that cannot be downloaded.
+    if not arguments.values(config.rc.flags_in_force("test", words), "--repository_cache"):
+        flags.append(f"--repository_cache={config.cache.local}")
+    return arguments.add_flags(_without_disk_cache(words), flags)
+
+
+def kept_disk_cache(config: Config, *, on_host: bool = False) -> Path | None:
+    """Return the disk cache in `cache.dir`. A container sees its image's folder there."""
+    cache = config.cache
+    if cache is None:
+        return None
+    if config.settings.docker.enable and not on_host:
+        return cache.disk
+    exported = search_path.resolved(config.settings.export, config.environ.get("PATH", os.defpath))
+    environ = {**config.environ, **exported}
+    return cache.disk / f"{IMAGE_PREFIX}host-{machine.tools_identity(environ)}"
+
+
+def _without_disk_cache(words: Sequence[str]) -> list[str]:
+    return arguments.words_of(one for one in arguments.parse(words) if one.name != "--disk_cache")
 
 
 def with_private_cache(
@@ -55,8 +80,7 @@ def with_private_cache(
     cache = path_of(config, config.rc.flags_in_force(verb, words), "--disk_cache")
     if not (cache and any(cache.resolve().is_relative_to(output.resolve()) for output in outputs)):
         return words
-    others = arguments.words_of(one for one in arguments.parse(words) if one.name != "--disk_cache")
-    return arguments.add_flags(others, [f"--disk_cache={config.checkout.ci_disk_cache}"])
+    return arguments.add_flags(_without_disk_cache(words), [f"--disk_cache={config.checkout.ci_disk_cache}"])
 
 
 def for_any_command(config: Config, verb: str) -> list[str]:

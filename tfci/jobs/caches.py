@@ -48,8 +48,12 @@ class Caches:
         named = {call.disk_cache for call in bazel_calls(steps) if call.disk_cache}
         others = filter(None, map(self._disk_cache, self._builds))
         seen = named | {cache for cache in others if any(map(cache.is_relative_to, self._folders))}
-        if self._disk_cache(self._builds[0]) == config.checkout.ci_disk_cache:
-            seen.add(config.checkout.ci_disk_cache)  # Scripts get it with the settings.
+        of_settings = self._disk_cache(self._builds[0])
+        if of_settings and of_settings in (
+            config.checkout.ci_disk_cache,
+            bazel_flags.kept_disk_cache(config),
+        ):
+            seen.add(of_settings)  # Scripts get it with the settings.
         self.disk_caches = sorted(cache for cache in seen if not bazel_flags.is_mounted(config, cache))
         self.split_disk_caches = [cache for cache in self.disk_caches if self._can_split(cache)]
 

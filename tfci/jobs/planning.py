@@ -23,6 +23,7 @@ from tfci.plan import (
     Command,
     Plan,
     Step,
+    bazel_calls,
     disk_cache_of,
     is_optional,
     verb_of,
@@ -65,9 +66,28 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
         steps = [step for step in steps if not step.publishes]
 
     validate(builder, steps)
+    _check_cache_dir(builder, steps)
     variables = exported_variables(config, may_publish=may_publish)
     warnings = (*config.warnings, *dict.fromkeys(builder.warnings))
     return Plan(request, options, tuple(steps), may_publish, variables, masker, warnings, identity, passed_on)
+
+
+def _check_cache_dir(builder: Builder, steps: Sequence[Step]) -> None:
+    """Refuse a `cache.dir` that would be uploaded, and warn of one that goes unused."""
+    config, cache = builder.config, builder.config.wanted_cache
+    if cache is None:
+        return
+    around = (folder for folder in builder.options.mounts if config.output.is_relative_to(folder))
+    for output in (config.output, *around):
+        if cache.top.is_relative_to(output.resolve()) and not config.is_shared(output):
+            raise UsageError(
+                f"cache.dir is in the output folder, {output}, which pipelines upload. It may hold secrets.",
+                "Set cache.dir to a folder outside it, such as .tfci-cache.",
+            )
+    if config.cache is None:
+        builder.warnings.append(f"cache.dir is not used, because {cache.obstacle()} is no writable folder.")
+    elif {call.disk_cache for call in bazel_calls(steps)} - {None, bazel_flags.kept_disk_cache(config)}:
+        builder.warnings.append("A step has a --disk_cache of its own, so its results are not in cache.dir.")
 
 
 def job_steps(config: Config, request: Request) -> list[Step]:
@@ -184,7 +204,7 @@ def _in_container(builder: Builder, steps: Sequence[Step], *, push: bool) -> Ste
     """Get the image, start a container that sees the run's folders and caches, and run some steps."""
     config, docker = builder.config, builder.settings.docker
     yield from _image_steps(builder, push=push)
-    folders = (config.output, *builder.options.mounts)
+    folders = (config.output, *builder.options.mounts, *([config.cache.downloads] if config.cache else []))
     caches = Caches(config, steps, folders)
     whole = (one for one in (*folders, *caches.disk_caches) if one not in caches.split_disk_caches)
     output = bazel_flags.own_output_folder(config)

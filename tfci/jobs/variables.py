@@ -18,10 +18,12 @@ _PASSED_ONLY_BY_NAME = ("HOME", "PATH", "USER")
 def exported_variables(config: Config, *, may_publish: bool) -> Mapping[Where, Mapping[str, str]]:
     """Return the variables to add to a command's environment, on the host and in the container."""
     bazel_args = SETTINGS["bazel.args"]
-    on_host = config.variables() | {bazel_args.variable: bazel_args.form.render(tuple(common_args(config)))}
+    on_host = config.variables()
     if not may_publish:
         on_host |= {SETTINGS[key].variable: "" for key in PUBLISHING_SWITCHES}
     from_settings = {name: value for name, value in on_host.items() if name != "PATH"}
+    on_host[bazel_args.variable] = bazel_args.form.render(tuple(common_args(config, on_host=True)))
+    from_settings[bazel_args.variable] = bazel_args.form.render(tuple(common_args(config)))
     if (path := path_in_container(config)) is not None:
         from_settings["PATH"] = path
     return {"host": on_host, "container": search_path.layered(passed_from_host(config), from_settings)}

@@ -18,6 +18,7 @@ from tfci.profiles.specs import JobSpec, StepSpec
 from tfci.profiles.values import VARS_PREFIX, split_names
 from tfci.record import Tree
 from tfci.util import log
+from tfci.workspace.cache_folder import CacheFolder
 from tfci.workspace.checkout import Checkout, cache_home, state_home
 
 
@@ -76,12 +77,29 @@ class Config:
         folder = self.settings.history.dir
         return self._absolute(folder) if folder else self.checkout.default_history
 
+    @cached_property
+    def wanted_cache(self) -> CacheFolder | None:
+        """The folder that `cache.dir` names, whether or not it can be used."""
+        folder = self.settings.cache.dir
+        return CacheFolder(Path(os.path.realpath(self._absolute(folder)))) if folder else None
+
+    @cached_property
+    def cache(self) -> CacheFolder | None:
+        """The folder that `cache.dir` names. A run goes without one that cannot be written to."""
+        cache = self.wanted_cache
+        return None if cache is None or cache.obstacle() else cache
+
+    def own_folders(self) -> list[Path]:
+        """Return the folders that tfci writes to, and that are no part of the code."""
+        cache = self.wanted_cache
+        return [self.output, self.history, *([cache.outermost()] if cache else [])]
+
     def _absolute(self, folder: Path) -> Path:
         return Path(os.path.abspath(self.checkout.root / os.path.expanduser(folder)))
 
     def tree(self) -> Tree:
-        """Read the working tree's state, apart from the output folder and the history."""
-        return self.checkout.tree((self.output, self.history))
+        """Read the working tree's state, apart from tfci's own folders."""
+        return self.checkout.tree(self.own_folders())
 
     def is_shared(self, folder: Path) -> bool:
         """Return whether an output folder holds the checkout or tfci's own folders, and so is not a run's."""

@@ -80,8 +80,9 @@ class Cache(FrozenModel):
 
     dir: OptionalPath = var(None, "CACHE_DIR",
         "The folder for Bazel's disk cache, its downloads, and the analyses of `--affected`.")
-    max_size: Size = var(2 << 30, "CACHE_MAX_SIZE",
-        "The size to which `cache.dir` is trimmed at the end of a run. 0 is no limit.")
+    max_size: Size = var(None, "CACHE_MAX_SIZE",
+        "The size to which `cache.dir` is trimmed at the end of a run. 0 is no limit. "
+        "By default it is 1.4 times what the jobs need, and at most 2G.")
 
 
 class Mask(FrozenModel):

@@ -85,6 +85,11 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         sources = ", ".join(f"{count:,} {name}" for name, count in hits.items() if count)
         share = f"{100 * cache.hits // total}% of {counted(total, 'action')}"
         yield "Cache", f"{share} ({sources})" if sources else share
+    if kept := result.cache_dir:
+        yield (
+            "Kept",
+            f"{format_size(kept.size)} in cache.dir, {'' if kept.worth_saving else 'not '}worth saving",
+        )
     if cache.remote_runs:
         yield "Remote", f"{counted(cache.remote_runs, 'action')} ran on remote workers"
     for link in (link for step in result.steps for link in step.links):

@@ -1,13 +1,30 @@
 """What this machine is, and who runs tfci on it."""
 
+import contextlib
+import hashlib
 import os
 import platform
+import shutil
 import socket
 import sys
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 HOST_OS = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
 DOCKER_URL = "npipe:////./pipe/docker_engine" if HOST_OS == "windows" else "unix:///var/run/docker.sock"
+
+# How CI hosts name the image of a runner, and how a job chooses its compiler.
+_IMAGE_VARIABLES = ("ImageOS", "ImageVersion", "CI_JOB_IMAGE", "CC", "CXX", "DEVELOPER_DIR")
+_SYSTEM_FILES = (
+    "/etc/os-release",
+    "/var/lib/dpkg/status",
+    "/lib/apk/db/installed",
+    "/System/Library/CoreServices/SystemVersion.plist",
+    "/Library/Developer/CommandLineTools/SDKs/MacOSX.sdk/SDKSettings.json",
+    "/Applications/Xcode.app/Contents/version.plist",
+)
+_TOOLS = ("cc", "c++", "gcc", "g++", "clang", "cl", "ld", "python3", "java", "bash")
 
 
 def architecture() -> str:
@@ -18,6 +35,33 @@ def architecture() -> str:
 def description() -> str:
     """Return the versions of Python and of the system, for a bug report."""
     return f"Python {platform.python_version()} on {platform.platform()}"
+
+
+def tools_identity(environ: Mapping[str, str]) -> str:
+    """Return a hash of this system's release, packages and compilers, which runners of one image share."""
+    variables = [environ.get(name, "") for name in _IMAGE_VARIABLES]
+    names = (*_TOOLS, *filter(None, map(environ.get, ("CC", "CXX"))))
+    tools = [_size_of(shutil.which(name, path=environ.get("PATH")) or "") for name in names]
+    return hashlib.sha256(repr([variables, tools, _system_identity()]).encode()).hexdigest()[:16]
+
+
+@cache
+def _system_identity() -> str:
+    release = platform.version() if HOST_OS == "windows" else ""
+    total = hashlib.sha256(f"{HOST_OS} {architecture()} {release}".encode())
+    for name in _SYSTEM_FILES:
+        with contextlib.suppress(OSError):
+            total.update(Path(name).read_bytes())
+    # For RPM, whose own database also has the time of each installation.
+    for folder in ("/usr/bin", "/usr/lib64"):
+        with contextlib.suppress(OSError):
+            sizes = [(name, _size_of(f"{folder}/{name}")) for name in sorted(os.listdir(folder))]
+            total.update(repr(sizes).encode())
+    return total.hexdigest()
+
+
+def _size_of(path: str) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0
 
 
 def user_ids() -> tuple[int, int]:

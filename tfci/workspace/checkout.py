@@ -39,6 +39,11 @@ def state_home() -> Path:
     return platformdirs.user_state_path("tfci").resolve()
 
 
+def downloads_dir() -> Path:
+    """Return the folder for Bazel's and Bazelisk's downloads, which all checkouts share."""
+    return cache_home() / "downloads"
+
+
 def owner_of(cache_dir: Path) -> Path:
     """Return the root of the checkout that a cache folder belongs to, or a path that does not exist."""
     try:

@@ -16,11 +16,18 @@ from tfci.events import Notifier
 from tfci.execution.containers import probe
 from tfci.execution.containers.engine import ContainerInfo, Engine, EngineInfo
 from tfci.execution.containers.executor import ROOT, ContainerExecutor
-from tfci.execution.containers.spec import ContainerSpec, container_name, downloads_dir
+from tfci.execution.containers.spec import ContainerSpec, container_name
 from tfci.system import machine
 from tfci.util import log
 from tfci.util.files import make_git_ignored_folder, read_tail, remove_tree, write_atomically
-from tfci.workspace.checkout import IMAGE_RC_IN_CONTAINER, SALT_FLAG, SALT_IN_CONTAINER, Checkout, cache_home
+from tfci.workspace.checkout import (
+    IMAGE_RC_IN_CONTAINER,
+    SALT_FLAG,
+    SALT_IN_CONTAINER,
+    Checkout,
+    cache_home,
+    downloads_dir,
+)
 
 CHECKOUT_LABEL = "tfci.checkout"
 OWNER_LABEL = "tfci.cache"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tfci.execution.containers.engine import ImageInfo
 from tfci.system import machine
-from tfci.workspace.checkout import Checkout, cache_home
+from tfci.workspace.checkout import Checkout, downloads_dir
 
 _REVISION = 4  # Raise this when containers are made differently, so that old ones are replaced.
 
@@ -21,11 +21,6 @@ def container_name(checkout: Checkout) -> str:
 
 def checkout_key_of(container_name: str) -> str:
     return container_name.removeprefix("tfci-")
-
-
-def downloads_dir() -> Path:
-    """Return the folder for Bazel's and Bazelisk's downloads, which all checkouts share."""
-    return cache_home() / "downloads"
 
 
 @dataclass(frozen=True)

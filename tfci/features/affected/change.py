@@ -9,6 +9,7 @@ from typing import Self
 from tfci.bazel.queries import is_build_file
 from tfci.profiles.config import Config
 from tfci.workspace import git
+from tfci.workspace.cache_folder import CacheFolder
 from tfci.workspace.status import LOCK_FILE, content_digest, stat_digest
 
 
@@ -20,19 +21,19 @@ class ChangedFiles:
     base: str
     stamps: Mapping[str, str]  # Each path's size, mode and time, to notice an edit during the selection.
     edited: frozenset[str]  # The regular files that the base has too.
+    cache: CacheFolder | None = None  # It comes and goes, and no glob reaches it.
 
     @classmethod
     def read(cls, config: Config, base: str) -> Self:
         top = config.checkout.require_repository().top
         kinds = dict.fromkeys(git.unwatched(top), "M") | git.changes_since(top, base)
-        own = tuple(
-            f"{folder.resolve()}{os.sep}" for folder in (config.output, config.history) if folder != top
-        )
+        own = tuple(f"{folder.resolve()}{os.sep}" for folder in config.own_folders() if folder != top)
         for name in git.untracked(top):
             if not (f"{top / name}".startswith(own) or _is_bazels(top / name)):
                 kinds[name.rstrip("/")] = "A"
         edited = (name for name, kind in kinds.items() if kind == "M" and _is_regular(top / name))
-        return cls(top, base, {name: stat_digest(top / name) for name in sorted(kinds)}, frozenset(edited))
+        stamps = {name: stat_digest(top / name) for name in sorted(kinds)}
+        return cls(top, base, stamps, frozenset(edited), config.cache)
 
     @property
     def paths(self) -> list[str]:
@@ -57,6 +58,9 @@ class ChangedFiles:
     def ignored_files(self) -> dict[str, str]:
         """Return the names of what git ignores, which a glob may find, and a stamp of each build file."""
         names = (name for name in git.ignored(self.top) if not _is_bazels(self.top / name))
+        if self.cache:
+            own = self.cache.outermost()
+            names = (name for name in names if not (self.top / name).is_relative_to(own))
         return {name: stat_digest(self.top / name) if is_build_file(name) else "" for name in names}
 
 

@@ -13,15 +13,16 @@ from tfci.execution import locks
 from tfci.execution.containers.engine import Engine
 from tfci.execution.containers.images import PACKAGES_REPOSITORY
 from tfci.execution.containers.provisioning import CHECKOUT_LABEL, OWNER_LABEL, engine_of
-from tfci.execution.containers.spec import checkout_key_of, downloads_dir
+from tfci.execution.containers.spec import checkout_key_of
 from tfci.features.rerun.lookup import locate
-from tfci.profiles.config import ProfileSelection
+from tfci.profiles.compose import compose
+from tfci.profiles.config import Config, ProfileSelection
 from tfci.profiles.settings import SETTINGS
 from tfci.runs import bookmark
 from tfci.runs.owned_files import EXTRA_WHEELS, OwnedFiles
 from tfci.runs.store import HistoryStore
 from tfci.util.files import folder_size, remove_tree
-from tfci.workspace.checkout import Checkout, cache_home, owner_of, state_home
+from tfci.workspace.checkout import Checkout, cache_home, downloads_dir, owner_of, state_home
 from tfci.workspace.worktree import remove_worktrees
 
 
@@ -150,6 +151,15 @@ def _remove_earlier_wheels(folder: Path) -> None:
         wheel.unlink()
     with contextlib.suppress(OSError):  # It holds someone else's files.
         folder.rmdir()
+
+
+def kept_cache(checkout: Checkout, selection: ProfileSelection) -> Config | None:
+    """Return the checkout's configuration, if it has a `cache.dir` in which tfci keeps anything."""
+    with contextlib.suppress(UsageError):  # A broken tfci.toml must not keep the disk full.
+        config = compose(checkout, selection)
+        if config.cache and config.cache.top.is_dir():
+            return config
+    return None
 
 
 def histories(

@@ -97,7 +97,7 @@ def _lacking(here: Site, base: Site) -> Iterator[str]:
     config = here.config
     top = config.checkout.require_repository().top
     base_top = base.config.checkout.require_repository().top
-    own = [folder.resolve() for folder in (config.output, config.history) if folder != top]
+    own = [folder.resolve() for folder in config.own_folders() if folder != top]
     for name in (*git.ignored(top), *git.untracked(top)):
         path = top / name
         is_tools = "__pycache__" in path.parts or not is_source(path) or any(map(path.is_relative_to, own))
