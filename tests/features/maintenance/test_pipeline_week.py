@@ -69,7 +69,7 @@ def test_a_week_on_github(project):
 
     def run(event, verdict):
         done = run_workflow(host, event)
-        assert done.outputs["steps.tfci.outputs.verdict"] == verdict, done.log
+        assert done.outputs.get("steps.tfci.outputs.verdict") == verdict, done.log
         assert done.passed == (verdict != "not-cleared"), done.log
         return done, done.jobs["test"]
 
@@ -161,7 +161,7 @@ def test_a_merge_and_a_pull_request_on_another_host(project, ci, pipeline, run_j
         shop.set_test("price", "echo the price is wrong; exit 1")
     event = host.merge()
     main = run_job(host, event, "main")
-    assert main.passed != is_red, main.log
+    assert (main.passed, shop.ran().count("library")) == (not is_red, 1), main.log
     history = run_job(host, event, "history", needs=main)
     assert history.passed, history.log
     assert host.history

@@ -1,7 +1,6 @@
 """What differs between the CI hosts that `tfci init --ci` writes for, apart from their templates."""
 
 import json
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,7 +19,8 @@ class Host:
 
 def github_branch_filter(branch: str) -> str:
     """Return the YAML of a filter that matches this branch alone."""
-    return _quoted(re.sub(r"[*?+\[\]!]", r"\\\g<0>", branch))
+    # Git allows no other character of the filters' syntax in a name.
+    return _quoted(branch.replace("+", r"\+").replace("!", r"\!"))
 
 
 def _quoted(text: str) -> str:

@@ -23,8 +23,8 @@ default_profiles = "disk_cache"
 {docker}
 
 [append.bazel]
-# For every build and test. In a strict environment, PATH is /bin:/usr/bin:/usr/local/bin on any machine.
-# For tools in other folders, add "--action_env=PATH=..." with the whole value.
+# For every build and test. A strict environment has a fixed PATH, so that machines can share a cache.
+# For tools outside the system's folders, add "--action_env=PATH=..." with the whole value.
 args = {flags}
 
 [jobs.build]
