@@ -15,6 +15,7 @@ from tfci.util.files import folder_size, remove_tree
 from support.project import TFCI, TIME_LIMIT, Done, Project
 
 HISTORY = "refs/tfci/history"
+ORIGIN = "file:///absent/project.git"
 SOURCE = "git+https://example.invalid/tfci@" + "1" * 40
 HOOK = """#!/bin/sh
 [ -e may-write ] || { echo "This job's token may only read." >&2; exit 1; }
@@ -146,7 +147,10 @@ class Machine:
     def check_out(self, event, depth, sparse=""):
         clone = Project(self.work, self.home)
         clone.git("init", "-q")
-        clone.git("remote", "add", "origin", self._host.url)
+        # As with actions/checkout's token, only a file that this clone includes gives access to the remote.
+        access = clone.write(self.temp / "access", f'[url "{self._host.url}"]\ninsteadOf = {ORIGIN}\n')
+        clone.git("config", f"includeIf.gitdir:{self.work}/.git.path", str(access))
+        clone.git("remote", "add", "origin", ORIGIN)
         clone.git("fetch", "-q", f"--depth={depth}", "origin", event.commit)
         if sparse:
             clone.git("sparse-checkout", "set", "--no-cone", sparse)

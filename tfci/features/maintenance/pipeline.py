@@ -21,7 +21,6 @@ CACHE_FOLDER = ".tfci-cache"
 
 _HOST_MINUTES = 180  # The most that GitLab's own runners allow.
 _TFCI_MINUTES = 160  # The rest is for installing, and for moving the cache and the artifact.
-_DEPTH = 50
 _NO_JOB = "NAME-A-JOB"
 _TENSORFLOW_PROFILES = "py311,linux_x86,public_cache"
 _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -64,7 +63,6 @@ class Pipeline:
             path=self.host.path,
             output=OUTPUT_FOLDER,
             cache=CACHE_FOLDER,
-            depth=_DEPTH,
             host_minutes=_HOST_MINUTES,
             tfci_minutes=_TFCI_MINUTES,
         )
