@@ -69,13 +69,15 @@ def check_output_folder(config: Config) -> None:
     files.check_is_usable(with_page=config.settings.output.index_html)
 
 
-def listeners(config: Config, plan: Plan, screen: Screen, *, yes: bool = False) -> list[Listener]:
+def listeners(
+    config: Config, plan: Plan, screen: Screen, *, yes: bool = False, has_triage: bool = False
+) -> list[Listener]:
     """Return a run's listeners. The screen's is last, so that it can tell of a file that was not written."""
     shown = Terminal(screen, config.output)
     if screen.is_job_log:
         from tfci.report.job_log import FoldedRun
 
-        shown = FoldedRun(screen, config.output, config.checkout.root)
+        shown = FoldedRun(screen, config.output, config.checkout.root, has_triage=has_triage)
     recorder = Recorder(config, lambda text: shown.warn(plan.masker.text(text)))
     files = output_files.listeners(config, plan, Recording(recorder, config.output))
     asking = [] if yes or is_unattended(os.environ) else [_Confirmation(screen)]

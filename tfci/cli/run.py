@@ -3,12 +3,12 @@
 import contextlib
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tfci.cli import formats, launch, options, refusals
-from tfci.errors import UsageError
+from tfci.errors import Interrupted, UsageError
 from tfci.execution import locks, runner
 from tfci.execution.results import idle_result
 from tfci.execution.runner import check_runnable
@@ -23,8 +23,9 @@ from tfci.report import plans
 from tfci.report.screen import Screen
 from tfci.request import ANY, Mode, Request, RunOptions
 from tfci.result import Result
-from tfci.runs.output_folder import result_json
+from tfci.runs.output_folder import result_json, with_triage
 from tfci.system import signals
+from tfci.workspace.base import is_pull_request
 
 if TYPE_CHECKING:
     from tfci.features.rerun.restoring import RerunArguments, Restored
@@ -54,6 +55,11 @@ def _folder_name(text: str) -> str:
 )
 @options.from_run
 @options.affected
+@click.option(
+    "--triage",
+    is_flag=True,
+    help="If tests fail, find out whose fault that is, and exit with 0 if none is the change's.",
+)
 @options.base
 @click.option(
     "--script", metavar="FILE", help="Run this script in place of a job, with the settings exported."
@@ -81,6 +87,7 @@ def command(
     failed: bool,
     from_run: str | None,
     affected: bool,
+    triage: bool,
     base: str | None,
     script: str | None,
     version: str,
@@ -96,7 +103,7 @@ def command(
     \b
       tfci run test -p disk_cache -- --keep_going
       tfci run any //app:test
-      tfci run test --affected --base main
+      tfci run test --affected --triage --base main
       tfci run --failed --from artifact.zip
     """
     signals.set_deadline(timeout)
@@ -108,9 +115,15 @@ def command(
         )
     rest = (*targets, *rest)
     given = requests.JobArguments(rest, mode, only, version, preview)
-    since = options.affected_since(
-        base, affected=affected, is_narrowed=bool(failed or from_run or only or script)
-    )
+    is_narrowed = bool(failed or from_run or only or script)
+    if triage and is_narrowed:
+        raise UsageError(
+            "--triage goes with none of --failed, --from, --only and --script.",
+            "Only a run of all the tests can be cleared. For an earlier run, use `tfci triage`.",
+        )
+    if base is not None and not (affected or triage):
+        raise UsageError("--base goes with --affected or --triage.")
+    since = options.affected_since(base if affected else None, affected=affected, is_narrowed=is_narrowed)
     if failed or from_run:
         option = "--failed" if failed else "--from"
         if script or only:
@@ -139,14 +152,62 @@ def command(
         config = compose(checkout, selection)
         _show_plan(make_plan(config, launch.with_selection(config, request)), output_format)
         return
-    config, result = _run(request, selection, screen, yes=yes)
-    if output_format == "json":
-        Screen().json(result_json(result, config.output))
-    click.get_current_context().exit(result.exit_code or 0)
+    config, result = _run(request, selection, screen, yes=yes, has_triage=triage)
+    code, text = result.exit_code or 0, result_json(result, config.output) if output_format == "json" else ""
+    if triage:
+        code, document = _triage(config, selection, request, result, base, screen)
+        text = text and with_triage(text.encode(), document).decode()
+    if _is_of_main_branch(config, result):
+        _add_rankings(config, result, screen)
+    if text:
+        Screen().json(text)
+    click.get_current_context().exit(code)
+
+
+def _triage(
+    config: Config,
+    selection: ProfileSelection,
+    request: Request,
+    result: Result,
+    base: str | None,
+    screen: Screen,
+) -> tuple[int, dict[str, Any]]:
+    """Triage a run that has just ended. Return the exit code, and the triage's document."""
+    from tfci.features.triage import gate
+    from tfci.features.triage.report import GateReport, document
+    from tfci.features.triage.triage import Job
+
+    with GateReport(screen, config) as report:
+        found, code = gate.decide(result, Job(config, selection, request), base, report)
+        # The answer stands, whatever comes now.
+        with contextlib.suppress(Interrupted), signals.shielded():
+            report.decided(found, code)
+            if result.verdict == "failed":
+                launch.keep_cache(config, result, screen)
+    return code, document(found)
+
+
+def _is_of_main_branch(config: Config, result: Result) -> bool:
+    """Return whether a run is such as a pipeline pushes to the shared history."""
+    if not (config.settings.history.remote and result.record and result.record.is_ci):
+        return False
+    is_whole = result.record.scope == "whole" and result.verdict in ("passed", "failed")
+    return is_whole and not is_pull_request(config.environ)
+
+
+def _add_rankings(config: Config, result: Result, screen: Screen) -> None:
+    from tfci.report import rankings
+    from tfci.report.job_log import JobLog
+    from tfci.report.recording import Recorder
+
+    messages = JobLog(screen)
+    with contextlib.suppress(Interrupted):  # The run has its verdict.
+        signals.raise_if_stopped()
+        rankings.add_to_page(Recorder(config, messages.warn), result.id, messages)
 
 
 def _run(
-    request: Request, selection: ProfileSelection, screen: Screen, *, yes: bool
+    request: Request, selection: ProfileSelection, screen: Screen, *, yes: bool, has_triage: bool
 ) -> tuple[Config, Result]:
     """Plan the run and follow the plan. If a commit is made during the wait for the lock, plan it again."""
     while True:
@@ -157,7 +218,8 @@ def _run(
             check_runnable(config, plan)
             launch.check_output_folder(config)
             launch.confirm_publishing([plan], yes=yes)
-            return config, runner.run(config, plan, launch.listeners(config, plan, screen, yes=yes))
+            listeners = launch.listeners(config, plan, screen, yes=yes, has_triage=has_triage)
+            return config, runner.run(config, plan, listeners)
 
 
 def _earlier_run(

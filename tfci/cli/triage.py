@@ -2,7 +2,7 @@
 
 import click
 
-from tfci.cli import formats, options
+from tfci.cli import formats, launch, options
 from tfci.execution import locks
 from tfci.features.rerun.lookup import PastRuns
 from tfci.features.triage.report import TriageReport, document
@@ -51,6 +51,8 @@ def command(
             run = past.named(from_run) if from_run else run_to_triage(past)
             result = triage(past, run, base, options.rerun_arguments(selection, rest, yes=yes), report)
         report.finished(result)
+        if result.run and result.findings:
+            launch.keep_cache(past.config, result.run.result, report.screen)
     if output_format == "json":
         formats.print_json(document(result))
     click.get_current_context().exit(0 if result.is_cleared else 1)

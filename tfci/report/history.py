@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfci.record import RunRecord
 from tfci.report import summary
 from tfci.report.text import Line, counted, short_path, table
 from tfci.result import Result
 from tfci.runs import output_folder
 from tfci.runs.entries import Entry
-from tfci.runs.store import HistoryStore
+from tfci.runs.project_history import ProjectHistory
 from tfci.runs.timeline import Observation, Timeline
 from tfci.util.files import read_tail
 from tfci.util.units import format_duration
@@ -50,6 +51,15 @@ def one_run(entry: Entry, result: Result, folder: Path, name: str) -> list[Line]
         if target.log and output_folder.is_inside(target.log, folder):
             target.log_tail = read_tail(Path(target.log), _TAIL_BYTES).decode(errors="replace")
     return [*listing([entry]), *summary.details(result, folder, name=name), *summary.verdict(result)]
+
+
+def one_shared_run(entry: Entry, record: RunRecord) -> Iterator[Line]:
+    """Yield what the shared history has of a run."""
+    yield from listing([entry])
+    failures = record.build_failures | {label: record.tests[label] for label in record.failing_tests}
+    for label, test in failures.items():
+        yield [(f"{test.status.upper():<9}", summary.style_of(test.status)), (label, "bold")]
+    yield [("This run is from the shared history, which has no logs. Its CI job's artifact has them.", "dim")]
 
 
 def timeline_lines(timeline: Timeline) -> Iterator[Line]:
@@ -99,12 +109,12 @@ def commit_of(entry: Entry) -> str:
     return (entry.commit or "no commit")[:12] + ("+dirty" if entry.dirty else "")
 
 
-def document(history: HistoryStore, entries: Sequence[Entry]) -> dict[str, Any]:
+def document(history: ProjectHistory, entries: Sequence[Entry]) -> dict[str, Any]:
     """Return the JSON of `tfci history`."""
     return {"schema": 1, "runs": [_row(history, entry) for entry in entries]}
 
 
-def timeline_document(history: HistoryStore, timeline: Timeline) -> dict[str, Any]:
+def timeline_document(history: ProjectHistory, timeline: Timeline) -> dict[str, Any]:
     """Return the JSON of `tfci history TARGET`."""
     rows = [
         _row(history, one.run)
@@ -114,7 +124,8 @@ def timeline_document(history: HistoryStore, timeline: Timeline) -> dict[str, An
     return {"schema": 1, "runs": rows}
 
 
-def _row(history: HistoryStore, entry: Entry) -> dict[str, Any]:
+def _row(history: ProjectHistory, entry: Entry) -> dict[str, Any]:
+    folder = history.folder_of(entry)
     return {
         "id": entry.id,
         "kind": "run" if entry.kind == "import" else entry.kind,
@@ -123,7 +134,7 @@ def _row(history: HistoryStore, entry: Entry) -> dict[str, Any]:
         "commit": entry.commit,
         "dirty": bool(entry.dirty),
         "started": entry.started,
-        "output": str(history.folder_of(entry)),
+        "output": str(folder) if folder else None,
     }
 
 

@@ -74,10 +74,10 @@ class JobLog(Messages):
 class FoldedRun(Terminal):
     """Shows a run with a section for each step, and hands its result to the host."""
 
-    def __init__(self, screen: Screen, output: Path, root: Path) -> None:
+    def __init__(self, screen: Screen, output: Path, root: Path, *, has_triage: bool = False) -> None:
         super().__init__(screen, output)
         self._log = JobLog(screen)
-        self._root = root
+        self._root, self._has_triage = root, has_triage
 
     def step_started(self, step: StepResult) -> None:
         self._log.begin_section(step.name)
@@ -96,8 +96,10 @@ class FoldedRun(Terminal):
         self._log.begin_unfolded(f"{result.verdict.capitalize()}: {summary.headline(result)}")
         # All on one stream, since a host may put the lines of two in any order.
         self.screen.lines([*summary.details(result, self.folder), *summary.verdict(result)])
-        self._log.annotate(_annotations_of(result, self._root))
-        self.screen.host.add_summary(job_summary.of_run(result))
+        # A triage may yet excuse the failures, and nothing takes an annotation back.
+        if not (self._has_triage and result.verdict == "failed"):
+            self._log.annotate(annotations_of(result, self._root))
+            self.screen.host.add_summary(job_summary.of_run(result))
         self._log.set_verdict(result.verdict, result.exit_code, self.folder)
 
 
@@ -128,7 +130,7 @@ def _one_line(title: str) -> str:
     return " ".join(plain(title).split())
 
 
-def _annotations_of(result: Result, root: Path) -> Iterator[Annotation]:
+def annotations_of(result: Result, root: Path) -> Iterator[Annotation]:
     """Yield an error for each of the first failures, and a warning for each of the first flaky tests."""
     levels: dict[Level, list[Target]] = {"error": result.failures, "warning": result.flaky_tests}
     for level, targets in levels.items():

@@ -26,6 +26,11 @@ def of_run(result: Result) -> Iterator[str]:
     yield f"<h3>{mark} {result.verdict.capitalize()}: {inert(summary.headline(result))}</h3>"
     if result.message:
         yield f"<p>{inert(result.message)}</p>"
+    yield from details(result)
+
+
+def details(result: Result) -> Iterator[str]:
+    """Yield the figures, and each failure."""
     facts = (*summary.facts(result), *summary.next_commands(result))
     rows = (f"<tr><th>{name}</th><td>{inert(text)}</td></tr>" for name, text in facts)
     yield f"<table>{''.join(rows)}</table>"

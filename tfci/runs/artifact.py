@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import struct
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from tfci.errors import UsageError
+from tfci.record import RunRecord
 from tfci.result import Result
 from tfci.runs import bookmark, output_folder
 from tfci.runs.output_folder import ENTRY_FILE, RECORD, RESULT
@@ -30,6 +32,7 @@ _MOST_LOG_BYTES = 256 << 20  # Any further logs stay in the zip.
 _DEEPEST_RESULT = 4  # A host may keep the folders around the output folder.
 _WRITTEN_WITHIN_SECONDS = 30
 _KEPT_SECONDS = 24 * 3600
+_TRIAL = re.compile(output_folder.TRIALS_HERE.replace("*", "[0-9a-f]{8}"))
 _HINT = "Give the output folder of a run, or its zip as the CI host hands it out."
 
 
@@ -97,6 +100,27 @@ def read_artifact(path: Path, checkout: Checkout) -> tuple[Result, Path]:
         return read_artifact(path / _red_cell(path, folder, result), checkout)
     _make_import(result, folder)
     return result, folder
+
+
+def run_folders(path: Path, checkout: Checkout) -> list[Path]:
+    """Return the folder of each run in a zip, an output folder, or a folder of several. A cell is a run."""
+    if path.is_file():
+        return [_unpack(path, ".", checkout)]
+    if not path.is_dir():
+        raise UsageError(f"{path} is neither a file nor a folder.", _HINT)
+    tops = [(path / name).parent for name in _results_in(path)]
+    if not tops:
+        raise UsageError(f"{path} has no {RESULT}.", _HINT)
+    cells = [cell for top in tops for cell in cell_folders(top)]
+    if missing := [cell for cell in cells if not cell.is_dir()]:
+        raise UsageError(f"{missing[0]} is missing, although its matrix has that cell.", _HINT)
+    return [*tops, *cells]
+
+
+def checked_record(folder: Path) -> RunRecord | None:
+    """Return the record in a folder from elsewhere, or None if the folder has a result of no run."""
+    _check_documents(folder)
+    return read_record(folder)
 
 
 def _make_import(result: Result, folder: Path) -> None:
@@ -175,11 +199,11 @@ def _unpack(archive: Path, inner: str, checkout: Checkout) -> Path:
                     raise UsageError(
                         f"{archive} is not compressed with Deflate.", "Unpack it, and give its folder."
                     )
-                if name in (RESULT, RECORD):
+                if PurePosixPath(name).name in (RESULT, RECORD):
                     _check_size(archive / name, member.file_size)
                 elif (room := room - member.file_size) < 0:
                     continue
-                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 with opened.open(member) as source, (folder / name).open("wb") as copy:
                     shutil.copyfileobj(source, copy)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError) as error:
@@ -206,7 +230,8 @@ def _members_of_run(opened: "zipfile.ZipFile", archive: Path, inner: str) -> dic
             output_folder.PAGE,
         )
         is_log = path.parent == top / output_folder.TARGET_LOGS and path.suffix == ".log"
-        if is_report or (is_log and path.name == output_folder.portable_name(path.name)):
+        is_trial = path.is_relative_to(top) and _TRIAL.fullmatch(path.relative_to(top).as_posix())
+        if is_report or is_trial or (is_log and path.name == output_folder.portable_name(path.name)):
             members[path.relative_to(top).as_posix()] = member
     return members
 

@@ -60,7 +60,8 @@ def compact(records: Iterable[RunRecord]) -> list[RunRecord]:
     """
     newest_first = sorted(records, key=lambda record: (-record.started_ns, record.id))[:MOST_RECORDS]
     failures_left = Counter(dict.fromkeys(_tests_to_follow(newest_first), _MOST_FAILURES))
-    kept, total = [], 0
+    kept: list[RunRecord] = []
+    total = 0
     for record in newest_first:
         if total > _WHOLE_BYTES:
             tests = {label: test for label, test in record.tests.items() if failures_left.get(label, 0) > 0}

@@ -26,6 +26,7 @@ SPONGE = "Bazel_Test_and_Build_Results/sponge_log.xml"
 TARGET_LOGS = "logs"
 COVERAGE = "coverage.lcov"
 TRIAGE = "triage"
+TRIALS_HERE = f"{TRIAGE}/here-*/{RECORD}"  # The records of the repeats in the user's own checkout.
 LEFT_OUT = ".left-out.txt"  # It follows the name of a file that a note stands for.
 _HEAD_BYTES = 64
 # GitHub refuses a whole artifact for one such name, and Windows cannot unpack it.
@@ -84,6 +85,11 @@ def result_json(result: Result, folder: Path) -> str:
     encode = json.JSONEncoder(default=public_fields).encode
     document = {"format": FORMAT, "id": result.id, **public_fields(result)}
     return "{\n" + ",\n".join(f' "{key}": {text_of(value)}' for key, value in document.items()) + "\n}\n"
+
+
+def with_triage(result: bytes, triage: dict[str, Any]) -> bytes:
+    """Return the text of a result.json with a triage's document added."""
+    return b'%s,\n "triage": %s\n}\n' % (result.removesuffix(b"\n}\n"), json.dumps(triage).encode())
 
 
 @cache

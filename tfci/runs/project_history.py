@@ -68,4 +68,6 @@ class ProjectHistory:
     def failed_tests(self) -> set[str]:
         """Return the tests that have ever failed in a run of theirs."""
         shared = (record.tests.items() for record in self._shared.values())
-        return self.local.failed_tests() | {label for some in shared for label, test in some if test.failed_runs}
+        return self.local.failed_tests() | {
+            label for some in shared for label, test in some if test.failed_runs
+        }

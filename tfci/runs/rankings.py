@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tfci.bazel import arguments
 from tfci.bazel.names import label_key
 from tfci.runs.project_history import ProjectHistory
 from tfci.runs.timeline import timelines
@@ -57,8 +58,14 @@ def slowest(history: ProjectHistory, patterns: Sequence[str] = ()) -> list[SlowT
     return sorted(found, key=lambda test: (-test.seconds, test.label))
 
 
+def absolute_pattern(pattern: str, package: str) -> str:
+    """Spell a target pattern that was typed in a package's folder as from the root."""
+    body = pattern.removeprefix("-")
+    return pattern.removesuffix(body) + arguments.full_label("...:all" if body == "..." else body, package)
+
+
 def _is_chosen(label: str, patterns: Sequence[str]) -> bool:
-    """Apply absolute target patterns in order, as Bazel does. Those that only exclude start from all tests."""
+    """Apply absolute patterns in order, as Bazel does. Those that only exclude start from all tests."""
     is_chosen = all(pattern.startswith("-") for pattern in patterns)
     for pattern in patterns:
         if _matches(label_key(label), label_key(pattern.removeprefix("-"))):

@@ -107,7 +107,7 @@ def _name_of(record: RunRecord) -> str:
 
 
 def _fetch(clone: ScratchClone, parsed: dict[Blob, RunRecord]) -> _Snapshot:
-    """Fetch and read the history. `parsed` has the files that an earlier call has read, and gains the rest."""
+    """Fetch and read the history. `parsed` has the files that earlier calls have read, and gains the rest."""
     commit = clone.fetch(REF)
     if commit is None:
         return _Snapshot(None, {}, {}, [])

@@ -71,7 +71,9 @@ class ScratchClone:
     def files(self, commit: str) -> dict[str, Blob]:
         """Return the files at the top of a commit. An object of another kind has none."""
         files = {}
-        for row in git.run(self._folder, "--git-dir=.", "ls-tree", "-l", "-z", commit).stdout.split("\0")[:-1]:
+        for row in git.run(self._folder, "--git-dir=.", "ls-tree", "-l", "-z", commit).stdout.split("\0")[
+            :-1
+        ]:
             details, _, name = row.partition("\t")
             _, kind, blob, size = details.split()
             if kind == "blob":

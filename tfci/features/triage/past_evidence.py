@@ -113,7 +113,9 @@ class PastEvidence:
         return [one for one in self._observations(label, inputs) if self._is_clean_ancestor(one.run)]
 
     def _recent_at(self, label: str, inputs: tuple[str, ...], tree: str) -> list[Observation]:
-        return [one for one in self._observations(label, inputs) if one.run.tree == tree and _is_recent(one.run)]
+        return [
+            one for one in self._observations(label, inputs) if one.run.tree == tree and _is_recent(one.run)
+        ]
 
     def _total(self, observations: Iterable[Observation]) -> TestRuns:
         total = NO_RESULT

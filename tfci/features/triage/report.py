@@ -1,9 +1,9 @@
 """The report of a triage: in the terminal, on the run's page, for a CI host, and as JSON."""
 
-import re
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from tfci.features.triage.result import JudgedFailure, TriageResult
 from tfci.features.triage.verdicts import EXCUSED, VERDICTS
 from tfci.plan import Plan
 from tfci.profiles.config import Config
-from tfci.report import failures, job_log, output_files, pages
+from tfci.report import additions, failures, job_log, job_summary, output_files, pages
 from tfci.report.ci import Annotation, Level
 from tfci.report.job_log import JobLog, Outline
 from tfci.report.job_summary import inert
@@ -22,14 +22,14 @@ from tfci.report.screen import Screen
 from tfci.report.terminal import DistinctWarnings
 from tfci.report.text import Line, counted, short_path
 from tfci.runs import output_folder
-from tfci.runs.owned_files import OwnedFiles
-from tfci.util.files import make_git_ignored_folder, write_atomically
+from tfci.util.files import make_git_ignored_folder
 from tfci.util.units import format_duration
 
 _STYLES = {"new": "bold red", "unknown": "bold yellow", "already-failing": "dim", "flaky": "yellow"}
-_LEVELS: dict[Level, Collection[str]] = {"error": ["new"], "warning": ["unknown"], "notice": EXCUSED}
+_Levels = dict[Level, Collection[str]]
+_LEVELS: _Levels = {"error": ["new"], "warning": ["unknown"], "notice": EXCUSED}
+_GATE_LEVELS: _Levels = {"error": ["new", "unknown"], "notice": EXCUSED}  # The run has annotated none.
 _SHOWN_PER_VERDICT = 20
-_SECTION = re.compile(rb"<!-- triage -->.*?<!-- /triage -->", re.DOTALL)
 
 
 class TriageReport(JobLog):
@@ -76,24 +76,40 @@ class TriageReport(JobLog):
         if result.run is None or result.run.entry.verdict == "passed":
             return None
         section = pages.render("triage.html", Path(), result=result, title=title(result), tally=tally(result))
-        output, found = self._recorder.config.output, None
-        kept = result.run.folder / output_folder.PAGE
-        with self._recorder.errors_as_warnings():
-            if kept.is_relative_to(self._recorder.history.runs) and kept.is_file():
-                write_atomically(kept, _with_section(kept, section))
-                found = kept
-        files, page = OwnedFiles(output, self.warn), output / output_folder.PAGE
-        if output_folder.run_id_in(output) == result.run.entry.id and files.is_own(page):
-            files.write(page.name, _with_section(page, section))
-            found = page
-        return found
+        return additions.fill_section(self._recorder, result.run.entry.id, "triage", section)
 
     def _tell_host(self, result: TriageResult) -> None:
         config = self._recorder.config
-        self.annotate(_annotations(result, config.checkout.root))
+        self.annotate(_annotations(result, config.checkout.root, _LEVELS))
         self.screen.host.add_summary(_job_summary(result))
-        verdict, code = ("cleared", 0) if result.is_cleared else ("not-cleared", 1)
-        self.set_verdict(verdict, code, config.output)
+        self.set_verdict(_verdict(result), 0 if result.is_cleared else 1, config.output)
+
+
+class GateReport(TriageReport):
+    """The report of `run --triage`. It also tells the CI host of the run, which has held that back."""
+
+    def decided(self, result: TriageResult, exit_code: int) -> None:
+        """Add the triage to the run's result, and show it if the run has failed."""
+        assert result.run
+        added = partial(output_folder.with_triage, triage=document(result))
+        additions.rewrite(self._recorder, result.run.entry.id, output_folder.RESULT, added)
+        if result.run.entry.verdict == "failed":
+            self.finished(result)
+            self.set_verdict(_verdict(result), exit_code, self._recorder.config.output)
+
+    def _tell_host(self, result: TriageResult) -> None:
+        assert result.run
+        run, root = result.run.result, self._recorder.config.checkout.root
+        of_run = job_log.annotations_of(run, root)
+        # Of the failures, the verdicts tell.
+        self.annotate(one for one in of_run if one.level != "error" or not run.failures)
+        self.annotate(_annotations(result, root, _GATE_LEVELS))
+        summary = job_summary.details(run) if result.is_cleared else job_summary.of_run(run)
+        self.screen.host.add_summary([*_job_summary(result), *summary])
+
+
+def _verdict(result: TriageResult) -> str:
+    return "cleared" if result.is_cleared else "not-cleared"
 
 
 def title(result: TriageResult) -> str:
@@ -146,8 +162,8 @@ def _verdict_lines(result: TriageResult) -> Iterator[Line]:
     yield from ([(obstacle, "")] for obstacle in result.obstacles)
 
 
-def _annotations(result: TriageResult, root: Path) -> Iterator[Annotation]:
-    for level, verdicts in _LEVELS.items():
+def _annotations(result: TriageResult, root: Path, levels: _Levels) -> Iterator[Annotation]:
+    for level, verdicts in levels.items():
         chosen = [finding for finding in result.findings if finding.verdict in verdicts]
         for finding in chosen[: job_log.MOST_PER_LEVEL]:
             target = finding.target
@@ -164,8 +180,3 @@ def _job_summary(result: TriageResult) -> Iterator[str]:
     for one in result.findings:
         head = f"{marks.get(one.verdict, '')} <b>{one.verdict}</b> <code>{inert(one.target.label)}</code>"
         yield f"<p>{head}: {inert(one.evidence)}</p>"
-
-
-def _with_section(page: Path, section: bytes) -> bytes:
-    """Return a page with its place for the verdicts filled. No text of a user's can look like that place."""
-    return _SECTION.sub(lambda _: b"<!-- triage -->%s<!-- /triage -->" % section, page.read_bytes(), count=1)
