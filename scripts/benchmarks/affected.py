@@ -26,6 +26,13 @@ from measuring import (
 )
 from workspaces import generate
 
+from tfci.events import Listener
+from tfci.features.affected.selection import share_analysis
+from tfci.profiles.compose import compose
+from tfci.profiles.config import ProfileSelection
+from tfci.request import NamedJob, Request, RunOptions
+from tfci.workspace.checkout import Checkout
+
 TARGETS = 5_000
 MOST = 3
 PROJECT = """\
@@ -53,9 +60,30 @@ def seconds(work: Callable[[], object]) -> float:
     return medians({"": work}, 1)[""]
 
 
-def select() -> None:
-    answer = json.loads(subprocess.run(SELECT, capture_output=True, check=True).stdout)
+def select() -> str:
+    done = subprocess.run(SELECT, capture_output=True, check=True, text=True)
+    answer = json.loads(done.stdout)
     assert answer["tests"], answer["reason"]
+    return done.stderr
+
+
+def measure_cached_base() -> tuple[float, float]:
+    """Return the seconds to select for the edit on a new runner, and those in which main prepared that."""
+    edited = Path("rules.bzl").read_text()
+    command("git", "checkout", "--", ".")()
+    os.environ["TFCI_CACHE_DIR"] = str(Path.cwd().with_name("kept"))
+    # This is what main's job does after its tests, which would take long and are not timed.
+    config = compose(Checkout(Path.cwd()), ProfileSelection((), (), dict(os.environ)))
+    sharing = seconds(lambda: share_analysis(config, Request(NamedJob("test")), Listener(), RunOptions()))
+    command(TFCI, "clean", "--history")()
+    Path("rules.bzl").write_text(edited)
+    command(TFCI, "exec", "--", "true")()  # The cold analysis had its container too.
+    started = time.perf_counter()
+    messages = select()
+    cached = time.perf_counter() - started
+    assert "is in cache.dir" in messages, messages
+    del os.environ["TFCI_CACHE_DIR"]
+    return cached, sharing
 
 
 def measure(targets: int) -> Figures:
@@ -83,18 +111,21 @@ def measure(targets: int) -> Figures:
         megabytes = peak_megabytes(SELECT)
         bzl = time.perf_counter() - started
         select()
+        cached, sharing = measure_cached_base()
 
     print(f"\n{targets:,} targets: cold analysis {cold:.1f}s, warm {warm['bazel']:.2f}s")
     print(f"tfci's start-up {warm['start-up']:.2f}s")
     print(f"after a source edit {warm['tfci']:.2f}s, or {first:.1f}s the first time for a base")
     print(f"after a .bzl edit {bzl:.1f}s and {megabytes:.0f} MB")
+    print(f"with a new base, that is {bzl / cold:.2f} cold analyses")
+    print(f"with main's analysis in cache.dir {cached:.1f}s, for which main took {sharing:.1f}s")
     verdicts = [
         holds(
             "source edit, less start-up, to a warm analysis",
             (warm["tfci"] - warm["start-up"]) / warm["bazel"],
             MOST,
         ),
-        holds(".bzl edit with a new base, to a cold analysis", bzl / cold, MOST),
+        holds(".bzl edit on a new runner with main's analysis, to a cold analysis", cached / cold, MOST),
     ]
     return Figures(warm["tfci"], bzl, megabytes, all(verdicts))
 

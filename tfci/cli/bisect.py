@@ -7,7 +7,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from tfci.cli import formats, options
+from tfci.cli import formats, launch, options
 from tfci.errors import UsageError, did_you_mean
 from tfci.features.bisect import resolving, session
 from tfci.features.bisect.report import answer, plan
@@ -167,6 +167,7 @@ def command(
                     flaky=flaky, confidence=confidence, max_probes=max_probes, probe_timeout=probe_timeout
                 )
             )
+            launch.keep_cache(search.config, None, Screen())
     finally:
         report.close()
         # A search that was cut short has a result too.

@@ -6,9 +6,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+import click
+
 from tfci.cli import refusals
 from tfci.cli.options import user_agrees
-from tfci.errors import UsageError
+from tfci.errors import Interrupted, UsageError
 from tfci.events import Listener
 from tfci.jobs.publishing import is_unattended
 from tfci.plan import Plan, steps_to_confirm_first
@@ -84,13 +86,37 @@ def listeners(config: Config, plan: Plan, screen: Screen, *, yes: bool = False) 
 
 
 class _CacheKeeper(Listener):
-    """Tells the CI host whether to save cache.dir."""
+    """Tells the CI host whether to save cache.dir, and has main's analysis added to that."""
 
     def __init__(self, config: Config, plan: Plan, screen: Screen) -> None:
         self._config, self._plan, self._screen = config, plan, screen
 
     def run_finished(self, result: Result) -> None:
         _advise_saving(result.cache_dir, self._screen)
+        if self._config.cache and _may_become_a_base(result):
+            # That is after the checkout is unlocked, any triage is done, and the exit code is settled.
+            click.get_current_context().call_on_close(lambda: self._share_analysis(result))
+
+    def _share_analysis(self, result: Result) -> None:
+        from tfci.features.affected.selection import share_analysis
+
+        plan, messages = self._plan, Messages(Screen(STDERR))
+        try:
+            signals.raise_if_stopped()
+            if share_analysis(self._config, plan.request, messages, plan.options):
+                keep_cache(self._config, result, self._screen)
+        except (Exception, Interrupted) as error:  # Nothing that happens here may change the exit code.
+            messages.info(plan.masker.text(f"cache.dir gets no analysis of this commit: {error}"))
+
+
+def _may_become_a_base(result: Result) -> bool:
+    """Return whether a run was of the whole job, on a branch's own commit in CI, and came to its end."""
+    record = result.record
+    if record is None or not record.is_ci or record.pull_request_ref or record.dirty or not result.commit:
+        return False
+    if result.affected and result.affected.base != result.commit:
+        return False  # It is of a change.
+    return record.scope == "whole" and result.verdict in ("passed", "failed")
 
 
 def keep_cache(config: Config, result: Result | None, screen: Screen) -> None:

@@ -22,7 +22,7 @@ from tfci.workspace.cache_folder import CacheFolder
 DEFAULT_MAX_SIZE = 2 << 30
 # With no cache.max_size, the cache may grow to this many times what its jobs need.
 _HEADROOM = 1.4
-_JOB_KEPT_SECONDS = 7 * 24 * 3600
+_JOB_KEPT_SECONDS = 14 * 24 * 3600
 _NEW_SHARE_WORTH_SAVING = 0.01
 _ANALYSIS = re.compile(r"base-[0-9a-f]+\.json\.gz")
 _ARCHIVE_PRECISION = 2  # A zip file rounds times to this many seconds.
@@ -55,7 +55,7 @@ def trim(cache: CacheFolder, max_size: int | None, use: Use, *, dry_run: bool = 
     fresh = {key for key, entry in entries.items() if entry.head.modified > ledger.trimmed}
     jobs = {name: job for name, job in ledger.jobs.items() if now - job[0] < _JOB_KEPT_SECONDS}
     # A warm server, a selection or a failed build leaves entries untouched that the job still needs.
-    earlier = () if use.is_complete else jobs.get(use.job, (0, ()))[1]
+    earlier = () if use.is_complete else ledger.jobs.get(use.job, (0, ()))[1]
     jobs[use.job] = (now, list(fresh.union(earlier)))
     needed = {key for _, keys in jobs.values() for key in keys if key in entries}
 

@@ -37,8 +37,7 @@ class SubRunner:
         profile_dirs: ProfileDirs | None = None,
     ) -> None:
         self._profile_dirs = profile_dirs  # With None, each checkout has its own profiles.
-        # A relative cache.dir would be another folder in each checkout.
-        self._cache_overrides = [f"cache.dir={main.wanted_cache.dir}"] if main.wanted_cache else []
+        self._cache_overrides = cache_dir_overrides(main)
         if not main.cache and (cache := disk_cache_in_force(main)):
             self._cache_overrides.append(f"bazel.args+={shlex.quote(f'--disk_cache={cache}')}")
             options = replace(options, mounts=(*options.mounts, cache))
@@ -62,6 +61,11 @@ class SubRunner:
         if result.image:
             self.options = replace(self.options, keep_image=True)
         return result
+
+
+def cache_dir_overrides(main: Config) -> list[str]:
+    """Return what gives another checkout the same `cache.dir`, which may be relative."""
+    return [f"cache.dir={main.wanted_cache.dir}"] if main.wanted_cache else []
 
 
 class OutputCollector(Listener):

@@ -57,9 +57,13 @@ def kept_disk_cache(config: Config, *, on_host: bool = False) -> Path | None:
         return None
     if config.settings.docker.enable and not on_host:
         return cache.disk
+    return cache.disk / f"{IMAGE_PREFIX}{host_identity(config)}"
+
+
+def host_identity(config: Config) -> str:
+    """Return what stands for the image, for a command that runs on the host."""
     exported = search_path.resolved(config.settings.export, config.environ.get("PATH", os.defpath))
-    environ = {**config.environ, **exported}
-    return cache.disk / f"{IMAGE_PREFIX}host-{machine.tools_identity(environ)}"
+    return f"host-{machine.tools_identity({**config.environ, **exported})}"
 
 
 def _without_disk_cache(words: Sequence[str]) -> list[str]:

@@ -64,6 +64,11 @@ def of_definition(config: Config, job: str, masker: Masker) -> str:
     return _digest(config, [step.model_dump(mode="json", exclude_defaults=True) for step in steps], masker)
 
 
+def of_words(config: Config, words: Sequence[str], masker: Masker) -> str:
+    """Hash some flags or patterns, without what differs by machine, folder or commit."""
+    return _digest(config, portable.without_machines_flags(words), masker)
+
+
 def _work(config: Config, steps: Sequence[Step]) -> Iterator[list[str]]:
     for step in steps:
         if is_optional(step):

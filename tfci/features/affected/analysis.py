@@ -95,9 +95,7 @@ def analyse(queries: StepQueries, change: ChangedFiles, base: Base, settings_key
     analysis.structural = _structural_changes(analysis, change, repositories)
     if analysis.structural or repositories.unknown() or _has_shell_profile(config):
         now = comparison.gather(queries, universe, graph)
-        analysis.differences = comparison.compare(
-            base.facts(settings_key, universe.bazel_version), now, change
-        )
+        analysis.differences = comparison.compare(base.facts(settings_key, now), now, change)
     return analysis
 
 

@@ -1,14 +1,15 @@
 """Comparing what Bazel would do in the working tree with what it would do at the base."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tfci.bazel import arguments
 from tfci.bazel.names import label_key
-from tfci.bazel.queries import is_build_file
+from tfci.bazel.queries import is_build_file, without_reporting
 from tfci.bazel.sources import Repositories, Sources
 from tfci.bazel.target_graph import TargetGraph
 from tfci.errors import Unsure, UsageError
@@ -16,13 +17,16 @@ from tfci.events import Notifier
 from tfci.execution.base_checkout import check_out_base, local_files, tidying_base
 from tfci.execution.containers import provisioning
 from tfci.execution.step_queries import StepQueries, Universe, open_queries
+from tfci.execution.subrunner import cache_dir_overrides
 from tfci.features.affected import stored
 from tfci.features.affected.change import ChangedFiles
+from tfci.jobs import fingerprint, inherited
+from tfci.jobs.bazel_flags import host_identity
 from tfci.jobs.planning import job_steps, make_plan
-from tfci.plan import Command
+from tfci.plan import Command, Plan
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, ProfileSelection
-from tfci.request import Request, RunOptions
+from tfci.request import RunOptions
 from tfci.util.units import format_names
 from tfci.workspace import git
 
@@ -164,26 +168,66 @@ def _with_edited_mappers(now: TargetFacts, change: ChangedFiles) -> list[str]:
 class Base:
     """One step of a job at the base. The caller holds the lock on the base's worktree."""
 
-    main: Config
-    request: Request
+    here: StepQueries  # The same step in the user's checkout.
+    plan: Plan
     position: int
     change: ChangedFiles
     notifier: Notifier
 
-    def facts(self, settings_key: str, bazel_version: str) -> TargetFacts:
+    @property
+    def main(self) -> Config:
+        return self.here.config
+
+    def facts(self, settings_key: str, now: TargetFacts) -> TargetFacts:
         """Return the facts at the base. Bazel analyses it only once for each commit and settings."""
         file = stored.path_for(self.main.checkout, "base", self.change.base, settings_key)
         if kept := stored.load(file, TargetFacts):
             return kept
+        shared = self._shared_file()
+        kept = stored.load(shared, TargetFacts) if shared else None
+        if kept and _has_same_repositories(kept, now):
+            self.notifier.info(f"The analysis of the base, {self.change.base[:12]}, is in cache.dir.")
+            return kept
         self.notifier.info(f"Analysing the base, {self.change.base[:12]}.")
         with tidying_base(self.main):
-            facts = self._analyse(bazel_version)
-        stored.save(file, asdict(facts))
+            facts = self._analyse()
+        stored.save(file, vars(facts))
+        if shared and not kept:
+            with contextlib.suppress(OSError):
+                stored.save_shared(shared, vars(facts))
         return facts
 
-    def _analyse(self, bazel_version: str) -> TargetFacts:
-        config = self._config()
-        step = job_steps(config, self.request)[self.position]
+    def share(self) -> bool:
+        """Put the facts into `cache.dir`, as a selection would make them. Return whether they are new."""
+        shared = self._shared_file()
+        if shared is None or stored.load(shared, TargetFacts) is not None:
+            return False
+        self.notifier.info(f"Analysing {self.change.base[:12]}, for the changes that will build on it.")
+        with tidying_base(self.main):
+            stored.save_shared(shared, vars(self._analyse()))
+        return True
+
+    def _shared_file(self) -> Path | None:
+        """Return the facts' place in `cache.dir`. Its name has all that they depend on, and no path."""
+        main, here, masker = self.main, self.here, self.plan.masker
+        if main.cache is None:
+            return None
+        asked = (without_reporting(here.flags_in_force), here.patterns, main.rc.startup_flags())
+        return stored.shared_path_for(
+            main.cache,
+            self.change.base,
+            main.checkout.project,
+            self.plan.fingerprint,
+            str(self.position),
+            *(fingerprint.of_words(main, words, masker) for words in asked),
+            here.setup.image or host_identity(main),
+            here.setup.bazel_version,
+            inherited.digest_of({**self.plan.inherited, **inherited.mentioned(main, masker)}),
+        )
+
+    def _analyse(self) -> TargetFacts:
+        config, bazel_version = self._config(), self.here.setup.bazel_version
+        step = job_steps(config, self.plan.request)[self.position]
         assert isinstance(step, Command)
         with open_queries(config, step, RunOptions(keep_image=True)) as opened:
             queries = replace(opened, step=_fetching_anew(step, opened.folder, bazel_version))
@@ -215,23 +259,36 @@ class Base:
         main, root = self.main, self.main.checkout.root
         # A file that git does not ignore is part of the change.
         files = [path for path in local_files(main) if git.is_ignored(root, path)]
+        sets = (*main.overrides, *cache_dir_overrides(main))
         selection = ProfileSelection(
-            main.profiles, main.overrides, main.environ, reads_variables=False, rerun_date=main.rerun_date
+            main.profiles, sets, main.environ, reads_variables=False, rerun_date=main.rerun_date
         )
         try:
             config = compose(
                 check_out_base(main, self.change.base, files, self.notifier), selection, main.catalog.dirs
             )
-            fingerprint = make_plan(config, self.request).fingerprint
+            plan = make_plan(config, self.plan.request)
         except UsageError as error:
             raise Unsure(f"The job cannot be planned at the base: {error.message}") from None
-        if fingerprint != make_plan(main, self.request).fingerprint:
+        if plan.fingerprint != self.plan.fingerprint:
             raise Unsure(
                 "The job's flags or settings differ from the base's, as after an edit to an rc file."
             )
         if _startup_flags(config) != _startup_flags(main):
             raise Unsure("Bazel's startup flags differ from the base's.")
         return config
+
+
+def _has_same_repositories(base: TargetFacts, now: TargetFacts) -> bool:
+    """Return whether the external targets that both sides have are alike.
+
+    If not, either the change or the time between the two has altered them, and only a new analysis can tell.
+    """
+    for before, after in ((base.work, now.work), (base.outputs, now.outputs), (base.sources, now.sources)):
+        old, new = ({line for line in lines if not line.startswith("//")} for lines in (before, after))
+        if {line.partition("\t")[0] for line in old - new} & {line.partition("\t")[0] for line in new - old}:
+            return False
+    return True
 
 
 def _startup_flags(config: Config) -> list[str]:

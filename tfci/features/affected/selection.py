@@ -34,8 +34,7 @@ def select(
     options: RunOptions = DEFAULT_OPTIONS,
 ) -> AffectedTargets:
     """Return what the change since the merge base with a revision affects. It is masked."""
-    request = replace(request, affected=AffectedSince(""), subset=WHOLE_JOB, rerun=None)
-    plan = make_plan(config, request)  # A job that cannot run is refused before Bazel starts.
+    plan = _whole_plan(config, request)  # A job that cannot run is refused before Bazel starts.
     head, base = config.checkout.require_repository().commit, ""
     try:
         base = _find_base(config, revision)
@@ -54,6 +53,23 @@ def select(
         outcome = "only uncommitted edits count" if change.paths else "there is no change"
         notifier.warn(f"HEAD is the base itself, so {outcome}. Pass --base REV to name another.")
     return plan.masker.data(replace(found, reason=_summary(found, change)))
+
+
+def share_analysis(config: Config, request: Request, notifier: Notifier, options: RunOptions) -> bool:
+    """Leave in `cache.dir` what a selection needs to know of HEAD as its base. Return whether that is new."""
+    plan, head = _whole_plan(config, request), config.checkout.require_repository()
+    try:
+        triggers.steps_to_narrow(job_steps(config, plan.request))
+    except Unsure:
+        return False  # Everything runs for any change.
+    assert head.commit
+    with locks.base_lock(config.checkout, notifier):
+        no_change = ChangedFiles(head.top, head.commit, {}, frozenset())
+        return _Selector(config, plan, no_change, options, notifier).share_bases()
+
+
+def _whole_plan(config: Config, request: Request) -> Plan:
+    return make_plan(config, replace(request, affected=AffectedSince(""), subset=WHOLE_JOB, rerun=None))
 
 
 def _check_may_run_nothing(config: Config, plan: Plan, head: str, notifier: Notifier) -> None:
@@ -115,6 +131,15 @@ class _Selector:
             selections.append(reasons.select(analysis, change, workspace, step.id))
         return selections
 
+    def share_bases(self) -> bool:
+        steps, is_new = job_steps(self._config, self._plan.request), False
+        for position in triggers.steps_to_narrow(steps):
+            step = steps[position]
+            assert isinstance(step, Command)
+            with open_queries(self._config, step, self._options) as queries:
+                is_new |= Base(queries, self._plan, position, self._change, self._notifier).share()
+        return is_new
+
     def _analysis(self, queries: StepQueries, position: int) -> Analysis:
         config, change, plan = self._config, self._change, self._plan
         triggers.check_flags(config, change, queries.flags_in_force)
@@ -130,7 +155,7 @@ class _Selector:
         kept = stored.load(file, Analysis.from_json)
         if kept and kept.is_current(config, change):
             return kept
-        analysis = analyse(queries, change, Base(config, plan.request, position, change, self._notifier), key)
+        analysis = analyse(queries, change, Base(queries, plan, position, change, self._notifier), key)
         if ChangedFiles.read(config, change.base) != change:
             raise Unsure("Files changed while Bazel was analysing them.")
         stored.save(file, vars(analysis))

@@ -29,7 +29,7 @@ from tfci.features.bisect.subjects.commits import Commits
 from tfci.features.bisect.subjects.packages import Versions
 from tfci.features.rerun.lookup import PastRuns
 from tfci.profiles.compose import compose
-from tfci.profiles.config import ProfileSelection
+from tfci.profiles.config import Config, ProfileSelection
 from tfci.profiles.overrides import PREFIX
 from tfci.runs.record_file import RUN_ID
 from tfci.system import signals
@@ -101,6 +101,11 @@ class Bisection:
         self._announced: set[str] = set()
         self._prober = Prober(subject, spec)
         self._outdated = self._outdated_probes()
+
+    @property
+    def config(self) -> Config:
+        """The configuration in the user's own checkout."""
+        return self._subject.config
 
     @property
     def options(self) -> SearchOptions:

@@ -234,6 +234,9 @@ def _with_this_machines_folders(here: Config, selection: ProfileSelection) -> Pr
         sets.append(f"output.dir={here.output}")
     if is_foreign(there.history, here.history):
         sets.append(f"history.dir={here.history}")
+    kept, own_kept = (config.wanted_cache.dir if config.wanted_cache else None for config in (there, here))
+    if is_foreign(kept, own_kept):
+        sets.append(f"cache.dir={own_kept or ''}")
     own_cache = disk_cache_in_force(here)
     if is_foreign(disk_cache_in_force(there), own_cache):
         sets.append("bazel.args+=" + shlex.quote(f"--disk_cache={own_cache or ''}"))
