@@ -23,6 +23,7 @@ from tfci.request import DEFAULT_OPTIONS, Request, RunOptions
 from tfci.result import Result, SavedCache
 from tfci.runs.owned_files import OwnedFiles
 from tfci.system import signals
+from tfci.workspace.base import is_pull_request
 
 
 def confirm_publishing(planned: Sequence[Plan], *, yes: bool) -> None:
@@ -93,7 +94,7 @@ class _CacheKeeper(Listener):
 
     def run_finished(self, result: Result) -> None:
         _advise_saving(result.cache_dir, self._screen)
-        if self._config.cache and _may_become_a_base(result):
+        if self._config.cache and _may_become_a_base(self._config, result):
             # That is after the checkout is unlocked, any triage is done, and the exit code is settled.
             click.get_current_context().call_on_close(lambda: self._share_analysis(result))
 
@@ -109,10 +110,12 @@ class _CacheKeeper(Listener):
             messages.info(plan.masker.text(f"cache.dir gets no analysis of this commit: {error}"))
 
 
-def _may_become_a_base(result: Result) -> bool:
+def _may_become_a_base(config: Config, result: Result) -> bool:
     """Return whether a run was of the whole job, on a branch's own commit in CI, and came to its end."""
     record = result.record
-    if record is None or not record.is_ci or record.pull_request_ref or record.dirty or not result.commit:
+    if record is None or not record.is_ci or record.dirty or not result.commit:
+        return False
+    if record.pull_request_ref or is_pull_request(config.environ):
         return False
     if result.affected and result.affected.base != result.commit:
         return False  # It is of a change.

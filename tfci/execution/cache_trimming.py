@@ -62,7 +62,8 @@ def trim(cache: CacheFolder, max_size: int | None, use: Use, *, dry_run: bool = 
     def rank(key: str) -> tuple[int, float]:
         entry = entries[key]
         if entry.head.modified >= use.started:
-            return 0, _size([entry])  # If not all of these fit, the small ones give the most hits.
+            # If not all of these fit, the small ones give the most hits.
+            return 0, entry.head.size + sum(file.size for file in entry.parts)
         return 1 if key in needed else 2, -entry.head.modified
 
     if max_size is None:
@@ -81,7 +82,7 @@ def trim(cache: CacheFolder, max_size: int | None, use: Use, *, dry_run: bool = 
         _write_ledger(cache, _Ledger(now, times, jobs))
     new = [entry for key, entry in kept.items() if times[key][0] >= use.command_started]
     size, before = _size(kept.values()), sum(file.size for file in contents.files())
-    return SavedCache(size, _is_worth_saving(new, list(kept.values())), before - size)
+    return SavedCache(size, _is_worth_saving(new, len(kept), size), before - size)
 
 
 def repair(cache: CacheFolder) -> None:
@@ -132,12 +133,13 @@ def _size(entries: Iterable[Entry]) -> int:
     return sum(file.size for file in _files_of(entries))
 
 
-def _is_worth_saving(new: Sequence[Entry], kept: Sequence[Entry]) -> bool:
+def _is_worth_saving(new: Sequence[Entry], count: int, size: int) -> bool:
+    """Return whether the new entries matter, in a cache of some number of entries and bytes."""
     if not new:
         return False
     if any(_ANALYSIS.fullmatch(os.path.basename(entry.head.path)) for entry in new):
         return True
-    return max(len(new) / len(kept), _size(new) / (_size(kept) or 1)) >= _NEW_SHARE_WORTH_SAVING
+    return len(new) >= _NEW_SHARE_WORTH_SAVING * count or _size(new) >= _NEW_SHARE_WORTH_SAVING * size
 
 
 class StillInUse(Exception):

@@ -138,6 +138,7 @@ def test_only_a_whole_clean_run_of_a_branch_analyses_and_its_verdict_stays(proje
     assert project.result["verdict"] == "passed"
     assert not tries()
     assert not tries(CI="true", GITHUB_REF="refs/pull/1/merge")
+    assert not tries(CI="true", BUILDKITE_PULL_REQUEST="7")
     assert not tries("--only=//:a", CI="true")
     project.write("edit.py", "1")
     assert not tries(CI="true")
