@@ -22,7 +22,7 @@ from tfci.workspace.cache_folder import CacheFolder
 DEFAULT_MAX_SIZE = 2 << 30
 # With no cache.max_size, the cache may grow to this many times what its jobs need.
 _HEADROOM = 1.4
-_JOB_KEPT_SECONDS = 7 * 24 * 3600
+_JOB_KEPT_SECONDS = 14 * 24 * 3600
 _NEW_SHARE_WORTH_SAVING = 0.01
 _ANALYSIS = re.compile(r"base-[0-9a-f]+\.json\.gz")
 _ARCHIVE_PRECISION = 2  # A zip file rounds times to this many seconds.
@@ -55,14 +55,15 @@ def trim(cache: CacheFolder, max_size: int | None, use: Use, *, dry_run: bool = 
     fresh = {key for key, entry in entries.items() if entry.head.modified > ledger.trimmed}
     jobs = {name: job for name, job in ledger.jobs.items() if now - job[0] < _JOB_KEPT_SECONDS}
     # A warm server, a selection or a failed build leaves entries untouched that the job still needs.
-    earlier = () if use.is_complete else jobs.get(use.job, (0, ()))[1]
+    earlier = () if use.is_complete else ledger.jobs.get(use.job, (0, ()))[1]
     jobs[use.job] = (now, list(fresh.union(earlier)))
     needed = {key for _, keys in jobs.values() for key in keys if key in entries}
 
     def rank(key: str) -> tuple[int, float]:
         entry = entries[key]
         if entry.head.modified >= use.started:
-            return 0, _size([entry])  # If not all of these fit, the small ones give the most hits.
+            # If not all of these fit, the small ones give the most hits.
+            return 0, entry.head.size + sum(file.size for file in entry.parts)
         return 1 if key in needed else 2, -entry.head.modified
 
     if max_size is None:
@@ -81,7 +82,7 @@ def trim(cache: CacheFolder, max_size: int | None, use: Use, *, dry_run: bool = 
         _write_ledger(cache, _Ledger(now, times, jobs))
     new = [entry for key, entry in kept.items() if times[key][0] >= use.command_started]
     size, before = _size(kept.values()), sum(file.size for file in contents.files())
-    return SavedCache(size, _is_worth_saving(new, list(kept.values())), before - size)
+    return SavedCache(size, _is_worth_saving(new, len(kept), size), before - size)
 
 
 def repair(cache: CacheFolder) -> None:
@@ -132,12 +133,13 @@ def _size(entries: Iterable[Entry]) -> int:
     return sum(file.size for file in _files_of(entries))
 
 
-def _is_worth_saving(new: Sequence[Entry], kept: Sequence[Entry]) -> bool:
+def _is_worth_saving(new: Sequence[Entry], count: int, size: int) -> bool:
+    """Return whether the new entries matter, in a cache of some number of entries and bytes."""
     if not new:
         return False
     if any(_ANALYSIS.fullmatch(os.path.basename(entry.head.path)) for entry in new):
         return True
-    return max(len(new) / len(kept), _size(new) / (_size(kept) or 1)) >= _NEW_SHARE_WORTH_SAVING
+    return len(new) >= _NEW_SHARE_WORTH_SAVING * count or _size(new) >= _NEW_SHARE_WORTH_SAVING * size
 
 
 class StillInUse(Exception):
