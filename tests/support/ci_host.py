@@ -12,7 +12,7 @@ import psutil
 
 from tfci.util.files import folder_size, remove_tree
 
-from support.project import TFCI, TIME_LIMIT, Done, Project
+from support.project import TFCI, TIME_LIMIT, Done, Project, docker
 
 HISTORY = "refs/tfci/history"
 ORIGIN = "file:///absent/project.git"
@@ -173,6 +173,11 @@ class Machine:
         for file in self.home.rglob("server/server.pid.txt"):
             with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError):
                 psutil.Process(int(file.read_text())).kill()
+        if any(self.home.glob(".cache/tfci/checkouts/*/homes")):
+            for container in docker(
+                "ps", "-aq", f"--filter=label=tfci.cache={self.home}/.cache/tfci"
+            ).split():
+                docker("rm", "-f", container)
         remove_tree(self._folder)
 
 

@@ -28,8 +28,8 @@ def command(image: str | None, ci: str | None) -> None:
     screen = Screen()
     for path in files.texts:
         screen.say(f"Wrote {path}")
-    if files.ignored:
-        screen.say(f"Listed {' and '.join(files.ignored)} in .bazelignore.")
+    if files.ignores_output:
+        screen.say("Listed the output folder in .bazelignore.")
     if files.to_do:
         screen.say("Left to do:")
     for item in files.to_do:

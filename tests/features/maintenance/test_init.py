@@ -52,11 +52,14 @@ def check_with_hosts_tool(project, ci):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def run_main(host, ci):
+def run_merge(host, ci):
+    """The job that tests a merge, and the one that pushes its history if it has left any."""
     event = host.merge()
     if ci == "github":
-        return run_workflow(host, event).jobs["test"]
-    return {"gitlab": gitlab_job, "buildkite": buildkite_job}[ci](host, event, "main")
+        return tuple(run_workflow(host, event).jobs.values())
+    run_job = {"gitlab": gitlab_job, "buildkite": buildkite_job}[ci]
+    main = run_job(host, event, "main")
+    return main, main.artifact and run_job(host, event, "history", needs=main)
 
 
 def set_source(project, ci, source=SOURCE):
@@ -112,13 +115,13 @@ def test_a_new_project_gets_settings_and_a_valid_pipeline(project, ci):
     assert "Set INSTALL_TFCI_FROM" in out
     check_with_hosts_tool(project, ci)
     assert str(project.root.parent) not in project.read(HOSTS[ci].path)
-    assert (".tfci-cache" in project.read(".bazelignore")) == (ci != "github")
+    assert project.read(".bazelignore") == "build_output\n"
 
 
 @every_host
 def test_a_pipeline_that_cannot_install_tfci_is_red_and_says_why(project, ci):
     project.tfci("init", "--ci", ci, "--image=none")
-    job = run_main(Host(project), ci)
+    job, _ = run_merge(Host(project), ci)
     assert not job.passed
     assert f"INSTALL_TFCI_FROM: is empty. Set it at the top of {HOSTS[ci].path}" in job.log
 
@@ -132,7 +135,7 @@ def test_the_names_of_a_folder_and_a_branch_stay_text(project, ci):
     project.tfci("-C", project.root / ODD_FOLDER, "init", "--ci", ci)
     check_with_hosts_tool(project, ci)
     set_source(project, ci)
-    job = run_main(Host(project), ci)
+    job, _ = run_merge(Host(project), ci)
     assert job.passed, job.log
     assert f"/work/{ODD_FOLDER}\n" in (job.artifact / "script.log").read_text()
     assert f"pip install --quiet {SOURCE}" in job.log
@@ -143,6 +146,21 @@ def test_a_name_that_cannot_stay_text_is_refused(project):
     before = files_of(project)
     assert "cannot name the folder" in project.tfci("-C", workspace, "init", "--ci=buildkite", code=2).err
     assert files_of(project) == before
+
+
+@every_host
+def test_the_job_with_the_token_runs_none_of_the_projects_code(project, ci):
+    host, notes = Host(project), project.write(project.home / "notes", "")
+    permit = host.repository.root / "may-write"
+    profile = f"if [ -e {permit} ]; then echo writer; else echo reader; fi >>{notes}\n"
+    project.write("ci/official/envs/ci_default", profile)
+    project.write("tfci.toml", 'base = "none"\n')
+    project.job("test", "true")
+    project.tfci("init", "--ci", ci)
+    set_source(project, ci)
+    main, history = run_merge(host, ci)
+    assert host.history, main.log + history.log
+    assert set(notes.read_text().split()) == {"reader"}
 
 
 def test_only_the_history_job_may_write_and_its_failure_is_not_the_workflows(project):
@@ -207,6 +225,13 @@ def test_beside_a_tfci_toml_it_finds_the_job_and_edits_nothing(project, jobs, ch
     assert re.findall(r'tfci" run (\S+)', project.read(WORKFLOW)) == [chosen, chosen]
     assert ("cannot tell which job" in out) == (chosen == "NAME-A-JOB")
     assert before.items() <= files_of(project).items()
+
+
+def test_bazel_ignores_the_pipelines_output_folder_beside_the_projects_own(project):
+    project.write("tfci.toml", 'output.dir = "out"')
+    project.write(".bazelignore", "out")
+    project.tfci("init", "--ci=gitlab")
+    assert project.read(".bazelignore") == "out\nbuild_output\n"
 
 
 def test_a_tensorflow_checkout_gets_only_the_pipeline(tensorflow):

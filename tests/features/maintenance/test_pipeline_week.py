@@ -7,8 +7,8 @@ import pytest
 from support.ci_host import HISTORY, SOURCE, Host
 from support.github_runner import WORKFLOW, run_workflow
 from support.other_runners import TOKEN, buildkite_job, gitlab_job
-from support.project import need
-from support.suites import HOST_RC, SH_TEST, add_test
+from support.project import Project, need
+from support.suites import HOST_RC, IMAGE, SH_TEST, add_test
 
 pytestmark = pytest.mark.docker
 
@@ -28,6 +28,10 @@ class Shop:
         project.write("BUILD", 'load(":rules.bzl", "sh_test")\n')
         command = f"echo library >>{self._notes}; echo built >$@"
         project.append("BUILD", f'genrule(name = "library", outs = ["library.txt"], cmd = "{command}")')
+        # It would take in a cache or logs that lie in the checkout.
+        project.append(
+            "BUILD", 'filegroup(name = "all_files", srcs = glob(["**"], exclude = ["bazel-*/**"]))'
+        )
         project.write("shared.txt", "0\n")
         self.set_test("cart", "exit 0")
         self.set_test("price", "exit 0")
@@ -54,9 +58,16 @@ class Shop:
         return sorted(names)
 
 
+def result_of(job):
+    return json.loads((job.artifact / "result.json").read_text())
+
+
+def labels(job):
+    return [test["label"] for test in result_of(job)["tests"]]
+
+
 def verdicts(job):
-    triage = json.loads((job.artifact / "result.json").read_text())["triage"]
-    return {test["label"]: test["verdict"] for test in triage["tests"]}
+    return {test["label"]: test["verdict"] for test in result_of(job)["triage"]["tests"]}
 
 
 def built_the_base(job):
@@ -97,9 +108,7 @@ def test_a_week_on_github(project):
     shop.set_test("cart", "true")
     done, job = propose("passed", from_fork=True)
     assert (shop.ran(), list(done.jobs)) == (["cart"], ["test"])
-    assert [one["label"] for one in json.loads((job.artifact / "result.json").read_text())["tests"]] == [
-        "//:cart"
-    ]
+    assert labels(job) == ["//:cart"]
 
     # A break is red.
     shop.set_test("cart", "echo the cart is empty; exit 1")
@@ -132,6 +141,7 @@ def test_a_week_on_github(project):
     project.replace(WORKFLOW, "'push' }}\n    runs-on", "'pull_request' }}\n    runs-on")
     shop.set_test("cart", "echo the cart is empty; exit 1")
     done, _ = propose("not-cleared", from_fork=True)
+    assert "token may only read" in done.jobs["history"].log
     assert not done.jobs["history"].passed
 
     # Another workflow fills the quota, and the history is lost. The merge queue does the work itself.
@@ -145,6 +155,25 @@ def test_a_week_on_github(project):
     assert (job.restored, verdicts(job)) == ("", {"//:price": "already-failing"})
     assert "library" in shop.ran()
     assert built_the_base(job)
+
+
+def test_a_workspace_in_a_subfolder_starts_warm_in_a_new_container(project):
+    workspace = Project(project.root / "the app", project.home)
+    workspace.copy_example("plain")
+    (workspace.root / "tfci.toml").unlink()
+    workspace.tfci("init", "--image", IMAGE, "--ci=github")
+    project.replace(WORKFLOW, 'INSTALL_TFCI_FROM: ""', f"INSTALL_TFCI_FROM: {SOURCE}")
+    host = Host(project)
+    done = run_workflow(host, host.merge())
+    assert [job.passed for job in done.jobs.values()] == [True, True], done.log
+
+    workspace.append("usage_test.sh", "# A note")
+    workspace.append("BUILD", "# A note")
+    done = run_workflow(host, host.propose())
+    assert done.passed, done.log
+    assert labels(done.jobs["test"]) == ["//:usage_test"]
+    assert "disk cache hit" in done.log
+    assert "Analysing the base" not in done.log
 
 
 @pytest.mark.parametrize(

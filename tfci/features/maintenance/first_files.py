@@ -18,8 +18,7 @@ class FirstFiles:
     """The files that a project gets, and what is then left for its user."""
 
     texts: dict[Path, str] = field(default_factory=dict)
-    # The folders to list in .bazelignore, or a `glob(["**"])` at the root would take in every log.
-    ignored: list[str] = field(default_factory=list)
+    ignores_output: bool = False  # .bazelignore lists the output folder.
     to_do: list[str] = field(default_factory=list)
 
 
@@ -34,7 +33,7 @@ def create(checkout: Checkout, image: str | None, host: Host | None) -> FirstFil
                 f"This checkout has {SHELL_CI}, so it needs no {PROJECT_FILE}.", "See `tfci profiles list`."
             )
         files.texts[path], files.to_do = project_file.draft(checkout, image)
-        files.ignored.append(pipeline.OUTPUT_FOLDER)
+        files.ignores_output = True
     elif image:
         raise UsageError(
             f"--image is for a new {PROJECT_FILE}, and this project has its settings already.",
@@ -51,12 +50,10 @@ def _add_pipeline(files: FirstFiles, checkout: Checkout, host: Host, *, is_new: 
     _check_free(made.path, "Move it aside, run this again, and then merge the two.")
     files.texts[made.path] = made.text()
     files.to_do += made.to_do()
-    if made.folder:
-        return  # The pipeline's own folders are outside the workspace.
-    if any(one.key == "output.dir" for one in Catalog(checkout).project.settings.assignments):
-        files.ignored.append(pipeline.OUTPUT_FOLDER)  # The pipeline uses this one all the same.
-    if host.caches_in_checkout:
-        files.ignored.append(pipeline.CACHE_FOLDER)
+    # The pipeline uses the usual output folder, even in a project that has chosen another.
+    given = {assignment.key for assignment in Catalog(checkout).project.settings.assignments}
+    if "output.dir" in given and not made.folder:
+        files.ignores_output = True
 
 
 def _check_free(path: Path, hint: str) -> None:
@@ -82,18 +79,17 @@ def _write(files: FirstFiles, bazelignore: Path) -> None:
                 raise UsageError(f"{path} exists already.") from None
             undo.callback(path.unlink)
         # It comes last, so that the one file which was there before never has to be put back.
-        if files.ignored:
-            _list_in(bazelignore, files.ignored)
+        if files.ignores_output:
+            _ignore_output_folder(bazelignore)
         undo.pop_all()
 
 
-def _list_in(path: Path, folders: list[str]) -> None:
-    """Add to a file the folders that it lacks, with its own line ends."""
+def _ignore_output_folder(path: Path) -> None:
+    """Add the output folder to .bazelignore, or a `glob(["**"])` at the root would take in every log."""
+    name = os.fsencode(pipeline.OUTPUT_FOLDER)
     text = path.read_bytes() if path.exists() else b""
-    listed = {line.strip().rstrip(b"/") for line in text.splitlines()}
-    missing = [name for name in map(os.fsencode, folders) if name not in listed]
-    if missing:
+    if name not in (line.strip().rstrip(b"/") for line in text.splitlines()):
         newline = b"\r\n" if b"\r\n" in text else b"\n"
         if text and not text.endswith(b"\n"):
             text += newline
-        write_atomically(path, text + newline.join(missing) + newline)
+        write_atomically(path, text + name + newline)

@@ -17,7 +17,7 @@ from tfci.workspace.checkout import Checkout
 
 # Both lie at the top of the repository, so that no host reads a user's folder name as a glob.
 OUTPUT_FOLDER = str(SETTINGS["output.dir"].default)
-CACHE_FOLDER = ".tfci-cache"
+_CACHE_FOLDER = ".tfci-cache"
 
 _HOST_MINUTES = 180  # The most that GitLab's own runners allow.
 _TFCI_MINUTES = 160  # The rest is for installing, and for moving the cache and the artifact.
@@ -62,7 +62,7 @@ class Pipeline:
             vars(self),
             path=self.host.path,
             output=OUTPUT_FOLDER,
-            cache=CACHE_FOLDER,
+            cache=_CACHE_FOLDER,
             host_minutes=_HOST_MINUTES,
             tfci_minutes=_TFCI_MINUTES,
         )

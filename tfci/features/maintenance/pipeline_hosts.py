@@ -13,7 +13,6 @@ class Host:
     path: str  # Of the pipeline, from the top of the repository.
     literal: Callable[[str], str]  # Writes a variable's value as YAML in which the host expands nothing.
     to_do: tuple[str, ...]  # What only the user can set up.
-    caches_in_checkout: bool = True
     names_branch: bool = False  # The file must spell out the default branch.
 
 
@@ -48,7 +47,6 @@ _GITHUB = Host(
     ".github/workflows/tfci.yml",
     _github_literal,
     ("Make the check `test` required for pull requests.",),
-    caches_in_checkout=False,
     names_branch=True,
 )
 _GITLAB = Host(
