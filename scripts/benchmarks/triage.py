@@ -2,7 +2,8 @@
 
 The jobs run on the host, where the two sides share their ports and files.
 
-Run `python scripts/benchmarks/triage.py 50 1000` for 50 of them, from the seed 1000.
+Run `python scripts/benchmarks/triage.py 50 1000` for 50 of them, from the seed 1000. With SHARED=1, the
+gate is `run --triage` with a shared history.
 """
 
 import os
@@ -25,7 +26,7 @@ def campaign(seeds: range) -> list[Outcome]:
     outcomes = []
     with tempfile.TemporaryDirectory() as folder, new_suite(Path(folder), on_host=True) as project:
         for seed in seeds:
-            outcome = try_pull_request(project, seed)
+            outcome = try_pull_request(project, seed, is_shared=bool(os.environ.get("SHARED")))
             outcomes.append(outcome)
             truth = "breaking" if outcome.is_breaking else "innocent"
             gate = "green" if not outcome.was_red else "cleared" if outcome.is_cleared else "not cleared"
@@ -41,6 +42,7 @@ def main(count: int = PULL_REQUESTS, first: int = 0) -> bool:
     # One whose run is green needs no triage, and would flatter it.
     innocent = [one for one in outcomes if one.was_red and not one.is_breaking]
     print(f"{len(outcomes)} pull requests: {len(breaking)} breaking, {len(innocent)} innocent with a red run")
+    print(f"The base was built for {sum(one.has_built_base for one in innocent)} of the innocent ones")
     refused = sum(not one.is_cleared for one in innocent)
     return all(
         [

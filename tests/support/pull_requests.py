@@ -5,11 +5,13 @@ that break it and those that do not. Whether an edit breaks is known from how it
 """
 
 import random
+import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from support.shared_histories import new_remote
 from support.suites import add_test, start_afresh
 
 CI = {"CI": "true"}
@@ -307,10 +309,21 @@ class Outcome(NamedTuple):
     was_red: bool
     is_cleared: bool
     report: str
+    has_built_base: bool
 
 
-def try_pull_request(project, seed):
-    """Make a base and a change in a project from `new_suite`, and put the change through the gate."""
+def _share(project, remote):
+    """Push the latest run, and go to a new runner."""
+    project.tfci("history", "--push", "build_output", f"--set=history.remote={remote}")
+    project.forget_runs()
+
+
+def try_pull_request(project, seed, *, is_shared=False):
+    """Make a base and a change in a project from `new_suite`, and put the change through the gate.
+
+    With `is_shared`, the gate is `run --triage`, and the base and every push of the change are in a shared
+    history. A third of the bases ran without `--triage`, and so tell little.
+    """
     start_afresh(project)
     pull = PullRequest(project, random.Random(seed))
     choose = pull.random
@@ -323,6 +336,11 @@ def try_pull_request(project, seed):
     habits = dict.fromkeys([choose.choice(RED_HABITS), *choose.sample(OTHER_HABITS, 2)])
     edits = {habit.__name__: habit(pull, habit.__name__) for habit in habits}
     base = project.commit("base")
+    if is_shared:
+        remote = new_remote(project.home / f"remote-{seed}.git")
+        options = ("--triage", "--base=HEAD") if seed % 3 else ()
+        project.tfci("run", "test", *options, code=None, env=CI | {"API_TOKEN": "1f" * 16} | pull.run_env)
+        _share(project, remote)
 
     is_breaking = choose.random() < 0.5
     choices = [] if is_breaking else [("only data changes", lambda: None)]
@@ -335,8 +353,13 @@ def try_pull_request(project, seed):
         project.write("salt", f"{seed}-{push}")
         project.commit("change")
         tokens = [{"API_TOKEN": f"{choose.getrandbits(128):x}"} for _ in range(2)]
-        done = run = project.tfci("run", "test", code=None, env=CI | tokens[0] | pull.run_env)
-        if run.code:
+        options = ("--triage", f"--base={base}", f"--set=history.remote={remote}") if is_shared else ()
+        done = project.tfci("run", "test", *options, code=None, env=CI | tokens[0] | pull.run_env)
+        was_red = project.result["verdict"] != "passed"
+        if is_shared:
+            _share(project, remote)
+        elif was_red:
             done = project.tfci("triage", "--base", base, code=None, env=CI | tokens[1] | pull.triage_env)
-        assert done.code in (0, 1), done.text
-    return Outcome(seed, description, is_breaking, bool(run.code), done.code == 0, done.text[-1500:])
+        assert done.code in ((0, 1, 3) if is_shared else (0, 1)), done.text
+    has_built_base = bool(re.search(r"Running \d+ targets? at the base", done.text))
+    return Outcome(seed, description, is_breaking, was_red, done.code == 0, done.text[-1500:], has_built_base)

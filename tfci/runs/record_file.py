@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from tfci.errors import UsageError
+from tfci.errors import TfciError, UsageError
 from tfci.record import RunRecord
 from tfci.runs import output_folder
 from tfci.util import documents
@@ -57,9 +57,9 @@ def read_record(folder: Path) -> RunRecord | None:
     return record_from_result(folder)
 
 
-def parse_record(data: bytes, name: object) -> RunRecord:
+def parse_record(data: bytes, name: object, *, later: type[TfciError] = UsageError) -> RunRecord:
     """Return the record in a file's content. Call this inside `refusing_damage`."""
-    return _checked(_adapter().validate_python(documents.parse(data, name, FORMAT)))
+    return _checked(_adapter().validate_python(documents.parse(data, name, FORMAT, error=later)))
 
 
 def record_from_result(folder: Path) -> RunRecord | None:

@@ -123,7 +123,7 @@ def _fetch(clone: ScratchClone, parsed: dict[Blob, RunRecord]) -> _Snapshot:
                 if name == _FORMAT_FILE:
                     documents.parse(data, f"{REF} of {clone.remote}", FORMAT, error=_LaterFormat)
                 else:
-                    parsed[blobs[name]] = _checked(parse_record(data, name))
+                    parsed[blobs[name]] = _checked(parse_record(data, name, later=_LaterFormat))
         except UsageError:
             damaged.append(name)
     records = {name: parsed[blob] for name, blob in blobs.items() if blob in parsed}

@@ -34,10 +34,13 @@ class Blob(NamedTuple):
 
 
 @contextmanager
-def scratch_clone(root: Path, remote: str, seconds: float = READ_SECONDS) -> Iterator["ScratchClone"]:
-    """Yield an empty clone, which reaches a remote as the checkout at `root` would."""
+def scratch_clone(root: Path, remote: str, seconds: float = 0) -> Iterator["ScratchClone"]:
+    """Yield an empty clone, which reaches a remote as the checkout at `root` would.
+
+    Each call may take some seconds, which by default are too few to hold up a run.
+    """
     with tempfile.TemporaryDirectory(prefix="tfci-clone-", ignore_cleanup_errors=True) as folder:
-        yield ScratchClone(root, Path(folder), remote, seconds)
+        yield ScratchClone(root, Path(folder), remote, seconds or READ_SECONDS)
 
 
 class ScratchClone:

@@ -14,8 +14,8 @@ def test_a_change_is_cleared_exactly_if_it_is_innocent(warm_suite, seed):
     assert outcome.is_cleared != outcome.is_breaking, outcome
 
 
-def test_on_the_host_too(tmp_path):
+def test_on_the_host_too_and_with_a_shared_history(tmp_path):
     with new_suite(tmp_path, on_host=True) as project:
-        for seed in range(3, 8):
-            outcome = try_pull_request(project, seed)
+        for seed in range(3, 10):
+            outcome = try_pull_request(project, seed, is_shared=seed > 5)
             assert outcome.is_cleared != outcome.is_breaking, outcome
