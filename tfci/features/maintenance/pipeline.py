@@ -51,7 +51,12 @@ class Pipeline:
 
         # The usual braces would clash with GitHub's expressions and the shell's.
         environment = jinja2.Environment(
-            *("<%", "%>", "<<", ">>", "<#", "#>"),
+            block_start_string="<%",
+            block_end_string="%>",
+            variable_start_string="<<",
+            variable_end_string=">>",
+            comment_start_string="<#",
+            comment_end_string="#>",
             loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
