@@ -1,7 +1,7 @@
 """`run --triage`, with a shared history that main's runs have filled."""
 
 import json
-import time
+import shutil
 
 import pytest
 
@@ -169,9 +169,9 @@ def test_a_run_at_the_base_itself_is_not_cleared_and_says_what_flakes(suite, rem
 def test_a_triage_that_fails_or_is_stopped_still_reports_the_failures(suite):
     add_test(suite, "slow", f"{counting()}; [ $run = 1 ] || sleep 100; {FAILS}")
     suite.commit()
+    shutil.rmtree(suite.root / "build_output/triage", ignore_errors=True)
     process = suite.start("run", "test", "--triage", "--base=HEAD~", "--format=json", env=github(suite))
     wait_for(lambda: any(suite.root.glob("build_output/triage/here-*/script.log")))
-    time.sleep(0.5)
     process.terminate()
     done = suite.finish(process, code=143)
     assert (len(errors_in(done)), done.json["triage"]["obstacles"]) == (1, ["The triage was terminated."])
