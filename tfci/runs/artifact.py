@@ -2,14 +2,14 @@
 
 import json
 import os
-import re
 import shutil
 import struct
 import tempfile
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -32,8 +32,9 @@ _MOST_LOG_BYTES = 256 << 20  # Any further logs stay in the zip.
 _DEEPEST_RESULT = 4  # A host may keep the folders around the output folder.
 _WRITTEN_WITHIN_SECONDS = 30
 _KEPT_SECONDS = 24 * 3600
-_TRIAL = re.compile(output_folder.TRIALS_HERE.replace("*", "[0-9a-f]{8}"))
+_MOST_DOCUMENT_BYTES = 1 << 30
 _HINT = "Give the output folder of a run, or its zip as the CI host hands it out."
+_Members = dict[str, "zipfile.ZipInfo"]
 
 
 def read_output_folder(folder: Path, checkout: Checkout) -> Result:
@@ -85,7 +86,8 @@ def read_artifact(path: Path, checkout: Checkout) -> tuple[Result, Path]:
     if archive and archive.name in (RESULT, RECORD):
         path, archive = archive.parent, None
     if archive:
-        folder = _unpack(archive, path.relative_to(archive).as_posix(), checkout)
+        inner = path.relative_to(archive).as_posix()
+        folder = _unpack(archive, partial(_members_of_run, archive, inner), checkout)
     elif path.is_dir():
         folder = path / _chosen(path, _results_in(path))
     else:
@@ -104,17 +106,25 @@ def read_artifact(path: Path, checkout: Checkout) -> tuple[Result, Path]:
 
 def run_folders(path: Path, checkout: Checkout) -> list[Path]:
     """Return the folder of each run in a zip, an output folder, or a folder of several. A cell is a run."""
-    if path.is_file():
-        return [_unpack(path, ".", checkout)]
-    if not path.is_dir():
+    if not path.exists():
         raise UsageError(f"{path} is neither a file nor a folder.", _HINT)
-    tops = [(path / name).parent for name in _results_in(path)]
+    folder = path if path.is_dir() else _unpack(path, partial(_documents_in, path), checkout)
+    tops = list(_output_folders_in(folder, _DEEPEST_RESULT))
     if not tops:
         raise UsageError(f"{path} has no {RESULT}.", _HINT)
     cells = [cell for top in tops for cell in cell_folders(top)]
-    if missing := [cell for cell in cells if not cell.is_dir()]:
-        raise UsageError(f"{missing[0]} is missing, although its matrix has that cell.", _HINT)
+    if missing := [cell.name for cell in cells if not cell.is_dir()]:
+        raise UsageError(f"{path} lacks the cell {missing[0]} of its matrix.", _HINT)
     return [*tops, *cells]
+
+
+def _output_folders_in(folder: Path, depth: int) -> Iterator[Path]:
+    if os.path.lexists(folder / RESULT):
+        yield folder
+    elif depth:
+        for inner in sorted(folder.iterdir()):
+            if inner.is_dir() and not inner.is_symlink():
+                yield from _output_folders_in(inner, depth - 1)
 
 
 def checked_record(folder: Path) -> RunRecord | None:
@@ -183,15 +193,15 @@ def _chosen(path: Path, results: Iterable[str]) -> PurePosixPath:
     return nearest[0]
 
 
-def _unpack(archive: Path, inner: str, checkout: Checkout) -> Path:
-    """Copy one run's reports from a zip into a new folder. Nothing else is unpacked, and no link."""
+def _unpack(archive: Path, choose: "Callable[[zipfile.ZipFile], _Members]", checkout: Checkout) -> Path:
+    """Copy some members of a zip into a new folder. Nothing else is unpacked, and no link."""
     import zipfile
 
     folder = _new_folder(checkout)
     try:
         _check_listing(archive)
         with zipfile.ZipFile(archive) as opened:
-            members = _members_of_run(opened, archive, inner)
+            members = choose(opened)
             room = _MOST_LOG_BYTES
             for name, member in sorted(members.items(), key=lambda item: item[1].file_size):
                 # The other methods unpack a whole block at once, and so past any limit.
@@ -211,13 +221,28 @@ def _unpack(archive: Path, inner: str, checkout: Checkout) -> Path:
     return folder
 
 
-def _members_of_run(opened: "zipfile.ZipFile", archive: Path, inner: str) -> dict[str, "zipfile.ZipInfo"]:
-    """Return a run's reports in a zip, by their names in its output folder."""
+def _files_by_path(opened: "zipfile.ZipFile") -> dict[PurePosixPath, "zipfile.ZipInfo"]:
     # Tools on Windows write backslashes, and the Finder adds a folder of its own.
-    by_path = {
-        PurePosixPath(one.filename.replace("\\", "/")): one for one in opened.infolist() if not one.is_dir()
+    files = (one for one in opened.infolist() if not (one.is_dir() or one.filename.startswith("__MACOSX")))
+    return {PurePosixPath(one.filename.replace("\\", "/")): one for one in files}
+
+
+def _documents_in(archive: Path, opened: "zipfile.ZipFile") -> _Members:
+    """Return every result and record in a zip, by a name that stays inside a folder."""
+    members = {
+        "/".join(output_folder.portable_name(part) for part in path.parts if part != "/"): member
+        for path, member in _files_by_path(opened).items()
+        if path.name in (RESULT, RECORD)
     }
-    results = [path for path in by_path if path.name == RESULT and path.parts[0] != "__MACOSX"]
+    if sum(member.file_size for member in members.values()) > _MOST_DOCUMENT_BYTES:
+        raise UsageError(f"The results in {archive} are over the limit of {format_size(_MOST_DOCUMENT_BYTES)}.")
+    return members
+
+
+def _members_of_run(archive: Path, inner: str, opened: "zipfile.ZipFile") -> _Members:
+    """Return a run's reports in a zip, by their names in its output folder."""
+    by_path = _files_by_path(opened)
+    results = [path for path in by_path if path.name == RESULT]
     if inner != ".":
         results = [path for path in results if f"/{inner}/" in f"/{path}"]
     top = _chosen(archive / inner, map(str, results))
@@ -230,8 +255,7 @@ def _members_of_run(opened: "zipfile.ZipFile", archive: Path, inner: str) -> dic
             output_folder.PAGE,
         )
         is_log = path.parent == top / output_folder.TARGET_LOGS and path.suffix == ".log"
-        is_trial = path.is_relative_to(top) and _TRIAL.fullmatch(path.relative_to(top).as_posix())
-        if is_report or is_trial or (is_log and path.name == output_folder.portable_name(path.name)):
+        if is_report or (is_log and path.name == output_folder.portable_name(path.name)):
             members[path.relative_to(top).as_posix()] = member
     return members
 

@@ -22,7 +22,7 @@ _BYTES_PER_OUTCOME, _BYTES_PER_VARIABLE, _BYTES_PER_RECORD = 30, 40, 1000
 
 
 def to_share(record: RunRecord) -> RunRecord:
-    """Return a run's record with only what is evidence. It names no file or folder of its machine."""
+    """Return a run's record with only what is evidence. It leaves out the names of edited files."""
     tree = record.tree
     room = _SYMPTOM_BYTES_OF_RUN
 

@@ -26,7 +26,6 @@ SPONGE = "Bazel_Test_and_Build_Results/sponge_log.xml"
 TARGET_LOGS = "logs"
 COVERAGE = "coverage.lcov"
 TRIAGE = "triage"
-TRIALS_HERE = f"{TRIAGE}/here-*/{RECORD}"  # The records of the repeats in the user's own checkout.
 LEFT_OUT = ".left-out.txt"  # It follows the name of a file that a note stands for.
 _HEAD_BYTES = 64
 # GitHub refuses a whole artifact for one such name, and Windows cannot unpack it.

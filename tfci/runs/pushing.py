@@ -32,8 +32,7 @@ def of_folders(paths: Sequence[Path], checkout: Checkout) -> Iterator[RunRecord]
         folders = artifact.run_folders(path.absolute(), checkout)
         records = (record for folder in folders for record in _records_in(folder))
         if (first := next(records, None)) is None:
-            hint = "If it is a matrix, unpack it and give the folder." if path.is_file() else ""
-            raise UsageError(f"{path} holds no run that has ended, so nothing was pushed.", hint)
+            raise UsageError(f"{path} holds no run that has ended, so nothing was pushed.")
         yield first
         yield from records
 
@@ -42,7 +41,7 @@ def _records_in(folder: Path) -> Iterator[RunRecord]:
     record = artifact.checked_record(folder)
     if record and record.kind == "run" and record.verdict != "running":
         yield record
-    for trial in sorted(folder.glob(output_folder.TRIALS_HERE)):
+    for trial in sorted(folder.glob(f"{output_folder.TRIAGE}/here-*/{output_folder.RECORD}")):
         repeats = artifact.checked_record(trial.parent) if output_folder.is_inside(trial, folder) else None
         if repeats and repeats.verdict != "running":
             yield replace(repeats, kind="trial")

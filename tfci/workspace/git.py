@@ -238,9 +238,9 @@ class Remote:
                 _stop(process)
             call.exit_code = process.returncode
         if process.returncode:
-            action = "push to" if command[0] == "push" else "fetch from"
+            failure = "git could not push to" if command[0] == "push" else "git could not fetch from"
             reason = log.masker.text(_without_addresses(" ".join(err.split())))
-            raise CannotRun(f"git could not {action} {self}: {reason[:_LONGEST_REASON]}")
+            raise CannotRun(f"{failure} {self}: {reason[:_LONGEST_REASON]}")
         return out
 
     def _wait_for(self, process: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,8 +53,10 @@ class ScratchClone:
         object_format, top = found if len(found) == 2 else ("sha1", str(root))
         self._git("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}")
         # Some settings may come only once, and the clone has the user's global ones already.
-        shared = _remote_settings(root, f"--git-dir={folder}")
-        settings = [*(one for one in _remote_settings(root) if one not in shared), *_OWN_SETTINGS]
+        settings = [*_remote_settings(root), *_OWN_SETTINGS]
+        for setting in _remote_settings(root, f"--git-dir={folder}"):
+            if setting in settings:
+                settings.remove(setting)  # Only the first, since an empty value resets a list.
         variables = {"GIT_DIR": str(folder), **_as_variables(settings)}
         # git takes a relative path of a remote from the top of the checkout.
         self.remote = git.Remote(Path(top), remote, seconds, variables, self._check_size)
@@ -65,11 +68,19 @@ class ScratchClone:
 
     def fetch(self, ref: str) -> str | None:
         """Fetch the commit that a ref has, and return its hash. Return None if the remote lacks the ref."""
-        if self.remote.commit_of(ref) is None:
-            return None
-        self.remote.fetch([f"+{ref}:{_LOCAL_REF}"], "--depth=1")
-        self._check_size()
-        return self._git("rev-parse", _LOCAL_REF).strip()
+        deadline, offered = time.monotonic() + self.remote.seconds, self.remote.commit_of(ref)
+        while offered:
+            try:
+                self.remote.fetch([f"+{ref}:{_LOCAL_REF}"], "--depth=1")
+            except CannotRun:
+                # A server may refuse a commit that a push has replaced since it was offered.
+                if time.monotonic() > deadline or (now := self.remote.commit_of(ref)) == offered:
+                    raise
+                offered = now
+            else:
+                self._check_size()
+                return self._git("rev-parse", _LOCAL_REF).strip()
+        return None
 
     def files(self, commit: str) -> dict[str, Blob]:
         """Return the files at the top of a commit. An object of another kind has none."""

@@ -177,11 +177,8 @@ class EvidenceCollector:
         facts = self._facts.get(test.label) or FailureFacts(NO_RESULT, NO_RESULT)
         facts = _with_more(facts, side, evidence_of(test))
         precedent = self._precedents.get(test.label)
-        if precedent and facts.base is NO_RESULT:
-            if shortcuts.excuse(facts, precedent, is_reached=lambda: True):
-                return False
-            if shortcuts.awaits_pass(facts, precedent):
-                return True
+        if precedent and not facts.base.runs and shortcuts.excuse(facts, precedent, is_reached=lambda: True):
+            return False
         return sampling.needs_run(facts, side, has_time=has_time)
 
     def _check_job_at(self, base: Site) -> str:

@@ -30,6 +30,7 @@ class FailureFacts:
     in_red_run: Collection[str] = ()  # Its symptoms there.
     earlier_flakes: TestRuns = NO_RESULT  # In the history, at the base and its ancestors.
     is_base_reused: bool = False  # All of `base` is from the history.
+    has_ancestors: bool = False  # Some of it is from the base's ancestors.
     is_same_code: bool = True  # The tree is as the red run had it.
     doubt: str = ""  # Why the two sides cannot be compared, if they cannot.
 
@@ -82,9 +83,10 @@ def _count(evidence: TestRuns, wordings: Collection[str]) -> int:
 
 def _fisher(failed: int, runs: int, failed_before: int, runs_before: int) -> float:
     """Return the p-value of Fisher's exact test, one-sided."""
-    failures = failed + failed_before
+    failures, total = failed + failed_before, runs + runs_before
+    # This way round the numbers stay small, however many runs a history has.
     ways = sum(
-        math.comb(runs, count) * math.comb(runs_before, failures - count)
+        math.comb(failures, count) * math.comb(total - failures, runs - count)
         for count in range(failed, min(runs, failures) + 1)
     )
-    return ways / math.comb(runs + runs_before, failures)
+    return ways / math.comb(total, runs)

@@ -34,35 +34,27 @@ class PastEvidence:
         self._record_of = cache(history.record_of)
 
     def precedent(self, label: str) -> Precedent | None:
-        """Return what the base's branch has seen of a target, if its own job has that target.
-
-        A run in tfci's worktree does not count, since it may have failed for being there.
-        """
-        if self._nearest_whole_run is None:
+        """Return what the base's branch has seen of a target, if its own job has that target."""
+        record = self._nearest_whole_run
+        if record is None or _outcome_in(record, label).status == "skipped":
             return None
-        nearest, record = self._nearest_whole_run
-        in_job = record.tests.get(label) or record.build_failures.get(label, NO_RESULT)
-        if in_job.status == "skipped":
-            return None
-        seen = [
-            one
-            for one in self._on_ancestors(label, self._red.entry.inputs)
-            if one.run.kind != "probe" and not one.run.is_at_base
-        ]
-        latest = [one for one in seen if one.run.commit == nearest.commit]
-        is_at_base = nearest.commit == self._base and _is_recent(nearest)
-        last = self._total(latest)
-        if in_job.status == "unbuilt" and self._has_same_variables(nearest):
-            last = in_job
-        if any(one.outcome.has_passed for one in latest) and not last.has_passed:
-            last = NO_RESULT  # A pass that cannot be counted still shows that the failure is not steady.
+        seen = [one for one in self._on_ancestors(label, self._red.entry.inputs) if _is_in_checkout(one.run)]
         runs = Timeline(label, seen).apart_from_steady_failures
+        at_base, failed_builds = NO_RESULT, 0
+        if record.tree.commit == self._base:
+            latest = [one for one in seen if one.run.commit == self._base]
+            at_base = self._total(one for one in latest if _is_recent(one.run))
+            if any(one.outcome.has_passed for one in latest) and not at_base.has_passed:
+                at_base = NO_RESULT  # A pass that is not counted still shows that the failure is not steady.
+            builds = [_outcome_in(one, label) for one in self._recent_records_at_base]
+            if builds and all(one.status == "unbuilt" for one in builds):
+                at_base, failed_builds = builds[0], len(builds)
         return Precedent(
-            last,
-            is_at_base,
+            at_base,
             flakes=self._total(runs),
             has_flaked=any(one.outcome.failed_runs for one in runs),
             passes_since_flake=_passes_since_failure(runs),
+            failed_builds=failed_builds,
         )
 
     def at_base(self, label: str, inputs: tuple[str, ...], tree: str) -> TestRuns:
@@ -77,22 +69,36 @@ class PastEvidence:
         return self._total(Timeline(label, self._on_ancestors(label, inputs)).flaky_observations)
 
     @cached_property
-    def _nearest_whole_run(self) -> tuple[Entry, RunRecord] | None:
-        """The latest run like the red one, of the whole job, on the nearest ancestor that has one."""
+    def _nearest_whole_run(self) -> RunRecord | None:
+        """The job's run on the nearest ancestor that has one, if it had the red run's inputs."""
         red = self._red
-        alike = [
+        whole = [
             run
-            for run in self._runs
-            if (run.kind, run.scope, run.job, run.inputs) == ("run", "whole", red.entry.job, red.entry.inputs)
+            for run in self._history.entries
+            if (run.kind, run.scope, run.job, run.profiles) == ("run", "whole", red.entry.job, red.entry.profiles)
             and run.verdict in ("passed", "failed")
             and self._is_clean_ancestor(run)
         ]
-        alike.sort(key=lambda run: 0 if run.commit == self._base else self._distances[run.commit])
-        for run in alike[:_MOST_RUNS_OPENED]:
+        whole.sort(key=lambda run: 0 if run.commit == self._base else self._distances[run.commit])
+        commit = None
+        for run in whole[:_MOST_RUNS_OPENED]:
             record = self._record_of(run)
             if record and _request_of(record) == _request_of(red.record):
-                return run, record
+                # An earlier commit with these inputs may be the very state that the change goes back to.
+                commit = commit or run.commit
+                if run.commit == commit and run.is_comparable(red.entry):
+                    return record
         return None
+
+    @cached_property
+    def _recent_records_at_base(self) -> list[RunRecord]:
+        """Only a record tells whether a target that is no test was built."""
+        red = self._red.entry
+        runs = [run for run in self._runs if run.commit == self._base and self._is_clean_ancestor(run)]
+        runs = [run for run in runs if run.is_comparable(red) and _is_in_checkout(run) and _is_recent(run)]
+        if not all(map(self._has_same_variables, runs[:_MOST_RUNS_OPENED])):
+            return []
+        return list(filter(None, map(self._record_of, runs[:_MOST_RUNS_OPENED])))
 
     @cached_property
     def _distances(self) -> dict[str | None, int]:
@@ -130,6 +136,15 @@ class PastEvidence:
         record = self._record_of(run)
         red = self._red.record.inputs.mentioned_variables
         return record is not None and record.inputs.mentioned_variables in (None, red)
+
+
+def _outcome_in(record: RunRecord, label: str) -> TestRuns:
+    return record.tests.get(label) or record.build_failures.get(label, NO_RESULT)
+
+
+def _is_in_checkout(run: Entry) -> bool:
+    """Return whether a run was made in a real checkout. One in tfci's worktree may fail for being there."""
+    return run.kind != "probe" and not run.is_at_base
 
 
 def _is_recent(run: Entry) -> bool:

@@ -31,7 +31,7 @@ def _runs_wanted(facts: FailureFacts, side: Side, *, has_time: bool) -> int:
     cannot_be_excused = facts.doubt or INCOMPLETE in facts.in_red_run
     if cannot_be_excused or not (here.runs and base.runs) or not (here.failed_runs or facts.is_same_code):
         return FEW_RUNS if here.runs or side == "here" else 1
-    if not _is_steady(facts):
+    if not is_steady(facts):
         is_known = all(one.is_known for one in facts.sightings)
         if is_known and (min(here.runs, base.runs) < UNSTEADY_RUNS or facts.least_chance > _NO_RISE):
             return UNSTEADY_RUNS
@@ -43,7 +43,7 @@ def _runs_wanted(facts: FailureFacts, side: Side, *, has_time: bool) -> int:
     return STEADY_RUNS if base.failed_runs else FEW_RUNS
 
 
-def _is_steady(facts: FailureFacts) -> bool:
+def is_steady(facts: FailureFacts) -> bool:
     """Return whether it always fails here, and each side does the same in every run."""
     here, base = facts.here, facts.base
     if not here.always_fails or base.is_mixed or (facts.earlier_flakes.runs and not base.failed_runs):

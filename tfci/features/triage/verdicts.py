@@ -32,6 +32,8 @@ def judge(facts: FailureFacts) -> Judgement:
 def evidence_line(facts: FailureFacts, remark: str) -> str:
     """Return the evidence, such as "fails 3 of 3 here, passes 3 of 3 at the base"."""
     source = " (from the history)" if facts.is_base_reused else ""
+    if facts.has_ancestors:
+        source = f" and before{source}"
     once = "failed in the run, but " if facts.here.is_built and not facts.here.failed_runs else ""
     return f"{once}{counted(facts.here)} here, {counted(facts.base)} at the base{source}" + (
         f"; {remark}" if remark else ""
