@@ -61,7 +61,8 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def select() -> str:
-    done = subprocess.run(SELECT, capture_output=True, check=True, text=True)
+    done = subprocess.run(SELECT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
     answer = json.loads(done.stdout)
     assert answer["tests"], answer["reason"]
     return done.stderr
