@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -64,12 +65,35 @@ def test_a_job_with_none_of_the_project_pushes_folders_and_zips(project, remote,
     first = run(project)
     shutil.make_archive(tmp_path / "first", "zip", project.root / "build_output")
     project.tfci("matrix", "job", "--axis=py311,py312")
-    shutil.copytree(project.root / "build_output", tmp_path / "downloads/matrix")
+    shutil.make_archive(tmp_path / "matrix", "zip", project.root, "build_output")
     second = run(project, "--set", f"output.dir={tmp_path}/downloads/plain")
+    run(project, "--set", f"output.dir={tmp_path}/downloads/deeper/build_output")
     pusher = Project(tmp_path / "empty", tmp_path / "empty-home")
-    paths = (tmp_path / "first.zip", tmp_path / "downloads")
+    paths = (tmp_path / "first.zip", tmp_path / "matrix.zip", tmp_path / "downloads")
     done = pusher.tfci("history", "--push", *paths, "--format=json", f"--set=history.remote={remote}")
     assert {first, second} < set(done.json["pushed"]) == set(ids(project)) == set(ids(runner(remote)))
+
+
+def test_a_zip_is_unpacked_only_inside_tfcis_folder(project, remote, tmp_path):
+    run_id = run(project)
+    with zipfile.ZipFile(tmp_path / "odd.zip", "w") as archive:
+        for name in ("result.json", "tfci-record.json"):
+            archive.writestr(f"/../../{name}", project.read(f"build_output/{name}"))
+    assert project.tfci("history", "--push", tmp_path / "odd.zip", "--format=json").json["pushed"] == [run_id]
+    assert list(project.home.glob("cache/tfci/checkouts/*/artifacts/*/*/*/result.json"))
+
+
+def test_a_fetch_that_a_push_overtakes_is_tried_again(project, remote):
+    push(remote, [new_record(1, {})])
+    earlier = git(remote, "rev-parse", shared.REF)
+    push(remote, [new_record(2, {})])
+    calls = project.home / "calls"
+    moved = f"git -C {remote} update-ref {shared.REF} {earlier}; exit 1"
+    script = f'#!/bin/sh\necho >>{calls}; [ $(wc -l <{calls}) != 2 ] || {{ {moved}; }}\ngit upload-pack "$@"'
+    project.git(
+        "config", "remote.origin.uploadpack", project.write(project.home / "up", script, executable=True)
+    )
+    assert ids(project) == ["00000001"]
 
 
 def test_a_record_names_no_secret_and_no_file_of_its_machine(project, remote):
@@ -303,7 +327,12 @@ def test_the_page_of_mains_run_has_the_rankings(project, ranked):
     assert "//app:often" not in project.read("build_output/index.html")
     project.tfci("run", "job", env=env | {"GITHUB_EVENT_NAME": "push"})
     for text in (project.read("build_output/index.html"), summary.read_text()):
-        assert text.index("Flakiest") < text.index("2 of 5 runs") < text.index("Slowest") < text.index("//lib:slow")
+        assert (
+            text.index("Flakiest")
+            < text.index("2 of 5 runs")
+            < text.index("Slowest")
+            < text.index("//lib:slow")
+        )
 
 
 def test_a_damaged_remote_does_not_fail_mains_run(project, remote):

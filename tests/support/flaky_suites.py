@@ -1,6 +1,7 @@
 """A simulated project whose tests flake, put through the gate's own rules and its reading of a history."""
 
 import random
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from tfci.features.rerun.lookup import PastRun
@@ -46,9 +47,9 @@ class FlakySuite:
         run = self._record(self._first_runs(RATES), commit=self._base)
         repeats = {}
         for label in run.failing_tests:
-            seen = self._run(RATES[label])
+            seen = self._run(label)
             while sampling.needs_run_at_base_itself(seen, has_time=True):
-                seen = seen.plus(self._run(RATES[label]))
+                seen = seen.plus(self._run(label))
             repeats[label] = seen
             self.reruns_on_main += seen.runs
         trials = [self._record(repeats, commit=self._base, kind="trial")] if repeats else []
@@ -63,35 +64,40 @@ class FlakySuite:
             past = PastEvidence(
                 self._history, self._config, PastRun(entry_of(run), run, None), self._base, labels
             )
-        facts = [self._triage(label, rates[label], past, tally) for label in labels]
+        facts = [self._triage(label, rates[label], run, past, tally) for label in labels]
         tally.changes += 1
         tally.red += any(judge(one).verdict not in EXCUSED for one in facts)
         tally.built_base += any(not one.is_base_reused for one in facts)
 
-    def _triage(self, label, rate, past, tally):
+    def _triage(self, label, rate, red, past, tally):
         """As the collector does. Each change is taken to reach each test."""
-        facts = FailureFacts(self._run(rate), NO_RESULT, [SYMPTOM])
+        facts = FailureFacts(self._run(label, rate), NO_RESULT, list(red.tests[label].symptoms))
         precedent = past and past.precedent(label)
         while not (known := precedent and shortcuts.excuse(facts, precedent, lambda: True)):
-            is_awaited = precedent and shortcuts.awaits_pass(facts, precedent)
-            if not (is_awaited or sampling.needs_run(facts, "here", has_time=True)):
+            if not sampling.needs_run(facts, "here", has_time=True):
                 break
-            facts = replace(facts, here=facts.here.plus(self._run(rate)))
+            facts = replace(facts, here=facts.here.plus(self._run(label, rate)))
         if not known:
             earlier = past.flakes(label, entry_of(self._records[0]).inputs) if past else NO_RESULT
-            facts = replace(facts, base=self._run(RATES[label]), earlier_flakes=earlier)
+            facts = replace(facts, base=self._run(label), earlier_flakes=earlier)
             for side in ("base", "here", "base", "here"):
                 while sampling.needs_run(facts, side, has_time=True):
-                    more = self._run(rate if side == "here" else RATES[label])
+                    more = self._run(label, rate if side == "here" else None)
                     facts = replace(facts, **{side: getattr(facts, side).plus(more)})
         tally.reruns += facts.here.runs + facts.base.runs
         return known or facts
 
-    def _run(self, rate):
-        return runs(int(self._choose.random() < rate), 1)
+    def _run(self, label, rate=None):
+        """Every other test has a port's number in its message."""
+        outcome = runs(int(self._choose.random() < (rate or RATES[label])), 1)
+        if outcome.failed_runs and int(label[-1]) % 2 == 0:
+            return outcome._replace(
+                symptoms=Counter([f"{SYMPTOM} on port {self._choose.randrange(32768, 61000)}"])
+            )
+        return outcome
 
     def _first_runs(self, rates):
-        return {label: self._run(rate) for label, rate in rates.items()}
+        return {label: self._run(label, rate) for label, rate in rates.items()}
 
     def _record(self, tests, **fields):
         self._count += 1

@@ -158,7 +158,10 @@ class Runner:
             return tree
         mask = self._plan.masker.distinctive().text  # A step may have put a secret into a file's name.
         edited = {mask(name): digest for name, digest in tree.edited.items()}
-        return Tree(tree.commit, edited, {mask(name): digest for name, digest in tree.untracked.items()})
+        untracked = {mask(name): digest for name, digest in tree.untracked.items()}
+        for name in self._plan.options.by_products:
+            untracked.pop(name, None)
+        return Tree(tree.commit, edited, untracked)
 
     def prepare(self) -> None:
         """Get the checkout ready for the first step. The caller holds its lock."""

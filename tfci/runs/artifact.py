@@ -235,7 +235,9 @@ def _documents_in(archive: Path, opened: "zipfile.ZipFile") -> _Members:
         if path.name in (RESULT, RECORD)
     }
     if sum(member.file_size for member in members.values()) > _MOST_DOCUMENT_BYTES:
-        raise UsageError(f"The results in {archive} are over the limit of {format_size(_MOST_DOCUMENT_BYTES)}.")
+        raise UsageError(
+            f"The results in {archive} are over the limit of {format_size(_MOST_DOCUMENT_BYTES)}."
+        )
     return members
 
 

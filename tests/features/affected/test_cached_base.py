@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import pytest
 
 from tfci.events import Listener
+from tfci.execution.changed_files import ChangedFiles
 from tfci.execution.step_queries import BazelSetup, StepQueries
 from tfci.features.affected import stored
-from tfci.features.affected.change import ChangedFiles
 from tfci.features.affected.comparison import Base, TargetFacts
 from tfci.jobs.planning import make_plan
 from tfci.request import NamedJob, Request

@@ -106,6 +106,38 @@ def test_a_failure_that_was_mended_since_is_not_excused_when_it_comes_back(suite
     assert gate(suite, base, code=3).verdicts == {"//:old": "new"}
 
 
+def test_nor_when_a_change_goes_back_to_an_ancestors_flags(suite, remote):
+    add_test(suite, "old", f'[ "$MODE" = good ] || {{ {FAILS}; }}')
+    merge(suite)
+    suite.replace("tfci.toml", '"test", ', '"test", "--test_env=MODE=good", ')
+    base = merge(suite)
+    suite.replace("tfci.toml", '"--test_env=MODE=good", ', "")
+    assert gate(suite, base, code=3).verdicts == {"//:old": "new"}
+
+
+def test_a_build_that_failed_once_on_main_excuses_no_break(suite, remote):
+    suite.write(
+        "g/BUILD", "genrule(name = 'g', srcs = ['g.sh'], outs = ['o'], cmd = 'sh $< && touch $@', local = 1)"
+    )
+    suite.write("g/g.sh", flaky(100))
+    base = learn(suite)
+    suite.write("g/g.sh", FAILS)
+    assert gate(suite, base, code=1).verdicts == {"//g:g": "new"}
+
+
+@pytest.mark.parametrize("changed", ["link", "notes.txt"])
+def test_a_change_can_reach_a_target_from_outside_its_graph(suite, remote, changed):
+    add_test(suite, "old", FAILS)
+    suite.write("notes.txt", "")
+    suite.append(".bazelrc", "test --test_arg=notes.txt")
+    base = merge(suite)
+    if changed == "link":
+        (suite.root / "link").symlink_to("fine.sh")
+    else:
+        suite.append("notes.txt", "more")
+    assert gate(suite, base, code=0).has_built_base
+
+
 def test_a_pull_request_cannot_vouch_for_itself(suite, remote):
     add_test(suite, "steady", PASSES)
     base = learn(suite)
@@ -160,6 +192,7 @@ def test_a_shallow_clone_learns_the_ancestors_of_its_base(suite, remote):
 
 def test_a_run_at_the_base_itself_is_not_cleared_and_says_what_flakes(suite, remote):
     add_test(suite, "flake", flaky(2))
+    suite.replace("tfci.toml", "steps = [", 'steps = [{ run = "echo x >by-product" }, ')
     done = gate(suite, "HEAD", code=3)
     assert "passes 1 of 1 when run again" in done.triage["tests"][0]["evidence"]
     assert "//:flake" in suite.read("build_output/index.html").partition("Flakiest tests")[2]

@@ -12,9 +12,9 @@ from tfci.bazel.queries import is_build_file
 from tfci.bazel.sources import Repositories, Sources
 from tfci.bazel.target_graph import TargetGraph
 from tfci.errors import Unsure
+from tfci.execution.changed_files import ChangedFiles
 from tfci.execution.step_queries import StepQueries, Universe
 from tfci.features.affected import comparison
-from tfci.features.affected.change import ChangedFiles
 from tfci.features.affected.comparison import Base, Differences
 from tfci.plan import verb_of
 from tfci.profiles.config import Config

@@ -15,11 +15,11 @@ from tfci.bazel.target_graph import TargetGraph
 from tfci.errors import Unsure, UsageError
 from tfci.events import Notifier
 from tfci.execution.base_checkout import check_out_base, local_files, tidying_base
+from tfci.execution.changed_files import ChangedFiles
 from tfci.execution.containers import provisioning
 from tfci.execution.step_queries import StepQueries, Universe, open_queries
 from tfci.execution.subrunner import cache_dir_overrides
 from tfci.features.affected import stored
-from tfci.features.affected.change import ChangedFiles
 from tfci.jobs import fingerprint, inherited
 from tfci.jobs.bazel_flags import host_identity
 from tfci.jobs.planning import job_steps, make_plan

@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 from tfci.bazel.names import label_key
 from tfci.bazel.queries import is_build_file
 from tfci.bazel.target_graph import path_back
+from tfci.execution.changed_files import ChangedFiles
 from tfci.features.affected.analysis import Analysis
-from tfci.features.affected.change import ChangedFiles
 from tfci.masking import UNMASKED
 from tfci.request import AffectedSince, StepTargets, Subset
 from tfci.util.units import format_names

@@ -7,12 +7,12 @@ from dataclasses import replace
 from tfci.bazel.queries import without_reporting
 from tfci.errors import Unsure, UsageError
 from tfci.events import Notifier
-from tfci.execution import locks
+from tfci.execution import locks, triggers
+from tfci.execution.changed_files import ChangedFiles
 from tfci.execution.programs import with_disk_cache
 from tfci.execution.step_queries import StepQueries, open_queries
-from tfci.features.affected import base_pass, reasons, stored, triggers
+from tfci.features.affected import base_pass, reasons, stored
 from tfci.features.affected.analysis import Analysis, analyse
-from tfci.features.affected.change import ChangedFiles
 from tfci.features.affected.comparison import Base
 from tfci.features.affected.reasons import AffectedTargets, StepSelection
 from tfci.jobs import inherited

@@ -112,6 +112,9 @@ class EvidenceCollector:
             doubt = self._check_job_at(base)
         if doubt:
             self._doubt(dict.fromkeys(self._facts, doubt))
+        # An action can flake too.
+        unbuilt = [label for label, facts in self._facts.items() if _is_excused_by_one_build(facts)]
+        self._run_more(base, unbuilt, "at the base again")
         for site in (self._here, base, self._here):
             labels = [
                 label
@@ -270,6 +273,10 @@ def _run_trial(
 
 def _was_tried(side: TestRuns) -> bool:
     return side.status not in ("absent", "skipped")
+
+
+def _is_excused_by_one_build(facts: FailureFacts) -> bool:
+    return facts.base.status == "unbuilt" and verdicts.judge(facts).verdict in verdicts.EXCUSED
 
 
 def _is_quick(test: Target) -> bool:

@@ -75,7 +75,8 @@ class PastEvidence:
         whole = [
             run
             for run in self._history.entries
-            if (run.kind, run.scope, run.job, run.profiles) == ("run", "whole", red.entry.job, red.entry.profiles)
+            if (run.kind, run.scope, run.job, run.profiles)
+            == ("run", "whole", red.entry.job, red.entry.profiles)
             and run.verdict in ("passed", "failed")
             and self._is_clean_ancestor(run)
         ]

@@ -8,41 +8,39 @@ from tfci.bazel.queries import is_build_file
 from tfci.bazel.sources import Repositories, Sources
 from tfci.bazel.target_graph import TargetGraph
 from tfci.errors import Unsure
+from tfci.execution import triggers
+from tfci.execution.changed_files import ChangedFiles
 from tfci.features.triage.trials import Site
 from tfci.plan import is_optional
-from tfci.workspace import git, pipeline_files
 
 
 def reached_targets(here: Site, base: str, labels: Sequence[str]) -> set[str]:
     """Return those of some targets that have a changed source. In any doubt, return them all."""
-    config = here.config
-    top = config.checkout.require_repository().top
-    changes = git.changes_since(top, base) | dict.fromkeys(config.tree().untracked, "A")
-    # A glob may have found a file that is gone, and another step may read any file.
-    if (
-        any(kind not in "AM" or is_build_file(name) for name, kind in changes.items())
-        or sum(not is_optional(step) for step in here.commands) > 1
-        or pipeline_files.first_used(top, list(changes), config.environ)
-    ):
-        return set(labels)
     try:
-        with here.queries(labels) as queries:
-            universe = queries.universe()
-            graph, files = TargetGraph.read(queries.target_graph(universe))
+        unreached = _unreached(here, ChangedFiles.read(here.config, base), labels)
     except Unsure:
         return set(labels)
+    return {label for label in labels if label_key(label) not in unreached}
+
+
+def _unreached(here: Site, change: ChangedFiles, labels: Sequence[str]) -> set[str]:
+    config, top = here.config, change.top
+    if sum(not is_optional(step) for step in here.commands) > 1:
+        raise Unsure("Another step may read any file.")
+    for name in change.paths:
+        if is_build_file(name) or (top / name).is_symlink() or not (top / name).is_file():
+            raise Unsure(f"With {name}, the base may have another graph.")
+    triggers.check_files(config, change)
+    triggers.check_flags(config, change, here.flags_in_force)
+    with here.queries(labels) as queries:
+        universe = queries.universe()
+        graph, files = TargetGraph.read(queries.target_graph(universe))
     places = (top, config.checkout.root, Path(universe.output_base))
     repositories, sources = Repositories(*places), Sources(*places)
     recorded = "\n".join(repositories.records.values())
-    if repositories.unknown() or any(Path(name).name in recorded for name in changes):
-        return set(labels)
-    # A source may be a folder, and a changed path may be a submodule.
-    with_folders = {folder.as_posix() for name in changes for folder in (Path(name), *Path(name).parents)}
-    changed = [
-        node
-        for node in files
-        for path in sources.paths_in_repository(graph.labels[node])
-        if path in with_folders or any(folder.as_posix() in changes for folder in Path(path).parents)
-    ]
-    unreached = set(graph.labels) - {graph.labels[node] for node in graph.reach(changed)}
-    return {label for label in labels if label_key(label) not in unreached}
+    if repositories.unknown() or any(Path(name).name in recorded for name in change.paths):
+        raise Unsure("An external repository may read a changed file.")
+    # A source may be a folder.
+    changed = {path.as_posix() for name in change.paths for path in (Path(name), *Path(name).parents)}
+    starts = [node for node in files if changed.intersection(sources.paths_in_repository(graph.labels[node]))]
+    return set(graph.labels) - {graph.labels[node] for node in graph.reach(starts)}

@@ -132,7 +132,9 @@ def judge_run(
 
     before_trials()
     request = replace(job.request, subset=part, rerun=Rerun((record.inputs,)))
-    here = Site("here", config, config, job.selection, request)
+    # The repeats of a clean run are clean too, or the history could not count them.
+    by_products = () if record.tree.is_dirty else record.by_products
+    here = Site("here", config, config, job.selection, request, by_products)
     with locks.triage_lock(config.checkout), tidying_base(config):
         listener.trials_started(config, run, past.history.folder)
         if lack_of_change:

@@ -83,7 +83,13 @@ class Site:
     """A checkout in which trials run: the user's own, or the worktree at the base."""
 
     def __init__(
-        self, side: Side, main: Config, config: Config, selection: ProfileSelection, request: Request
+        self,
+        side: Side,
+        main: Config,
+        config: Config,
+        selection: ProfileSelection,
+        request: Request,
+        by_products: Sequence[str] = (),
     ) -> None:
         self.side, self.config, self.selection, self.request = side, config, selection, request
         self._main = main
@@ -94,6 +100,7 @@ class Site:
             # The base's image must be built once, whatever an earlier triage has left under its name.
             keep_image=side == "here" or not config.settings.docker.rebuild,
             mounts=(main.output,),
+            by_products=tuple(by_products),
         )
         self._runner = SubRunner(main, selection, options, config.catalog.dirs)
 

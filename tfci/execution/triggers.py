@@ -10,7 +10,7 @@ from tfci.bazel import arguments
 from tfci.bazel.queries import without_reporting
 from tfci.errors import Unsure
 from tfci.execution.base_checkout import writer_of_local_files
-from tfci.features.affected.change import ChangedFiles
+from tfci.execution.changed_files import ChangedFiles
 from tfci.plan import Step, is_optional, verb_of
 from tfci.profiles.catalog import is_path
 from tfci.profiles.config import Config
