@@ -21,7 +21,7 @@ from tfci.util.units import format_names
 from tfci.workspace.base import ancestors, is_ci
 
 _PINNED = re.compile(r"(.+@)?sha256:[0-9a-f]{64}")
-_KEEP_A_RECORD = "run the whole job on the base's branch and share that history, with history.remote"
+_KEEP_A_RECORD = "let the whole job pass on the base's branch and share that run, with history.remote"
 
 
 def check(config: Config, plan: Plan, setup: BazelSetup, base: str, notifier: Notifier) -> None:
