@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import http.server
+import os
 import shutil
 import subprocess
 import threading
@@ -93,7 +94,7 @@ def test_another_runner_gets_every_result_from_a_trimmed_cache(project, tmp_path
         assert (runner.result["cache"]["executed"], runner.result["dirty"]) == (0, False)
         assert runner.result["cache_dir"] == project.result["cache_dir"] | {"worth_saving": False}
 
-        # The warm server has never fetched `first`, and now loses it.
+        # The warm server had `first` from the cache, which now loses it.
         runner.tfci("run", "test")
         assert len(entries(runner)) == count
         assert "would take 0 B" in runner.tfci("clean", "--set", "cache.max_size=1", "--dry-run").out
@@ -101,7 +102,20 @@ def test_another_runner_gets_every_result_from_a_trimmed_cache(project, tmp_path
         runner.tfci("run", "test", "--set", "cache.max_size=1")
         assert entries(runner) == []
         runner.write("second.txt", "2")
-        runner.tfci("run", "test")
+        runner.tfci("run", "test", "--set", "bazel.retries=0")
+
+
+@pytest.mark.docker
+def test_a_file_that_is_damaged_at_its_right_size_is_built_again(project, tmp_path):
+    workspace(project)
+    project.tfci("run", "test")
+    first = (project.root / "bazel-bin/first.out").read_bytes()
+    [blob] = (project.root / KEPT).glob(f"**/cas/*/{hashlib.sha256(first).hexdigest()}")
+    blob.write_bytes(b"x" * len(first))
+    with new_runner(project, tmp_path / "other") as runner:
+        runner.write("second.txt", "2")
+        runner.tfci("run", "test", "--set", "bazel.retries=0")
+        assert (runner.root / "bazel-bin/first.out").read_bytes() == first
 
 
 @pytest.mark.docker
@@ -229,6 +243,37 @@ def test_a_folder_that_cannot_be_used_is_a_warning(cached):
     assert flags_of(cached) == []
     assert "is no writable folder" in cached.tfci("run", "quick").text
     assert cached.read(KEPT) == "a file"
+
+
+@pytest.mark.parametrize("damage", ["NaN", "-1e300", "file", "loop"])
+def test_a_damaged_folder_changes_no_verdict(cached, damage):
+    cached.fake("bazel", "true")
+    if damage == "loop":
+        (cached.root / KEPT).symlink_to(KEPT)
+    elif damage == "file":
+        cached.write(flags_of(cached)[0].partition("=")[2], "a file")
+    else:
+        cached.write(f"{KEPT}/tfci-cache-v1/ledger.json", f'{{"trimmed": {damage}}}')
+    cached.tfci("run", "test")
+    assert cached.result["verdict"] == "passed"
+
+
+def test_another_images_part_does_not_expire_by_itself(cached):
+    cached.fake("bazel", "true")
+    other = add_stray_blob(cached).parents[2]
+    os.utime(other, (0, 0))
+    cached.tfci("run", "test")
+    assert other.is_dir()
+
+
+def test_every_hit_is_copied_out_unless_a_remote_service_or_the_project_has_a_say(cached):
+    def copies(*args):
+        return "--remote_download_outputs=all" in cached.plan("test", *args)[-1]["argv"]
+
+    assert copies()
+    assert not copies("--set=cache.dir=")
+    assert not copies("--", "--remote_download_minimal")
+    assert not copies("--set=remote.cache=grpc://127.0.0.1:1")
 
 
 def test_the_checkout_itself_loses_nothing_and_its_changes_still_show(cached):

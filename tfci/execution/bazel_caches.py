@@ -18,7 +18,7 @@ from tfci.events import Notifier
 from tfci.executor import Executor
 from tfci.system import root_files
 from tfci.util.files import make_git_ignored_folder, read_tail, remove_tree
-from tfci.workspace.cache_folder import IMAGE_PREFIX
+from tfci.workspace.cache_folder import IMAGE_PREFIX, CacheFolder
 
 _KEPT_SECONDS = 7 * 24 * 3600
 # Earlier releases let all images fill the top, and listed them in this file.
@@ -150,6 +150,8 @@ def _set_mixed_entries_aside(cache: Path) -> None:
 
 
 def _remove_unused(cache: Path) -> None:
+    if cache == CacheFolder(cache.parent.parent).disk:
+        return  # cache.dir is trimmed by rules of its own.
     for folder in cache.glob(f"{IMAGE_PREFIX}*"):
         with contextlib.suppress(OSError):
             if time.time() - folder.stat().st_mtime > _KEPT_SECONDS:

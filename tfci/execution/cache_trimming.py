@@ -11,8 +11,9 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from tfci.bazel.cache_entries import Contents, Entry, File, files_in
 from tfci.result import SavedCache
@@ -38,11 +39,14 @@ class Use:
     is_complete: bool = False  # It looked up every entry that the job needs.
 
 
+_Time = Annotated[float, Field(ge=0, le=1 << 40)]
+
+
 @dataclass
 class _Ledger:
-    trimmed: float = 0  # When. The ledger's file has this time too.
-    entries: dict[str, tuple[float, float]] = field(default_factory=dict)  # When each was added, and used.
-    jobs: dict[str, tuple[float, list[str]]] = field(default_factory=dict)  # When each ran, and its entries.
+    trimmed: _Time = 0  # When. The ledger's file has this time too.
+    entries: dict[str, tuple[_Time, _Time]] = field(default_factory=dict)  # When each was added, and used.
+    jobs: dict[str, tuple[_Time, list[str]]] = field(default_factory=dict)  # When each ran, and its entries.
 
 
 _LEDGER = TypeAdapter(_Ledger)

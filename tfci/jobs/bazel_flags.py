@@ -129,6 +129,20 @@ def for_outputs(verb: str, in_force: Sequence[str]) -> Iterator[str]:
         yield "--combined_report=lcov"
 
 
+def for_kept_cache(config: Config, in_force: Sequence[str]) -> list[str]:
+    """Return the flag with which Bazel copies every hit out of `cache.dir`, unless it has a remote too.
+
+    Otherwise it fetches a file only once an action needs it, and fails if that is trimmed or damaged by then.
+    """
+    if config.cache is None or any(
+        flag.name.startswith("--remote_download_") for flag in arguments.parse(in_force)
+    ):
+        return []
+    if any(arguments.last_value(in_force, name) for name in ("--remote_cache", "--remote_executor")):
+        return []
+    return ["--remote_download_outputs=all"]
+
+
 def _downloads_nothing(in_force: Sequence[str]) -> bool:
     mode = ""
     for flag in arguments.parse(in_force):

@@ -152,7 +152,7 @@ class Builder:
         given = arguments.add_flags(line.words, self.options.extra_bazel_flags)
         words = bazel_flags.with_private_cache(config, line.verb, given, self.options.mounts)
         in_force = config.rc.flags_in_force(line.verb, words)
-        flags = list(bazel_flags.for_outputs(line.verb, in_force))
+        flags = [*bazel_flags.for_outputs(line.verb, in_force), *bazel_flags.for_kept_cache(config, in_force)]
         if self.options.terminal:
             flags += bazel_flags.for_terminal(self.options.terminal, in_force)
         events = bazel_flags.path_of(config, in_force, "--build_event_json_file")

@@ -88,7 +88,8 @@ def _work(config: Config, steps: Sequence[Step]) -> Iterator[list[str]]:
 
 
 def _is_neutral(flag: arguments.Argument) -> bool:
-    if portable.is_machines_flag(flag):
+    # The second comes with cache.dir.
+    if portable.is_machines_flag(flag) or (flag.name, flag.value) == ("--remote_download_outputs", "all"):
         return True
     # Streamed output also turns sharding off.
     return flag.name.startswith(_NEUTRAL_FLAGS) and (flag.name, flag.value) != ("--test_output", "streamed")

@@ -91,7 +91,9 @@ class Config:
 
     def own_folders(self) -> list[Path]:
         """Return the folders that tfci writes to, and that are no part of the code."""
-        cache = self.wanted_cache
+        cache = (
+            self.wanted_cache if self.wanted_cache and os.path.isdir(self.wanted_cache.top) else self.cache
+        )
         return [self.output, self.history, *([cache.outermost()] if cache else [])]
 
     def _absolute(self, folder: Path) -> Path:

@@ -62,7 +62,8 @@ class CacheFolder:
 
     def obstacle(self) -> Path | None:
         """Return a path that keeps Bazel from writing to the cache, if there is one."""
-        for folder in (self.top, self.disk, self.downloads):
+        of_images = self.disk.glob(f"{IMAGE_PREFIX}*") if os.access(self.disk, os.R_OK | os.X_OK) else ()
+        for folder in (self.top, self.disk, self.downloads, *of_images):
             nearest = next(one for one in (folder, *folder.parents) if os.path.lexists(one))
             if nearest.is_symlink() or not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
                 return nearest

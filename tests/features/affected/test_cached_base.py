@@ -86,16 +86,19 @@ def test_the_selection_is_the_same_and_needs_no_second_server(main, tmp_path):
         assert fresh.json == cached.json
 
 
-def test_it_is_found_only_with_the_same_commit_flags_targets_image_bazel_and_variables(project, monkeypatch):
+def test_it_is_found_only_with_the_same_job_commit_flags_targets_image_bazel_and_variables(
+    project, monkeypatch
+):
     project.append("tfci.toml", 'cache.dir = ".tfci-cache"')
     project.job("test", '{ bazel = ["test", "--test_env=MODE", "//..."] }')
+    project.job("twin", '{ bazel = ["test", "--test_env=MODE", "//..."] }')
     project.commit()
     for name, value in project.env.items():
         monkeypatch.setenv(name, value)
 
-    def name_with(*words, base="a", image="", bazel="7", sets=(), **environ):
+    def name_with(*words, job="test", base="a", image="", bazel="7", sets=(), **environ):
         config = project.compose("", *sets, **environ)
-        plan = make_plan(config, Request(NamedJob("test"), words))
+        plan = make_plan(config, Request(NamedJob(job), words))
         here = StepQueries(config, plan.steps[0], plan.options, project.home)
         here.setup = BazelSetup(image, bazel, [])
         change = ChangedFiles(project.root, base, {}, frozenset())
@@ -103,6 +106,8 @@ def test_it_is_found_only_with_the_same_commit_flags_targets_image_bazel_and_var
 
     others = [
         name_with(base="b"),
+        name_with(job="twin"),
+        name_with(sets=["bazel.retries=2"]),
         name_with("--copt=-O2"),
         name_with("--test_tag_filters=-slow"),
         name_with("@other//..."),

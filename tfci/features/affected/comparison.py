@@ -20,12 +20,13 @@ from tfci.execution.containers import provisioning
 from tfci.execution.step_queries import StepQueries, Universe, open_queries
 from tfci.execution.subrunner import cache_dir_overrides
 from tfci.features.affected import stored
-from tfci.jobs import fingerprint, inherited
+from tfci.jobs import fingerprint, inherited, portable
 from tfci.jobs.bazel_flags import host_identity
 from tfci.jobs.planning import job_steps, make_plan
 from tfci.plan import Command, Plan
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, ProfileSelection
+from tfci.record import Invocation
 from tfci.request import RunOptions
 from tfci.util.units import format_names
 from tfci.workspace import git
@@ -213,10 +214,14 @@ class Base:
         if main.cache is None:
             return None
         asked = (without_reporting(here.flags_in_force), here.patterns, main.rc.startup_flags())
+        request = self.plan.request
+        # Another job may have had the flags that the change gives this one.
+        invocation = Invocation(request.job.name, request.words, request.mode, main.profiles, main.overrides)
         return stored.shared_path_for(
             main.cache,
             self.change.base,
             main.checkout.project,
+            portable.key_of(masker.data(portable.to_stored(invocation, str(main.checkout.root)))),
             self.plan.fingerprint,
             str(self.position),
             *(fingerprint.of_words(main, words, masker) for words in asked),
