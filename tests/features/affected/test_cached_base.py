@@ -14,7 +14,7 @@ from tfci.jobs.planning import make_plan
 from tfci.request import NamedJob, Request
 from tfci.workspace.cache_folder import CacheFolder
 
-from support.oracle import LOAD, labels, new_workspace
+from support.oracle import LOAD, affected, labels, make_base, new_workspace
 from support.project import Project
 
 BUILD = """\
@@ -84,6 +84,21 @@ def test_the_selection_is_the_same_and_needs_no_second_server(main, tmp_path):
         fresh = select(runner)
         assert ANALYSED in fresh.err
         assert fresh.json == cached.json
+
+
+@pytest.mark.docker
+def test_another_jobs_analysis_does_not_stand_for_this_ones(tmp_path):
+    with new_workspace(tmp_path) as project:
+        project.append("tfci.toml", '[cache]\ndir = ".tfci-cache"')
+        for job in ("some", "all"):
+            project.job(job, f'{{ bazel = ["test", "--config={job}", "//..."] }}')
+        project.append(".bazelrc", "test:all --test_output=errors\ntest:some --test_output=errors")
+        project.append(".bazelrc", "test:some --test_tag_filters=-off")
+        project.write("BUILD", LOAD + 'check_test(name = "on")\ncheck_test(name = "off", tags = ["off"])')
+        make_base(project)
+        project.replace(".bazelrc", "test:some --test_tag_filters=-off", "")
+        assert labels(affected(project, job="all")) == set()
+        assert labels(affected(project, job="some")) == {"//:off"}
 
 
 def test_it_is_found_only_with_the_same_job_commit_flags_targets_image_bazel_and_variables(

@@ -214,14 +214,11 @@ class Base:
         if main.cache is None:
             return None
         asked = (without_reporting(here.flags_in_force), here.patterns, main.rc.startup_flags())
-        request = self.plan.request
-        # Another job may have had the flags that the change gives this one.
-        invocation = Invocation(request.job.name, request.words, request.mode, main.profiles, main.overrides)
         return stored.shared_path_for(
             main.cache,
             self.change.base,
             main.checkout.project,
-            portable.key_of(masker.data(portable.to_stored(invocation, str(main.checkout.root)))),
+            invocation_key(main, self.plan),
             self.plan.fingerprint,
             str(self.position),
             *(fingerprint.of_words(main, words, masker) for words in asked),
@@ -282,6 +279,13 @@ class Base:
         if _startup_flags(config) != _startup_flags(main):
             raise Unsure("Bazel's startup flags differ from the base's.")
         return config
+
+
+def invocation_key(config: Config, plan: Plan) -> str:
+    """Hash how a job was asked for. Another job may have had the flags that a change gives this one."""
+    request = plan.request
+    invocation = Invocation(request.job.name, request.words, request.mode, config.profiles, config.overrides)
+    return portable.key_of(plan.masker.data(portable.to_stored(invocation, str(config.checkout.root))))
 
 
 def _has_same_repositories(base: TargetFacts, now: TargetFacts) -> bool:

@@ -13,7 +13,7 @@ from tfci.execution.programs import with_disk_cache
 from tfci.execution.step_queries import StepQueries, open_queries
 from tfci.features.affected import base_pass, reasons, stored
 from tfci.features.affected.analysis import Analysis, analyse
-from tfci.features.affected.comparison import Base
+from tfci.features.affected.comparison import Base, invocation_key
 from tfci.features.affected.reasons import AffectedTargets, StepSelection
 from tfci.jobs import inherited
 from tfci.jobs.planning import job_steps, make_plan
@@ -150,7 +150,8 @@ class _Selector:
 
         asked = [without_reporting(queries.flags_in_force), queries.patterns, config.rc.startup_flags()]
         inputs = [plan.fingerprint, inherited.digest_of(plan.inherited), setup.image, setup.bazel_version]
-        key = json.dumps([inputs, position, config.new_masker(plan.request.words).data(asked)])
+        masked = config.new_masker(plan.request.words).data(asked)
+        key = json.dumps([invocation_key(config, plan), inputs, position, masked])
         file = stored.path_for(config.checkout, "analysis", change.base, key)
         kept = stored.load(file, Analysis.from_json)
         if kept and kept.is_current(config, change):
