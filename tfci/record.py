@@ -182,6 +182,11 @@ class RunRecord:
         return [label for label, test in self.tests.items() if test.status in FAILING]
 
     @property
+    def failures(self) -> dict[str, TestRuns]:
+        """The targets that did not build, then the tests that failed, by label."""
+        return self.build_failures | {label: self.tests[label] for label in self.failing_tests}
+
+    @property
     def failed_step(self) -> StepRecord | None:
         """The first step that failed or was stopped."""
         return next((step for step in self.steps if step.status not in ("skipped", "passed")), None)

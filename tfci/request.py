@@ -234,9 +234,7 @@ class RunOptions:
     stop_background_work: bool = False  # At the end, stop what the commands left running.
     keep_image: bool = False  # Pull or build the image only if it is missing.
     mounts: tuple[Path, ...] = ()  # Further folders that the container must see.
-    by_products: tuple[
-        str, ...
-    ] = ()  # Untracked files that the job has written, and so no change to the code.
+    by_products: tuple[str, ...] = ()  # Untracked files that the job wrote, which are no change.
     terminal: TerminalSpec | None = None
     matrix: MatrixSpec | None = None  # The matrix that the run is a cell of.
     staging_cells: tuple[tuple[str, ...], ...] = ()  # The profiles of each of its cells that stages files.

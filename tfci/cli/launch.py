@@ -112,16 +112,22 @@ class _CacheKeeper(Listener):
             messages.info(plan.masker.text(f"cache.dir gets no analysis of this commit: {error}"))
 
 
-def _may_become_a_base(config: Config, result: Result) -> bool:
-    """Return whether a run was of the whole job, on a branch's own commit in CI, and came to its end."""
+def is_whole_run_of_branch(config: Config, result: Result) -> bool:
+    """Return whether a run in CI was of the whole job and of no pull request, and came to its end."""
     record = result.record
-    if record is None or not record.is_ci or record.dirty or not result.commit:
+    if record is None or not record.is_ci or is_pull_request(config.environ):
         return False
-    if record.pull_request_ref or is_pull_request(config.environ):
+    return record.scope == "whole" and result.verdict in ("passed", "failed")
+
+
+def _may_become_a_base(config: Config, result: Result) -> bool:
+    """Return whether such a run was also of the branch's own commit, with no edit."""
+    record = result.record
+    if record is None or record.dirty or record.pull_request_ref or not result.commit:
         return False
     if result.affected and result.affected.base != result.commit:
         return False  # It is of a change.
-    return record.scope == "whole" and result.verdict in ("passed", "failed")
+    return is_whole_run_of_branch(config, result)
 
 
 def keep_cache(config: Config, result: Result | None, screen: Screen) -> None:

@@ -25,7 +25,6 @@ from tfci.request import ANY, Mode, Request, RunOptions
 from tfci.result import Result
 from tfci.runs.output_folder import result_json, with_triage
 from tfci.system import signals
-from tfci.workspace.base import is_pull_request
 
 if TYPE_CHECKING:
     from tfci.features.rerun.restoring import RerunArguments, Restored
@@ -153,14 +152,14 @@ def command(
         _show_plan(make_plan(config, launch.with_selection(config, request)), output_format)
         return
     config, result = _run(request, selection, screen, yes=yes, has_triage=triage)
-    code, text = result.exit_code or 0, result_json(result, config.output) if output_format == "json" else ""
+    code, document = result.exit_code or 0, None
     if triage:
         code, document = _triage(config, selection, request, result, base, screen)
-        text = text and with_triage(text.encode(), document).decode()
-    if _is_of_main_branch(config, result):
+    if config.settings.history.remote and launch.is_whole_run_of_branch(config, result):
         _add_rankings(config, result, screen)
-    if text:
-        Screen().json(text)
+    if output_format == "json":
+        text = result_json(result, config.output)
+        Screen().json(with_triage(text.encode(), document).decode() if document else text)
     click.get_current_context().exit(code)
 
 
@@ -185,14 +184,6 @@ def _triage(
             if result.verdict == "failed":
                 launch.keep_cache(config, result, screen)
     return code, document(found)
-
-
-def _is_of_main_branch(config: Config, result: Result) -> bool:
-    """Return whether a run is such as a pipeline pushes to the shared history."""
-    if not (config.settings.history.remote and result.record and result.record.is_ci):
-        return False
-    is_whole = result.record.scope == "whole" and result.verdict in ("passed", "failed")
-    return is_whole and not is_pull_request(config.environ)
 
 
 def _add_rankings(config: Config, result: Result, screen: Screen) -> None:

@@ -8,7 +8,6 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 
 import filelock
 
@@ -66,7 +65,7 @@ def use_of(config: Config, result: Result, *, began_cold: bool = False, selectin
     record = result.record
     if record is None:
         return Use("", time.time(), time.time())
-    invocation = replace(config.new_masker(result.arguments).data(record.invocation), affected_base=None)
+    invocation = config.new_masker(result.arguments).data(record.invocation)
     started = record.started_ns / 1e9 - selecting
     has_run_all = all(
         step.status == "passed" or (step.code_is_bazels and step.exit_code == exit_codes.TESTS_FAILED)
@@ -74,7 +73,7 @@ def use_of(config: Config, result: Result, *, began_cold: bool = False, selectin
         if step.bazel_verb and not (step.status == "skipped" and step.exit_code)  # That one was optional.
     )
     return Use(
-        portable.key_of(invocation),
+        portable.job_key_of(invocation),
         started,
         record.matrix.started_ns / 1e9 if record.matrix else started,
         began_cold and record.scope == "whole" and result.verdict in ("passed", "failed") and has_run_all,

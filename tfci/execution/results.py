@@ -44,16 +44,7 @@ def new_result(config: Config, plan: Plan, record: RunRecord) -> Result:
 def new_record(config: Config, plan: Plan) -> RunRecord:
     """Return the record of a run that has not begun."""
     request, checkout, masker = plan.request, config.checkout, plan.masker
-    invocation = Invocation(
-        request.job.name,
-        request.words,
-        request.mode,
-        config.profiles,
-        config.overrides,
-        request.affected.base if request.affected else None,
-        image=request.image,
-    )
-    invocation = portable.to_stored(invocation, str(checkout.root))
+    invocation = invocation_of(config, request)
     matrix = plan.options.matrix
     if matrix:
         shared = portable.to_stored(Invocation("", overrides=matrix.overrides), str(checkout.root))
@@ -77,6 +68,20 @@ def new_record(config: Config, plan: Plan) -> RunRecord:
         definition=fingerprint.of_definition(config, request.job.name, masker),
         steps=[_new_step_record(step, request) for step in plan.steps],
     )
+
+
+def invocation_of(config: Config, request: Request) -> Invocation:
+    """Return a request as a record stores it. It is not yet masked."""
+    invocation = Invocation(
+        request.job.name,
+        request.words,
+        request.mode,
+        config.profiles,
+        config.overrides,
+        request.affected.base if request.affected else None,
+        image=request.image,
+    )
+    return portable.to_stored(invocation, str(config.checkout.root))
 
 
 def complete_record(record: RunRecord, result: Result) -> None:

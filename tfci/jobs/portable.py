@@ -118,6 +118,11 @@ def key_of(invocation: Invocation) -> str:
     return digest(json.dumps(words).encode())
 
 
+def job_key_of(invocation: Invocation) -> str:
+    """Return the key that a run with --affected shares with a run of its whole job."""
+    return key_of(replace(invocation, affected_base=None))
+
+
 def to_stored(invocation: Invocation, root: str) -> Invocation:
     """Return an invocation with a marker in place of the checkout's path."""
     if not root:

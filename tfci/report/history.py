@@ -56,8 +56,7 @@ def one_run(entry: Entry, result: Result, folder: Path, name: str) -> list[Line]
 def one_shared_run(entry: Entry, record: RunRecord) -> Iterator[Line]:
     """Yield what the shared history has of a run."""
     yield from listing([entry])
-    failures = record.build_failures | {label: record.tests[label] for label in record.failing_tests}
-    for label, test in failures.items():
+    for label, test in record.failures.items():
         yield [(f"{test.status.upper():<9}", summary.style_of(test.status)), (label, "bold")]
     yield [("This run is from the shared history, which has no logs. Its CI job's artifact has them.", "dim")]
 

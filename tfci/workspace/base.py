@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tfci.errors import CannotRun, UsageError
-from tfci.workspace import git
+from tfci.workspace import git, git_remote
 
 _CI_VARIABLES = (
     "GITHUB_ACTIONS",
@@ -112,11 +112,15 @@ def ancestors(root: Path, commit: str, environ: Mapping[str, str], *, may_fetch:
         return known
 
 
+def remotes_in_order(root: Path) -> list[str]:
+    """Return a clone's remotes, with the likeliest to be the project's own first."""
+    # In a fork, `upstream` is the project, and `origin` may be far behind it.
+    return sorted(git.remotes(root), key=lambda name: (name != "upstream", name != "origin"))
+
+
 def _default_branch(root: Path) -> str:
     """Return this clone's copy of the project's default branch."""
-    # In a fork, `upstream` is the project, and `origin` may be far behind it.
-    remotes = sorted(git.remotes(root), key=lambda name: (name != "upstream", name != "origin"))
-    names = [f"{remote}/{name}" for remote in remotes for name in ("HEAD", "main", "master")]
+    names = [f"{remote}/{name}" for remote in remotes_in_order(root) for name in ("HEAD", "main", "master")]
     for name in names:
         if git.resolve_commit(root, name):
             return name
@@ -165,14 +169,14 @@ def _fresh_name(root: Path, name: str, target: _TargetBranch, remote: str) -> tu
     if owner:
         return owner, _branch_tip(root, owner, "" if branch == "HEAD" else branch)
     # A branch that the remote lacks is the job's own.
-    return remote, git.remote_commit(root, remote, f"refs/heads/{branch}") or name
+    return remote, git_remote.remote_commit(root, remote, f"refs/heads/{branch}") or name
 
 
 def _branch_tip(root: Path, remote: str, branch: str) -> str:
     """Return the commit that a branch has on a remote now. No name means the default branch."""
     if not remote:
         raise UsageError(f"{_UNKNOWN} This clone has no remote.", "Pass --base REV.")
-    if commit := git.remote_commit(root, remote, f"refs/heads/{branch}" if branch else "HEAD"):
+    if commit := git_remote.remote_commit(root, remote, f"refs/heads/{branch}" if branch else "HEAD"):
         return commit
     missing = f"branch '{branch}'" if branch else "default branch"
     raise UsageError(f"{_UNKNOWN} The remote '{remote}' has no {missing}.", "Pass --base REV.")
@@ -181,7 +185,7 @@ def _branch_tip(root: Path, remote: str, branch: str) -> str:
 def _fetch_history(root: Path, remote: str, start: str, tip: str) -> None:
     """Fetch a commit, and enough history to show the merge base of HEAD and `tip`, which it leads to."""
     if git.is_hash(start) and not git.resolve_commit(root, start):
-        git.fetch(root, remote, [start], depth=1 if git.is_shallow(root) else None)
+        git_remote.fetch(root, remote, [start], depth=1 if git.is_shallow(root) else None)
     first = git.resolve_commit(root, start)
     if not first:
         return
@@ -190,7 +194,7 @@ def _fetch_history(root: Path, remote: str, start: str, tip: str) -> None:
         gaps = _gaps(root, commit) if commit else git.shallow_ends(root, first)
         if not gaps:
             return
-        git.fetch(root, remote, gaps, depth)
+        git_remote.fetch(root, remote, gaps, depth)
 
 
 def _gaps(root: Path, commit: str) -> list[str]:

@@ -12,6 +12,7 @@ from tfci.errors import CannotRun
 from tfci.util.files import folder_size
 from tfci.util.units import format_size
 from tfci.workspace import git
+from tfci.workspace.git_remote import Remote
 
 READ_SECONDS = 20
 LARGEST_DOWNLOAD = 64 << 20
@@ -59,7 +60,7 @@ class ScratchClone:
                 settings.remove(setting)  # Only the first, since an empty value resets a list.
         variables = {"GIT_DIR": str(folder), **_as_variables(settings)}
         # git takes a relative path of a remote from the top of the checkout.
-        self.remote = git.Remote(Path(top), remote, seconds, variables, self._check_size)
+        self.remote = Remote(Path(top), remote, seconds, variables, self._check_size)
 
     def ancestors(self, commit: str, count: int) -> list[str]:
         """Return a commit and some of its ancestors, nearest first. Most hosts send none of their files."""
@@ -85,9 +86,8 @@ class ScratchClone:
     def files(self, commit: str) -> dict[str, Blob]:
         """Return the files at the top of a commit. An object of another kind has none."""
         files = {}
-        for row in git.run(self._folder, "--git-dir=.", "ls-tree", "-l", "-z", commit).stdout.split("\0")[
-            :-1
-        ]:
+        listing = git.run(self._folder, "--git-dir=.", "ls-tree", "-l", "-z", commit).stdout
+        for row in listing.split("\0")[:-1]:
             details, _, name = row.partition("\t")
             _, kind, blob, size = details.split()
             if kind == "blob":

@@ -300,7 +300,7 @@ def test_a_fetch_cannot_prompt_and_is_stopped_if_it_hangs(host, monkeypatch):
     clone, notes = host.check_out(host.head), host.project.root / "notes"
     script = f"echo $GIT_TERMINAL_PROMPT $$ > {notes}; exec sleep 600 #"
     clone.git("config", "remote.origin.uploadpack", script)
-    monkeypatch.setattr(git, "_REMOTE_SECONDS", 3)
+    monkeypatch.setattr("tfci.workspace.git_remote._REMOTE_SECONDS", 3)
     with pytest.raises(UsageError, match="no answer from 'origin'"):
         base_of(clone, BUILDKITE)
     prompt, pid = notes.read_text().split()

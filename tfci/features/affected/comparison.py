@@ -17,6 +17,7 @@ from tfci.events import Notifier
 from tfci.execution.base_checkout import check_out_base, local_files, tidying_base
 from tfci.execution.changed_files import ChangedFiles
 from tfci.execution.containers import provisioning
+from tfci.execution.results import invocation_of
 from tfci.execution.step_queries import StepQueries, Universe, open_queries
 from tfci.execution.subrunner import cache_dir_overrides
 from tfci.features.affected import stored
@@ -26,7 +27,6 @@ from tfci.jobs.planning import job_steps, make_plan
 from tfci.plan import Command, Plan
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, ProfileSelection
-from tfci.record import Invocation
 from tfci.request import RunOptions
 from tfci.util.units import format_names
 from tfci.workspace import git
@@ -283,9 +283,7 @@ class Base:
 
 def invocation_key(config: Config, plan: Plan) -> str:
     """Hash how a job was asked for. Another job may have had the flags that a change gives this one."""
-    request = plan.request
-    invocation = Invocation(request.job.name, request.words, request.mode, config.profiles, config.overrides)
-    return portable.key_of(plan.masker.data(portable.to_stored(invocation, str(config.checkout.root))))
+    return portable.job_key_of(plan.masker.data(invocation_of(config, plan.request)))
 
 
 def _has_same_repositories(base: TargetFacts, now: TargetFacts) -> bool:

@@ -13,6 +13,7 @@ from tfci.jobs.registry import offered_jobs
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.settings import SETTINGS
 from tfci.workspace import git
+from tfci.workspace.base import remotes_in_order
 from tfci.workspace.checkout import Checkout
 
 # Both lie at the top of the repository, so that no host reads a user's folder name as a glob.
@@ -142,9 +143,7 @@ def _only_builds_and_tests(job: dict[str, object]) -> bool:
 
 def _default_branch(top: Path) -> tuple[str, bool]:
     """Return the default branch as this clone knows it, and whether that is only a guess."""
-    # In a fork, `upstream` is the project.
-    remotes = sorted(git.remotes(top), key=lambda name: (name != "upstream", name != "origin"))
-    folders = [f"refs/remotes/{remote}/" for remote in remotes]
+    folders = [f"refs/remotes/{remote}/" for remote in remotes_in_order(top)]
     for folder in folders:
         if ref := git.full_ref_name(top, f"{folder}HEAD"):
             return ref.removeprefix(folder), False

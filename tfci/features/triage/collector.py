@@ -42,9 +42,7 @@ class EvidenceCollector:
         self._is_same_code = is_same_code
         self._logs: dict[str, dict[Side, str]] = {}
         self._passed_at_base: set[str] = set()
-        seen = run.record.build_failures | {
-            label: run.record.tests[label] for label in run.record.failing_tests
-        }
+        seen = run.record.failures
         self._facts = {
             label: FailureFacts(
                 NO_RESULT, NO_RESULT, list(seen.get(label, NO_RESULT).symptoms or [symptoms.INCOMPLETE])

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cache, cached_property
 
 from tfci.features.rerun.lookup import PastRun
@@ -81,10 +80,10 @@ class PastEvidence:
             and self._is_clean_ancestor(run)
         ]
         whole.sort(key=lambda run: 0 if run.commit == self._base else self._distances[run.commit])
-        commit = None
+        commit, job_key = None, portable.job_key_of(red.record.invocation)
         for run in whole[:_MOST_RUNS_OPENED]:
             record = self._record_of(run)
-            if record and _request_of(record) == _request_of(red.record):
+            if record and portable.job_key_of(record.invocation) == job_key:
                 # An earlier commit with these inputs may be the very state that the change goes back to.
                 commit = commit or run.commit
                 if run.commit == commit and run.is_comparable(red.entry):
@@ -151,11 +150,6 @@ def _is_in_checkout(run: Entry) -> bool:
 def _is_recent(run: Entry) -> bool:
     # Another machine's clock may be ahead.
     return abs(time.time_ns() - run.started_ns) < REUSE_HOURS * 3600 * 10**9
-
-
-def _request_of(record: RunRecord) -> str:
-    """Return what two runs share if they were asked for in the same words, apart from --affected."""
-    return portable.key_of(replace(record.invocation, affected_base=None))
 
 
 def _passes_since_failure(newest_first: Sequence[Observation]) -> int:
