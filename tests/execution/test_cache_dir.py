@@ -214,6 +214,15 @@ def test_another_compiler_has_another_folder(cached):
     assert flags_of(cached) != before
 
 
+def test_another_version_of_a_python_package_has_another_folder(cached):
+    cached.fake("python3", "true")
+    package = cached.home / "lib/python3.12/site-packages/numpy-2.0.0.dist-info"
+    package.mkdir(parents=True)
+    before = flags_of(cached)
+    package.rename(package.with_name("numpy-2.1.0.dist-info"))
+    assert flags_of(cached) != before
+
+
 def test_it_is_no_part_of_the_fingerprint(cached):
     cached.fake("bazel", "true")
     found = set()

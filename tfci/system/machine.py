@@ -42,7 +42,16 @@ def tools_identity(environ: Mapping[str, str]) -> str:
     variables = [environ.get(name, "") for name in _IMAGE_VARIABLES]
     names = (*_TOOLS, *filter(None, map(environ.get, ("CC", "CXX"))))
     tools = [_size_of(shutil.which(name, path=environ.get("PATH")) or "") for name in names]
-    return hashlib.sha256(repr([variables, tools, _system_identity()]).encode()).hexdigest()[:16]
+    parts = [variables, tools, _python_packages(environ), _system_identity()]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def _python_packages(environ: Mapping[str, str]) -> list[str]:
+    """Return the names and versions of what pip has installed, for the system and for the PATH's Python."""
+    python = shutil.which("python3", path=environ.get("PATH"))
+    prefixes = {Path("/usr/local"), *([Path(python).parent.parent] if python else [])}
+    found = (one for prefix in prefixes for one in prefix.glob("lib*/python*/*-packages/*.dist-info"))
+    return sorted({one.name for one in found})
 
 
 @cache
@@ -52,8 +61,8 @@ def _system_identity() -> str:
     for name in _SYSTEM_FILES:
         with contextlib.suppress(OSError):
             total.update(Path(name).read_bytes())
-    # For RPM, whose own database also has the time of each installation.
-    for folder in ("/usr/bin", "/usr/lib64"):
+    # For RPM, whose own database also has the time of each installation, and for what no package has.
+    for folder in ("/usr/bin", "/usr/lib64", "/usr/local/bin", "/usr/local/lib"):
         with contextlib.suppress(OSError):
             sizes = [(name, _size_of(f"{folder}/{name}")) for name in sorted(os.listdir(folder))]
             total.update(repr(sizes).encode())
