@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tfci.masking import UNMASKED
-from tfci.request import ALL_TARGETS, NO_TARGETS, Inputs, MatrixSpec, Mode, StepTargets, kind_of
+from tfci.request import ALL_TARGETS, NO_TARGETS, Inputs, MatrixSpec, Mode, Shard, StepTargets, kind_of
 from tfci.util.files import digest
 
 StepStatus = Literal["skipped", "running", "passed", "failed", "stopped"]
@@ -19,9 +19,10 @@ TARGET_STATUSES: tuple[TargetStatus, ...] = (*FAILING, "flaky", "skipped", "pass
 # A probe belongs to a bisection, and a trial to the run that was triaged. An import came in an output folder
 # from elsewhere, and so is no evidence of anything.
 RunKind = Literal["run", "import", "bisection", "probe", "trial"]
-# A run has all of its job, all that a change affects, the rest that earlier runs left open, or some part.
+# A run has all of its job, all that a change affects, the rest that earlier runs left open, a shard of the
+# first two, or some other part.
 # A rerun under other inputs than its failures had is "unrelated": it neither opens nor closes any.
-Scope = Literal["whole", "affected", "rest", "part", "unrelated"]
+Scope = Literal["whole", "affected", "rest", "shard", "part", "unrelated"]
 NOT_NARROWED: tuple[Scope, ...] = ("whole", "affected")
 # After such a run, the earlier runs of its invocation have nothing more to say.
 EXHAUSTIVE: tuple[Scope, ...] = (*NOT_NARROWED, "rest")
@@ -135,6 +136,8 @@ class StepRecord:
     status: StepStatus = field(default="skipped", metadata=UNMASKED)
     failed: StepTargets = field(default=NO_TARGETS, metadata=UNMASKED)
     is_cut_short: bool = True  # Unless it passed, some of its targets may never have got their turn.
+    # In a shard, a hash of which shard has each target. It is empty if the step was not split.
+    split: str = field(default="", metadata=UNMASKED)
 
     @property
     def left_open(self) -> StepTargets:
@@ -163,7 +166,10 @@ class RunRecord:
     dirty: bool = False  # Unlike the tree, it also tells of edits that were made during the run.
     pull_request_ref: str = ""  # The ref from which a clone can fetch the commit.
     is_ci: bool = False
+    attempt: int = 0  # Of the pipeline's job, counted from 1, if the CI host says.
     matrix: MatrixSpec | None = None
+    shard: Shard | None = None
+    parts: tuple[str, ...] = field(default=(), metadata=UNMASKED)  # The IDs of the shards that it joins.
     # Only a run that failed, or a rerun, has looked for the mentioned variables.
     inputs: Inputs = field(default=Inputs("", None, None), metadata=UNMASKED)
     settings: dict[str, str] | None = None  # Those that can change a result, by key.

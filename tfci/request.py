@@ -90,6 +90,26 @@ class StepTargets:
 ALL_TARGETS, NO_TARGETS = StepTargets(is_all=True), StepTargets()
 
 
+MOST_SHARDS = 256  # The most jobs that a matrix of GitHub's may have.
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One of the parts into which a job is split, counted from 1. The field names are stored keys."""
+
+    index: int
+    count: int
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.count <= MOST_SHARDS:
+            raise ValueError(f"a job can have from 1 to {MOST_SHARDS} shards")
+        if not 1 <= self.index <= self.count:
+            raise ValueError(f"shards are counted from 1 to {self.count}")
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+
 @dataclass(frozen=True)
 class Subset:
     """A part of a job: the targets of some of its steps, by ID. Any other step runs whole."""
@@ -98,6 +118,7 @@ class Subset:
     only: tuple[str, ...] = ()  # The targets of --only, which are for every main step.
     skips_earlier: bool = False  # The test steps before the first of `steps` are left out.
     skips_later: bool = False  # After the last of `steps`, only the steps that clean up are run.
+    shard: Shard | None = None  # Its targets are chosen as the run reaches each step.
 
     @classmethod
     def of_one_step(cls, step: str, targets: StepTargets) -> "Subset":
@@ -106,7 +127,7 @@ class Subset:
 
     def __bool__(self) -> bool:
         """Whether it may be less than the whole job."""
-        return bool(self.steps or self.only)
+        return bool(self.steps or self.only or self.shard)
 
     def targets_of(self, step: str) -> StepTargets:
         if self.only and kind_of(step) == "main":

@@ -8,7 +8,7 @@ from typing import Literal
 from tfci.masking import UNMASKED
 from tfci.plan import Where
 from tfci.record import FAILING, TARGET_STATUSES, RunRecord, StepStatus, TargetStatus, TestRuns
-from tfci.request import Mode
+from tfci.request import Mode, Shard
 
 # Metadata for a field that the reports use, but that stays out of result.json.
 PRIVATE = {"private": True}
@@ -247,6 +247,7 @@ class Result:
     id: str = field(default="", metadata=UNMASKED)
     dirty: bool = False
     affected: AffectedSummary | None = None
+    shard: Shard | None = None
     cache_dir: SavedCache | None = None
     record: RunRecord | None = field(default=None, metadata=PRIVATE)  # A refusal and a matrix have none.
     # Targets that failed analysis in a test command. Bazel does not get as far as saying which are tests.

@@ -14,7 +14,7 @@ from tfci.profiles.config import Config
 from tfci.record import NO_STEP, Invocation, RunRecord, Scope, StepRecord, TestRuns
 from tfci.request import ALL_TARGETS, Inputs, Request, kind_of, number_of
 from tfci.result import AffectedSummary, Result, StepResult, Target, worst_by_label
-from tfci.workspace.base import is_ci, pull_request_ref
+from tfci.workspace.base import attempt_of_job, is_ci, pull_request_ref
 
 _MOST_SYMPTOM_CHARACTERS = 8 << 20
 
@@ -37,6 +37,7 @@ def new_result(config: Config, plan: Plan, record: RunRecord) -> Result:
         rerun_step=next(main, 1) - 1,
         id=record.id,
         affected=_affected_summary(request),
+        shard=request.subset.shard,
         record=record,
     )
 
@@ -62,7 +63,9 @@ def new_record(config: Config, plan: Plan) -> RunRecord:
         scope=_scope(request),
         pull_request_ref=pull_request_ref(config.environ),
         is_ci=is_ci(config.environ),
+        attempt=attempt_of_job(config.environ),
         matrix=matrix,
+        shard=request.subset.shard,
         inputs=Inputs(plan.fingerprint, dict(plan.inherited), None),
         settings=fingerprint.settings_of(config, masker),
         definition=fingerprint.of_definition(config, request.job.name, masker),
@@ -137,6 +140,8 @@ def _affected_summary(request: Request) -> AffectedSummary | None:
 
 
 def _scope(request: Request) -> Scope:
+    if request.subset.shard:
+        return "shard"
     if not request.subset:
         return "affected" if request.affected and request.affected.subset else "whole"
     return "rest" if request.rerun and request.rerun.is_exhaustive else "part"

@@ -273,6 +273,14 @@ def _merged_commit(root: Path, environ: Mapping[str, str]) -> str:
     return ""
 
 
+def attempt_of_job(environ: Mapping[str, str]) -> int:
+    """Return which attempt of a pipeline's job this is, counted from 1, or 0 if the host does not say."""
+    for name, first in (("GITHUB_RUN_ATTEMPT", 1), ("BUILDKITE_RETRY_COUNT", 0)):
+        if re.fullmatch(r"[0-9]{1,6}", environ.get(name, "")):
+            return int(environ[name]) - first + 1
+    return 0
+
+
 def is_pull_request(environ: Mapping[str, str]) -> bool:
     """Return whether a CI host says that the job is for a pull request, or for a merge queue."""
     if environ.get("GITHUB_EVENT_NAME", "").startswith(("pull_request", "merge_group")):
