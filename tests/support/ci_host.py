@@ -189,3 +189,4 @@ class Job:
     log: str = ""
     restored: str = ""  # The key of the cache that it got.
     artifact: Path | None = None
+    artifact_path: str = "build_output"  # Where that was in the checkout.

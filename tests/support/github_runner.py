@@ -7,13 +7,24 @@ from dataclasses import dataclass, field
 
 import yaml
 
+from tfci.util.files import remove_tree
+
 from support.ci_host import Job
 
 WORKFLOW = ".github/workflows/tfci.yml"
 EXPRESSION = re.compile(r"\$\{\{((?:'[^']*'|[^'])*?)\}\}")
 TOKEN = re.compile(r"'(?:[^']|'')*'|[A-Za-z_][\w.-]*(?:\(\))?|&&|\|\||[=!]=|\S")
 OPERATORS = {"&&": "and", "||": "or", "!": "not", "==": "==", "!=": "!=", "(": "(", ")": ")"}
-JOB_KEYS = {"needs", "if", "runs-on", "timeout-minutes", "continue-on-error", "permissions", "steps"}
+JOB_KEYS = {
+    "needs",
+    "if",
+    "runs-on",
+    "timeout-minutes",
+    "continue-on-error",
+    "permissions",
+    "strategy",
+    "steps",
+}
 STEP_KEYS = {"id", "name", "if", "env", "run", "uses", "with"}
 
 
@@ -45,8 +56,10 @@ def is_due(item, context, *, all_passed):
 
 @dataclass
 class Run:
-    """One run of a workflow."""
+    """One attempt of a run of a workflow."""
 
+    id: int
+    attempt: int = 1
     jobs: dict = field(default_factory=dict)  # Those that ran.
     outputs: dict = field(default_factory=dict)  # Of the steps, by their names in an expression.
     passed: bool = True
@@ -56,28 +69,53 @@ class Run:
         return "".join(job.log for job in self.jobs.values())
 
 
-def run_workflow(host, event):
-    """Run the workflow as the event's own commit has it."""
+def run_workflow(host, event, *, after=None, again=(), lost=()):
+    """Run the workflow as the event's own commit has it.
+
+    `after` an earlier attempt, only its failed jobs, those named in `again`, and what needs them run.
+    The machine of a `lost` job dies before its first step.
+    """
     workflow = yaml.safe_load(host.repository.git("show", f"{event.commit}:{WORKFLOW}"))
     triggers = workflow[True]  # To YAML 1.1, that is what `on` means.
     assert event.name in triggers
     assert [re.sub(r"\\(.)", r"\1", one) for one in triggers["push"]["branches"]] == [host.branch]
-    run, number = Run(), host.number()
-    context = {"github.event_name": event.name, "github.run_id": number, "github.run_attempt": 1}
-    for name, job in workflow["jobs"].items():
+    run = Run(after.id, after.attempt + 1) if after else Run(host.number())
+    context = {"github.event_name": event.name, "github.run_id": run.id, "github.run_attempt": run.attempt}
+    results, started = {}, set()
+    for key, job in workflow["jobs"].items():
         assert set(job) <= JOB_KEYS
-        all_passed = "needs" not in job or run.jobs[job["needs"]].passed
-        if not is_due(job, context, all_passed=all_passed):
+        needed = job.get("needs")
+        if not is_due(job, context, all_passed=not needed or results[needed] == "success"):
+            results[key] = "skipped"
             continue
+        known = context | ({f"needs.{needed}.result": results[needed]} if needed else {})
         asks_to_write = job.get("permissions", workflow["permissions"])["contents"] == "write"
-        with host.machine(may_write=asks_to_write and not event.from_fork) as machine:
-            runner = Runner(host, event, machine, context, workflow["env"])
-            for step in job["steps"]:
-                runner.step(step)
-        run.jobs[name] = runner.job
-        run.outputs |= runner.context
-        run.passed &= runner.job.passed or job.get("continue-on-error", False)
+        cells = matrix_of(key, job)
+        for name, values in cells.items():
+            earlier = after and after.jobs.get(name)
+            if earlier and earlier.passed and name not in again and needed not in started:
+                run.jobs[name] = earlier
+                continue
+            started.add(key)
+            with host.machine(may_write=asks_to_write and not event.from_fork) as machine:
+                runner = Runner(host, event, machine, known | values, workflow["env"])
+                for step in () if name in lost else job["steps"]:
+                    runner.step(step)
+            runner.job.passed &= name not in lost
+            run.jobs[name] = runner.job
+            run.outputs |= runner.context
+        results[key] = "success" if all(run.jobs[name].passed for name in cells) else "failure"
+        run.passed &= results[key] == "success" or job.get("continue-on-error", False)
     return run
+
+
+def matrix_of(key, job):
+    """The `matrix` context of each of a job's copies, by the name that GitHub gives that."""
+    if "strategy" not in job:
+        return {key: {}}
+    assert job["strategy"]["fail-fast"] is False
+    ((axis, values),) = job["strategy"]["matrix"].items()
+    return {f"{key} ({value})": {f"matrix.{axis}": value} for value in values}
 
 
 class Runner:
@@ -106,6 +144,7 @@ class Runner:
             "GITHUB_EVENT_NAME": event.name,
             "GITHUB_EVENT_PATH": str(file),
             "GITHUB_REF": event.ref,
+            "GITHUB_RUN_ATTEMPT": self.context["github.run_attempt"],
             "GITHUB_RUN_ID": self.context["github.run_id"],
             "GITHUB_SHA": event.commit,
             "GITHUB_STEP_SUMMARY": str(self.machine.temp / "summary.md"),
@@ -155,19 +194,22 @@ class Runner:
         self.host.cache.save(self.event.ref, f"{path}:{key}", self.machine.work / path)
         return True, {}
 
-    def upload(self, name, path, overwrite):
-        if (self.machine.work / path).exists():
-            hidden = shutil.ignore_patterns(".*")
-            self.job.artifact = shutil.copytree(
-                self.machine.work / path, self.artifacts / name, ignore=hidden
-            )
+    def upload(self, name, path, overwrite="False", if_no_files_found="warn"):
+        if not (self.machine.work / path).exists():
+            return if_no_files_found != "error", {}
+        if overwrite == "True":
+            remove_tree(self.artifacts / name)
+        hidden = shutil.ignore_patterns(".*")
+        self.job.artifact = shutil.copytree(self.machine.work / path, self.artifacts / name, ignore=hidden)
         return True, {}
 
-    def download(self, name, path):
-        if exists := (self.artifacts / name).exists():
-            # An artifact keeps neither modes nor times.
-            shutil.copytree(self.artifacts / name, self.machine.work / path, copy_function=shutil.copyfile)
-        return exists, {}
+    def download(self, path, name="", pattern=""):
+        found = list(self.artifacts.glob(name or pattern))
+        for artifact in found:
+            # One that is alone gets no folder of its own. An artifact keeps neither modes nor times.
+            folder = self.machine.work / path / (artifact.name if len(found) > 1 else "")
+            shutil.copytree(artifact, folder, copy_function=shutil.copyfile)
+        return bool(found or pattern), {}
 
 
 ACTIONS = {

@@ -3,10 +3,12 @@
 import click
 
 from tfci.cli import options
+from tfci.errors import UsageError
 from tfci.features.maintenance import first_files
 from tfci.features.maintenance.pipeline_hosts import HOSTS
 from tfci.profiles.settings import Docker
 from tfci.report.screen import Screen
+from tfci.request import MOST_SHARDS
 
 
 @click.command("init")
@@ -22,9 +24,17 @@ from tfci.report.screen import Screen
     type=click.Choice(list(HOSTS)),
     help="Also write this CI host's pipeline. A project that has its settings gets only that.",
 )
-def command(image: str | None, ci: str | None) -> None:
+@click.option(
+    "--shards",
+    metavar="N",
+    type=click.IntRange(1, MOST_SHARDS),
+    help="With --ci, split the job over this many machines, and add a job that merges their results.",
+)
+def command(image: str | None, ci: str | None, shards: int | None) -> None:
     """Write a tfci.toml with `build` and `test` jobs for this Bazel workspace. It overwrites nothing."""
-    files = first_files.create(options.current_checkout(), image, HOSTS[ci] if ci else None)
+    if shards and not ci:
+        raise UsageError("--shards goes only with --ci.", f"Add --ci with one of {', '.join(HOSTS)}.")
+    files = first_files.create(options.current_checkout(), image, HOSTS[ci] if ci else None, shards)
     screen = Screen()
     for path in files.texts:
         screen.say(f"Wrote {path}")

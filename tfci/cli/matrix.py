@@ -12,7 +12,7 @@ from tfci.execution import locks
 from tfci.execution.runner import check_runnable
 from tfci.features.matrix import cells as matrix
 from tfci.features.matrix import report as report
-from tfci.features.matrix import reruns
+from tfci.features.matrix import reruns, strategy
 from tfci.features.matrix import result as matrix_result
 from tfci.features.matrix.cells import Cell, CellRun, Combination
 from tfci.features.matrix.report import MatrixReport
@@ -21,7 +21,7 @@ from tfci.features.rerun.lookup import PastRuns
 from tfci.jobs import requests
 from tfci.profiles.config import ProfileSelection
 from tfci.report.screen import Screen
-from tfci.request import Mode
+from tfci.request import MOST_SHARDS, Mode
 from tfci.system import signals
 
 
@@ -52,6 +52,12 @@ from tfci.system import signals
 @click.option(
     "--list", "only_list", is_flag=True, help="Print the combinations for GitHub's strategy.matrix."
 )
+@click.option(
+    "--shards",
+    metavar="N",
+    type=click.IntRange(1, MOST_SHARDS),
+    help="With --list, print this many shards of each combination. It then needs no --axis.",
+)
 @options.selection
 @options.mode
 @options.timeout
@@ -67,6 +73,7 @@ def command(
     affected: bool,
     base: str | None,
     only_list: bool,
+    shards: int | None,
     selection: ProfileSelection,
     mode: Mode | None,
     timeout: float | None,
@@ -87,6 +94,10 @@ def command(
     terminal = None if dry_run else screen.terminal()
     finished: dict[Combination, Finished] = {}
     since = options.affected_since(base, affected=affected, is_narrowed=failed)
+    if shards and not only_list:
+        raise UsageError(
+            "--shards goes only with --list.", "To run one shard, use `tfci run JOB --shard I/N`."
+        )
     if failed:
         if only_list or mode:
             raise UsageError("--failed goes with neither --list nor --mode.")
@@ -104,11 +115,13 @@ def command(
                 formats.print_json(report.plan_document([]))  # With no runs, a result has the same form.
             return
         cells, runs, finished = rerun.cells, rerun.runs, rerun.passed
-    elif job and axes:
+    elif job and (axes or shards):
+        if shards:
+            strategy.check_size(len(matrix.combinations(axes, exclude)), shards)
         request, selection = requests.resolve(checkout, job, requests.JobArguments(rest, mode), selection)
         cells = matrix.expand(checkout, selection, axes, exclude)
         if only_list:
-            _print_strategy(cells, screen)
+            _print_strategy(cells, shards, screen)
             return
         runs = matrix.plan(
             cells, {cell.combination: replace(request, affected=since) for cell in cells}, terminal
@@ -169,10 +182,10 @@ def _run(
     return result
 
 
-def _print_strategy(cells: Sequence[Cell], screen: Screen) -> None:
-    strategy = report.github_strategy(cells)
-    formats.print_json(strategy, one_line=True)  # As a step's output takes it.
-    screen.host.set_outputs(report.strategy_outputs(strategy))
+def _print_strategy(cells: Sequence[Cell], shards: int | None, screen: Screen) -> None:
+    document = strategy.document(cells, shards)
+    formats.print_json(document, one_line=True)  # As a step's output takes it.
+    screen.host.set_outputs(strategy.outputs(document))
 
 
 def _show_plans(runs: Sequence[CellRun], output_format: str) -> None:

@@ -59,7 +59,7 @@ def run_merge(host, ci):
         return tuple(run_workflow(host, event).jobs.values())
     run_job = {"gitlab": gitlab_job, "buildkite": buildkite_job}[ci]
     main = run_job(host, event, "main")
-    return main, main.artifact and run_job(host, event, "history", needs=main)
+    return main, main.artifact and run_job(host, event, "history", {"main": [main]})
 
 
 def set_source(project, ci, source=SOURCE):
@@ -118,6 +118,28 @@ def test_a_new_project_gets_settings_and_a_valid_pipeline(project, ci):
     assert project.read(".bazelignore") == "build_output\n"
 
 
+@pytest.mark.parametrize(("ci", "shards"), [("github", 256), ("gitlab", 200), ("buildkite", 256)])
+def test_a_sharded_pipeline_is_valid(project, ci, shards):
+    project.write("app/MODULE.bazel", "")
+    project.tfci("-C", project.root / "app", "init", "--ci", ci, "--image=none", "--shards", shards)
+    check_with_hosts_tool(project, ci)
+
+
+@pytest.mark.parametrize(
+    ("args", "said"),
+    [
+        (["--shards=2"], "--shards goes only with --ci"),
+        (["--ci=github", "--shards=0"], "1<=x<=256"),
+        (["--ci=github", "--shards=257"], "1<=x<=256"),
+        (["--ci=gitlab", "--shards=201"], "at most 200 shards"),
+    ],
+)
+def test_shards_that_it_cannot_write(project, args, said):
+    before = files_of(project)
+    assert said in project.tfci("init", "--image=none", *args, code=2).err
+    assert files_of(project) == before
+
+
 @every_host
 def test_a_pipeline_that_cannot_install_tfci_is_red_and_says_why(project, ci):
     project.tfci("init", "--ci", ci, "--image=none")
@@ -163,9 +185,10 @@ def test_the_job_with_the_token_runs_none_of_the_projects_code(project, ci):
     assert set(notes.read_text().split()) == {"reader"}
 
 
-def test_only_the_history_job_may_write_and_its_failure_is_not_the_workflows(project):
+@pytest.mark.parametrize("shards", [[], ["--shards=1"]], ids=["whole", "sharded"])
+def test_only_the_history_job_may_write_and_its_failure_is_not_the_workflows(project, shards):
     project.job("test", "true")
-    project.tfci("init", "--ci=github")
+    project.tfci("init", "--ci=github", *shards)
     workflow = yaml.safe_load(project.read(WORKFLOW))
     assert workflow["permissions"] == {"contents": "read"}
     assert [name for name, job in workflow["jobs"].items() if "permissions" in job] == ["history"]
@@ -202,7 +225,7 @@ def test_git_gets_the_token_and_the_machine_does_not_keep_it(project, address, e
     host.env["INSTALLED_TFCI"] = str(project.write(project.home / "tfci", script, executable=True))
     config = project.write(project.home / "gitconfig", f"[credential]\nhelper = store --file={kept}\n")
     host.env["GIT_CONFIG_GLOBAL"] = str(config)
-    log = buildkite_job(host, host.merge(), "history", needs=Job(artifact=host.tools)).log
+    log = buildkite_job(host, host.merge(), "history", {"main": [Job(artifact=host.tools)]}).log
     assert {expected, f"password={TOKEN}"} <= set(log.splitlines())
     assert not kept.exists()
 

@@ -26,6 +26,39 @@ def test_list_is_one_line_for_github(colours):
     assert lists == ["disk_cache,py311,red", "disk_cache,py311,blue", "disk_cache,py312,red"]
 
 
+def test_list_gives_each_cell_its_shards(colours):
+    cells = colours.tfci("matrix", "job", *AXES, "--list").json["include"]
+    assert [set(cell) for cell in cells] == [{"tfci", "name"}] * 4
+    rows = colours.tfci("matrix", "job", *AXES, "--list", "--shards=64").json["include"]
+    assert [(row["tfci"], row["shard"]) for row in rows] == [
+        (cell["tfci"], f"{index}/64") for cell in cells for index in range(1, 65)
+    ]
+    assert len({row["name"] for row in rows}) == 256
+    assert rows[1]["name"] == "py311-red-shard-2-of-64"
+
+
+def test_shards_need_no_axis(colours):
+    assert colours.tfci("matrix", "job", "--list", "--shards=2").json["include"] == [
+        {"tfci": "py39,disk_cache", "name": "shard-1-of-2", "shard": "1/2"},
+        {"tfci": "py39,disk_cache", "name": "shard-2-of-2", "shard": "2/2"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["job", *AXES, "--shards=2"], "--shards goes only with --list"),
+        (["--failed", "--shards=2"], "--shards goes only with --list"),
+        (["job", *AXES, "--list", "--shards=65"], "make 260 jobs"),
+        (["job", "--list", "--shards=0"], "1<=x<=256"),
+        (["--list", "--shards=2"], "Name a job"),
+    ],
+)
+def test_shards_that_cannot_be_listed(colours, args, cause):
+    assert cause in colours.tfci("matrix", *args, code=2).err
+    assert not (colours.root / "order").exists()
+
+
 def test_runs_are_grouped_by_container_and_end_with_a_grid(colours):
     out = colours.tfci("matrix", "job", *AXES, code=6).out
     assert colours.read("order").split() == ["3.11red", "3.12red", "3.11blue", "3.12blue"]

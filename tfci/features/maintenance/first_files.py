@@ -22,7 +22,7 @@ class FirstFiles:
     to_do: list[str] = field(default_factory=list)
 
 
-def create(checkout: Checkout, image: str | None, host: Host | None) -> FirstFiles:
+def create(checkout: Checkout, image: str | None, host: Host | None, shards: int | None) -> FirstFiles:
     """Write tfci.toml if the project needs one, and a host's pipeline. No file is replaced."""
     files, path = FirstFiles(), checkout.root / PROJECT_FILE
     is_new = host is None or not (path.is_file() or checkout.has_shell_ci)
@@ -40,13 +40,15 @@ def create(checkout: Checkout, image: str | None, host: Host | None) -> FirstFil
             "Leave it out, and set docker.image in those.",
         )
     if host:
-        _add_pipeline(files, checkout, host, is_new=is_new)
+        _add_pipeline(files, checkout, host, shards, is_new=is_new)
     _write(files, checkout.root / ".bazelignore")
     return files
 
 
-def _add_pipeline(files: FirstFiles, checkout: Checkout, host: Host, *, is_new: bool) -> None:
-    made = pipeline.for_project(checkout, host, is_new=is_new)
+def _add_pipeline(
+    files: FirstFiles, checkout: Checkout, host: Host, shards: int | None, *, is_new: bool
+) -> None:
+    made = pipeline.for_project(checkout, host, shards, is_new=is_new)
     _check_free(made.path, "Move it aside, run this again, and then merge the two.")
     files.texts[made.path] = made.text()
     files.to_do += made.to_do()

@@ -22,6 +22,7 @@ _CACHE_FOLDER = ".tfci-cache"
 
 _HOST_MINUTES = 180  # The most that GitLab's own runners allow.
 _TFCI_MINUTES = 160  # The rest is for installing, and for moving the cache and the artifact.
+_MERGE_MINUTES = 30  # Most of it is for moving artifacts.
 _NO_JOB = "NAME-A-JOB"
 _TENSORFLOW_PROFILES = "py311,linux_x86,public_cache"
 _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -41,6 +42,7 @@ class Pipeline:
     source: str  # What pip installs tfci from, if that is known.
     branch: str
     is_branch_a_guess: bool
+    shards: int | None
 
     @property
     def path(self) -> Path:
@@ -71,6 +73,7 @@ class Pipeline:
             cache=_CACHE_FOLDER,
             host_minutes=_HOST_MINUTES,
             tfci_minutes=_TFCI_MINUTES,
+            merge_minutes=_MERGE_MINUTES,
         )
 
     def to_do(self) -> Iterator[str]:
@@ -91,8 +94,13 @@ class Pipeline:
         yield from self.host.to_do
 
 
-def for_project(checkout: Checkout, host: Host, *, is_new: bool) -> Pipeline:
+def for_project(checkout: Checkout, host: Host, shards: int | None, *, is_new: bool) -> Pipeline:
     """Work out a project's pipeline. A new one has no tfci.toml yet, and is about to get the job `test`."""
+    if shards and shards > host.most_shards:
+        raise UsageError(
+            f"A job of {host.path} can have at most {host.most_shards} shards.",
+            "Give --shards a lower number.",
+        )
     top = checkout.require_repository().top
     folder = "/".join(checkout.root.relative_to(top).parts)
     branch, is_guess = _default_branch(top)
@@ -105,7 +113,7 @@ def for_project(checkout: Checkout, host: Host, *, is_new: bool) -> Pipeline:
     job = "test" if is_new else _test_job(catalog)
     needs_profiles = job == "pycpp" and catalog.base() and not catalog.project.spec.default_profiles
     profiles = _TENSORFLOW_PROFILES if needs_profiles else ""
-    return Pipeline(host, top, folder, job, profiles, _own_source(), branch, is_guess)
+    return Pipeline(host, top, folder, job, profiles, _own_source(), branch, is_guess, shards)
 
 
 def _check_writable(kind: str, name: str) -> None:

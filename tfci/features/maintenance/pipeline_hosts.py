@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tfci.request import MOST_SHARDS
+
 
 @dataclass(frozen=True)
 class Host:
@@ -14,6 +16,7 @@ class Host:
     literal: Callable[[str], str]  # Writes a variable's value as YAML in which the host expands nothing.
     to_do: tuple[str, ...]  # What only the user can set up.
     names_branch: bool = False  # The file must spell out the default branch.
+    most_shards: int = MOST_SHARDS
 
 
 def github_branch_filter(branch: str) -> str:
@@ -58,6 +61,7 @@ _GITLAB = Host(
         "Add an access token with write_repository as the CI/CD variable HISTORY_TOKEN: "
         "masked, protected, and scoped to the environment tfci-history.",
     ),
+    most_shards=200,  # The limit of `parallel`.
 )
 _BUILDKITE = Host(
     "buildkite",
