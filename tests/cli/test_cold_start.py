@@ -11,6 +11,7 @@ from support.wheels import build_wheel
 CALLS = {
     "run": (["job"], 0, "it ran"),
     "matrix": (["job", "--axis=py311,py312"], 0, "py312"),
+    "merge": (["absent"], 1, "absent is missing"),
     "affected": (["job", "--base=absent"], 2, "absent"),
     "triage": ([], 2, "run"),
     "history": (["--format=json"], 0, '"runs"'),

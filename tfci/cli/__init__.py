@@ -11,6 +11,7 @@ import click
 COMMANDS = {
     "run": ("run:command", "Run a job."),
     "matrix": ("matrix:command", "Run a job for each combination of profiles."),
+    "merge": ("merge:command", "Make one run from shards, or from a matrix's cells."),
     "affected": ("affected:command", "List the targets of a job that a change affects."),
     "triage": ("triage:command", "Tell whether each failure is new, already failing or flaky."),
     "history": ("history:command", "List the kept runs, or show one test over time."),

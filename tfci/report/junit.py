@@ -7,7 +7,7 @@ import re
 import shlex
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from tempfile import SpooledTemporaryFile
@@ -16,9 +16,11 @@ from typing import IO, NamedTuple
 from tfci.bazel.test_cases import final_cases
 from tfci.diagnostics.excerpt import leading_place
 from tfci.masking import Masker, without_escapes
+from tfci.report.stored_junit import StoredSuite
 from tfci.report.text import last_lines, plain
 from tfci.result import Case, Failure, Result, StepResult, Target
 
+JOB_SUITE = "tfci"  # It stands for the whole job.
 _OUTCOMES = {"failed": "failure", "timeout": "error", "unbuilt": "error", "skipped": "skipped"}
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 _IN_MEMORY = 4 << 20
@@ -50,14 +52,23 @@ def write_tests(file: IO[bytes], result: Result, masker: Masker) -> None:
 
     targets = (*result.build_failures, *result.tests)
     suites = [_Suite(target.label, target.seconds, _entries(target, masker, escape)) for target in targets]
-    job = Case(result.job, "tfci", result.seconds)
     # A run can fail with no test to blame, and a reader of this file must still see red.
-    if result.verdict != "passed" and not result.failures:
-        output = result.failed_step.log_tail if result.failed_step else ""
-        suites.append(_Suite("tfci", result.seconds, [_entry_with(job, "error", result.message, output)]))
-    elif not suites:
-        suites.append(_Suite("tfci", result.seconds, [_entry(job, "", "")]))
+    is_red = result.verdict != "passed" and not result.failures
+    if is_red or not suites:
+        suites.append(_job_suite(result, is_red=is_red))
     _write(file, suites)
+
+
+def write_joined(file: IO[bytes], stored: Sequence[StoredSuite], result: Result, *, is_red: bool) -> None:
+    """Write junit.xml from the suites of other such files. `is_red` adds the result's message as an error."""
+    _write(file, [_job_suite(result, is_red=is_red)] if is_red or not stored else [], stored)
+
+
+def _job_suite(result: Result, *, is_red: bool) -> _Suite:
+    job = Case(result.job, JOB_SUITE, result.seconds)
+    output = result.failed_step.log_tail if result.failed_step else ""
+    entry = _entry_with(job, "error", result.message, output) if is_red else _entry(job, "", "")
+    return _Suite(JOB_SUITE, result.seconds, [entry])
 
 
 def write_invocations(file: IO[bytes], result: Result) -> None:
@@ -160,10 +171,17 @@ def _escaped(text: str) -> str:
     return plain(text).translate(_ENTITIES) if _NEEDS_ESCAPING.search(text) else text
 
 
-def _write(file: IO[bytes], suites: Iterable[_Suite]) -> None:
+def _write(file: IO[bytes], suites: Iterable[_Suite], stored: Iterable[StoredSuite] = ()) -> None:
     """Write a document. The counts come before what they count, so the cases wait in temporary files."""
     totals: Counter[str] = Counter()
     with SpooledTemporaryFile(_IN_MEMORY) as body:
+        for one in stored:
+            totals.update(one.outcomes)
+            package = f' package="{_escaped(one.package)}"' if one.package else ""
+            head = f'name="{_escaped(one.name)}"{package} {_counts(one.outcomes)} time="{one.seconds:.3f}"'
+            body.write(f"  <testsuite {head}>\n    ".encode())
+            one.copy_cases(body)
+            body.write(b"</testsuite>\n")
         for suite in suites:
             with SpooledTemporaryFile(_IN_MEMORY) as cases:
                 counts: Counter[str] = Counter()

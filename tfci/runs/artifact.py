@@ -17,7 +17,7 @@ from tfci.errors import UsageError
 from tfci.record import RunRecord
 from tfci.result import Result
 from tfci.runs import bookmark, output_folder
-from tfci.runs.output_folder import ENTRY_FILE, RECORD, RESULT
+from tfci.runs.output_folder import ENTRY_FILE, JUNIT, RECORD, RESULT
 from tfci.runs.record_file import read_record
 from tfci.util.files import read_tail, remove_tree
 from tfci.util.units import format_names, format_size
@@ -28,12 +28,13 @@ if TYPE_CHECKING:
 
 LARGEST_DOCUMENT = 128 << 20
 LARGEST_LISTING = 64 << 20  # Of a zip's names, which is enough for half a million files.
-_MOST_LOG_BYTES = 256 << 20  # Any further logs stay in the zip.
-_DEEPEST_RESULT = 4  # A host may keep the folders around the output folder.
+MOST_LOG_BYTES = 256 << 20  # Any further logs stay in the zip.
+DEEPEST_RESULT = 4  # A host may keep the folders around the output folder.
 _WRITTEN_WITHIN_SECONDS = 30
 _KEPT_SECONDS = 24 * 3600
-_MOST_DOCUMENT_BYTES = 1 << 30
+MOST_DOCUMENT_BYTES = 1 << 30
 _HINT = "Give the output folder of a run, or its zip as the CI host hands it out."
+DOCUMENTS = (RESULT, RECORD, JUNIT)
 _Members = dict[str, "zipfile.ZipInfo"]
 
 
@@ -41,7 +42,7 @@ def read_output_folder(folder: Path, checkout: Checkout) -> Result:
     """Return a folder's result with its record. The run is an import unless this checkout made it."""
     is_own = bookmark.read(checkout).pointer_to(output_folder.run_id_in(folder)) is not None
     if not is_own:
-        _check_documents(folder)
+        check_documents(folder)
     result = output_folder.read_result(folder)
     result.record = record = read_record(folder)
     if record and not (is_own or _is_first_releases_own(result, folder, checkout)):
@@ -65,7 +66,7 @@ def _is_first_releases_own(result: Result, folder: Path, checkout: Checkout) -> 
 def cell_folders(folder: Path, *, only_red: bool = False) -> list[Path]:
     """Return the folders of the cells that ran, if a folder holds a matrix's result."""
     try:
-        _check_documents(folder)
+        check_documents(folder)
         cells = json.loads((folder / RESULT).read_bytes())["cells"]
         verdicts = {
             output_folder.cell_name(cell["name"].split("-")).strip("."): cell["verdict"] for cell in cells
@@ -92,7 +93,7 @@ def read_artifact(path: Path, checkout: Checkout) -> tuple[Result, Path]:
         folder = path / _chosen(path, _results_in(path))
     else:
         raise UsageError(f"{path} is neither a run's ID, nor a file or folder.", _HINT)
-    _check_documents(folder)
+    check_documents(folder)
     try:
         result = output_folder.read_result(folder)
         result.record = read_record(folder)
@@ -108,14 +109,24 @@ def run_folders(path: Path, checkout: Checkout) -> list[Path]:
     """Return the folder of each run in a zip, an output folder, or a folder of several. A cell is a run."""
     if not path.exists():
         raise UsageError(f"{path} is neither a file nor a folder.", _HINT)
-    folder = path if path.is_dir() else _unpack(path, partial(_documents_in, path), checkout)
-    tops = list(_output_folders_in(folder, _DEEPEST_RESULT))
+    documents = partial(_members_where, lambda member: member.name in (RESULT, RECORD), path)
+    folder = path if path.is_dir() else _unpack(path, documents, checkout)
+    tops = list(_output_folders_in(folder, DEEPEST_RESULT))
     if not tops:
         raise UsageError(f"{path} has no {RESULT}.", _HINT)
     cells = [cell for top in tops for cell in cell_folders(top)]
     if missing := [cell.name for cell in cells if not cell.is_dir()]:
         raise UsageError(f"{path} lacks the cell {missing[0]} of its matrix.", _HINT)
     return [*tops, *cells]
+
+
+def unpack_reports(archive: Path, checkout: Checkout) -> Path:
+    """Copy the reports of every run in a zip into a new folder, and return that."""
+
+    def is_report(path: PurePosixPath) -> bool:
+        return path.name in output_folder.REPORTS or output_folder.TARGET_LOGS in path.parts[:-1]
+
+    return _unpack(archive, partial(_members_where, is_report, archive), checkout)
 
 
 def _output_folders_in(folder: Path, depth: int) -> Iterator[Path]:
@@ -129,7 +140,7 @@ def _output_folders_in(folder: Path, depth: int) -> Iterator[Path]:
 
 def checked_record(folder: Path) -> RunRecord | None:
     """Return the record in a folder from elsewhere, or None if the folder has a result of no run."""
-    _check_documents(folder)
+    check_documents(folder)
     return read_record(folder)
 
 
@@ -137,6 +148,11 @@ def _make_import(result: Result, folder: Path) -> None:
     """Mark a run as being from elsewhere, and drop each path of it that leads out of its folder."""
     assert result.record
     result.record.kind = "import"
+    drop_outside_paths(result, folder)
+
+
+def drop_outside_paths(result: Result, folder: Path) -> None:
+    """Drop each path of a result that leads out of its folder."""
 
     def is_here(path: str) -> bool:
         return (
@@ -167,7 +183,7 @@ def _red_cell(path: Path, folder: Path, result: Result) -> str:
 
 def _results_in(folder: Path) -> list[str]:
     """Return the shallowest results in a folder, from that folder."""
-    for depth in range(_DEEPEST_RESULT + 1):
+    for depth in range(DEEPEST_RESULT + 1):
         files = (
             file
             for file in folder.glob("*/" * depth + RESULT)
@@ -202,7 +218,7 @@ def _unpack(archive: Path, choose: "Callable[[zipfile.ZipFile], _Members]", chec
         _check_listing(archive)
         with zipfile.ZipFile(archive) as opened:
             members = choose(opened)
-            room = _MOST_LOG_BYTES
+            room = MOST_LOG_BYTES
             for name, member in sorted(members.items(), key=lambda item: item[1].file_size):
                 # The other methods unpack a whole block at once, and so past any limit.
                 if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -211,7 +227,7 @@ def _unpack(archive: Path, choose: "Callable[[zipfile.ZipFile], _Members]", chec
                     )
                 if PurePosixPath(name).name in (RESULT, RECORD):
                     _check_size(archive / name, member.file_size)
-                elif (room := room - member.file_size) < 0:
+                elif PurePosixPath(name).name != JUNIT and (room := room - member.file_size) < 0:
                     continue
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 with opened.open(member) as source, (folder / name).open("wb") as copy:
@@ -227,16 +243,19 @@ def _files_by_path(opened: "zipfile.ZipFile") -> dict[PurePosixPath, "zipfile.Zi
     return {PurePosixPath(one.filename.replace("\\", "/")): one for one in files}
 
 
-def _documents_in(archive: Path, opened: "zipfile.ZipFile") -> _Members:
-    """Return every result and record in a zip, by a name that stays inside a folder."""
+def _members_where(
+    is_wanted: Callable[[PurePosixPath], bool], archive: Path, opened: "zipfile.ZipFile"
+) -> _Members:
+    """Return some of a zip's files, by a name that stays inside a folder."""
     members = {
         "/".join(output_folder.portable_name(part) for part in path.parts if part != "/"): member
         for path, member in _files_by_path(opened).items()
-        if path.name in (RESULT, RECORD)
+        if is_wanted(path)
     }
-    if sum(member.file_size for member in members.values()) > _MOST_DOCUMENT_BYTES:
+    sizes = (member.file_size for name, member in members.items() if PurePosixPath(name).name in DOCUMENTS)
+    if sum(sizes) > MOST_DOCUMENT_BYTES:
         raise UsageError(
-            f"The results in {archive} are over the limit of {format_size(_MOST_DOCUMENT_BYTES)}."
+            f"The results in {archive} are over the limit of {format_size(MOST_DOCUMENT_BYTES)}."
         )
     return members
 
@@ -273,18 +292,22 @@ def _check_listing(archive: Path) -> None:
             return
 
 
-def _check_documents(folder: Path) -> None:
+def check_documents(folder: Path) -> None:
+    """Raise unless a folder's result and record, if it has them, are safe to read."""
     for file in filter(os.path.lexists, (folder / RESULT, folder / RECORD, folder / ENTRY_FILE)):
-        if not (file.is_file() and output_folder.is_inside(file, folder)):
-            raise UsageError(f"{file} is a link that leads out of the folder, or is no file.", _HINT)
-        _check_size(file, file.stat().st_size)
+        check_file(file, LARGEST_DOCUMENT)
 
 
-def _check_size(path: Path, size: int) -> None:
-    if size > LARGEST_DOCUMENT:
-        raise UsageError(
-            f"{path} has {format_size(size)}, which is over the limit of {format_size(LARGEST_DOCUMENT)}."
-        )
+def check_file(file: Path, limit: int) -> None:
+    """Raise unless a name stands for a file of its own folder, within a limit."""
+    if not (file.is_file() and output_folder.is_inside(file, file.parent)):
+        raise UsageError(f"{file} is a link that leads out of the folder, or is no file.", _HINT)
+    _check_size(file, file.stat().st_size, limit)
+
+
+def _check_size(path: Path, size: int, limit: int = LARGEST_DOCUMENT) -> None:
+    if size > limit:
+        raise UsageError(f"{path} has {format_size(size)}, which is over the limit of {format_size(limit)}.")
 
 
 def _new_folder(checkout: Checkout) -> Path:

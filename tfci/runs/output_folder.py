@@ -26,6 +26,7 @@ SPONGE = "Bazel_Test_and_Build_Results/sponge_log.xml"
 TARGET_LOGS = "logs"
 COVERAGE = "coverage.lcov"
 TRIAGE = "triage"
+REPORTS = (RESULT, RECORD, JUNIT, LOG, PAGE, COVERAGE)
 LEFT_OUT = ".left-out.txt"  # It follows the name of a file that a note stands for.
 _HEAD_BYTES = 64
 # GitHub refuses a whole artifact for one such name, and Windows cannot unpack it.
@@ -118,13 +119,19 @@ def run_id_in(folder: Path) -> str | None:
 
 def read_result(folder: Path) -> Result:
     """Read and validate a folder's result.json. Its paths come back absolute."""
+    return read_whole_result(folder)[0]
+
+
+def read_whole_result(folder: Path) -> tuple[Result, dict[str, Any]]:
+    """Return the same, and the document, which also has what a triage, a matrix or a merge has added."""
     path = folder / RESULT
     if not path.exists():
         raise UsageError(f"There is no last run: {path} does not exist.")
     data = path.read_bytes() if path.is_file() else b""
     with documents.refusing_damage(path, "Run the whole job again."):
+        document = documents.parse(data, path, FORMAT)
         # A record is only ever read from its own file.
-        result = TypeAdapter(Result).validate_python(documents.parse(data, path, FORMAT) | {"record": None})
+        result = _adapter().validate_python(document | {"record": None})
         if result.rerun_step < 0:
             raise ValueError("it names a step that it does not have")
     for target in (*result.tests, *result.build_failures):
@@ -133,4 +140,9 @@ def read_result(folder: Path) -> Result:
         target.outputs = [str(folder / output) for output in target.outputs]
     for artifact in result.artifacts:
         artifact.path = str(folder / artifact.path)
-    return result
+    return result, document
+
+
+@cache
+def _adapter() -> TypeAdapter[Result]:
+    return TypeAdapter(Result)

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -119,14 +119,20 @@ class OwnedFiles:
         self._append(target, _Record(_signature(target) if is_own else "", True))
         return target
 
-    def remove_reports(self) -> None:
-        """Delete all that the last run left but its artifacts, and make the folder if it is missing."""
+    def remove_reports(self, spared: Container[Path] = ()) -> None:
+        """Delete all that the last run left but its artifacts, and make the folder if it is missing.
+
+        The files in the `spared` subfolders stay too.
+        """
         make_git_ignored_folder(self.folder)
         own = {name: record for name, record in self._records.items() if self.is_own(self.folder / name)}
+        kept = {}
         for name, record in own.items():
-            if not record.is_artifact:
+            if record.is_artifact or any(self.folder / inner in spared for inner in Path(name).parents[:-1]):
+                kept[name] = record
+            else:
                 (self.folder / name).unlink()
-        self._records = {name: record for name, record in own.items() if record.is_artifact}
+        self._records = kept
         lines = (_line(name, record) for name, record in self._records.items())
         write_atomically(self.folder / MANIFEST, b"".join(lines))
 

@@ -19,8 +19,15 @@ class ProjectHistory:
         """`entries` are those of the local history."""
         self.local = local
         complete = {one.id for one in entries if one.kind != "import" and one.has_ended}
-        self._shared = {record.id: record for record in shared if record.id not in complete}
-        self._local_entries = [one for one in entries if one.id not in self._shared]
+        unsplit = complete - {one.id for one in entries if one.scope == "shard"}
+        self._shared = {
+            record.id: record
+            for record in shared
+            if record.id not in complete and unsplit.isdisjoint(record.parts)
+        }
+        # Only the merged run is evidence of the whole job, so it stands for the shards that it holds.
+        held = {*self._shared, *(part for record in self._shared.values() for part in record.parts)}
+        self._local_entries = [one for one in entries if one.id not in held]
 
     @classmethod
     def read(

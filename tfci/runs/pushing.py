@@ -41,7 +41,11 @@ def _records_in(folder: Path) -> Iterator[RunRecord]:
     record = artifact.checked_record(folder)
     if record and record.kind == "run" and record.verdict != "running":
         yield record
-    for trial in sorted(folder.glob(f"{output_folder.TRIAGE}/here-*/{output_folder.RECORD}")):
+    triaged = [folder]
+    if record and record.parts:  # A merge keeps each shard's triage with its copy of that shard.
+        triaged += (inner for inner in folder.glob("*/") if output_folder.run_id_in(inner) in record.parts)
+    pattern = f"{output_folder.TRIAGE}/here-*/{output_folder.RECORD}"
+    for trial in sorted(trial for one in triaged for trial in one.glob(pattern)):
         repeats = artifact.checked_record(trial.parent) if output_folder.is_inside(trial, folder) else None
         if repeats and repeats.verdict != "running":
             yield replace(repeats, kind="trial")

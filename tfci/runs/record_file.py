@@ -88,7 +88,7 @@ def _checked(record: RunRecord) -> RunRecord:
         for number in (test.runs, test.failed_runs, 1000 * test.seconds)
     )
     is_valid = (
-        RUN_ID.fullmatch(record.id)
+        all(map(RUN_ID.fullmatch, (record.id, *record.parts)))
         and (record.tree.commit is None or _COMMIT.fullmatch(record.tree.commit))
         and re.fullmatch(r"([0-9]{8})?", invocation.nightly_date)
         and not (invocation.affected_base or "").startswith("-")

@@ -100,26 +100,30 @@ def grid_lines(result: MatrixResult) -> Iterator[Line]:
 
 def write_files(files: OwnedFiles, result: MatrixResult, *, with_page: bool) -> None:
     """Write the matrix's own page and result.json, beside the folders of its cells."""
-    from tfci.report import pages
-
     if with_page:
-        columns, rows = grid(result)
-        page = pages.render(
-            "matrix.html",
-            files.folder,
-            result=result,
-            columns=columns,
-            rows=rows,
-            cause=cause,
-            repeat=repeat,
-            where=where,
-            page_of=lambda cell: _report_of(files.folder / cell.output),
-        )
-        files.write(output_folder.PAGE, page)
+        files.write(output_folder.PAGE, page(result, files.folder))
     output_files.write_result(files, result)
 
 
-def _report_of(folder: Path) -> str:
+def page(result: MatrixResult, folder: Path) -> bytes:
+    from tfci.report import pages
+
+    columns, rows = grid(result)
+    return pages.render(
+        "matrix.html",
+        folder,
+        result=result,
+        columns=columns,
+        rows=rows,
+        cause=cause,
+        repeat=repeat,
+        where=where,
+        page_of=lambda cell: report_of(folder / cell.output),
+    )
+
+
+def report_of(folder: Path) -> str:
+    """Return the page of the run in a folder, or else its log."""
     page = folder / output_folder.PAGE
     return str(page if page.exists() else folder / output_folder.LOG)
 

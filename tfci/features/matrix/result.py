@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tfci.errors import Interrupted, TfciError
 from tfci.execution.results import new_id, now
@@ -54,6 +54,9 @@ class MatrixResult(Result):
     failing_tests: list[FailingTest] = field(default_factory=list)
 
 
+AnyMatrix = TypeVar("AnyMatrix", bound=MatrixResult)
+
+
 def running(job: str, cells: Sequence[Cell]) -> MatrixResult:
     """Return the result of a matrix that has just begun."""
     commit = cells[0].config.checkout.commit
@@ -65,21 +68,25 @@ def combined(
     begun: MatrixResult, cells: Sequence[Cell], finished: Mapping[Combination, Finished]
 ) -> MatrixResult:
     """Return the whole result. Its verdict and exit code are those of the first run that failed."""
-    results = [one.result for one in finished.values()]
+    all_cells = [_cell_result(cell, finished.get(cell.combination)) for cell in cells]
+    return with_outcome(replace(begun, cells=all_cells), [one.result for one in finished.values()])
+
+
+def with_outcome(begun: AnyMatrix, results: Sequence[Result]) -> AnyMatrix:
+    """Return a result that has its cells, with the outcome of their runs."""
     result = replace(
         begun,
         verdict="passed",
         exit_code=0,
         seconds=round(sum(one.seconds for one in results), 3),
         dirty=any(one.dirty for one in results),
-        tests=_worst([test for one in results for test in one.tests]),
-        build_failures=_worst([target for one in results for target in one.build_failures]),
-        cells=[_cell_result(cell, finished.get(cell.combination)) for cell in cells],
+        tests=worst([test for one in results for test in one.tests]),
+        build_failures=worst([target for one in results for target in one.build_failures]),
     )
     if failure := next((one for one in results if one.exit_code), None):
         result.verdict, result.exit_code = failure.verdict, failure.exit_code
         red = [cell.name for cell in result.cells if cell.exit_code]
-        result.message = f"{len(red)} of {len(cells)} cells did not pass: {', '.join(red)}."
+        result.message = f"{len(red)} of {len(result.cells)} cells did not pass: {', '.join(red)}."
     result.failing_tests = _failing_tests(result.cells)
     return result
 
@@ -101,7 +108,7 @@ def _cell_result(cell: Cell, finished: Finished | None) -> CellResult:
     return CellResult(cell.name, profiles, result.verdict, result.exit_code, output, cell.combination, result)
 
 
-def _worst(targets: Sequence[Target]) -> list[Target]:
+def worst(targets: Sequence[Target]) -> list[Target]:
     """Return the worst outcome of each label, in the order of the labels."""
     return sorted(worst_by_label(targets).values(), key=lambda target: target.label)
 
@@ -111,7 +118,7 @@ def _failing_tests(cells: Sequence[CellResult]) -> list[FailingTest]:
     labels = sorted({target.label for result in results.values() for target in result.failures})
     failing = {label: FailingTest(label, {}) for label in labels}
     for name, result in results.items():
-        for target in _worst([*result.tests, *result.build_failures]):
+        for target in worst([*result.tests, *result.build_failures]):
             if target.label in failing:
                 failing[target.label].cells[name] = target.status
     return list(failing.values())

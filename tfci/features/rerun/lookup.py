@@ -190,6 +190,9 @@ class PastRuns:
             yield PastRun(entry_of(result.record, str(folder)), result.record, folder, loaded_result=result)
         elif result.verdict == "error" and not self.bookmark.last:
             self.was_refused = True  # A pipeline has handed on the output folder, and nothing else.
+        elif result.verdict == "failed" and not artifact.cell_folders(folder):
+            message = f"The merge in {folder} had no part that it could use."
+            self.unreadable.append(UsageError(message, "Run the whole job."))
 
 
 def open_history(config: Config, pointer: RunPointer | None, notifier: Notifier) -> HistoryStore:

@@ -1,0 +1,279 @@
+"""Giving each part of a merge its place, and naming those that are missing or that do not belong."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations as pairs_of
+
+from tfci.errors import UsageError
+from tfci.features.matrix.cells import Combination
+from tfci.features.matrix.parts import Part, Problem, ProblemKind
+from tfci.jobs import portable
+from tfci.record import Invocation
+from tfci.request import Shard
+from tfci.runs import output_folder
+from tfci.util.units import format_names
+
+MOST_ATTEMPTS = 100  # Of one part.
+_NO_PROFILES = "default"
+_Profiles = tuple[str, ...]
+
+
+@dataclass
+class Place:
+    """One shard of a cell, and the runs that were given for it."""
+
+    index: int
+    latest: Part | None = None
+    replaced: list[Part] = field(default_factory=list)
+    problem: ProblemKind | None = None
+
+
+@dataclass
+class CellParts:
+    """The parts of one combination of profiles. With no part, it has no places either."""
+
+    combination: Combination
+    profiles: _Profiles
+    parts: list[Part] = field(default_factory=list)
+    places: list[Place] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    is_alone: bool = True  # The merge has no other cell.
+
+    @property
+    def name(self) -> str:
+        """A name that is safe for a folder."""
+        return (
+            output_folder.portable_name(output_folder.cell_name(self.combination).strip(".")) or _NO_PROFILES
+        )
+
+    @property
+    def chosen(self) -> list[Part]:
+        """The parts whose outcomes count."""
+        return [place.latest for place in self.places if place.latest and not place.problem]
+
+    def note(self, kind: ProblemKind, shard: Shard | None, reason: str = "", where: str = "") -> None:
+        """Add a problem with a shard, or with the cell's one run."""
+        if self.is_alone:
+            subject = f"Shard {shard}" if shard else "The run"
+        else:
+            subject = f"Shard {shard} of {self.name}" if shard else f"The cell {self.name}"
+        verb = "was" if kind in ("cancelled", "refused") else "is"
+        message = f"{subject}{where} {verb} {kind}. {reason}".strip()
+        self.problems.append(Problem(kind, message, self.name, shard.index if shard else None))
+        shard = shard or Shard(1, 1)
+        if shard.count == len(self.places):
+            place = self.places[shard.index - 1]
+            place.problem = place.problem or kind
+
+    def note_fault(self, part: Part) -> None:
+        if part.fault:
+            kind, reason = part.fault
+            self.note(kind, part.record.shard, reason, f", in {part.name},")
+
+
+@dataclass
+class Arrangement:
+    """The cells of a merge, and the problems that belong to none."""
+
+    cells: list[CellParts]
+    strays: list[Problem]
+    is_list_assumed: bool = False  # Nothing says that there are no further cells.
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [*(problem for cell in self.cells for problem in cell.problems), *self.strays]
+
+
+def arrange(parts: Sequence[Part], expected: Sequence[Combination], commit: str | None) -> Arrangement:
+    """Sort parts into cells and places. They must be of `commit`, if that is given."""
+    newest_first = sorted(parts, key=lambda part: (-part.record.started_ns, part.record.id))
+    _mark_strangers(newest_first, commit)
+    arrangement = _in_cells(newest_first, expected)
+    for cell in arrangement.cells:
+        cell.is_alone = len(arrangement.cells) == 1
+        _fill_places(cell)
+    chosen = [part for cell in arrangement.cells for part in cell.chosen]
+    arrangement.strays += dict.fromkeys(problem for part in chosen for problem in part.inherited)
+    return arrangement
+
+
+def _odd_ones(parts: Sequence[Part], value_of: Callable[[Part], Hashable]) -> Iterator[tuple[Part, Part]]:
+    """Yield each part whose value is not the commonest, with one whose is. None agrees with any value."""
+    known = [(part, value) for part in parts if (value := value_of(part)) is not None]
+    for usual, _ in Counter(value for _, value in known).most_common(1):
+        sample = next(part for part, value in known if value == usual)
+        yield from ((part, sample) for part, value in known if value != usual)
+
+
+def _belongs(part: Part) -> bool:
+    """Return whether a part is an attempt at its place, so that it can replace another or be replaced."""
+    return part.fault is None or part.fault[0] not in ("stale", "refused")
+
+
+def _mark_odd_ones(parts: Sequence[Part], what: str, value_of: Callable[[Part], Hashable]) -> None:
+    for part, sample in _odd_ones(list(filter(_belongs, parts)), value_of):
+        part.fault = "stale", f"It had {what} than {sample.name}."
+
+
+def _mark_strangers(parts: Sequence[Part], commit: str | None) -> None:
+    """Mark the parts that are of other code or of another job than the rest."""
+    _mark_odd_ones(parts, "another project", lambda part: part.record.project)
+    commits = Counter(part.record.tree.commit for part in parts if _belongs(part))
+    wanted = commit or max(commits, key=commits.__getitem__, default=None)
+    for part in filter(_belongs, parts):
+        if (own := part.record.tree.commit) != wanted:
+            part.fault = "stale", f"It is of the commit {own!s:.12}, not {wanted!s:.12}."
+    # Runs in turn in one checkout find what the earlier ones wrote.
+    written = {name for part in parts for name in part.record.by_products}
+
+    def changes(part: Part) -> str:
+        tree = part.record.tree
+        untracked = {name: stamp for name, stamp in tree.untracked.items() if name not in written}
+        return json.dumps([tree.edited, untracked], sort_keys=True)
+
+    _mark_odd_ones(parts, "other uncommitted changes", changes)
+    _mark_odd_ones(parts, "another job", lambda part: part.record.invocation.job)
+    _mark_odd_ones(parts, "other arguments or overrides", lambda part: _words(part.record.invocation))
+
+
+def _words(invocation: Invocation) -> tuple[str, bool]:
+    """Return what the cells of a matrix share. Only the nightlies among them are given a date."""
+    overrides = tuple(flag for flag in invocation.overrides if not flag.startswith("version.date="))
+    key = portable.job_key_of(replace(invocation, profiles=(), overrides=overrides))
+    return key, invocation.affected_base is None
+
+
+def _in_cells(parts: Sequence[Part], expected: Sequence[Combination]) -> Arrangement:
+    by_profiles: dict[_Profiles, list[Part]] = {}
+    for part in parts:
+        by_profiles.setdefault(part.record.invocation.profiles, []).append(part)
+    recorded = dict(cell for part in parts if part.matrix for cell in part.matrix.cells if cell[0])
+    if expected:
+        cells = _expected_cells(expected, recorded, list(by_profiles))
+    elif recorded:
+        cells = [CellParts(*cell) for cell in recorded.items()]
+    else:
+        cells = _named_cells(by_profiles)
+    if twins := [name for name, count in Counter(cell.name.lower() for cell in cells).items() if count > 1]:
+        raise UsageError(
+            f"Two cells would share the output folder {twins[0]}.", "Rename one of the profiles."
+        )
+    for cell in cells:
+        cell.parts = by_profiles.pop(cell.profiles, [])
+    strays = [
+        Problem("stale", f"{part.name} is stale. Its profiles, '{','.join(profiles)}', are those of no cell.")
+        for profiles, others in by_profiles.items()
+        for part in others
+    ]
+    return Arrangement(cells, strays, is_list_assumed=len(cells) > 1 and not (expected or recorded))
+
+
+def _expected_cells(
+    expected: Sequence[Combination], recorded: dict[Combination, _Profiles], given: Sequence[_Profiles]
+) -> list[CellParts]:
+    """Return a cell for each combination, with the profile list that holds it."""
+    lists: dict[Combination, _Profiles] = {}
+    for profiles in given:
+        held = [combination for combination in expected if set(combination) <= set(profiles)]
+        if held:  # A matrix adds its combination to the end of the selected list.
+            lists.setdefault(max(held, key=lambda one: sorted(map(profiles.index, one))), profiles)
+    # A cell with no part may be run by `matrix --failed`, which needs its whole list.
+    shared = next(([name for name in names if name not in one] for one, names in lists.items()), [])
+    lists = {one: recorded.get(one, tuple(dict.fromkeys([*shared, *one]))) for one in expected} | lists
+    return [CellParts(*cell) for cell in lists.items()]
+
+
+def _named_cells(by_profiles: dict[_Profiles, list[Part]]) -> list[CellParts]:
+    """Return a cell for each profile list. Raise unless each had arguments of its own."""
+    arguments = {profiles: {part.argument for part in parts} for profiles, parts in by_profiles.items()}
+    if sum(map(len, arguments.values())) > len(set().union(*arguments.values())):
+        names = format_names([",".join(profiles) or _NO_PROFILES for profiles in sorted(by_profiles)], 6)
+        raise UsageError(
+            f"One argument holds several cells of a matrix, so a missing one would go unnoticed: {names}.",
+            "Say which cells there must be, with the --axis and --exclude of `tfci matrix`.",
+        )
+    shared = set.intersection(*map(set, by_profiles)) if len(by_profiles) > 1 else set()
+    return [
+        CellParts(
+            tuple(name for name in profiles if name not in shared) or profiles or (_NO_PROFILES,), profiles
+        )
+        for profiles in sorted(by_profiles, key=lambda profiles: min(arguments[profiles]))
+    ]
+
+
+def _fill_places(cell: CellParts) -> None:
+    """Choose the run for each shard of a cell, and note what is wrong."""
+    if not cell.parts:
+        cell.problems.append(Problem("missing", f"The cell {cell.name} is missing.", cell.name))
+        return
+    _mark_odd_ones(cell.parts, "another number of shards", lambda part: part.shard.count)
+    sample = next(filter(_belongs, cell.parts), cell.parts[0])
+    count = sample.shard.count
+    cell.places = [Place(index) for index in range(1, count + 1)]
+    attempts: dict[int, list[Part]] = {place.index: [] for place in cell.places}
+    for part in cell.parts:
+        if _belongs(part):
+            attempts[part.shard.index].append(part)
+        else:
+            cell.note_fault(part)
+    for place in cell.places:
+        runs, shard = attempts[place.index], Shard(place.index, count) if sample.record.shard else None
+        if reason := _doubling(runs):
+            cell.note("doubled", shard, reason)
+        elif runs:
+            place.latest = _latest(runs)
+            place.replaced = [part for part in runs if part is not place.latest]
+            cell.note_fault(place.latest)
+        elif not place.problem:
+            cell.note("missing", shard)
+    for what, value_of in _shared_by_shards(cell.chosen):
+        newest_first = sorted(cell.chosen, key=lambda part: -part.record.started_ns)
+        _mark_odd_ones(newest_first, what, value_of)
+        for part in newest_first:
+            cell.note_fault(part)
+
+
+def _doubling(attempts: Sequence[Part]) -> str:
+    """Say why some runs of one part are not one attempt after another, or return an empty string."""
+    if len(attempts) > MOST_ATTEMPTS:
+        return f"It has over {MOST_ATTEMPTS} runs."
+    for one, other in pairs_of(attempts, 2):
+        both, numbers = f"{other.name} and {one.name}", (one.record.attempt, other.record.attempt)
+        if one.record.id == other.record.id:
+            return f"{both} hold the same run."
+        if all(numbers):
+            if numbers[0] == numbers[1]:
+                return f"{both} are both of attempt {numbers[0]}."
+        elif max(one.record.started_ns, other.record.started_ns) <= min(one.ended_ns, other.ended_ns):
+            return f"{both} ran at the same time."
+    return ""
+
+
+def _latest(attempts: Sequence[Part]) -> Part:
+    """Return the last attempt. The host's numbers come first, since two machines' clocks may differ."""
+    highest = max(part.record.attempt for part in attempts)
+    last = (part for part in attempts if part.record.attempt in (0, highest))
+    return max(last, key=lambda part: part.record.started_ns)
+
+
+def _shared_by_shards(parts: Iterable[Part]) -> Iterator[tuple[str, Callable[[Part], Hashable]]]:
+    """Yield what all shards of a cell must have alike, as far as each knows it."""
+
+    def variables(part: Part) -> Hashable:
+        known = part.record.inputs.variables
+        return None if known is None else frozenset(known.items())
+
+    def split_of(step_id: str) -> Callable[[Part], Hashable]:
+        return lambda part: next((one.split for one in part.record.steps if one.id == step_id), "") or None
+
+    yield "other arguments or overrides", lambda part: portable.job_key_of(part.record.invocation)
+    yield "other steps", lambda part: part.record.definition
+    yield "other settings or flags", lambda part: part.record.inputs.fingerprint
+    yield "other variables", variables
+    yield "another image", lambda part: part.record.inputs.image or None
+    yield "another version of Bazel", lambda part: part.record.inputs.bazel_version or None
+    yield "another base", lambda part: part.narrowed_base
+    for step_id in dict.fromkeys(step.id for part in parts for step in part.record.steps if step.split):
+        yield "another split", split_of(step_id)
