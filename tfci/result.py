@@ -259,6 +259,13 @@ class Result:
         return [*self.build_failures, *(test for test in self.tests if test.status in FAILING)]
 
     @property
+    def is_whole_or_its_shard(self) -> bool:
+        """Whether the run had its whole job, or all that a shard has of that."""
+        if self.affected and not self.affected.everything:
+            return False
+        return self.record is not None and self.record.scope in ("whole", "shard")
+
+    @property
     def flaky_tests(self) -> list[Target]:
         return [test for test in self.tests if test.status == "flaky"]
 

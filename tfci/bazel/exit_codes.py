@@ -4,6 +4,7 @@ BUILD_FAILED = 1
 BAD_COMMAND_LINE = 2
 TESTS_FAILED = 3
 NO_TESTS = 4
+QUERY_FAILED = 7
 INTERRUPTED = 8
 EXTERNAL_DEPENDENCY = 48
 # After these, the build events account for every target.
@@ -16,7 +17,7 @@ _MEANINGS = {
     TESTS_FAILED: "tests failed",
     NO_TESTS: "no test matched",
     6: "the program could not be started",
-    7: "the query failed",
+    QUERY_FAILED: "the query failed",
     INTERRUPTED: "Bazel was interrupted",
     9: "another Bazel command holds the lock",
     32: "a remote service failed",

@@ -45,6 +45,21 @@ class TargetGraph:
                         graph.dependents[node_of(dependency)].append(node)
         return graph, unconfigured
 
+    def dependents_first(self) -> list[int]:
+        """Return the nodes in an order in which each comes after all that depend on it."""
+        dependencies: list[list[int]] = [[] for _ in self.labels]
+        for node, dependents in enumerate(self.dependents):
+            for dependent in dependents:
+                dependencies[dependent].append(node)
+        waiting_for = [len(dependents) for dependents in self.dependents]
+        order = [node for node, count in enumerate(waiting_for) if not count]
+        for node in order:  # It grows as it is read.
+            for dependency in dependencies[node]:
+                waiting_for[dependency] -= 1
+                if not waiting_for[dependency]:
+                    order.append(dependency)
+        return order
+
     def reach(self, starts: Iterable[int]) -> dict[int, int | None]:
         """Return each node that depends on a start, with the next node on a shortest path back to one."""
         previous: dict[int, int | None] = dict.fromkeys(starts)

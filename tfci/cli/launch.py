@@ -113,11 +113,11 @@ class _CacheKeeper(Listener):
 
 
 def is_whole_run_of_branch(config: Config, result: Result) -> bool:
-    """Return whether a run in CI was of the whole job and of no pull request, and came to its end."""
+    """Return whether a run in CI was of the whole job or its shard, of no pull request, and ended."""
     record = result.record
     if record is None or not record.is_ci or is_pull_request(config.environ):
         return False
-    return record.scope == "whole" and result.verdict in ("passed", "failed")
+    return result.is_whole_or_its_shard and result.verdict in ("passed", "failed")
 
 
 def _may_become_a_base(config: Config, result: Result) -> bool:

@@ -21,7 +21,7 @@ from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, ProfileSelection
 from tfci.report import plans
 from tfci.report.screen import Screen
-from tfci.request import ANY, Mode, Request, RunOptions
+from tfci.request import ANY, Mode, Request, RunOptions, Shard
 from tfci.result import Result
 from tfci.runs.output_folder import result_json, with_triage
 from tfci.system import signals
@@ -34,6 +34,13 @@ def _folder_name(text: str) -> str:
     if not re.fullmatch(r"(\w[\w.+!-]*)?", text):
         raise ValueError(f"'{text}' is not a version")
     return text
+
+
+def _shard(text: str) -> Shard:
+    found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+    if not found:
+        raise ValueError(f"'{text}' is not a shard's number and their count, such as 2/4")
+    return Shard(int(found[1]), int(found[2]))
 
 
 @click.command("run", cls=refusals.LaunchingCommand)
@@ -60,6 +67,12 @@ def _folder_name(text: str) -> str:
     help="If tests fail, find out whose fault that is, and exit with 0 if none is the change's.",
 )
 @options.base
+@click.option(
+    "--shard",
+    metavar="I/N",
+    type=_shard,
+    help="Run only part I of N, counted from 1, for `tfci merge` to join. Never publishes.",
+)
 @click.option(
     "--script", metavar="FILE", help="Run this script in place of a job, with the settings exported."
 )
@@ -88,6 +101,7 @@ def command(
     affected: bool,
     triage: bool,
     base: str | None,
+    shard: Shard | None,
     script: str | None,
     version: str,
     preview: bool,
@@ -103,6 +117,7 @@ def command(
       tfci run test -p disk_cache -- --keep_going
       tfci run any //app:test
       tfci run test --affected --triage --base main
+      tfci run test --shard 2/4
       tfci run --failed --from artifact.zip
     """
     signals.set_deadline(timeout)
@@ -113,13 +128,15 @@ def command(
             "To narrow a job, pass --only TARGET. Its other arguments follow --.",
         )
     rest = (*targets, *rest)
-    given = requests.JobArguments(rest, mode, only, version, preview)
+    given = requests.JobArguments(rest, mode, only, version, preview, shard)
     is_narrowed = bool(failed or from_run or only or script)
     if triage and is_narrowed:
         raise UsageError(
             "--triage goes with none of --failed, --from, --only and --script.",
             "Only a run of all the tests can be cleared. For an earlier run, use `tfci triage`.",
         )
+    if shard and (is_narrowed or preview):
+        raise UsageError("--shard goes with none of --failed, --from, --only, --script and --preview.")
     if base is not None and not (affected or triage):
         raise UsageError("--base goes with --affected or --triage.")
     since = options.affected_since(base if affected else None, affected=affected, is_narrowed=is_narrowed)
@@ -155,7 +172,7 @@ def command(
     code, document = result.exit_code or 0, None
     if triage:
         code, document = _triage(config, selection, request, result, base, screen)
-    if config.settings.history.remote and launch.is_whole_run_of_branch(config, result):
+    if config.settings.history.remote and not result.shard and launch.is_whole_run_of_branch(config, result):
         _add_rankings(config, result, screen)
     if output_format == "json":
         text = result_json(result, config.output)
@@ -210,7 +227,15 @@ def _run(
             launch.check_output_folder(config)
             launch.confirm_publishing([plan], yes=yes)
             listeners = launch.listeners(config, plan, screen, yes=yes, has_triage=has_triage)
-            return config, runner.run(config, plan, listeners)
+            return config, runner.run(config, plan, listeners, narrowing=_narrowing(config, plan))
+
+
+def _narrowing(config: Config, plan: Plan) -> runner.Narrowing | None:
+    if plan.request.subset.shard is None:
+        return None
+    from tfci.features.shards.narrowing import ShardNarrowing
+
+    return ShardNarrowing(config, plan)
 
 
 def _earlier_run(
@@ -239,6 +264,8 @@ def _show_nothing_to_run(job: str | None, output_format: str, *, dry_run: bool) 
 def _show_plan(plan: Plan, output_format: str) -> None:
     for warning in plan.warnings:
         options.messages().warn(plan.masker.text(warning))
+    if shard := plan.request.subset.shard:
+        options.messages().info(f"Shard {shard} takes its part of each step's targets when it gets there.")
     steps = plan.masker.data(plan.steps)
     if output_format == "json":
         formats.print_json(plans.document(steps))

@@ -73,10 +73,13 @@ def use_of(config: Config, result: Result, *, began_cold: bool = False, selectin
         if step.bazel_verb and not (step.status == "skipped" and step.exit_code)  # That one was optional.
     )
     return Use(
-        portable.job_key_of(invocation),
+        portable.job_key_of(invocation) + (f" {record.shard}" if record.shard else ""),
         started,
         record.matrix.started_ns / 1e9 if record.matrix else started,
-        began_cold and record.scope == "whole" and result.verdict in ("passed", "failed") and has_run_all,
+        began_cold
+        and result.is_whole_or_its_shard
+        and result.verdict in ("passed", "failed")
+        and has_run_all,
     )
 
 

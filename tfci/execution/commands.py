@@ -4,8 +4,9 @@ import contextlib
 import os
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-from tfci.bazel import build_events, exit_codes
+from tfci.bazel import build_events, exit_codes, messages
 from tfci.bazel.build_events import Build
 from tfci.errors import CommandFailed, UsageError
 from tfci.execution import build_results, interactive
@@ -19,6 +20,26 @@ from tfci.system import search_path
 _LONGEST_CAPTURE = 100_000
 _LONGEST_BACKOFF = 30
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
+
+
+class Reply(NamedTuple):
+    """How a command ended that tfci ran for itself."""
+
+    exit_code: int
+    output: str  # It is masked, and may be only the end.
+    image: str = ""  # Its identity.
+
+    @property
+    def error(self) -> str:
+        """The first line of Bazel's first error, or else of the output."""
+        return next(iter(messages.errors(self.output)), self.output).strip().partition("\n")[0][:500]
+
+
+def run_quietly(context: RunContext, command: Command) -> Reply:
+    """Run a command that is no step, and show none of its output."""
+    chunks: list[bytes] = []
+    code = _run(context, command, chunks.append)
+    return Reply(code, context.events.masker.text(b"".join(chunks).decode(errors="replace")))
 
 
 def run_command(

@@ -125,6 +125,7 @@ class RunContext:
     started_ns: int = 0  # By the file system's clock.
     repeats: Repeats | None = None
     last_build: Build | None = None
+    has_new_server: bool = False  # Bazel's server has started in this run, before its first build.
     began_cold: bool = False  # Its first build had nothing to go on but the caches.
     artifacts: dict[Path, int | None] = field(default_factory=dict)  # With their size limits.
     release: ReleaseState = field(default_factory=ReleaseState)

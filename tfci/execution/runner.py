@@ -4,7 +4,7 @@ import contextlib
 import errno
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,6 +34,8 @@ from tfci.util.files import sha256
 from tfci.util.units import today
 
 _NEARLY_FULL = 1 << 20
+# Gives the command to run in place of a planned one, once the steps before it have run.
+Narrowing = Callable[[RunContext, Command], Command]
 
 
 class CommitMoved(UsageError):
@@ -43,14 +45,20 @@ class CommitMoved(UsageError):
         super().__init__("The checkout moved to another commit while tfci waited.", "Run the command again.")
 
 
-def run(config: Config, plan: Plan, listeners: Sequence[Listener], repeats: Repeats | None = None) -> Result:
+def run(
+    config: Config,
+    plan: Plan,
+    listeners: Sequence[Listener],
+    repeats: Repeats | None = None,
+    narrowing: Narrowing | None = None,
+) -> Result:
     """Follow a plan, and return its masked result.
 
     An error or a signal becomes the verdict. It is raised only if it comes before the run has begun, and
     so is CommitMoved.
     """
     runner = Runner(config, plan, listeners)
-    runner.context.repeats = repeats
+    runner.context.repeats, runner.narrowing = repeats, narrowing
     return runner.run()
 
 
@@ -79,6 +87,7 @@ class Runner:
             read_tree=self._read_tree,
             release=ReleaseState(matrix=plan.options.staging_cells),
         )
+        self.narrowing: Narrowing | None = None
         self.guard = OutputGuard(config, plan, self.context)
         self.cache_in_use = contextlib.ExitStack()  # Until it is closed, nothing trims cache.dir.
 
@@ -199,13 +208,19 @@ class Runner:
                 failed.append(step)  # The rest of its job relies on it.
                 continue
             try:
-                self._run_step(step, record)
+                self._run_step(self._narrowed(step, record), record)
             except (OSError, TfciError) as error:
                 self._record_error(error)
                 failed.append(step)
         if not failed:
             publishing.mark_as_passed(self.context)
             self._result.verdict, self._result.exit_code = "passed", 0
+
+    def _narrowed(self, step: Step, record: StepResult) -> Step:
+        if self.narrowing and isinstance(step, Command):
+            step = self.narrowing(self.context, step)
+            record.argv = list(step.argv)
+        return step
 
     def _has_inputs(self, step: Step) -> bool:
         """Return whether an `always` step has its container and its captured values, and warn if not."""
@@ -301,7 +316,7 @@ class Runner:
                 for path, limit in context.artifacts.items()
                 if path.is_file()
             ]
-        if result.verdict == "failed":
+        if result.verdict == "failed" or result.shard:  # The next shard may run in this checkout.
             self._record.by_products = self._read_tree().untracked_changes_since(self._record.tree)
         if result.failures and not self._plan.options.is_probe:
             with self._record_errors():

@@ -2,22 +2,22 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tfci.bazel import arguments, messages, queries, target_graph
+from tfci.bazel import arguments, queries, target_graph
 from tfci.bazel.names import as_written
 from tfci.bazel.narrowing import narrow
 from tfci.errors import Unsure
+from tfci.execution.commands import Reply
 from tfci.execution.subrunner import run_commands, where_jobs_run
 from tfci.plan import Command, CommandLine
 from tfci.profiles.config import Config
 from tfci.request import RunOptions
-from tfci.result import Result
 from tfci.util.files import remove_tree
 
 _DESCRIBE_TARGET = Path(queries.__file__).with_name("describe_target.cquery")
@@ -27,6 +27,14 @@ _FILTERS = ("--build_tag_filters", "--build_tests_only", "--build_manual_tests")
 # The workspace's status, and what Bazel's own rules turn it into for C++ and Java.
 _STATUS_FILES = r".*/((stable|volatile)-status\.txt|build_info/(non_)?volatile_file\.\w+)"
 _TRANSLATES_STATUS = "bazel_tools//tools/build_defs/build_info:"
+
+
+class QueryFailed(Unsure):
+    """Bazel ended with a code other than 0."""
+
+    def __init__(self, verb: str, reply: Reply) -> None:
+        super().__init__(f"`bazel {verb}` failed: {reply.error}")
+        self.exit_code = reply.exit_code
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,8 @@ class StepQueries:
     step: Command
     options: RunOptions
     folder: Path
+    # For queries in the middle of a run. Without it, each is a run of its own.
+    run_command: Callable[[Command], Reply] | None = None
 
     @cached_property
     def flags_in_force(self) -> list[str]:
@@ -72,13 +82,13 @@ class StepQueries:
     @cached_property
     def setup(self) -> BazelSetup:
         """What a build of no target tells. Like any build, it fails if the workspace status command does."""
-        result, events = self._build_events(
+        reply, events = self._build_events(
             *(() if self.has_status_command else ("--nobuild",)), targets=False
         )
         words = events["unstructuredCommandLine"]["unstructuredCommandLine"]["args"]
         files = [as_written(word.partition("=")[2]) for word in words if word.startswith("--rc_source=/")]
         return BazelSetup(
-            result.image.identity if result.image else "",
+            reply.image,
             events["started"]["started"].get("buildToolVersion", ""),
             [os.path.realpath(file) for file in files if not Path(file).is_relative_to(self.folder)],
         )
@@ -88,6 +98,11 @@ class StepQueries:
         if not self.patterns:
             raise Unsure("The job's targets come from an rc file that tfci cannot see.")
         self._run("build", "--nobuild")
+
+    def try_build(self, *flags: str) -> tuple[Reply, Iterator[dict[str, Any]]]:
+        """Run the step as a build that may fail, and return its events too."""
+        file = self.folder / "events.json"
+        return self._try("build", f"--build_event_json_file={file}", *flags), _events_in(file)
 
     def universe(self) -> Universe:
         """Return what Bazel makes of the step's patterns."""
@@ -124,6 +139,11 @@ class StepQueries:
     def target_graph(self, universe: Universe) -> Path:
         return self._query("cquery", universe, *target_graph.QUERY_FLAGS)
 
+    def declared_graph(self, labels: Sequence[str]) -> Path:
+        """Return the graph of some targets without their tools, which differ by machine."""
+        flags = (*target_graph.QUERY_FLAGS, "--noimplicit_deps", "--notool_deps")
+        return self._query_dependencies("cquery", "{}", labels, flags)
+
     def actions(self, universe: Universe) -> Path:
         from tfci.bazel import action_graph
 
@@ -141,16 +161,11 @@ class StepQueries:
         """Stop Bazel's server on the host. One in a container goes with that."""
         self._follow(("bazel", *self._narrowed("build").startup, "shutdown"))
 
-    def _build_events(self, *flags: str, targets: bool = True) -> tuple[Result, dict[str, Any]]:
+    def _build_events(self, *flags: str, targets: bool = True) -> tuple[Reply, dict[str, Any]]:
         """Run a build, and return the last of its events of each kind."""
         file = self.folder / "events.json"
-        result = self._run("build", f"--build_event_json_file={file}", *flags, targets=targets)
-        events = {}
-        with file.open(encoding="utf-8", errors="replace") as lines:
-            for event in map(json.loads, lines):
-                events[next(iter(event["id"]))] = event
-        file.unlink()  # It holds the environment.
-        return result, events
+        reply = self._run("build", f"--build_event_json_file={file}", *flags, targets=targets)
+        return reply, {next(iter(event["id"])): event for event in _events_in(file)}
 
     def _list_targets(self, *flags: str) -> Universe:
         _, events = self._build_events("--noanalyze", *flags)
@@ -184,13 +199,19 @@ class StepQueries:
             "--tool_deps",
             "--skip_incompatible_explicit_targets",
         )
-        self._run(verb, *flags, *common, f"--query_file={file}", stdout=answer)
+        self._run(verb, *common, *flags, f"--query_file={file}", stdout=answer)
         return answer
 
     def _narrowed(self, verb: str) -> CommandLine:
         return narrow(self.config.rc, self.step.line, self.patterns, verb=verb, folder=self.folder)
 
-    def _run(self, verb: str, *flags: str, targets: bool = True, stdout: Path | None = None) -> Result:
+    def _run(self, verb: str, *flags: str, targets: bool = True, stdout: Path | None = None) -> Reply:
+        reply = self._try(verb, *flags, targets=targets, stdout=stdout)
+        if reply.exit_code:
+            raise QueryFailed(verb, reply)
+        return reply
+
+    def _try(self, verb: str, *flags: str, targets: bool = True, stdout: Path | None = None) -> Reply:
         line = self._narrowed(verb)
         for path, text in line.files.items():
             path.write_bytes(os.fsencode(text))
@@ -199,18 +220,25 @@ class StepQueries:
             parsed = arguments.parse(line.words)
             words += arguments.words_of(one for one in parsed if one.names_targets or one.kind == "separator")
         redirection = ("sh", "-c", 'exec "$@" >"$0"', str(stdout)) if stdout else ()
-        result = self._follow((*redirection, "bazel", *line.startup, verb, *words))
-        if result.verdict != "passed":
-            output = result.failed_step.log_tail if result.failed_step else ""
-            error = next(iter(messages.errors(output)), output.strip() or result.message)
-            raise Unsure(f"`bazel {verb}` failed: {error.splitlines()[0][:500]}")
-        return result
+        return self._follow((*redirection, "bazel", *line.startup, verb, *words))
 
-    def _follow(self, argv: Sequence[str]) -> Result:
+    def _follow(self, argv: Sequence[str]) -> Reply:
         command = replace(where_jobs_run(self.config, *argv), env=self.step.env)
+        if self.run_command:
+            return self.run_command(replace(command, bazel=self.step.bazel))
         result = run_commands(self.config, [command], self.options)
         self.options = replace(self.options, keep_image=True)  # One pull is enough.
-        return result
+        output = result.failed_step.log_tail if result.failed_step else ""
+        image = result.image.identity if result.image else ""
+        return Reply(result.exit_code or 0, output.strip() or result.message, image)
+
+
+def _events_in(file: Path) -> Iterator[dict[str, Any]]:
+    """Yield the build events in a file, and delete it, since it holds the environment."""
+    # A Bazel that failed may have left none, or half a line.
+    with suppress(FileNotFoundError), file.open(encoding="utf-8", errors="replace") as lines:
+        yield from (json.loads(line) for line in lines if line.endswith("\n"))
+    file.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 from tfci.bazel import arguments
 from tfci.bazel.arguments import last_value
 from tfci.errors import UsageError
-from tfci.jobs import actions, bazel_flags, fingerprint, inherited, publishing, registry
+from tfci.jobs import actions, bazel_flags, fingerprint, inherited, publishing, registry, sharding
 from tfci.jobs.builder import Builder, JobFunction, Steps
 from tfci.jobs.caches import Caches
 from tfci.jobs.validation import validate
@@ -53,12 +53,14 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     masker.add(_secrets_in(config, masker.finder, steps))
     identity = _fingerprint(builder, job, steps, masker)
     passed_on = inherited.of_steps(config, steps, masker)
+    left_out = _left_to_first_shard(builder, steps)
     if request.subset or request.affected:
         steps = _without_skipped(request.subset, _narrowed(builder, job, steps))
     # A single program only needs somewhere to run: no set-up steps, and no push of the image.
     is_job = not isinstance(request.job, Program)
     setup = list(registry.own_jobs(config).setup(builder, request.job.name)) if is_job else []
     masker.add(_secrets_in(config, masker.finder, setup))
+    steps = [step for step in steps if step.id not in left_out]
     if any(step.where == "container" for step in steps):
         steps = list(_in_container(builder, steps, push=is_job))
     steps = _with_setup_ids([*setup, *steps])
@@ -70,6 +72,16 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     variables = exported_variables(config, may_publish=may_publish)
     warnings = (*config.warnings, *dict.fromkeys(builder.warnings))
     return Plan(request, options, tuple(steps), may_publish, variables, masker, warnings, identity, passed_on)
+
+
+def _left_to_first_shard(builder: Builder, steps: Sequence[Step]) -> set[str]:
+    """Return the IDs of the steps that a later shard does not have."""
+    shard = builder.request.subset.shard
+    if shard is None:
+        return set()
+    if shard.count > 1 and not sharding.split_steps(steps):
+        builder.warnings.append("The job has no Bazel step that can be split, so shard 1 runs all of it.")
+    return {step.id for step in steps} - {step.id for step in sharding.steps_of(shard, steps)}
 
 
 def _check_cache_dir(builder: Builder, steps: Sequence[Step]) -> None:

@@ -27,7 +27,12 @@ def repeat_command(config: Config, request: Request, *, allow_publishing: bool) 
     # The command names the job itself, not `any`, and is no probe.
     if not allow_publishing and may_publish(
         config,
-        replace(request, via_any=False, rerun=None, subset=Subset(only=request.subset.labels)),
+        replace(
+            request,
+            via_any=False,
+            rerun=None,
+            subset=Subset(only=request.subset.labels, shard=request.subset.shard),
+        ),
         DEFAULT_OPTIONS,
     ):
         profiles.append("no_upload")
@@ -46,6 +51,8 @@ def repeat_command(config: Config, request: Request, *, allow_publishing: bool) 
             words += ["--only", label]
     elif request.affected:
         words += ["--affected", *(["--base", request.affected.base] if request.affected.base else [])]
+    if subset.shard:
+        words += ["--shard", str(subset.shard)]
     if request.arguments:
         words += ["--", *request.arguments]
     return shlex.join(words)

@@ -11,7 +11,7 @@ from tfci.jobs.bazel_command import with_profile_flags
 from tfci.jobs.registry import job_of_script
 from tfci.profiles.config import Config, ProfileSelection
 from tfci.profiles.ordering import split_list
-from tfci.request import ANY, MODES, Job, Mode, NamedJob, Program, Request, Script, Subset
+from tfci.request import ANY, MODES, Job, Mode, NamedJob, Program, Request, Script, Shard, Subset
 from tfci.workspace.checkout import Checkout
 
 _BEST_SHELL = "if command -v bash >/dev/null; then exec bash; else exec sh; fi"
@@ -27,10 +27,11 @@ class JobArguments:
     only: tuple[str, ...] = ()
     version: str = ""
     preview: bool = False
+    shard: Shard | None = None
 
     def request(self, job: Job) -> Request:
         """Return the request for a job, taking the arguments as they are."""
-        subset = Subset(only=self.only)
+        subset = Subset(only=self.only, shard=self.shard)
         return Request(job, self.rest, self.mode or "test", subset, self.version, preview=self.preview)
 
 

@@ -149,7 +149,12 @@ def _asked(entry: Entry) -> str:
     profiles = f" ({entry.profiles})" if entry.profiles else ""
     if entry.kind not in ("run", "import"):
         return f"{entry.kind} of {entry.job}{profiles}"
-    notes = {"whole": "", "affected": ", affected", "unrelated": ", rerun with other inputs"}
+    notes = {
+        "whole": "",
+        "affected": ", affected",
+        "shard": ", a shard",
+        "unrelated": ", rerun with other inputs",
+    }
     source = ", from elsewhere" if entry.kind == "import" else ""
     return f"{entry.job}{profiles}{notes.get(entry.scope, ', narrowed')}{source}"
 

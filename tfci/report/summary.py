@@ -60,6 +60,8 @@ def verdict(result: Result) -> list[Line]:
 def headline(result: Result) -> str:
     """Describe the run in one line."""
     narrowed = f", only {counted(len(result.only), 'target')}," if result.only else ""
+    if result.shard:
+        narrowed = f", shard {result.shard},"
     profiles = f" ({','.join(result.profiles)})" if result.profiles else ""
     code = f", exit code {result.exit_code}" if result.exit_code else ""
     return f"{result.job}{profiles}{narrowed} in {format_duration(result.seconds)}{code}"

@@ -1,5 +1,6 @@
-"""The project's shared history: a git ref whose one commit has a file for each run's record."""
+"""The project's shared history: a git ref whose one commit has each run's record, and the tests' times."""
 
+import contextlib
 import json
 import random
 import time
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from tfci.errors import CannotRun, UsageError
 from tfci.events import Notifier
 from tfci.record import RunRecord
-from tfci.runs import compaction
+from tfci.runs import compaction, timings
 from tfci.runs.record_file import parse_record, record_json
 from tfci.util import documents
 from tfci.util.units import format_names, format_size
@@ -23,6 +24,7 @@ _FORMAT_FILE = "tfci-history.json"
 _MOST_FILES, _MOST_BYTES = 2 * compaction.MOST_RECORDS, 2 * compaction.MOST_BYTES
 _CALL_SECONDS, _PUSH_SECONDS, _LONGEST_PAUSE = 60, 600, 8
 _MOST_REFUSALS = 3
+_PAUSES_BEFORE_REREADING = (1, 4)
 _BATCH = 20
 _START_AGAIN = f"To start a new one: git push REMOTE :{REF}"
 
@@ -56,6 +58,22 @@ def read(root: Path, remote: str, notifier: Notifier) -> list[RunRecord]:
     return list(snapshot.records.values())
 
 
+def read_times(root: Path, remote: str, key: timings.JobKey, moment: int) -> timings.Times:
+    """Return the test times that a remote had for a job at some moment. Raise if it cannot be read."""
+    for pause in _PAUSES_BEFORE_REREADING:
+        with contextlib.suppress(CannotRun):
+            return _read_times(root, remote, key, moment)
+        time.sleep(pause)
+    return _read_times(root, remote, key, moment)
+
+
+def _read_times(root: Path, remote: str, key: timings.JobKey, moment: int) -> timings.Times:
+    with scratch_clone(root, remote, _CALL_SECONDS) as clone:
+        tables = _tables_in(_list(clone)[1])
+        table = timings.in_force(tables, key, moment)
+        return timings.parse(next(clone.read([tables[table]]))) if table else {}
+
+
 def push(root: Path, remote: str, records: Iterable[RunRecord], notifier: Notifier) -> list[RunRecord]:
     """Add some records, oldest first, to a remote's history. Return those that were new to it."""
     ours = _compacted(records)
@@ -69,6 +87,8 @@ def push(root: Path, remote: str, records: Iterable[RunRecord], notifier: Notifi
             added = [record for record in new if _name_of(record) in files]
             if not (added or snapshot.damaged):
                 return []
+            # This comes last, so that a new table arrives at once after the moment that it names.
+            files |= _tables_with(clone, snapshot, added)
             try:
                 clone.replace(REF, snapshot.commit, files, "Keep the records of tfci's runs")
                 break
@@ -102,21 +122,45 @@ def _files_with(snapshot: _Snapshot, new: list[RunRecord]) -> dict[str, Blob | b
     return files
 
 
+def _tables_with(clone: ScratchClone, snapshot: _Snapshot, new: list[RunRecord]) -> dict[str, Blob | bytes]:
+    """Return the tables of times that the history has once it has some further records."""
+    now, blobs = int(time.time()), _tables_in(snapshot.blobs)
+    records = sorted([*snapshot.records.values(), *new], key=lambda record: -record.started_ns)
+    kept = {table: blobs[table] for table in timings.to_keep(blobs, records, now)}
+
+    def read_table(table: timings.Table) -> timings.Times:
+        return timings.parse(next(clone.read([kept[table]])))
+
+    sizes = {table: blob.size for table, blob in kept.items()}
+    tables = kept | timings.new_tables(sizes, read_table, records, new, now)
+    return {table.name: content for table, content in tables.items()}
+
+
+def _tables_in(blobs: dict[str, Blob]) -> dict[timings.Table, Blob]:
+    return {table: blob for name, blob in blobs.items() if (table := timings.table_named(name))}
+
+
 def _name_of(record: RunRecord) -> str:
     return f"{record.started_ns}-{record.id}.json"
 
 
-def _fetch(clone: ScratchClone, parsed: dict[Blob, RunRecord]) -> _Snapshot:
-    """Fetch and read the history. `parsed` has the files that earlier calls have read, and gains the rest."""
+def _list(clone: ScratchClone) -> tuple[str | None, dict[str, Blob]]:
+    """Fetch the history, and return its commit and its files."""
     commit = clone.fetch(REF)
-    if commit is None:
-        return _Snapshot(None, {}, {}, [])
-    blobs = clone.files(commit)
+    blobs = clone.files(commit) if commit else {}
     if len(blobs) > _MOST_FILES or sum(blob.size for blob in blobs.values()) > _MOST_BYTES:
         limits = f"{_MOST_FILES:,} files or {format_size(_MOST_BYTES)}"
         raise CannotRun(f"{REF} of {clone.remote} has more than {limits}.", _START_AGAIN)
+    return commit, blobs
+
+
+def _fetch(clone: ScratchClone, parsed: dict[Blob, RunRecord]) -> _Snapshot:
+    """Fetch and read the records. `parsed` has the files that earlier calls have read, and gains the rest."""
+    commit, blobs = _list(clone)
+    if commit is None:
+        return _Snapshot(None, {}, {}, [])
     damaged = [] if _FORMAT_FILE in blobs else [_FORMAT_FILE]
-    unread = {name: blob for name, blob in blobs.items() if blob not in parsed}
+    unread = {name: blob for name, blob in blobs.items() if not (blob in parsed or timings.table_named(name))}
     for name, data in zip(unread, clone.read(list(unread.values())), strict=True):
         try:
             with documents.refusing_damage(name, ""):

@@ -68,7 +68,7 @@ def repeated_request(
     _check_job(run, job)
     subset = restoring.subset_of(run)
     restoring.warn_of_another_commit(past, run, notifier)
-    restored = restoring.restore(past, run, given, notifier, needs_targets=not subset)
+    restored = restoring.restore(past, run, given, notifier, needs_targets=not subset.labels)
     restored = replace(restored, request=replace(restored.request, subset=subset, rerun=Rerun()))
     _compare_settings(past, run, restored, notifier)
     notifier.info(f"{run} is repeated.")

@@ -114,7 +114,7 @@ def judge_run(
     config, record, result = job.config, run.record, run.result
     tree = _tree_without_artifact(config, run)
     changed = _change_since(run, tree)
-    found = TriageResult(run, obstacles=[*_obstacles_in(run), *filter(None, [changed])])
+    found = TriageResult(run, obstacles=[*_obstacles_in(run, job.request), *filter(None, [changed])])
     part = _failed_part(record)
     revision = base or record.invocation.affected_base
     if revision or part:
@@ -206,10 +206,11 @@ def all_unknown(result: Result, reason: str) -> list[JudgedFailure]:
     return [JudgedFailure(target, "unknown", reason, {}) for target in result.failures]
 
 
-def _obstacles_in(run: PastRun) -> Iterator[str]:
+def _obstacles_in(run: PastRun, request: Request) -> Iterator[str]:
     """Yield the reasons why some test of the job has neither passed nor failed."""
     record = run.record
-    if record.scope not in NOT_NARROWED:
+    # `run --shard --triage` answers for its shard alone, and `merge` for the job.
+    if record.scope not in NOT_NARROWED and not request.subset.shard:
         yield "That run was narrowed, so the job's other tests have not run on this code."
     if record.verdict == "passed":
         return

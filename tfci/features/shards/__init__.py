@@ -1,0 +1,1 @@
+"""Running one of the parts into which a job is split over machines."""

@@ -1,0 +1,129 @@
+"""Asking Bazel for a step's targets, and splitting them in the way that every other shard does."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfci.bazel import exit_codes
+from tfci.bazel.names import as_written
+from tfci.bazel.target_graph import TargetGraph
+from tfci.errors import Unsure
+from tfci.execution.step_queries import QueryFailed, StepQueries
+from tfci.features.shards.balancing import BuildGraph, assign
+from tfci.request import StepTargets
+from tfci.util.files import digest
+
+_TIMEOUTS = {"SMALL": 60, "MEDIUM": 300, "LARGE": 900, "ENORMOUS": 3600}  # Bazel's own, in seconds.
+_MILLISECONDS_PER_TIMEOUT_SECOND = 100  # Until some test's time is known.
+_MILLISECONDS_TO_START = 50
+_REFUSALS = (exit_codes.BUILD_FAILED, exit_codes.BAD_COMMAND_LINE, exit_codes.QUERY_FAILED)
+_FETCH_FAILED = ("during the fetch of repository", "Error downloading", "Error accessing registry")
+
+
+@dataclass
+class Analysis:
+    """What became of a step's targets when Bazel analysed them all."""
+
+    sizes: dict[str, str] = field(default_factory=dict)  # Of the tests.
+    broken: set[str] = field(default_factory=set)
+    incompatible: set[str] = field(default_factory=set)  # Bazel skips these, but only under a wildcard.
+    obstacle: str = ""  # A failure that may not show in one shard, or not on another machine.
+    is_servers_first: bool = False
+
+
+@dataclass(frozen=True)
+class Split:
+    """The shard of each of a step's targets, counted from 1."""
+
+    shards: Mapping[str, int]
+    tests: Collection[str]
+    incompatible: Collection[str]  # They are in no shard.
+
+    @property
+    def digest(self) -> str:
+        """A hash that two shards share only if they agree on who has what."""
+        return digest(json.dumps([sorted(self.shards.items()), sorted(self.tests)]).encode())
+
+    def targets_of(self, index: int, wanted: StepTargets, *, with_all_builds: bool) -> StepTargets:
+        """Return a shard's part of some of the step's targets. The first has any that is not known."""
+        named = self.shards if wanted.is_all else wanted.labels
+        labels = [label for label in named if label not in self.incompatible]
+        own = [label for label in labels if self.shards.get(label, 1) == index]
+        tests = (label for label in own if label in self.tests)
+        others = (label for label in (labels if with_all_builds else own) if label not in self.tests)
+        return StepTargets(tuple(sorted(tests)), tuple(sorted(others)))
+
+
+def analyse(queries: StepQueries) -> Analysis:
+    """Analyse the whole step. Raise Unsure unless each failure is one target's own."""
+    found = Analysis()
+    reply, events = queries.try_build("--nobuild", "--keep_going")
+    for event in events:
+        _note(found, event)
+    is_explained = reply.exit_code == exit_codes.BUILD_FAILED and found.broken and not found.obstacle
+    if reply.exit_code and not is_explained:
+        raise Unsure(found.obstacle or reply.error)
+    return found
+
+
+def _note(found: Analysis, event: dict[str, Any]) -> None:
+    [(kind, identity)] = event["id"].items()
+    if kind == "progress":
+        output = event.get("progress", {}).get("stderr", "")
+        if any(text in output for text in _FETCH_FAILED):
+            found.obstacle = "Bazel could not fetch a repository."
+        elif "but was explicitly requested" in output:
+            found.obstacle = "It names a target that is incompatible with the platform."
+    elif kind == "buildMetrics":
+        found.is_servers_first = event.get(kind, {}).get("cumulativeMetrics", {}).get("numBuilds") == 1
+    elif kind in ("targetConfigured", "targetCompleted") and "aspect" not in identity:
+        label, configured = as_written(identity["label"]), event.get("configured", {})
+        reason = event.get("aborted", {}).get("reason")
+        if "testSize" in configured:
+            found.sizes[label] = configured["testSize"]
+        elif reason == "SKIPPED":
+            found.incompatible.add(label)
+        elif reason in ("ANALYSIS_FAILURE", "LOADING_FAILURE"):
+            if kind == "targetCompleted":  # As when two targets write one file, which neither shows alone.
+                found.obstacle = f"{label} fails only together with other targets."
+            found.broken.add(label)
+
+
+def split_step(queries: StepQueries, analysis: Analysis, seconds: Mapping[str, float], count: int) -> Split:
+    """Split a step's targets. `seconds` are the times of those tests that have one."""
+    universe = queries.universe()
+    unsound = analysis.broken | analysis.incompatible
+    sound, tests = [label for label in universe.targets if label not in unsound], set(universe.tests)
+    if queries.step.line.verb == "test" and not tests - analysis.incompatible:
+        raise Unsure("The step has no test, which Bazel counts as a failure.")
+
+    times = estimate(tests - unsound, analysis.sizes, seconds)
+    others = (label for label in sound if label not in tests)
+    shards = assign(times, others, _graph_of(queries, sound if count > 1 else []), count)
+    shards |= dict.fromkeys(analysis.broken, 0)
+    return Split({label: shard + 1 for label, shard in shards.items()}, tests, analysis.incompatible)
+
+
+def _graph_of(queries: StepQueries, labels: Sequence[str]) -> BuildGraph:
+    """Return the graph of some targets. If Bazel refuses the query, as it then does for all, it is empty."""
+    try:
+        if labels:
+            return BuildGraph(*TargetGraph.read(queries.declared_graph(labels)))
+    except QueryFailed as failure:
+        if failure.exit_code not in _REFUSALS:
+            raise
+    return BuildGraph(TargetGraph(), [])
+
+
+def estimate(tests: Iterable[str], sizes: Mapping[str, str], seconds: Mapping[str, float]) -> dict[str, int]:
+    """Return each test's milliseconds. One with no time takes as much of its timeout as the others do."""
+    timeouts = {label: _TIMEOUTS.get(sizes.get(label, ""), _TIMEOUTS["MEDIUM"]) for label in tests}
+    known = {label: round(1000 * seconds[label]) for label in timeouts if label in seconds}
+    taken, allowed = _MILLISECONDS_PER_TIMEOUT_SECOND, 1
+    if known:
+        taken, allowed = sum(known.values()), sum(timeouts[label] for label in known)
+    return {
+        label: _MILLISECONDS_TO_START + known.get(label, timeout * taken // allowed)
+        for label, timeout in timeouts.items()
+    }

@@ -1,0 +1,41 @@
+"""Which of a job's steps are split among its shards, and where the others run."""
+
+from collections.abc import Sequence
+
+from tfci.plan import Command, Step, is_optional, verb_of
+from tfci.request import Shard
+
+
+def split_steps(steps: Sequence[Step]) -> list[str]:
+    """Return the IDs of the steps whose targets are split. A later step may need all that a build makes."""
+    return [
+        step.id
+        for at, step in enumerate(steps)
+        if not is_optional(step)
+        and (verb_of(step) == "test" or (verb_of(step) == "build" and not may_need_outputs(steps[at + 1 :])))
+    ]
+
+
+def may_need_outputs(steps: Sequence[Step]) -> bool:
+    """Return whether any of some steps may use what Bazel has built, without Bazel's knowing."""
+    return any(
+        not (verb_of(step) in ("build", "test", "coverage") or is_optional(step) or step.always)
+        for step in steps
+    )
+
+
+def steps_of(shard: Shard, steps: Sequence[Step]) -> list[Step]:
+    """Return a shard's steps. Each shard has those that tfci cannot see into, which may prepare or check."""
+    split = split_steps(steps)
+    if shard.index == 1:
+        return list(steps)
+    if not split:
+        return []
+    return [step for step in steps if step.id in split or not _runs_tests(step)]
+
+
+def _runs_tests(step: Step) -> bool:
+    """Return whether a step says that it runs tests. One whose output is captured does more than that."""
+    if not isinstance(step, Command) or step.capture:
+        return False
+    return bool(step.junit or step.tap_suite) or verb_of(step) == "coverage"
