@@ -57,13 +57,19 @@ class Split:
 
 def analyse(queries: StepQueries) -> Analysis:
     """Analyse the whole step. Raise Unsure unless each failure is one target's own."""
-    found = Analysis()
     reply, events = queries.try_build("--nobuild", "--keep_going")
-    for event in events:
-        _note(found, event)
+    found = analysis_in(events)
     is_explained = reply.exit_code == exit_codes.BUILD_FAILED and found.broken and not found.obstacle
     if reply.exit_code and not is_explained:
         raise Unsure(found.obstacle or reply.error)
+    return found
+
+
+def analysis_in(events: Iterable[dict[str, Any]]) -> Analysis:
+    """Return what the build events of an analysis say."""
+    found = Analysis()
+    for event in events:
+        _note(found, event)
     return found
 
 
