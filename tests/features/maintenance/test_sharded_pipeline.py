@@ -85,8 +85,8 @@ def test_a_red_shard_its_retry_and_a_pull_request(project, ci):
     shop.flake_once()
     pipeline = Pipeline(host, ci, host.merge())
     (red,) = (index for index, job in pipeline.shards.items() if not job.passed)
-    assert "//:clock" in labels(pipeline.shards[red])
-    assert all(map(labels, pipeline.shards.values()))
+    assert "clock is late" in pipeline.shards[red].log
+    assert "//:clock" in pipeline.merge.log
     assert (pipeline.merge.passed, pipeline.history.passed) == (False, True), pipeline.log
 
     # The history has changed by the time of the retry, which must still get the same tests.
