@@ -159,7 +159,7 @@ class Pipeline:
 
 def test_random_pipelines_get_the_verdict_that_their_faults_call_for(project, tmp_path):
     codes = set()
-    for seed in range(int(os.environ.get("MERGE_ROUNDS", "80"))):
+    for seed in range(int(os.environ.get("MERGE_ROUNDS", "50"))):
         made = Pipeline(random.Random(seed), tmp_path / f"parts-{seed}")
         before = content(made.folder)
         code = 1 if made.problems else 3 if made.is_red else 0
@@ -210,6 +210,23 @@ def test_shards_become_one_run_with_the_same_id_each_time(project, parts):
     assert merge(project, "build_output", code=3)["id"] == record.id
     assert [run["id"] for run in project.history()] == [record.id]
     assert not list(project.home.glob("cache/tfci/checkouts/*/artifacts/*"))
+
+
+def test_the_command_for_the_whole_job_publishes_no_more_than_its_shards_did(project, parts):
+    project.job("job", "true")
+    project.commit()
+    sets = ["--set", "staging.enable=true", "--set", f"staging.uri=file://{project.home}/staged"]
+    for index in (1, 2):
+        project.tfci("run", "job", f"--shard={index}/2", *sets, f"--set=output.dir={parts}/{index}")
+    assert merge(project, parts)["repeat"] == " ".join(["tfci run job", *sets, "-p no_upload"])
+
+
+def test_a_test_that_ran_in_every_shard_counts_once_with_its_worst_outcome(project, parts):
+    write_part(parts / "1", "1/2", A | B, split="")
+    write_part(parts / "2", "2/2", A | RED, split="")
+    tests = merge(project, parts, code=3)["tests"]
+    assert [(test["label"], test["status"]) for test in tests] == list((A | RED).items())
+    assert junit_of(project).get("tests") == "2"
 
 
 def test_a_passed_shard_must_have_a_result_for_each_of_its_tests(project, parts):

@@ -5,15 +5,20 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import groupby, islice
 from typing import Any
 
+from tfci.bazel import exit_codes
 from tfci.execution.results import new_id, now
 from tfci.features.matrix.checking import CellParts
 from tfci.features.matrix.parts import Part, Problem, Triage
 from tfci.features.matrix.result import MatrixResult, worst
+from tfci.jobs.publishing import PUBLISHING_SWITCHES
+from tfci.plan import TESTING_VERBS
+from tfci.profiles.settings import setting
 from tfci.record import BAZEL_STEPS, TARGET_STATUSES, RunRecord, StepRecord, StepStatus, TestRuns, Tree
 from tfci.request import ALL_TARGETS, Inputs, MatrixSpec, StepTargets, kind_of, step_id
-from tfci.result import PRIVATE, CacheStats, Result, StepResult
+from tfci.result import PRIVATE, CacheStats, Result, StepResult, Target
 from tfci.util.files import digest
 
 _WORST_FIRST: tuple[StepStatus, ...] = ("running", "stopped", "failed", "skipped", "passed")
@@ -77,11 +82,7 @@ def joined(cell: CellParts, problems: Sequence[Problem], matrix: MatrixSpec | No
     """Return one run, with its record, for a cell that has some chosen parts."""
     parts = cell.chosen
     results = [part.result for part in parts if part.result]
-    # Errors come first, since no triage can excuse them.
-    decisive = min(
-        parts,
-        key=lambda part: (part.record.verdict == "passed", part.is_cleared, part.record.verdict != "error"),
-    )
+    decisive = min(parts, key=_gravity)
     model = next((part for part in parts if part.narrowed_base is not None), parts[0])
     assert decisive.result
     assert model.result
@@ -107,7 +108,7 @@ def joined(cell: CellParts, problems: Sequence[Problem], matrix: MatrixSpec | No
         message=_message(parts, decisive),
         seconds=max(one.seconds for one in results),
         image=next((one.image for one in results if one.image), None),
-        tests=sorted((test for one in results for test in one.tests), key=lambda test: test.label),
+        tests=_tests(results, max(1, sum(step.verb in TESTING_VERBS for step, _ in steps))),
         build_failures=worst([target for one in results for target in one.build_failures]),
         cache=cache,
         warnings=list(dict.fromkeys(warning for one in results for warning in one.warnings)),
@@ -123,6 +124,12 @@ def joined(cell: CellParts, problems: Sequence[Problem], matrix: MatrixSpec | No
     if problems:
         record.scope = "shard"
     return result
+
+
+def _gravity(part: Part) -> tuple[bool, ...]:
+    """Put first the part that gives the verdict. As for Bazel, a failed build comes before a failed test."""
+    verdict, code = part.record.verdict, part.result and part.result.exit_code
+    return verdict == "passed", part.is_cleared, verdict != "error", code == exit_codes.TESTS_FAILED
 
 
 def joined_triage(runs: Sequence[tuple[str, str, Triage | None]]) -> Triage | None:
@@ -157,6 +164,13 @@ def _message(parts: Sequence[Part], decisive: Part) -> str:
     return f"{shards}\n{decisive.result.message}".strip()
 
 
+def _tests(results: Sequence[Result], steps: int) -> list[Target]:
+    """Return each test at most once for each test step. A step that cannot be split runs in every shard."""
+    tests = [test for one in results for test in one.tests]
+    tests.sort(key=lambda test: (test.label, TARGET_STATUSES.index(test.status)))
+    return [test for _, runs in groupby(tests, lambda test: test.label) for test in islice(runs, steps)]
+
+
 def _offer_reruns(result: Result, results: Sequence[Result]) -> None:
     """Name the failed targets of the first step that has any, as the whole run would have."""
     red = [one for one in results if one.rerun_targets]
@@ -188,7 +202,7 @@ def _record(parts: Sequence[Part], model: Part, steps: list[StepRecord], run_id:
         started_ns=first.started_ns,
         seconds=round((max(part.ended_ns for part in parts) - first.started_ns) / 1e9, 3),
         invocation=replace(invocation, overrides=tuple(_without_output(invocation.overrides))),
-        repeat=_whole_command(model.record.repeat),
+        repeat=_whole_command(model),
         scope="whole" if model.narrowed_base is None else "affected",
         tree=tree,
         dirty=tree.is_dirty or any(record.dirty and not record.tree.is_dirty for record in records),
@@ -287,10 +301,11 @@ def _without_output(overrides: Iterable[str]) -> list[str]:
     return [flag for flag in overrides if not flag.startswith("output.dir=")]
 
 
-def _whole_command(command: str) -> str:
-    """Return the command for the whole job, from that of one shard."""
+def _whole_command(part: Part) -> str:
+    """Return the command for the whole job, from that of one shard. Like that, it does not publish."""
+    assert part.result
     try:
-        words = shlex.split(command)
+        words = shlex.split(part.record.repeat)
     except ValueError:
         return ""
     end = words.index("--") if "--" in words else len(words)
@@ -300,4 +315,7 @@ def _whole_command(command: str) -> str:
             kept.pop()
         else:
             kept.append(word)
+    switches = (part.result.settings.get(setting(key).variable) for key in PUBLISHING_SWITCHES)
+    if part.record.shard and "1" in switches and "no_upload" not in part.result.profiles:
+        kept += ["-p", "no_upload"]
     return shlex.join([*kept, *words[end:]])
