@@ -16,6 +16,7 @@ from typing import IO, NamedTuple
 from tfci.bazel.test_cases import final_cases
 from tfci.diagnostics.excerpt import leading_place
 from tfci.masking import Masker, without_escapes
+from tfci.report import stored_junit
 from tfci.report.stored_junit import StoredSuite
 from tfci.report.text import last_lines, plain
 from tfci.result import Case, Failure, Result, StepResult, Target
@@ -171,17 +172,11 @@ def _escaped(text: str) -> str:
     return plain(text).translate(_ENTITIES) if _NEEDS_ESCAPING.search(text) else text
 
 
-def _write(file: IO[bytes], suites: Iterable[_Suite], stored: Iterable[StoredSuite] = ()) -> None:
+def _write(file: IO[bytes], suites: Iterable[_Suite], stored: Sequence[StoredSuite] = ()) -> None:
     """Write a document. The counts come before what they count, so the cases wait in temporary files."""
     totals: Counter[str] = Counter()
     with SpooledTemporaryFile(_IN_MEMORY) as body:
-        for one in stored:
-            totals.update(one.outcomes)
-            package = f' package="{_escaped(one.package)}"' if one.package else ""
-            head = f'name="{_escaped(one.name)}"{package} {_counts(one.outcomes)} time="{one.seconds:.3f}"'
-            body.write(f"  <testsuite {head}>\n    ".encode())
-            one.copy_cases(body)
-            body.write(b"</testsuite>\n")
+        _copy(body, stored, totals)
         for suite in suites:
             with SpooledTemporaryFile(_IN_MEMORY) as cases:
                 counts: Counter[str] = Counter()
@@ -194,6 +189,20 @@ def _write(file: IO[bytes], suites: Iterable[_Suite], stored: Iterable[StoredSui
                 _wrap(body, f"  <testsuite {attributes}>\n", cases, "  </testsuite>\n")
         head = f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {_counts(totals)}>\n'
         _wrap(file, head, body, "</testsuites>\n")
+
+
+def _copy(file: IO[bytes], suites: Sequence[StoredSuite], totals: Counter[str]) -> None:
+    """Write some stored suites, and add their outcomes to the totals."""
+    counts = " ".join(f'{name}="%d"' for name in stored_junit.COUNTS)
+    for suite, cases in stored_junit.with_cases(suites):
+        package = f' package="{_escaped(suite.package)}"' if suite.package else ""
+        head = f'name="{_escaped(suite.name)}"{package} {counts % suite.counts} time="{suite.seconds:.3f}"'
+        file.write(f"  <testsuite {head}>\n    ".encode())
+        for chunk in cases:
+            file.write(chunk)
+        file.write(b"</testsuite>\n")
+    outcomes = {tag: sum(getattr(suite, name) for suite in suites) for name, tag in _COUNTED.items()}
+    totals.update(outcomes | {"": sum(suite.tests for suite in suites) - sum(outcomes.values())})
 
 
 def _counts(outcomes: Counter[str]) -> str:

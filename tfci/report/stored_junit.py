@@ -1,7 +1,8 @@
 """Finding the suites in a junit.xml that tfci wrote, perhaps elsewhere, so that they can be copied unread."""
 
 import math
-from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -11,7 +12,8 @@ _CHUNK = 1 << 20
 _LONGEST_ELEMENT = 32 << 20
 # The elements that tfci writes, by their depth.
 _ELEMENTS = (("testsuites",), ("testsuite",), ("testcase",), ("failure", "error", "skipped", "flakyFailure"))
-_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+COUNTS = ("tests", "failures", "errors", "skipped")
+_MOST_OPEN_FILES = 100
 
 
 @dataclass(slots=True)
@@ -23,28 +25,35 @@ class StoredSuite:
     file: Path
     start: int = 0
     end: int = 0
-    passed: int = 0
-    failure: int = 0
-    error: int = 0
+    tests: int = 0
+    failures: int = 0
+    errors: int = 0
     skipped: int = 0
     package: str = ""  # The cell that ran it, in a file for several.
 
     @property
-    def outcomes(self) -> Counter[str]:
-        """The number of cases by the tag of their outcome, which is empty for a pass."""
-        return Counter(
-            {"": self.passed, "failure": self.failure, "error": self.error, "skipped": self.skipped}
-        )
+    def is_red(self) -> bool:
+        return bool(self.failures or self.errors)
 
     @property
-    def is_red(self) -> bool:
-        return bool(self.failure or self.error)
+    def counts(self) -> tuple[int, int, int, int]:
+        """The values of its `COUNTS`."""
+        return self.tests, self.failures, self.errors, self.skipped
 
-    def copy_cases(self, target: IO[bytes]) -> None:
-        with self.file.open("rb") as source:
-            source.seek(self.start)
-            for at in range(self.start, self.end, _CHUNK):
-                target.write(source.read(min(_CHUNK, self.end - at)))
+
+def with_cases(suites: Iterable[StoredSuite]) -> Iterator[tuple[StoredSuite, Iterator[bytes]]]:
+    """Yield each suite with the XML of its cases, which must be read before the next."""
+    files: dict[Path, IO[bytes]] = {}
+    with ExitStack() as stack:
+        for suite in suites:
+            if suite.file not in files:
+                if len(files) == _MOST_OPEN_FILES:
+                    stack.close()
+                    files.clear()
+                files[suite.file] = stack.enter_context(suite.file.open("rb"))
+            files[suite.file].seek(suite.start)
+            sizes = (min(_CHUNK, suite.end - at) for at in range(suite.start, suite.end, _CHUNK))
+            yield suite, map(files[suite.file].read, sizes)
 
 
 def suites_in(path: Path) -> list[StoredSuite]:
@@ -69,7 +78,7 @@ class _Reader:
         self._path = path
         self._depth = 0
         self._stated: dict[str, str] = {}  # The attributes of the open suite.
-        self._outcome = ""  # Of the open case.
+        self._has_outcome = False  # Whether the open case has been counted as more than a test.
         self.parser = expat.ParserCreate("utf-8")
         self.parser.StartElementHandler, self.parser.EndElementHandler = self._start, self._end
         self.parser.StartDoctypeDeclHandler = self._refuse_doctype
@@ -83,25 +92,24 @@ class _Reader:
         self._depth += 1
         self.last_start = self.parser.CurrentByteIndex
         if tag == "testcase":
-            self._outcome = "passed"
-            self.suites[-1].start = self.suites[-1].start or self.last_start
+            suite = self.suites[-1]
+            suite.tests += 1
+            suite.start, self._has_outcome = suite.start or self.last_start, False
         elif tag == "testsuite":
             self._stated, seconds = attributes, float(attributes.get("time", ""))
             if not math.isfinite(seconds):
                 raise ValueError("a suite has no time")
             self.suites.append(StoredSuite(attributes.get("name", ""), seconds, self._path))
-        elif tag in _COUNTS.values() and self._outcome not in ("failure", "error"):
-            self._outcome = tag
+        elif tag in ("failure", "error", "skipped") and not self._has_outcome:
+            suite, self._has_outcome = self.suites[-1], True
+            suite.failures += tag == "failure"
+            suite.errors += tag == "error"
+            suite.skipped += tag == "skipped"
 
     def _end(self, tag: str) -> None:
         self._depth -= 1
-        if tag == "testcase":
-            suite = self.suites[-1]
-            setattr(suite, self._outcome, getattr(suite, self._outcome) + 1)
-        elif tag == "testsuite":
+        if tag == "testsuite":
             suite = self.suites[-1]
             suite.end = self.parser.CurrentByteIndex
-            counts = {name: getattr(suite, outcome) for name, outcome in _COUNTS.items()}
-            counts["tests"] = suite.passed + sum(counts.values())
-            if not suite.start or any(self._stated.get(name) != str(count) for name, count in counts.items()):
+            if not suite.tests or list(map(self._stated.get, COUNTS)) != list(map(str, suite.counts)):
                 raise ValueError("a suite does not have the cases that it counts")

@@ -229,6 +229,15 @@ def test_a_test_that_ran_in_every_shard_counts_once_with_its_worst_outcome(proje
     assert junit_of(project).get("tests") == "2"
 
 
+def test_a_step_outside_bazel_gives_its_exit_code_and_its_output(project, parts):
+    project.job("job", "echo it went $((1 + 1)) ways; exit 7")
+    project.commit()
+    for index, code in ((1, 7), (2, 0)):
+        project.tfci("run", "job", f"--shard={index}/2", f"--set=output.dir={parts}/{index}", code=code)
+    merge(project, parts, code=7)
+    assert junit_of(project).find(".//error").text.endswith("it went 2 ways")
+
+
 def test_a_passed_shard_must_have_a_result_for_each_of_its_tests(project, parts):
     step = StepRecord("main-1", "test", "test", StepTargets(("//:a", "//:lost")), split="s")
     write_part(parts / "1", "1/1", A, steps=[step])
@@ -394,10 +403,14 @@ def test_a_strangers_links_and_paths_lead_nowhere(project, parts, tmp_path):
     assert "over the limit" in merge(project, parts / "1", code=1)["message"]
 
 
-def test_a_cell_cannot_take_the_name_of_a_report(project, parts):
-    matrix = MatrixSpec(1, ((("a",), ("a",)), (("result.json",), ("b",))), ())
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [(["result.json"], "cannot have the folder"), (["A"], "would share"), (range(1000), "at most 1,000")],
+)
+def test_a_matrix_whose_cells_cannot_have_folders_is_refused(project, parts, names, cause):
+    matrix = MatrixSpec(1, tuple(((str(name),),) * 2 for name in ("a", *names)), ())
     write_part(parts / "a", None, A, profiles=("a",), matrix=matrix)
-    assert "cannot have the folder" in project.tfci("merge", parts, code=2).err
+    assert cause in project.tfci("merge", parts, code=2).err
 
 
 def test_github_gets_a_summary_and_outputs_and_no_command_from_a_part(project, parts, tmp_path):

@@ -37,10 +37,9 @@ def outcome(project):
         element.attrib.pop("time", None)
     targets = (*result["tests"], *result["build_failures"])
     return (
-        [
-            (one["label"], one["status"], one["error"], one["failed_cases"], bool(one["log"]))
-            for one in targets
-        ],
+        [(one["label"], one["status"], one["error"], one["failed_cases"]) for one in targets],
+        # The log of a test that passed stays on its machine.
+        [project.read(f"build_output/{one['log']}") for one in targets if one["status"] == "failed"],
         [result[key] for key in ("verdict", "exit_code", "repeat", "rerun_targets", "rerun_mode", "dirty")],
         [record[key] for key in ("scope", "tree", "inputs", "invocation_key", "steps", "build_failures")],
         ElementTree.canonicalize(ElementTree.tostring(junit), strip_text=True),

@@ -15,6 +15,7 @@ from tfci.request import Shard
 from tfci.runs import output_folder
 from tfci.util.units import format_names
 
+MOST_CELLS = 1000
 MOST_ATTEMPTS = 100  # Of one part.
 _NO_PROFILES = "default"
 _Profiles = tuple[str, ...]
@@ -156,6 +157,8 @@ def _in_cells(parts: Sequence[Part], expected: Sequence[Combination]) -> Arrange
         cells = [CellParts(*cell) for cell in recorded.items()]
     else:
         cells = _named_cells(by_profiles)
+    if len(cells) > MOST_CELLS:
+        raise UsageError(f"The matrix has {len(cells):,} cells, and a merge takes at most {MOST_CELLS:,}.")
     if twins := [name for name, count in Counter(cell.name.lower() for cell in cells).items() if count > 1]:
         raise UsageError(
             f"Two cells would share the output folder {twins[0]}.", "Rename one of the profiles."

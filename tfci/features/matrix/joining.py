@@ -161,7 +161,7 @@ def _message(parts: Sequence[Part], decisive: Part) -> str:
     if not (red and decisive.record.shard):
         return decisive.result.message
     shards = f"{len(red)} of {decisive.shard.count} shards did not pass: {', '.join(red)}."
-    return f"{shards}\n{decisive.result.message}".strip()
+    return f"{decisive.result.message}\n{shards}".strip()
 
 
 def _tests(results: Sequence[Result], steps: int) -> list[Target]:

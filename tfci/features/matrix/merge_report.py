@@ -18,7 +18,7 @@ from tfci.runs.record_file import record_json
 from tfci.util.files import atomic_writer
 from tfci.util.units import format_duration
 
-# The pages of a run and of a matrix both have this place, below their first facts.
+# The pages of a run and of a matrix both have this place, below their first facts. A later triage fills it anew.
 _TRIAGE_PLACE = b"<!-- triage -->"
 
 
@@ -55,7 +55,7 @@ def _page(result: MergedResult, folder: Path) -> bytes:
         note_of=_note_of,
         page_of=lambda shard: report.report_of(folder / shard.output),
     )
-    return page.replace(_TRIAGE_PLACE, section + _TRIAGE_PLACE, 1)
+    return page.replace(_TRIAGE_PLACE, section, 1)
 
 
 def _name_of(shard: ShardResult, result: MergedResult) -> str:

@@ -270,7 +270,8 @@ def _point_to(part: Part, copy: Path) -> None:
             target.log, target.outputs = moved(target.log), list(filter(None, map(moved, target.outputs)))
             target.log_tail = "" if target.error else tail(target.log)
     if (step := part.result.failed_step) and not part.result.failures:
-        step.log_tail = tail(moved(str(part.folder / output_folder.LOG)))
+        # The log ends with the run's summary, after a blank line.
+        step.log_tail = tail(moved(str(part.folder / output_folder.LOG))).rpartition("\n\n")[0]
     artifacts = ((moved(one.path), one) for one in part.result.artifacts)
     part.result.artifacts = [Artifact(path, one.size, one.sha256) for path, one in artifacts if path]
     junit = copy / output_folder.JUNIT
