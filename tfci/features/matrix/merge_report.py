@@ -18,7 +18,7 @@ from tfci.runs.record_file import record_json
 from tfci.util.files import atomic_writer
 from tfci.util.units import format_duration
 
-# The pages of a run and of a matrix both have this place, below their first facts. A later triage fills it anew.
+# The pages of a run and of a matrix both have this place near their top. A later triage fills it anew.
 _TRIAGE_PLACE = b"<!-- triage -->"
 
 

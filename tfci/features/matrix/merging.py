@@ -25,7 +25,7 @@ from tfci.report.stored_junit import StoredSuite
 from tfci.request import MatrixSpec
 from tfci.result import Artifact
 from tfci.runs import artifact, output_folder
-from tfci.runs.owned_files import OwnedFiles
+from tfci.runs.owned_files import MANIFEST, OwnedFiles
 from tfci.util.files import read_tail, remove_tree
 from tfci.workspace.base import is_ci
 
@@ -219,12 +219,10 @@ class _Output:
 
 def _reports_in(folder: Path, *, is_limited: bool) -> list[str]:
     """Return a part's own reports and logs. Past the limit, the largest logs are left out."""
-    paths = [folder / name for name in output_folder.REPORTS]
+    paths = [folder / name for name in (*output_folder.REPORTS, output_folder.SPONGE)]
     for inner in (folder / output_folder.TARGET_LOGS, folder / output_folder.TRIAGE):
         walked = () if inner.is_symlink() else os.walk(inner)
-        paths += (
-            Path(parent, name) for parent, _, names in walked for name in names if not name.startswith(".")
-        )
+        paths += (Path(parent, name) for parent, _, names in walked for name in names if name != MANIFEST)
     sizes = {
         path: path.stat().st_size
         for path in paths
