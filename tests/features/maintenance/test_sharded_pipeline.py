@@ -53,6 +53,7 @@ class Pipeline:
 @pytest.mark.parametrize("ci", HOSTS)
 def test_a_shard_that_is_lost_keeps_the_merge_red_until_it_has_run(project, ci):
     workspace = project.write("the app/tfci.toml", '[jobs.test]\nsteps = [{ run = "true" }]').parent
+    project.write("tfci.toml", "output.index_html = false")  # The merge runs here, at the top.
     project.tfci("-C", workspace, "init", "--ci", ci, "--shards=2")
     project.replace(HOSTS[ci].path, 'INSTALL_TFCI_FROM: ""', f"INSTALL_TFCI_FROM: {SOURCE}")
     host = Host(project)
@@ -68,6 +69,7 @@ def test_a_shard_that_is_lost_keeps_the_merge_red_until_it_has_run(project, ci):
     pipeline.retry([2])
     assert (pipeline.merge.passed, pipeline.history.passed) == (True, True), pipeline.log
     assert result_of(pipeline.merge)["verdict"] == "passed"
+    assert (pipeline.merge.artifact / "index.html").exists()
     assert host.history
 
     # The pass of its earlier attempt does not stand for it.
@@ -75,6 +77,7 @@ def test_a_shard_that_is_lost_keeps_the_merge_red_until_it_has_run(project, ci):
     assert not pipeline.merge.passed, pipeline.log
 
 
+# Each host takes a minute. SHARDED_HOSTS=github,gitlab,buildkite runs all three.
 @pytest.mark.docker
 @pytest.mark.parametrize("ci", os.environ.get("SHARDED_HOSTS", "github").split(","))
 def test_a_red_shard_its_retry_and_a_pull_request(project, ci):
