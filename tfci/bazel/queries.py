@@ -28,11 +28,15 @@ def without_reporting(words: Sequence[str]) -> list[str]:
 def dependencies_of(patterns: Sequence[str]) -> str:
     """Return the query for all that some target patterns depend on."""
     if not any(map(arguments.is_negative, patterns)):
-        return f"deps(set({' '.join(map(_quoted, patterns))}))"  # A long sum overflows Bazel's stack.
+        return f"deps({set_of(patterns)})"  # A long sum overflows Bazel's stack.
     terms = (
         f"- {_quoted(one[1:])}" if arguments.is_negative(one) else f"+ {_quoted(one)}" for one in patterns
     )
     return f"deps(set() {' '.join(terms)})"
+
+
+def set_of(patterns: Sequence[str]) -> str:
+    return f"set({' '.join(map(_quoted, patterns))})"
 
 
 def _quoted(pattern: str) -> str:

@@ -42,6 +42,12 @@ def run_quietly(context: RunContext, command: Command) -> Reply:
     return Reply(code, context.events.masker.text(b"".join(chunks).decode(errors="replace")))
 
 
+def write_files_of(command: Command) -> None:
+    """Write the files that a call of Bazel reads."""
+    for path, text in command.bazel.files.items() if command.bazel else ():
+        path.write_bytes(os.fsencode(text))
+
+
 def run_command(
     config: Config, plan: Plan, context: RunContext, command: Command, record: StepResult
 ) -> None:
@@ -195,8 +201,7 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
     most_retries = config.settings.bazel.retries
     if with_input and command.where == "container":
         most_retries = 0  # The engine reads ahead, so a second try would lack a part of the input.
-    for path, text in call.files.items():
-        path.write_bytes(os.fsencode(text))
+    write_files_of(command)
     retries = 0
     while True:
         earlier_events = _modified(call.events)

@@ -208,7 +208,7 @@ class Runner:
                 failed.append(step)  # The rest of its job relies on it.
                 continue
             try:
-                self._run_step(self._narrowed(step, record), record)
+                self._run_step(step, record)
             except (OSError, TfciError) as error:
                 self._record_error(error)
                 failed.append(step)
@@ -237,7 +237,10 @@ class Runner:
     def _run_step(self, step: Step, record: StepResult) -> None:
         record.status, record.start = "running", round(self._elapsed(), 3)
         try:
-            self._events.step_started(record)
+            try:
+                step = self._narrowed(step, record)
+            finally:
+                self._events.step_started(record)
             self.guard.check_before(step)
             if isinstance(step, Command):
                 self._run_command(step, record)

@@ -99,10 +99,14 @@ class StepQueries:
             raise Unsure("The job's targets come from an rc file that tfci cannot see.")
         self._run("build", "--nobuild")
 
-    def try_build(self, *flags: str) -> tuple[Reply, Iterator[dict[str, Any]]]:
-        """Run the step as a build that may fail, and return its events too."""
+    def try_step(self, *flags: str) -> tuple[Reply, Iterator[dict[str, Any]]]:
+        """Run the step with its own verb and some further flags. It may fail. Return its events too."""
         file = self.folder / "events.json"
-        return self._try("build", f"--build_event_json_file={file}", *flags), _events_in(file)
+        return self._try(self.step.line.verb, f"--build_event_json_file={file}", *flags), _events_in(file)
+
+    def build(self) -> bool:
+        """Build the step's targets, and return whether that worked."""
+        return not self._try("build").exit_code
 
     def universe(self) -> Universe:
         """Return what Bazel makes of the step's patterns."""
@@ -142,7 +146,8 @@ class StepQueries:
     def declared_graph(self, labels: Sequence[str]) -> Path:
         """Return the graph of some targets without their tools, which differ by machine."""
         flags = (*target_graph.QUERY_FLAGS, "--noimplicit_deps", "--notool_deps")
-        return self._query_dependencies("cquery", "{}", labels, flags)
+        # Without `config`, the roots include the configurations that earlier commands left in the server.
+        return self._ask("cquery", f"deps(config({queries.set_of(labels)}, target))", flags)
 
     def actions(self, universe: Universe) -> Path:
         from tfci.bazel import action_graph
@@ -169,10 +174,8 @@ class StepQueries:
 
     def _list_targets(self, *flags: str) -> Universe:
         _, events = self._build_events("--noanalyze", *flags)
-        children = events["pattern"].get("children", ())
-        targets = [child["targetConfigured"] for child in children if "targetConfigured" in child]
         return Universe(
-            [as_written(target["label"]) for target in targets],
+            listed_targets(events["pattern"]),
             [],
             str(Path(as_written(events["workspace"]["workspaceInfo"]["localExecRoot"])).parent.parent),
             events["started"]["started"].get("buildToolVersion", ""),
@@ -191,8 +194,11 @@ class StepQueries:
     def _query_dependencies(
         self, verb: str, query: str, targets: Sequence[str], flags: Sequence[str]
     ) -> Path:
+        return self._ask(verb, query.format(queries.dependencies_of(targets)), flags)
+
+    def _ask(self, verb: str, query: str, flags: Sequence[str]) -> Path:
         file, answer = self.folder / "query", self.folder / "answer"
-        file.write_bytes(os.fsencode(query.format(queries.dependencies_of(targets))))
+        file.write_bytes(os.fsencode(query))
         common = (
             "--consistent_labels",
             "--implicit_deps",
@@ -216,7 +222,7 @@ class StepQueries:
         for path, text in line.files.items():
             path.write_bytes(os.fsencode(text))
         words = [*queries.without_reporting(line.words), *_OWN_FLAGS, *flags]
-        if verb == "build" and targets:
+        if verb in ("build", "test") and targets:
             parsed = arguments.parse(line.words)
             words += arguments.words_of(one for one in parsed if one.names_targets or one.kind == "separator")
         redirection = ("sh", "-c", 'exec "$@" >"$0"', str(stdout)) if stdout else ()
@@ -231,6 +237,12 @@ class StepQueries:
         output = result.failed_step.log_tail if result.failed_step else ""
         image = result.image.identity if result.image else ""
         return Reply(result.exit_code or 0, output.strip() or result.message, image)
+
+
+def listed_targets(event: dict[str, Any]) -> list[str]:
+    """Return the targets in the build event of some patterns."""
+    children = event.get("children", ())
+    return [as_written(one["targetConfigured"]["label"]) for one in children if "targetConfigured" in one]
 
 
 def _events_in(file: Path) -> Iterator[dict[str, Any]]:

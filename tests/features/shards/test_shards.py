@@ -99,8 +99,9 @@ def test_so_they_do_with_bazel_9(tmp_path):
 
 @docker
 def test_an_empty_shard_passes_and_can_be_repeated(suite):
-    empty = next(shard for shard in run_shards(suite, 2, code=0) if not shard.tests)
-    assert empty.result["repeat"] == f"tfci run test --shard {empty.result['shard']['index']}/2"
+    suite.job("logs", '{ bazel = ["test", "//..."] }', "mv bazel-testlogs/fine/test.log .")
+    _, empty = run_shards(suite, 2, job="logs", code=0)
+    assert empty.result["repeat"] == "tfci run logs --shard 2/2"
     suite.tfci("run", "--from", empty.result["id"])
     assert (suite.result["shard"], suite.statuses) == (empty.result["shard"], {})
 
@@ -144,6 +145,47 @@ def test_steps_outside_bazel_run_in_each_shard_but_their_tests_only_in_the_first
 
 
 @docker
+def test_the_flags_that_earlier_steps_write_or_capture_count(suite):
+    suite.append("BUILD", 'config_setting(name = "gpu", define_values = {"gpu": "1"})' + NEVER)
+    needs = 'select({":gpu": [], "//conditions:default": [":never"]})'
+    add_test(suite, "red", FAILS)
+    suite.replace("BUILD", '["red.sh"]', f'["red.sh"], target_compatible_with = {needs}')
+    add_test(suite, "filtered", FAILS, size="large")
+    suite.write(".bazelrc", "try-import %workspace%/made.rc\n")
+    suite.write("rc.txt", "test --define=gpu=1\ntest:ci --test_size_filters=medium -- //...\n")
+    capture = '{ run = "echo ci", capture = "CONFIG" }'
+    suite.job("made", "cp rc.txt made.rc", capture, '{ bazel = ["test", "--config={{CONFIG}}"] }')
+    suite.commit()
+    shards = run_shards(suite, 2, job="made")  # The second finds the file that the first has left.
+    assert outcomes(shards) == [("//:fine", "passed"), ("//:red", "failed")]
+    assert shards[0].splits == shards[1].splits != []
+
+
+@docker
+def test_a_test_that_the_job_only_builds_does_not_run(suite):
+    add_test(suite, "bad", FAILS)
+    suite.append("BUILD", 'test_suite(name = "quarantine", tests = [":bad"])')
+    assert run_shard(suite, "1/1", "--", "--", "-//:quarantine", code=0).tests == {"//:fine": "passed"}
+
+
+@docker
+def test_what_a_warm_server_has_analysed_does_not_move_the_split(suite):
+    rule = 'genrule(name = "{0}", outs = ["{0}.txt"], cmd = "touch $@", {1})'
+    attributes = {
+        "a": "",
+        "b": "",
+        "tool": "",
+        "uses": 'tools = [":tool"]',
+        "x": 'tools = [":b"], tags = ["manual"]',
+    }
+    suite.write("w/BUILD", "\n".join(rule.format(*item) for item in attributes.items()))
+    suite.job("w", '{ bazel = ["build", "//w/..."] }')
+    before = run_shard(suite, "2/3", job="w", code=0)
+    suite.tfci("bazel", "build", "//w:x")
+    assert run_shard(suite, "2/3", job="w", code=0).splits == before.splits != []
+
+
+@docker
 def test_sizes_balance_until_a_later_commit_gets_the_shared_times(suite, tmp_path):
     remote = new_remote(tmp_path / "remote.git")
     shared = ("--set", f"history.remote={remote}")
@@ -162,6 +204,7 @@ def test_sizes_balance_until_a_later_commit_gets_the_shared_times(suite, tmp_pat
 
     remote.rename(tmp_path / "gone.git")
     assert "unlike the others" in run_shard(suite, "2/2", *shared, code=125).text
+    assert suite.result["steps"][-1]["status"] == "failed"
 
 
 @docker

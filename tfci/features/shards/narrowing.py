@@ -1,10 +1,13 @@
 """Narrowing each Bazel step of a shard as the run reaches it, since an earlier step may add targets."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
+from tfci.bazel import arguments
+from tfci.bazel.narrowing import narrow
 from tfci.errors import CannotRun, Unsure, UsageError
 from tfci.execution import commands
 from tfci.execution.context import RunContext
@@ -13,9 +16,9 @@ from tfci.features.shards import splitting
 from tfci.features.shards.splitting import Split
 from tfci.jobs import sharding
 from tfci.jobs.planning import job_steps, make_plan
-from tfci.plan import Command, Plan
+from tfci.plan import Command, Plan, Step, verb_of
 from tfci.profiles.config import Config
-from tfci.request import ALL_TARGETS, Request, RunOptions, StepTargets
+from tfci.request import ALL_TARGETS, StepTargets
 from tfci.result import Target
 from tfci.runs import shared
 from tfci.runs.timings import JobKey, Times
@@ -32,47 +35,78 @@ class ShardNarrowing:
         self._config, self._plan, self._shard = config, plan, plan.request.subset.shard
         self._split_steps = sharding.split_steps(job_steps(config, plan.request))
         self._times: Times | None = None
+        self._has_had_targets = False
 
     def __call__(self, context: RunContext, step: Command) -> Command:
-        if step.id not in self._split_steps or not step.argv:
+        if step.id not in self._split_steps:
+            return self._unsplit(context, step)
+        if step.argv:
+            step = self._own_part(context, step)
+            self._has_had_targets |= bool(step.argv)
+        return step
+
+    def _unsplit(self, context: RunContext, step: Command) -> Command:
+        """Leave out what follows the last split step, if the shard had no target for it to work on."""
+        is_last = not any(later.id in self._split_steps for later in self._steps_after(step))
+        if not (self._split_steps and is_last and sharding.may_need_outputs([step])) or step.capture:
             return step
-        request, options = self._plan.request, self._plan.options
+        if self._has_had_targets or self._shard.index == 1:
+            context.events.info(f"The step '{step.name}' sees only the tests of shard {self._shard}.")
+            return step
+        return replace(step, argv=())
+
+    def _own_part(self, context: RunContext, step: Command) -> Command:
+        request = self._plan.request
+        # A selection may differ between shards, as the history grows, so the split takes no notice of it.
+        wanted = request.affected.subset.targets_of(step.id) if request.affected else ALL_TARGETS
         context.events.info(f"Asking Bazel for the targets of '{step.name}', to split them.")
+        whole = self._queries_of_whole(context, step)
         try:
-            split = self._split(context, step)
+            analysis = self._analyse(context, whole)
+            if self._times is None:
+                self._times = self._read_times(context)
+            split = splitting.split_step(whole, analysis, self._times, self._shard.count)
+            builds_all = sharding.may_need_outputs(self._steps_after(step))
+            targets = split.targets_of(self._shard.index, wanted, with_all_builds=builds_all)
+            if targets.tests and any(label in analysis.sizes for label in targets.others):
+                targets = _without_unwanted_tests(whole, targets)
         except Unsure as cause:
             # If the cause is still there, Bazel stops at once and explains it. If not, no test is lost.
             context.events.warn(f"The step '{step.name}' runs whole, since it cannot be split: {cause}")
-            return self._planned(step, request, replace(options, extra_bazel_flags=("--nokeep_going",)))
+            line = replace(step.line, words=arguments.add_flags(step.line.words, ["--nokeep_going"]))
+            return replace(step, argv=line.argv)
 
-        # A selection may differ between shards, as the history grows, so the split takes no notice of it.
-        wanted = request.affected.subset.targets_of(step.id) if request.affected else ALL_TARGETS
-        later = self._plan.steps[self._plan.steps.index(step) + 1 :]
-        targets = split.targets_of(
-            self._shard.index, wanted, with_all_builds=sharding.may_need_outputs(later)
-        )
         self._record(context, step, split, targets, wanted)
         if not targets:
             return replace(step, argv=(), junit=())
-        return self._planned(
-            step, replace(request, subset=replace(request.subset, steps={step.id: targets})), options
-        )
+        # Only the debug log shows what a step has captured.
+        planned = {context.environment.fill(word): word for word in step.argv}
+        narrowed = _with_targets(whole, targets)
+        return replace(narrowed, argv=tuple(planned.get(word, word) for word in narrowed.argv))
 
-    def _split(self, context: RunContext, step: Command) -> Split:
-        whole = self._planned(step, replace(self._plan.request, affected=None), self._plan.options)
+    def _steps_after(self, step: Command) -> Sequence[Step]:
+        return self._plan.steps[self._plan.steps.index(step) + 1 :]
+
+    def _queries_of_whole(self, context: RunContext, step: Command) -> StepQueries:
+        """Plan the step again, with the rc files and the captured values that the earlier steps have left."""
+        config, options = replace(self._config), self._plan.options  # A copy has read no file yet.
+        plan = make_plan(config, replace(self._plan.request, affected=None), options)
+        whole = next(one for one in plan.steps if one.id == step.id and isinstance(one, Command))
+        commands.write_files_of(whole)
+        whole = replace(whole, argv=tuple(map(context.environment.fill, whole.argv)))
         folder, run = context.new_folder("shard"), partial(commands.run_quietly, context)
-        queries = StepQueries(self._config, whole, self._plan.options, folder, run)
-        if not queries.patterns:
+        return StepQueries(config, whole, options, folder, run)
+
+    def _analyse(self, context: RunContext, whole: StepQueries) -> splitting.Analysis:
+        analysis = splitting.analyse(whole) if whole.patterns else None
+        if analysis is None or analysis.pattern_count > len(whole.patterns):
             raise UsageError(
-                f"--shard cannot tell the targets of the step '{step.name}'.",
+                f"--shard cannot tell the targets of the step '{whole.step.name}'.",
                 "Name them in the step or in the checkout's rc files.",
             )
-        analysis = splitting.analyse(queries)
         if context.last_build is None:
             context.has_new_server |= analysis.is_servers_first
-        if self._times is None:
-            self._times = self._read_times(context)
-        return splitting.split_step(queries, analysis, self._times, self._shard.count)
+        return analysis
 
     def _record(
         self, context: RunContext, step: Command, split: Split, targets: StepTargets, wanted: StepTargets
@@ -87,12 +121,6 @@ class ShardNarrowing:
             f"Shard {self._shard} has {len(targets.tests):,} of {len(split.tests):,} tests, and "
             f"{len(targets.others):,} of the other targets. The shared history has times for {timed:,} tests."
         )
-
-    def _planned(self, step: Command, request: Request, options: RunOptions) -> Command:
-        """Return a step as another request has it."""
-        [planned] = (one for one in make_plan(self._config, request, options).steps if one.id == step.id)
-        assert isinstance(planned, Command)
-        return planned
 
     def _read_times(self, context: RunContext) -> Times:
         """Return the times that every shard gets. This machine's own history is no other shard's."""
@@ -110,6 +138,32 @@ class ShardNarrowing:
                 f"Without the shared history, this shard might split the job unlike the others. {error}",
                 "Run it again, or give every shard --set history.remote=",
             ) from None
+
+
+def _with_targets(whole: StepQueries, targets: StepTargets) -> Command:
+    """Return the command for only some of a step's targets. `bazel test` fails when it has no test."""
+    step, verb = whole.step, "test" if targets.tests else "build"
+    assert step.bazel
+    line = narrow(whole.config.rc, step.line, targets.labels, verb=verb, folder=whole.config.checkout.scratch)
+    call = replace(step.bazel, verb=verb, files=line.files, stands_for=verb_of(step))
+    return replace(step, argv=line.argv, bazel=call)
+
+
+def _without_unwanted_tests(whole: StepQueries, targets: StepTargets) -> StepTargets:
+    """Build now those tests that the step only builds, but that Bazel would run if it were given their names.
+
+    A negative test suite leaves such tests. If they do not build, they stay, for the step to report.
+    """
+
+    def queries_of(some: StepTargets) -> StepQueries:
+        step = _with_targets(whole, some)
+        commands.write_files_of(step)
+        return replace(whole, step=step)
+
+    unwanted = splitting.tests_run_by(queries_of(StepTargets(targets.others))).intersection(targets.others)
+    if unwanted and queries_of(StepTargets((), tuple(sorted(unwanted)))).build():
+        return replace(targets, others=tuple(label for label in targets.others if label not in unwanted))
+    return targets
 
 
 def _common_moment(config: Config, commit: str) -> int:

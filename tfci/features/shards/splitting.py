@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfci.bazel import exit_codes
+from tfci.bazel import exit_codes, messages
 from tfci.bazel.names import as_written
 from tfci.bazel.target_graph import TargetGraph
 from tfci.errors import Unsure
-from tfci.execution.step_queries import QueryFailed, StepQueries
+from tfci.execution.step_queries import QueryFailed, StepQueries, listed_targets
 from tfci.features.shards.balancing import BuildGraph, assign
 from tfci.request import StepTargets
 from tfci.util.files import digest
@@ -18,17 +18,28 @@ _TIMEOUTS = {"SMALL": 60, "MEDIUM": 300, "LARGE": 900, "ENORMOUS": 3600}  # Baze
 _MILLISECONDS_PER_TIMEOUT_SECOND = 100  # Until some test's time is known.
 _MILLISECONDS_TO_START = 50
 _REFUSALS = (exit_codes.BUILD_FAILED, exit_codes.BAD_COMMAND_LINE, exit_codes.QUERY_FAILED)
-_FETCH_FAILED = ("during the fetch of repository", "Error downloading", "Error accessing registry")
+_NOTHING_RAN = ("Unable to run tests", "No test targets were found")  # As `test --nobuild` ends.
+# Failures that may not show in one shard, or not on another machine.
+_OBSTACLES = {
+    "during the fetch of repository": "Bazel could not fetch a repository.",
+    "Error downloading": "Bazel could not fetch a repository.",
+    "Error accessing registry": "Bazel could not reach a registry.",
+    "but was explicitly requested": "It names a target that is incompatible with the platform.",
+    "conflicting actions": "Two of its targets write one file.",
+}
 
 
 @dataclass
 class Analysis:
-    """What became of a step's targets when Bazel analysed them all."""
+    """A step's targets, and what became of them when Bazel analysed them all."""
 
-    sizes: dict[str, str] = field(default_factory=dict)  # Of the tests.
+    pattern_count: int = 0
+    targets: list[str] = field(default_factory=list)
+    sizes: dict[str, str] = field(default_factory=dict)  # Of the tests, whether or not they run.
+    analysed: set[str] = field(default_factory=set)
     broken: set[str] = field(default_factory=set)
     incompatible: set[str] = field(default_factory=set)  # Bazel skips these, but only under a wildcard.
-    obstacle: str = ""  # A failure that may not show in one shard, or not on another machine.
+    has_other_failure: bool = False
     is_servers_first: bool = False
 
 
@@ -57,11 +68,16 @@ class Split:
 
 def analyse(queries: StepQueries) -> Analysis:
     """Analyse the whole step. Raise Unsure unless each failure is one target's own."""
-    reply, events = queries.try_build("--nobuild", "--keep_going")
+    reply, events = queries.try_step("--nobuild", "--keep_going", "--ui_event_filters=+error,+warning")
     found = analysis_in(events)
-    is_explained = reply.exit_code == exit_codes.BUILD_FAILED and found.broken and not found.obstacle
-    if reply.exit_code and not is_explained:
-        raise Unsure(found.obstacle or reply.error)
+    errors = [one for one in messages.errors(reply.output) if not any(text in one for text in _NOTHING_RAN)]
+    has_ended = found.pattern_count and reply.exit_code in exit_codes.ENDS_IN_ORDER
+    is_whole = has_ended and (found.analysed | found.broken).issuperset(found.targets)
+    for text, cause in _OBSTACLES.items() if errors else ():
+        if text in reply.output:
+            raise Unsure(cause)
+    if not is_whole or found.has_other_failure or (errors and not found.broken):
+        raise Unsure(reply.error)
     return found
 
 
@@ -69,41 +85,48 @@ def analysis_in(events: Iterable[dict[str, Any]]) -> Analysis:
     """Return what the build events of an analysis say."""
     found = Analysis()
     for event in events:
-        _note(found, event)
+        [(kind, identity)] = event["id"].items()
+        if kind == "pattern":
+            found.pattern_count = len(identity["pattern"])
+            found.targets = listed_targets(event)
+            found.has_other_failure |= "aborted" in event
+        elif kind == "buildMetrics":
+            found.is_servers_first = event.get(kind, {}).get("cumulativeMetrics", {}).get("numAnalyses") == 1
+        elif kind in ("targetConfigured", "targetCompleted") and "aspect" not in identity:
+            _note_target(found, as_written(identity["label"]), kind, event)
     return found
 
 
-def _note(found: Analysis, event: dict[str, Any]) -> None:
-    [(kind, identity)] = event["id"].items()
-    if kind == "progress":
-        output = event.get("progress", {}).get("stderr", "")
-        if any(text in output for text in _FETCH_FAILED):
-            found.obstacle = "Bazel could not fetch a repository."
-        elif "but was explicitly requested" in output:
-            found.obstacle = "It names a target that is incompatible with the platform."
-    elif kind == "buildMetrics":
-        found.is_servers_first = event.get(kind, {}).get("cumulativeMetrics", {}).get("numBuilds") == 1
-    elif kind in ("targetConfigured", "targetCompleted") and "aspect" not in identity:
-        label, configured = as_written(identity["label"]), event.get("configured", {})
-        reason = event.get("aborted", {}).get("reason")
-        if "testSize" in configured:
-            found.sizes[label] = configured["testSize"]
-        elif reason == "SKIPPED":
-            found.incompatible.add(label)
-        elif reason in ("ANALYSIS_FAILURE", "LOADING_FAILURE"):
-            if kind == "targetCompleted":  # As when two targets write one file, which neither shows alone.
-                found.obstacle = f"{label} fails only together with other targets."
-            found.broken.add(label)
+def _note_target(found: Analysis, label: str, kind: str, event: dict[str, Any]) -> None:
+    reason = event.get("aborted", {}).get("reason")
+    if "configured" in event:
+        found.analysed.add(label)
+        if size := event["configured"].get("testSize"):
+            found.sizes[label] = size
+    elif reason == "SKIPPED":
+        found.incompatible.add(label)
+    elif reason in ("ANALYSIS_FAILURE", "LOADING_FAILURE"):
+        found.broken.add(label)
+        found.has_other_failure |= kind == "targetCompleted"  # It was sound by itself.
+
+
+def tests_run_by(queries: StepQueries) -> set[str]:
+    """Return the tests that a step runs."""
+    if queries.step.line.verb != "test":
+        return set()
+    reply, events = queries.try_step("--noanalyze", "--build_tests_only")
+    listing = analysis_in(events)
+    if listing.has_other_failure or not listing.pattern_count:
+        raise Unsure(reply.error)
+    return set(listing.targets)
 
 
 def split_step(queries: StepQueries, analysis: Analysis, seconds: Mapping[str, float], count: int) -> Split:
     """Split a step's targets. `seconds` are the times of those tests that have one."""
-    universe = queries.universe()
-    unsound = analysis.broken | analysis.incompatible
-    sound, tests = [label for label in universe.targets if label not in unsound], set(universe.tests)
+    tests, unsound = tests_run_by(queries), analysis.broken | analysis.incompatible
     if queries.step.line.verb == "test" and not tests - analysis.incompatible:
         raise Unsure("The step has no test, which Bazel counts as a failure.")
-
+    sound = [label for label in analysis.targets if label not in unsound]
     times = estimate(tests - unsound, analysis.sizes, seconds)
     others = (label for label in sound if label not in tests)
     shards = assign(times, others, _graph_of(queries, sound if count > 1 else []), count)
