@@ -151,14 +151,20 @@ def test_the_flags_that_earlier_steps_write_or_capture_count(suite):
     add_test(suite, "red", FAILS)
     suite.replace("BUILD", '["red.sh"]', f'["red.sh"], target_compatible_with = {needs}')
     add_test(suite, "filtered", FAILS, size="large")
+    token = "k3Jx9QmZ7pLw2VbN"
     suite.write(".bazelrc", "try-import %workspace%/made.rc\n")
-    suite.write("rc.txt", "test --define=gpu=1\ntest:ci --test_size_filters=medium -- //...\n")
+    suite.write(
+        "rc.txt",
+        f"test --define=gpu=1\ntest:ci --test_env=API_TOKEN={token} --test_size_filters=medium -- //...\n",
+    )
     capture = '{ run = "echo ci", capture = "CONFIG" }'
     suite.job("made", "cp rc.txt made.rc", capture, '{ bazel = ["test", "--config={{CONFIG}}"] }')
     suite.commit()
     shards = run_shards(suite, 2, job="made")  # The second finds the file that the first has left.
     assert outcomes(shards) == [("//:fine", "passed"), ("//:red", "failed")]
     assert shards[0].splits == shards[1].splits != []
+    assert "API_TOKEN=***" in shards[0].text
+    assert token not in shards[0].text
 
 
 @docker

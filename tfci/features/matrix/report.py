@@ -1,6 +1,5 @@
 """The report of a matrix: its failures and grid for the terminal, its page and its JSON."""
 
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -168,23 +167,6 @@ def plan_document(runs: Sequence[CellRun]) -> dict[str, Any]:
         for run in runs
     ]
     return {"schema": 1, "runs": rows}
-
-
-def github_strategy(cells: Sequence[Cell]) -> dict[str, Any]:
-    """Return the cells in the form of GitHub's `strategy.matrix`."""
-    rows = []
-    for cell in cells:
-        row = {"tfci": ",".join(cell.selection.profiles), "name": cell.name}
-        if date := cell.nightly_date():
-            row["date"] = date
-        rows.append(row)
-    return {"include": rows}
-
-
-def strategy_outputs(strategy: dict[str, Any]) -> dict[str, str]:
-    """Return the step outputs of `matrix --list`."""
-    date = next((row["date"] for row in strategy["include"] if "date" in row), "")
-    return {"matrix": json.dumps(strategy), "date": date}
 
 
 class MatrixReport:

@@ -92,6 +92,7 @@ class ShardNarrowing:
         config, options = replace(self._config), self._plan.options  # A copy has read no file yet.
         plan = make_plan(config, replace(self._plan.request, affected=None), options)
         whole = next(one for one in plan.steps if one.id == step.id and isinstance(one, Command))
+        context.events.masker.add(plan.masker.secrets)  # A new rc file's flags may be spelt out.
         commands.write_files_of(whole)
         whole = replace(whole, argv=tuple(map(context.environment.fill, whole.argv)))
         folder, run = context.new_folder("shard"), partial(commands.run_quietly, context)
@@ -146,7 +147,7 @@ def _with_targets(whole: StepQueries, targets: StepTargets) -> Command:
     assert step.bazel
     line = narrow(whole.config.rc, step.line, targets.labels, verb=verb, folder=whole.config.checkout.scratch)
     call = replace(step.bazel, verb=verb, files=line.files, stands_for=verb_of(step))
-    return replace(step, argv=line.argv, bazel=call)
+    return replace(step, argv=line.argv, bazel=call, junit=step.junit if targets.tests else ())
 
 
 def _without_unwanted_tests(whole: StepQueries, targets: StepTargets) -> StepTargets:
