@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tfci.runs import compaction, shared
+from tfci.runs import compaction, shared, timings
 from tfci.runs.record_file import record_json
 from tfci.workspace import scratch_clone
 
@@ -379,3 +379,5 @@ def test_the_first_format(project, remote):
     assert [test["label"] for test in project.tfci("history", "--flaky", "--format=json").json["tests"]] == [
         "//:flake"
     ]
+    key = timings.JobKey.of(new_record(1, {}))
+    assert shared.read_times(project.root, str(remote), key, 1798751297) == {"//:flake": 0.25}
