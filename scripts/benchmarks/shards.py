@@ -91,12 +91,15 @@ def balance(seconds: Mapping[str, float], count: int, graph: Path) -> list[bool]
     tests = sorted(seconds)
     in_turn = [tests[shard::count] for shard in range(count)]
     bound = max(sum(seconds.values()) / count, *seconds.values())
-    warm, cold = [], []
+    warm, cold, moved = [], [], []
     for seed in range(SEEDS):
         rng = random.Random(seed)
         needs = random_build(tests, rng)
         write_graph(needs, graph)
         shards = split(seconds, [], graph, count)
+        later = {test: time * rng.uniform(0.9, 1.1) for test, time in seconds.items() if rng.random() > 0.01}
+        kept = zip(shards, split(later, [], graph, count), strict=True)
+        moved.append(1 - sum(len({*before} & {*after}) for before, after in kept) / len(later))
         compiling = {label: rng.lognormvariate(1, 1) for label in needs if label.endswith(".cc")}
         warm.append(slowest(shards, seconds, {}) / bound)
         cold.append(
@@ -105,6 +108,9 @@ def balance(seconds: Mapping[str, float], count: int, graph: Path) -> list[bool]
         )
     print(f"{count} shards, warm, in turn: {slowest(in_turn, seconds, {}) / bound:.2f} times the lower bound")
     print(f"{count} shards, cold, the mean of {SEEDS} builds: {sum(cold) / SEEDS:.2f} times in turn")
+    print(
+        f"{count} shards, when times move by up to 10% and 1% of the tests go: {sum(moved) / SEEDS:.0%} move"
+    )
     return [
         holds(f"{count} shards, warm, the worst", max(warm), 1.1, "times the lower bound"),
         holds(f"{count} shards, cold, the worst", max(cold), 1, "times in turn"),

@@ -329,9 +329,58 @@ def test_in_ci_the_parts_must_be_of_the_checkouts_commit(project, parts):
     write_part(parts / "1", "1/1", A)
     assert "not of this checkout's commit" in project.tfci("merge", parts).err
     assert problems(merge(project, parts, code=1, env={"CI": "true"})) == {("stale", "default", 1)}
+    project.write("MODULE.bazel", 'module(name = "renamed")')
+    merge(project, parts, code=1, env={"CI": "true"})
     empty = project.beside("empty")
     empty.git("init", "-q")
     merge(empty, parts, env={"CI": "true"})
+
+
+@pytest.mark.parametrize(
+    "other", [{"variables": {"PATH": "abcd"}}, {"image": "new"}, {"fingerprint": "more"}]
+)
+def test_a_pass_with_other_inputs_is_no_retry_unless_the_host_says_so(project, parts, other):
+    for folder, attempts in ((parts / "unnumbered", (0, 0)), (parts / "numbered", (1, 2))):
+        write_part(folder / "1", "1/1", {"//:a": "failed"}, attempt=attempts[0])
+        write_part(folder / "2", "1/1", A, attempt=attempts[1], inputs=replace(INPUTS, **other))
+    assert "is no retry" in merge(project, parts / "unnumbered", code=1)["message"]
+    merge(project, parts / "numbered")
+
+
+def test_an_old_run_does_not_hide_the_shards_in_its_folder(project, parts):
+    write_part(parts, None, A)
+    write_part(parts / "later/1", "1/1", {"//:a": "failed"})
+    merge(project, parts, code=3)
+
+
+def test_untracked_files_count_by_their_times_only_in_one_checkout(project, parts):
+    def write(index, name, **fields):
+        folder = parts / f"{index}-{name}-{len(fields)}"
+        write_part(
+            folder,
+            f"{index}/2",
+            {f"//:t{index}": "passed"},
+            tree=Tree(COMMIT, {}, {name: str(index)}),
+            **fields,
+        )
+        return folder
+
+    first = write(1, "made.h")
+    assert ": made.h." in merge(project, first, write(2, "made.h"), code=1)["message"]
+    merge(project, first, write(2, "made.h", is_ci=True))
+    assert "more.h" in merge(project, first, write(2, "more.h", origin="elsewhere"), code=1)["message"]
+
+
+def test_a_secret_in_an_argument_is_masked(project, parts):
+    token = "k3Jx9QmZ7pLw2VbN"
+    write_part(parts / token, "1/2", A, verdict="interrupted")
+    done = project.tfci(
+        "merge", parts, f"https://u:{token}@host.invalid/a.zip", code=1, env={"MY_TOKEN": token}
+    )
+    assert "u:***@" in done.text
+    assert token not in done.text + "".join(
+        project.read(f"build_output/{name}") for name in ("result.json", "junit.xml", "script.log")
+    )
 
 
 def test_the_cells_that_must_be_there(project, parts):

@@ -299,7 +299,8 @@ def _has_same_repositories(base: TargetFacts, now: TargetFacts) -> bool:
 
 
 def _startup_flags(config: Config) -> list[str]:
-    return [flag.replace(str(config.checkout.root), "") for flag in config.rc.startup_flags()]
+    root = re.compile(rf"{re.escape(str(config.checkout.root))}(?![^/\\])")
+    return [root.sub("", flag) for flag in config.rc.startup_flags()]
 
 
 def _fetching_anew(step: Command, folder: Path, bazel_version: str) -> Command:

@@ -1,6 +1,5 @@
 """Giving each part of a merge its place, and naming those that are missing or that do not belong."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -114,8 +113,12 @@ def _belongs(part: Part) -> bool:
 
 
 def _mark_odd_ones(parts: Sequence[Part], what: str, value_of: Callable[[Part], Hashable]) -> None:
+    """Mark the parts whose value is not the commonest. Of a set of named values, name those that differ."""
     for part, sample in _odd_ones(list(filter(_belongs, parts)), value_of):
-        part.fault = "stale", f"It had {what} than {sample.name}."
+        own, usual, detail = value_of(part), value_of(sample), ""
+        if isinstance(own, frozenset) and isinstance(usual, frozenset):
+            detail = f": {format_names(sorted({name for name, _ in own ^ usual}))}"
+        part.fault = "stale", f"It had {what} than {sample.name}{detail}."
 
 
 def _mark_strangers(parts: Sequence[Part], commit: str | None) -> None:
@@ -128,11 +131,14 @@ def _mark_strangers(parts: Sequence[Part], commit: str | None) -> None:
             part.fault = "stale", f"It is of the commit {own!s:.12}, not {wanted!s:.12}."
     # Runs in turn in one checkout find what the earlier ones wrote.
     written = {name for part in parts for name in part.record.by_products}
+    # An untracked file is known by its time, which says nothing between runners.
+    is_one_checkout = len({part.record.origin for part in parts}) == 1
+    has_times = is_one_checkout and not any(part.record.is_ci for part in parts)
 
-    def changes(part: Part) -> str:
+    def changes(part: Part) -> Hashable:
         tree = part.record.tree
-        untracked = {name: stamp for name, stamp in tree.untracked.items() if name not in written}
-        return json.dumps([tree.edited, untracked], sort_keys=True)
+        untracked = {name: stamp if has_times else "" for name, stamp in tree.untracked.items()}
+        return frozenset([*tree.edited.items(), *(one for one in untracked.items() if one[0] not in written)])
 
     _mark_odd_ones(parts, "other uncommitted changes", changes)
     _mark_odd_ones(parts, "another job", lambda part: part.record.invocation.job)
@@ -229,6 +235,8 @@ def _fill_places(cell: CellParts) -> None:
             place.latest = _latest(runs)
             place.replaced = [part for part in runs if part is not place.latest]
             cell.note_fault(place.latest)
+            if reason := next(filter(None, (_why_no_retry(one, place.latest) for one in place.replaced)), ""):
+                cell.note("doubled", shard, reason)
         elif not place.problem:
             cell.note("missing", shard)
     for what, value_of in _shared_by_shards(cell.chosen):
@@ -254,6 +262,19 @@ def _doubling(attempts: Sequence[Part]) -> str:
     return ""
 
 
+def _why_no_retry(earlier: Part, later: Part) -> str:
+    """Say why a run does not make up for an earlier one that failed, or return an empty string."""
+    if earlier.record.verdict != "failed" or earlier.is_cleared:
+        return ""
+    if earlier.record.attempt and later.record.attempt:  # The host says that it is the same job.
+        return ""
+    for what, value_of in _inputs_of_parts():
+        values = {value_of(earlier), value_of(later)}
+        if len(values) > 1 and None not in values:
+            return f"{earlier.name} failed, and {later.name} had {what}, so it is no retry of that."
+    return ""
+
+
 def _latest(attempts: Sequence[Part]) -> Part:
     """Return the last attempt. The host's numbers come first, since two machines' clocks may differ."""
     highest = max(part.record.attempt for part in attempts)
@@ -261,15 +282,12 @@ def _latest(attempts: Sequence[Part]) -> Part:
     return max(last, key=lambda part: part.record.started_ns)
 
 
-def _shared_by_shards(parts: Iterable[Part]) -> Iterator[tuple[str, Callable[[Part], Hashable]]]:
-    """Yield what all shards of a cell must have alike, as far as each knows it."""
+def _inputs_of_parts() -> Iterator[tuple[str, Callable[[Part], Hashable]]]:
+    """Yield each input of a part, as what it is called where it differs and as a way to get it, if known."""
 
     def variables(part: Part) -> Hashable:
         known = part.record.inputs.variables
         return None if known is None else frozenset(known.items())
-
-    def split_of(step_id: str) -> Callable[[Part], Hashable]:
-        return lambda part: next((one.split for one in part.record.steps if one.id == step_id), "") or None
 
     yield "other arguments or overrides", lambda part: portable.job_key_of(part.record.invocation)
     yield "other steps", lambda part: part.record.definition
@@ -277,6 +295,15 @@ def _shared_by_shards(parts: Iterable[Part]) -> Iterator[tuple[str, Callable[[Pa
     yield "other variables", variables
     yield "another image", lambda part: part.record.inputs.image or None
     yield "another version of Bazel", lambda part: part.record.inputs.bazel_version or None
+
+
+def _shared_by_shards(parts: Iterable[Part]) -> Iterator[tuple[str, Callable[[Part], Hashable]]]:
+    """Yield what all shards of a cell must have alike, as far as each knows it."""
+
+    def split_of(step_id: str) -> Callable[[Part], Hashable]:
+        return lambda part: next((one.split for one in part.record.steps if one.id == step_id), "") or None
+
+    yield from _inputs_of_parts()
     yield "another base", lambda part: part.narrowed_base
     for step_id in dict.fromkeys(step.id for part in parts for step in part.record.steps if step.split):
         yield "another split", split_of(step_id)

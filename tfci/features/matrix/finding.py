@@ -12,12 +12,15 @@ from pydantic import TypeAdapter
 
 from tfci.errors import UsageError
 from tfci.features.matrix.parts import Part, Problem, read_part
+from tfci.masking import Masker
 from tfci.result import Result
 from tfci.runs import artifact, output_folder
 from tfci.runs.output_folder import RECORD, RESULT
 from tfci.util import documents
 from tfci.util.files import remove_tree
 from tfci.workspace.checkout import Checkout
+
+_OWN_FOLDERS = (output_folder.TARGET_LOGS, output_folder.TRIAGE)
 
 
 @dataclass
@@ -30,7 +33,7 @@ class Found:
 
 
 @contextlib.contextmanager
-def parts_in(arguments: Sequence[str], checkout: Checkout, output: Path) -> Iterator[Found]:
+def parts_in(arguments: Sequence[str], checkout: Checkout, output: Path, masker: Masker) -> Iterator[Found]:
     """Yield the parts that some arguments name. Their zips stay unpacked until the block ends."""
     with contextlib.ExitStack() as stack:
         search = _Search(checkout, output, stack)
@@ -39,6 +42,9 @@ def parts_in(arguments: Sequence[str], checkout: Checkout, output: Path) -> Iter
         found = search.found
         if not arguments:
             found.problems.append(Problem("missing", "Every part is missing, since no folder was named."))
+        found.problems = [replace(one, message=masker.text(one.message)) for one in found.problems]
+        for part in found.parts:
+            part.name = masker.text(part.name)
         # An earlier merge may lie beside the parts that it copied.
         in_place_last = sorted(found.parts, key=lambda part: part.folder.name == part.copy_name)
         copies = {part.record.id: part for part in in_place_last if part.is_copy}
@@ -107,7 +113,7 @@ class _Search:
             self.found.folders.remove(folder)
             return self._in_merged(name, folder, document, depth)
         if result is None or result.steps or os.path.lexists(folder / RECORD):
-            return [read_part(name, folder, result, document)]
+            return [read_part(name, folder, result, document), *self._inside_run(name, folder, depth)]
         if "cells" not in document:
             self.found.problems.append(Problem("refused", f"{name} holds no run. {result.message[:500]}"))
             return []
@@ -116,6 +122,16 @@ class _Search:
         return [
             part for cell in cells for part in self._in_path(os.path.join(name, cell.name), cell, depth - 1)
         ]
+
+    def _inside_run(self, name: str, folder: Path, depth: int) -> list[Part]:
+        """Return the runs in a run's subfolders, which it must not hide, apart from those of its own."""
+        parts = []
+        for inner in sorted(folder.iterdir()) if depth else ():
+            if inner.is_dir() and not inner.is_symlink() and inner.name not in _OWN_FOLDERS:
+                has_run = any(next(inner.glob("*/" * level + RECORD), None) for level in range(depth))
+                if has_run and not (inner == self._output and _is_merged(inner)):
+                    parts += self._in_path(os.path.join(name, inner.name), inner, depth - 1, is_unpacked=True)
+        return [part for part in parts if part.record.kind == "run"]
 
     def _in_merged(self, name: str, folder: Path, document: dict[str, Any], depth: int) -> list[Part]:
         """Return the parts that an earlier merge has kept, and any that have been put beside them."""

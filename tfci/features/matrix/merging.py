@@ -36,7 +36,8 @@ def merge(
     config: Config, arguments: Sequence[str], axes: Sequence[str], exclude: Sequence[str], notifier: Notifier
 ) -> MergedResult:
     """Merge the parts that some arguments name. The caller holds the checkout's lock."""
-    with finding.parts_in(arguments, config.checkout, config.output.resolve()) as found:
+    masker = config.new_masker(arguments)
+    with finding.parts_in(arguments, config.checkout, config.output.resolve(), masker) as found:
         output = _Output(config, found, notifier.warn)
         try:
             expected = combinations(axes, exclude) if axes or exclude else []
@@ -59,7 +60,7 @@ def merge(
 def _wanted_commit(config: Config, parts: Sequence[Part], notifier: Notifier) -> str | None:
     """Return the commit that the parts must be of. Outside CI, the checkout may well have moved on."""
     checkout = config.checkout
-    commits = {part.record.tree.commit for part in parts if part.record.project == checkout.project}
+    commits = {part.record.tree.commit for part in parts}
     if not (checkout.commit and commits):
         return None
     if is_ci(config.environ) or checkout.commit in commits:

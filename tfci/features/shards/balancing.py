@@ -4,6 +4,9 @@ Every shard must come to the same answer, so nothing here depends on the order o
 of whole milliseconds. Sets of chunks, and of units of the build, are the bits of an integer.
 """
 
+import itertools
+import os
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,6 +33,8 @@ _COMPILED = (
     ".swift",
 )
 _SLACK_PERCENT = 5  # By which the slowest shard's tests may pass the mean, to build less.
+_NO_CHAIN = 0
+_STEADY_PERCENT = 20  # By which a split that changes little may be slower with no cache.
 _FEWEST_CHUNKS, _CHUNKS_PER_SHARD = 512, 8
 _MOST_UNITS = 2048  # Of a larger build, an even sample stands for the rest.
 
@@ -69,7 +74,39 @@ class BuildGraph:
     def __init__(self, graph: TargetGraph, files: Iterable[int]) -> None:
         self._labels, self._dependents = graph.labels, graph.dependents
         self._order = graph.dependents_first()
-        self._free = {node for node in files if not graph.labels[node].endswith(_COMPILED)}
+        self._files = set(files)
+        self._free = {node for node in self._files if not graph.labels[node].endswith(_COMPILED)}
+
+    def in_order(self, labels: Iterable[str]) -> list[str]:
+        """Sort targets by their heaviest chain of dependencies, so that neighbours share most of theirs."""
+        followers = self._followers()
+        places: dict[str, int] = {}
+        waiting = [_NO_CHAIN]
+        while waiting:
+            for label, chain in sorted(followers.pop(waiting.pop(), ())):
+                places.setdefault(label, len(places))
+                waiting.append(chain)
+        return sorted(labels, key=lambda label: (places.get(label_key(label), -1), label))
+
+    def _followers(self) -> dict[int, list[tuple[str, int]]]:
+        """Return by chain the targets whose heaviest it is, each with the chain that ends in itself.
+
+        A chain is known by a hash of its labels, since the order of nodes differs by machine.
+        """
+        sources = [0] * len(self._labels)
+        heaviest = [(0, _NO_CHAIN)] * len(self._labels)  # Its weight, and the chain.
+        followers: dict[int, list[tuple[str, int]]] = {}
+        for node in reversed(self._order):
+            if node in self._files:
+                for dependent in () if node in self._free else self._dependents[node]:
+                    sources[dependent] += 1
+                continue
+            label, (weight, chain) = self._labels[node], heaviest[node]
+            own = (weight + 1 + sources[node], zlib.crc32(os.fsencode(label), chain))
+            followers.setdefault(chain, []).append((label, own[1]))
+            for dependent in self._dependents[node]:
+                heaviest[dependent] = max(heaviest[dependent], own)
+        return followers
 
     def users(self, groups: Sequence[Sequence[str]]) -> list[int]:
         """Return for each node the set of those groups of targets that need it."""
@@ -104,7 +141,7 @@ class BuildGraph:
 def assign(tests: Mapping[str, int], others: Iterable[str], graph: BuildGraph, count: int) -> dict[str, int]:
     """Return the shard, counted from 0, of each test and other target. Each test has its milliseconds."""
     most_chunks = max(_FEWEST_CHUNKS, _CHUNKS_PER_SHARD * count)
-    test_groups = _grouped(tests, most_chunks)
+    test_groups = _grouped({label: tests[label] for label in graph.in_order(tests)}, most_chunks)
     others = sorted(others)
     built_anyway = graph.first_users(test_groups, others) if others else {}
     other_groups = _grouped({label: 1 for label in others if label not in built_anyway}, most_chunks)
@@ -123,8 +160,8 @@ def assign(tests: Mapping[str, int], others: Iterable[str], graph: BuildGraph, c
 
 
 def _grouped(weights: Mapping[str, int], most: int) -> list[list[str]]:
-    """Join light targets with their neighbours, which are mostly of one package. A heavy one stays alone."""
-    labels = sorted(weights)
+    """Join light targets with their neighbours, in the order given. A heavy one stays alone."""
+    labels = list(weights)
     if len(labels) <= most:
         return [[label] for label in labels]
     limit = sum(weights.values()) // most
@@ -144,7 +181,10 @@ def _grouped(weights: Mapping[str, int], most: int) -> list[list[str]]:
 
 
 def _best_split(chunks: Sequence[_Chunk], count: int, unit: int) -> list[int]:
-    """Return the split whose slowest shard is quickest with no cache, of those that balance the tests."""
+    """Return a split that balances the tests, and whose slowest shard is quick with no cache too.
+
+    Rows are preferred, because the next commit then gives most tests the shard whose cache has them.
+    """
 
     def slowest_warm(shards: Sequence[int]) -> int:
         return max(load.milliseconds for load in _loads(chunks, shards, count))
@@ -155,12 +195,25 @@ def _best_split(chunks: Sequence[_Chunk], count: int, unit: int) -> list[int]:
     by_time = _longest_first(chunks, count)
     mean = sum(chunk.milliseconds for chunk in chunks) // count
     capacity = max(slowest_warm(by_time), mean * (100 + _SLACK_PERCENT) // 100)
-    in_turn = [at % count for at in range(len(chunks))]
+    by_name = sorted(range(len(chunks)), key=lambda at: chunks[at].labels[0])
+    turns = {at: turn % count for turn, at in enumerate(by_name)}
+    in_turn = _within(chunks, [turns[at] for at in range(len(chunks))], count, capacity)
     grown = (
         _grow(chunks, count, capacity, score) for score in (_Load.new_units, _Load.new_less_shared_units)
     )
-    splits = [by_time, *(_within(chunks, wanted, count, capacity) for wanted in (in_turn, *grown))]
-    return min((shards for shards in splits if slowest_warm(shards) <= capacity), key=cold_times)
+    splits = [by_time, in_turn, *(_within(chunks, wanted, count, capacity) for wanted in grown)]
+    quickest = min((shards for shards in splits if slowest_warm(shards) <= capacity), key=cold_times)
+    in_rows = _within(chunks, _cut_into_rows(chunks, count), count, capacity)
+    allowed = min(cold_times(quickest)[0] * (100 + _STEADY_PERCENT) // 100, cold_times(in_turn)[0])
+    return in_rows if slowest_warm(in_rows) <= capacity and cold_times(in_rows)[0] <= allowed else quickest
+
+
+def _cut_into_rows(chunks: Sequence[_Chunk], count: int) -> list[int]:
+    """Cut the chunks, as they come, into rows of equal time. A small change only moves the ends of a row."""
+    total = sum(chunk.milliseconds for chunk in chunks)
+    ends = itertools.accumulate(chunk.milliseconds for chunk in chunks)
+    middles = (end - chunk.milliseconds // 2 for end, chunk in zip(ends, chunks, strict=True))
+    return [middle * count // (total + 1) for middle in middles]
 
 
 def _loads(chunks: Sequence[_Chunk], shards: Sequence[int], count: int) -> list[_Load]:
