@@ -99,14 +99,24 @@ def test_tests_that_share_a_large_build_stay_together_whatever_their_names(seed)
     for part in range(4):
         for number in range(30):
             needs[f"//p{part}:l{number}"] = [f"//p{part}:l{number - 1}" if number else "//:base"]
+    for number in range(40):  # The framework is the heaviest chain of every test.
+        needs[f"//frame:l{number}"] = [f"//frame:l{number - 1}"] if number else []
     others, parts = list(needs), [number % 4 for number in range(40)]
     rng.shuffle(parts)
     tests = {f"//t:t{number}": 10_000 for number in range(40)}
-    needs |= {test: [f"//p{part}:l29"] for test, part in zip(tests, parts, strict=True)}
+    needs |= {test: [f"//p{part}:l29", "//frame:l39"] for test, part in zip(tests, parts, strict=True)}
 
     shards = assign(tests, others, graph_of(needs), 4)
     for shard in range(4):
-        assert len(built_by(needs, [label for label in shards if shards[label] == shard])) == 1 + 30 + 10
+        assert len(built_by(needs, [label for label in shards if shards[label] == shard])) == 1 + 30 + 40 + 10
+
+
+@pytest.mark.parametrize("count", [4, 16])
+def test_a_new_test_moves_few_others(count):
+    rng = random.Random(count)
+    tests = {f"//p{number % 9}:t{number}": rng.randint(1000, 9000) for number in range(300)}
+    before, after = (assign(tests | new, [], NO_GRAPH, count) for new in ({}, {"//p0:new": 5000}))
+    assert sum(before[test] != after[test] for test in tests) < 0.15 * len(tests)
 
 
 def test_a_build_with_no_tests_is_spread_too():

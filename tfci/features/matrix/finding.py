@@ -131,7 +131,7 @@ class _Search:
                 has_run = any(next(inner.glob("*/" * level + RECORD), None) for level in range(depth))
                 if has_run and not (inner == self._output and _is_merged(inner)):
                     parts += self._in_path(os.path.join(name, inner.name), inner, depth - 1, is_unpacked=True)
-        return [part for part in parts if part.record.kind == "run"]
+        return [replace(part, is_copy=True) for part in parts if part.record.kind == "run"]
 
     def _in_merged(self, name: str, folder: Path, document: dict[str, Any], depth: int) -> list[Part]:
         """Return the parts that an earlier merge has kept, and any that have been put beside them."""

@@ -69,7 +69,7 @@ class Part:
     suites: list[StoredSuite] = field(default_factory=list)  # One for each of `targets`.
     fault: tuple[ProblemKind, str] | None = None
     argument: int = 0  # Which one named it.
-    is_copy: bool = False  # An earlier merge has kept it.
+    is_copy: bool = False  # It lies inside another run's folder, so an argument may name it too.
     matrix: MatrixSpec | None = None  # Its own, or that of the earlier merge.
     inherited: list[Problem] = field(default_factory=list)  # Those of the earlier merge that still hold.
 

@@ -8,7 +8,7 @@ import itertools
 import os
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,9 +61,6 @@ class _Load:
     def new_units(self, chunk: _Chunk) -> int:
         return (chunk.build & ~self.build).bit_count()
 
-    def new_less_shared_units(self, chunk: _Chunk) -> int:
-        return chunk.build.bit_count() - 2 * (chunk.build & self.build).bit_count()
-
     def cold_milliseconds(self, unit: int) -> int:
         return self.milliseconds + unit * self.build.bit_count()
 
@@ -77,9 +74,9 @@ class BuildGraph:
         self._files = set(files)
         self._free = {node for node in self._files if not graph.labels[node].endswith(_COMPILED)}
 
-    def in_order(self, labels: Iterable[str]) -> list[str]:
+    def in_order(self, labels: Collection[str]) -> list[str]:
         """Sort targets by their heaviest chain of dependencies, so that neighbours share most of theirs."""
-        followers = self._followers()
+        followers = self._followers(most_users=len(labels) * 3 // 4)
         places: dict[str, int] = {}
         waiting = [_NO_CHAIN]
         while waiting:
@@ -88,9 +85,10 @@ class BuildGraph:
                 waiting.append(chain)
         return sorted(labels, key=lambda label: (places.get(label_key(label), -1), label))
 
-    def _followers(self) -> dict[int, list[tuple[str, int]]]:
+    def _followers(self, most_users: int) -> dict[int, list[tuple[str, int]]]:
         """Return by chain the targets whose heaviest it is, each with the chain that ends in itself.
 
+        What has more than `most_users`, as a test framework does, tells no targets apart, and is in no chain.
         A chain is known by a hash of its labels, since the order of nodes differs by machine.
         """
         sources = [0] * len(self._labels)
@@ -104,7 +102,8 @@ class BuildGraph:
             label, (weight, chain) = self._labels[node], heaviest[node]
             own = (weight + 1 + sources[node], zlib.crc32(os.fsencode(label), chain))
             followers.setdefault(chain, []).append((label, own[1]))
-            for dependent in self._dependents[node]:
+            users = self._dependents[node]
+            for dependent in users if len(users) <= most_users else ():
                 heaviest[dependent] = max(heaviest[dependent], own)
         return followers
 
@@ -198,11 +197,7 @@ def _best_split(chunks: Sequence[_Chunk], count: int, unit: int) -> list[int]:
     by_name = sorted(range(len(chunks)), key=lambda at: chunks[at].labels[0])
     turns = {at: turn % count for turn, at in enumerate(by_name)}
     in_turn = _within(chunks, [turns[at] for at in range(len(chunks))], count, capacity)
-    grown = (
-        _grow(chunks, count, capacity, score) for score in (_Load.new_units, _Load.new_less_shared_units)
-    )
-    splits = [by_time, in_turn, *(_within(chunks, wanted, count, capacity) for wanted in grown)]
-    quickest = min((shards for shards in splits if slowest_warm(shards) <= capacity), key=cold_times)
+    quickest = min((shards for shards in (by_time, in_turn) if slowest_warm(shards) <= capacity), key=cold_times)
     in_rows = _within(chunks, _cut_into_rows(chunks, count), count, capacity)
     allowed = min(cold_times(quickest)[0] * (100 + _STEADY_PERCENT) // 100, cold_times(in_turn)[0])
     return in_rows if slowest_warm(in_rows) <= capacity and cold_times(in_rows)[0] <= allowed else quickest
@@ -234,23 +229,6 @@ def _longest_first(chunks: Sequence[_Chunk], count: int) -> list[int]:
     for at in _by_time(chunks):
         shards[at] = loads.index(min(loads))
         loads[shards[at]] += chunks[at].milliseconds
-    return shards
-
-
-def _grow(
-    chunks: Sequence[_Chunk], count: int, capacity: int, score: Callable[[_Load, _Chunk], int]
-) -> list[int]:
-    """Fill one shard after another: with the longest chunk left, and then with those of the lowest score."""
-    shards, waiting = [count - 1] * len(chunks), _by_time(chunks)
-    for shard in range(count - 1):
-        load, left = _Load(), sum(chunks[at].milliseconds for at in waiting)
-        fitting = waiting[:1]
-        while fitting and load.milliseconds * (count - shard) < left:
-            best = min(fitting, key=lambda at: score(load, chunks[at]))
-            waiting.remove(best)
-            shards[best] = shard
-            load.add(chunks[best])
-            fitting = [at for at in waiting if load.milliseconds + chunks[at].milliseconds <= capacity]
     return shards
 
 
