@@ -98,6 +98,16 @@ def test_outside_ci_an_uncommitted_edit_is_a_change(new_runner, base, warns):
 
 
 @pytest.mark.docker
+def test_the_shared_history_is_asked_for_once_for_all_steps(new_runner):
+    new_runner.job("twice", '{ bazel = ["test", "//:a"] }', '{ bazel = ["test", "//:b"] }')
+    new_runner.commit()
+    new_runner.append("a.txt", "more")
+    done = new_runner.tfci("affected", "twice", "--base=HEAD", f"--set=history.remote={new_runner.home}/none")
+    assert done.err.count("Asking Bazel") == 2
+    assert done.err.count("The shared history is not used") == 1
+
+
+@pytest.mark.docker
 def test_a_commit_that_is_its_own_base_runs_whole_until_it_has_passed(new_runner):
     asking = ("affected", "test", "--base=main", "--format=json")
     stray = new_runner.write("left-by-an-earlier-step.txt", "")

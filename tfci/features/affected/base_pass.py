@@ -24,9 +24,8 @@ _PINNED = re.compile(r"(.+@)?sha256:[0-9a-f]{64}")
 _KEEP_A_RECORD = "let the whole job pass on the base's branch and share that run, with history.remote"
 
 
-def check(config: Config, plan: Plan, setup: BazelSetup, base: str, notifier: Notifier) -> None:
+def check(config: Config, plan: Plan, setup: BazelSetup, base: str, history: ProjectHistory) -> None:
     """Raise Unsure if the job passed with other inputs, or in CI if nothing shows that it had these."""
-    history = _history(config, notifier)
     of_job = _passes(config, plan, history)
     passes = [run for run in of_job if run.fingerprint == plan.fingerprint]
     if is_ci(config.environ):
@@ -46,15 +45,16 @@ def check(config: Config, plan: Plan, setup: BazelSetup, base: str, notifier: No
         raise Unsure(f"{changes[0]} since the job last passed, in run {passes[0].id}.")
 
 
-def has_passed_at(config: Config, plan: Plan, commit: str, notifier: Notifier) -> bool:
+def has_passed_at(config: Config, plan: Plan, commit: str, history: ProjectHistory) -> bool:
     """Return whether the whole job has passed at a commit, with these flags and no uncommitted edit."""
     return any(
         (run.commit, run.fingerprint, run.scope) == (commit, plan.fingerprint, "whole") and not run.dirty
-        for run in _passes(config, plan, _history(config, notifier))
+        for run in _passes(config, plan, history)
     )
 
 
-def _history(config: Config, notifier: Notifier) -> ProjectHistory:
+def read_history(config: Config, notifier: Notifier) -> ProjectHistory:
+    """Return this machine's history with the shared one, which it downloads."""
     local = HistoryStore(config.history, notifier.warn)
     try:
         entries = local.entries()

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import replace
+from functools import cached_property
 
 from tfci.bazel.queries import without_reporting
 from tfci.errors import Unsure, UsageError
@@ -20,6 +21,7 @@ from tfci.jobs.planning import job_steps, make_plan
 from tfci.plan import Command, Plan
 from tfci.profiles.config import Config
 from tfci.request import DEFAULT_OPTIONS, WHOLE_JOB, AffectedSince, Request, RunOptions
+from tfci.runs.project_history import ProjectHistory
 from tfci.workspace import git
 from tfci.workspace.base import is_ci, resolve_base
 
@@ -46,7 +48,7 @@ def select(
             selector = _Selector(config, plan, change, options, notifier)
             found = AffectedTargets(base, "", selector.select_steps())
         if base == head and revision != "HEAD" and not (found.tests or found.others):
-            _check_may_run_nothing(config, plan, base, notifier)
+            _check_may_run_nothing(config, plan, base, selector)
     except Unsure as cause:
         return AffectedTargets(base, plan.masker.text(str(cause)))
     if base == head and not (revision == "HEAD" and change.paths):
@@ -72,10 +74,10 @@ def _whole_plan(config: Config, request: Request) -> Plan:
     return make_plan(config, replace(request, affected=AffectedSince(""), subset=WHOLE_JOB, rerun=None))
 
 
-def _check_may_run_nothing(config: Config, plan: Plan, head: str, notifier: Notifier) -> None:
+def _check_may_run_nothing(config: Config, plan: Plan, head: str, selector: "_Selector") -> None:
     """Raise Unsure if this may be a push that is not yet tested, in a pipeline that does not set CI."""
     is_edited = bool(git.changes_since(config.checkout.require_repository().top, head))
-    if not (is_edited or base_pass.has_passed_at(config, plan, head, notifier)):
+    if not (is_edited or base_pass.has_passed_at(config, plan, head, selector.history)):
         raise Unsure(_HEAD_IS_BASE)
 
 
@@ -117,6 +119,10 @@ class _Selector:
         # With the run's own mounts, the run finds the container and its analysis warm.
         self._options = RunOptions(mounts=(*options.mounts, *with_disk_cache(config).mounts))
 
+    @cached_property
+    def history(self) -> ProjectHistory:
+        return base_pass.read_history(self._config, self._notifier)
+
     def select_steps(self) -> list[StepSelection]:
         config, change = self._config, self._change
         steps = job_steps(config, self._plan.request)
@@ -145,7 +151,7 @@ class _Selector:
         triggers.check_flags(config, change, queries.flags_in_force)
         self._notifier.info(f"Asking Bazel what the change affects in '{queries.step.name}'.")
         setup = queries.setup
-        base_pass.check(config, plan, setup, change.base, self._notifier)
+        base_pass.check(config, plan, setup, change.base, self.history)
         queries.analyse()
 
         asked = [without_reporting(queries.flags_in_force), queries.patterns, config.rc.startup_flags()]
