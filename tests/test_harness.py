@@ -163,6 +163,7 @@ def test_all_of_tfcis_process_wide_state_is_known():
     """New state must be reset in `cli.reset` or in `in_process._forget`, and then listed here."""
     found = {f"{path.stem}.{name}" for path in REPOSITORY.glob("tfci/**/*.py") for name in variables_in(path)}
     assert found == {
+        "bazel_flags._host_identities",  # An entry goes with its Config.
         "debug_log._recent_calls",
         "log.logger",
         "log.masker",

@@ -98,6 +98,11 @@ def claim_output_base_for_host(executor: Executor, base: Path, notifier: Notifie
         claim_output_base(executor, {}, str(base), _HOST, notifier)
 
 
+def is_kept(cache: Path) -> bool:
+    """Return whether a folder is the one with the disk caches of a `cache.dir`."""
+    return cache == CacheFolder(cache.parent.parent).disk
+
+
 def disk_caches_in(folder: Path) -> list[Path]:
     """Return the disk caches in and below a folder."""
     found = []
@@ -150,7 +155,7 @@ def _set_mixed_entries_aside(cache: Path) -> None:
 
 
 def _remove_unused(cache: Path) -> None:
-    if cache == CacheFolder(cache.parent.parent).disk:
+    if is_kept(cache):
         return  # cache.dir is trimmed by rules of its own.
     for folder in cache.glob(f"{IMAGE_PREFIX}*"):
         with contextlib.suppress(OSError):

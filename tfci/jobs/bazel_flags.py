@@ -3,21 +3,26 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tfci.bazel import arguments, flag_table
 from tfci.profiles.config import Config
+from tfci.profiles.specs import StepSpec
 from tfci.request import TerminalSpec
-from tfci.system import machine, search_path
+from tfci.system import search_path
 from tfci.workspace.base import is_ci
 from tfci.workspace.cache_folder import IMAGE_PREFIX
-from tfci.workspace.checkout import WORKSPACE_FILES
+from tfci.workspace.checkout import WORKSPACE_FILES, cache_home
 
 # What a run reads after the build. A test's outputs are in a folder, and so need a pattern of their own.
 _NEEDED_FILES = r".*(\.whl|/test\.xml|/test\.log|/test\.outputs(/.*)?|/_coverage_report\.dat)$"
 # Bazel takes these from the current folder, and the settings give them from the checkout's root.
 _PATH_FLAGS = ("--bazelrc", "--output_base", "--output_user_root", "--disk_cache", "--google_credentials")
+_VARIABLE_FLAGS = ("--action_env", "--host_action_env", "--test_env", "--repo_env")
+# By the `id` of a living Config. Planning asks many times, and each later run has a Config of its own.
+_host_identities: dict[int, str] = {}
 
 
 def from_settings(config: Config) -> list[str]:
@@ -32,38 +37,89 @@ def from_settings(config: Config) -> list[str]:
         "--remote_upload_local_results": "false" if remote.read_only else "",
     }
     return [
-        *common_args(config),
+        *_with_caches(config, kept_disk_cache(config)),
         *(f"{flag}={value}" for flag, value in values.items() if value),
         *(f"--remote_header={header}" for header in remote.headers),
     ]
 
 
 def common_args(config: Config, *, on_host: bool = False) -> Sequence[str]:
-    """Return `bazel.args` as Bazel and the job's scripts get them, where jobs run or else on the host."""
+    """Return `bazel.args` for the job's scripts. One may install a tool first, so it gets no kept results."""
+    return _with_caches(config, None)
+
+
+def _with_caches(config: Config, kept: Path | None) -> Sequence[str]:
+    """Return `bazel.args`. With `cache.dir`, `kept` is the only disk cache."""
     words = config.settings.bazel.args
     if config.cache is None:
         return with_private_cache(config, "test", words)
-    flags = [f"--disk_cache={kept_disk_cache(config, on_host=on_host)}"]
+    flags = [f"--disk_cache={kept or ''}"]
     # A project's own may hold files that cannot be downloaded.
     if not arguments.values(config.rc.flags_in_force("test", words), "--repository_cache"):
         flags.append(f"--repository_cache={config.cache.local}")
     return arguments.add_flags(_without_disk_cache(words), flags)
 
 
-def kept_disk_cache(config: Config, *, on_host: bool = False) -> Path | None:
+def kept_disk_cache(config: Config) -> Path | None:
     """Return the disk cache in `cache.dir`. A container sees its image's folder there."""
     cache = config.cache
     if cache is None:
         return None
-    if config.settings.docker.enable and not on_host:
+    if config.settings.docker.enable:
         return cache.disk
     return cache.disk / f"{IMAGE_PREFIX}{host_identity(config)}"
 
 
 def host_identity(config: Config) -> str:
     """Return what stands for the image, for a command that runs on the host."""
+    from tfci.system import tools
+
+    if id(config) not in _host_identities:
+        environ, memo = _host_environment(config), cache_home() / "tools.json"
+        found = tools.identity(_search_paths(config), environ, config.checkout.root, memo)
+        _host_identities[id(config)] = f"host-{found}"
+        weakref.finalize(config, _host_identities.pop, id(config))
+    return _host_identities[id(config)]
+
+
+def leads_to_other_tools(config: Config, words: Sequence[str]) -> bool:
+    """Return whether some flags give the host's actions a search path that its identity does not cover."""
+    if config.settings.docker.enable:
+        return False
+    given = set(_only_search_paths(_variables_in(words)))
+    return bool(given) and not given.issubset(_search_paths(config))
+
+
+def _host_environment(config: Config) -> dict[str, str]:
     exported = search_path.resolved(config.settings.export, config.environ.get("PATH", os.defpath))
-    return f"host-{machine.tools_identity({**config.environ, **exported})}"
+    return {**config.environ, **exported}
+
+
+def _search_paths(config: Config) -> list[tuple[str, str]]:
+    """Return each search path that the environment, the rc files or a Bazel step may give to actions."""
+    environ, settings = _host_environment(config), config.settings
+    found = sorted(environ.items())
+    for words in (settings.bazel.args, *(section.words for section in config.rc.files.sections)):
+        found += _variables_in(words)
+    steps: list[StepSpec] = [
+        *settings.host.setup,
+        *(one for job in config.jobs.values() for one in job.steps),
+    ]
+    for step in (step for step in steps if not step.run):
+        found += search_path.resolved(step.env, environ.get("PATH", os.defpath)).items()
+        found += _variables_in(step.bazel or ())
+    return _only_search_paths(found)
+
+
+def _only_search_paths(variables: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    from tfci.system import tools
+
+    return [(name, value) for name, value in dict.fromkeys(variables) if value and name in tools.VARIABLES]
+
+
+def _variables_in(words: Sequence[str]) -> list[tuple[str, str]]:
+    pairs = (flag.value.partition("=") for flag in arguments.parse(words) if flag.name in _VARIABLE_FLAGS)
+    return [(name, value) for name, _, value in pairs]
 
 
 def _without_disk_cache(words: Sequence[str]) -> list[str]:

@@ -53,7 +53,7 @@ class Caches:
             config.checkout.ci_disk_cache,
             bazel_flags.kept_disk_cache(config),
         ):
-            seen.add(of_settings)  # Scripts get it with the settings.
+            seen.add(of_settings)  # Then one container serves jobs with and without Bazel steps.
         self.disk_caches = sorted(cache for cache in seen if not bazel_flags.is_mounted(config, cache))
         self.split_disk_caches = [cache for cache in self.disk_caches if self._can_split(cache)]
 

@@ -4,11 +4,9 @@ import contextlib
 import hashlib
 import os
 import platform
-import shutil
 import socket
 import sys
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 
 HOST_OS = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
@@ -24,7 +22,10 @@ _SYSTEM_FILES = (
     "/Library/Developer/CommandLineTools/SDKs/MacOSX.sdk/SDKSettings.json",
     "/Applications/Xcode.app/Contents/version.plist",
 )
-_TOOLS = ("cc", "c++", "gcc", "g++", "clang", "cl", "ld", "python3", "java", "bash")
+# Their content has the time of each installation, so it is no part of the system's identity.
+_RPM_DATABASES = ("/var/lib/rpm/rpmdb.sqlite", "/var/lib/rpm/Packages")
+_PACKAGED_FOLDERS = ("/bin/", "/sbin/", "/lib", "/usr/bin/", "/usr/sbin/", "/usr/lib", "/usr/share/")
+_A_YEAR = 365 * 24 * 3600
 
 
 def architecture() -> str:
@@ -37,40 +38,31 @@ def description() -> str:
     return f"Python {platform.python_version()} on {platform.platform()}"
 
 
-def tools_identity(environ: Mapping[str, str]) -> str:
-    """Return a hash of this system's release, packages and compilers, which runners of one image share."""
-    variables = [environ.get(name, "") for name in _IMAGE_VARIABLES]
-    names = (*_TOOLS, *filter(None, map(environ.get, ("CC", "CXX"))))
-    tools = [_size_of(shutil.which(name, path=environ.get("PATH")) or "") for name in names]
-    parts = [variables, tools, _python_packages(environ), _system_identity()]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-def _python_packages(environ: Mapping[str, str]) -> list[str]:
-    """Return the names and versions of what pip has installed, for the system and for the PATH's Python."""
-    python = shutil.which("python3", path=environ.get("PATH"))
-    prefixes = {Path("/usr/local"), *([Path(python).parent.parent] if python else [])}
-    found = (one for prefix in prefixes for one in prefix.glob("lib*/python*/*-packages/*.dist-info"))
-    return sorted({one.name for one in found})
-
-
-@cache
-def _system_identity() -> str:
+def system_identity(environ: Mapping[str, str]) -> str:
+    """Return a hash of this system's release and packages, which runners of one image share."""
     release = platform.version() if HOST_OS == "windows" else ""
-    total = hashlib.sha256(f"{HOST_OS} {architecture()} {release}".encode())
+    variables = [environ.get(name, "") for name in _IMAGE_VARIABLES]
+    total = hashlib.sha256(repr([HOST_OS, architecture(), release, variables]).encode())
     for name in _SYSTEM_FILES:
         with contextlib.suppress(OSError):
             total.update(Path(name).read_bytes())
-    # For RPM, whose own database also has the time of each installation, and for what no package has.
-    for folder in ("/usr/bin", "/usr/lib64", "/usr/local/bin", "/usr/local/lib"):
-        with contextlib.suppress(OSError):
-            sizes = [(name, _size_of(f"{folder}/{name}")) for name in sorted(os.listdir(folder))]
-            total.update(repr(sizes).encode())
     return total.hexdigest()
 
 
-def _size_of(path: str) -> int:
-    return os.path.getsize(path) if os.path.isfile(path) else 0
+class SystemPackages:
+    """Tells the files that came with the system's packages. They have the same times on every machine."""
+
+    def __init__(self) -> None:
+        self._folders: tuple[str, ...] = _PACKAGED_FOLDERS
+        times = (os.path.getmtime(name) for name in (*_SYSTEM_FILES, *_RPM_DATABASES) if os.path.exists(name))
+        self._last_installed = max(times, default=0)
+        if HOST_OS == "windows":
+            self._folders = (os.path.realpath(os.environ.get("SYSTEMROOT", "C:/Windows")) + os.sep,)
+            self._last_installed = float("inf")
+
+    def has_installed(self, path: str, info: os.stat_result) -> bool:
+        # Nix and reproducible images give every file a time in 1970, which says nothing.
+        return path.startswith(self._folders) and _A_YEAR < info.st_mtime <= self._last_installed
 
 
 def user_ids() -> tuple[int, int]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from tfci.errors import CannotRun
 from tfci.execution import bazel_caches
 from tfci.execution.containers import images, provisioning
+from tfci.execution.containers.alterations import KeptResults
 from tfci.execution.containers.endpoint import NO_DOCKER_HINT
 from tfci.execution.containers.engine import ImageInfo
 from tfci.execution.containers.executor import ContainerExecutor
@@ -61,6 +62,10 @@ def start_container(context: RunContext, action: actions.StartContainer) -> None
     spec = replace(spec, disk_caches=own_caches, home_rc=action.home_rc)
     executor = provisioning.ensure_container(context.engine, spec, context.events)
     context.executors["container"] = executor
+    if kept := next(filter(bazel_caches.is_kept, (*caches, *folders)), None):
+        executor.kept_results = KeptResults(
+            kept, context.engine, executor.container_id, context.checkout, spec.home, context.events
+        )
     if context.checkout.has_shell_ci:
         _take_back_roots_files(context, executor)
     if base := action.shared_output_base:

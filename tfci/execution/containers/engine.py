@@ -168,6 +168,11 @@ class Engine:
             if error.status not in (_NOT_FOUND, _CONFLICT):
                 raise
 
+    def changed_paths(self, container: str) -> list[str]:
+        """Return what was added, changed or deleted in a container's own files, with the folders above."""
+        with self._request(f"changes of {container[:12]}"):
+            return [change["Path"] for change in self._api.diff(container) or ()]
+
     def events_since(self, container: str, since: float) -> set[str]:
         """Return what has happened to a container since a time, such as "oom" or "die"."""
         if self.program == "podman":

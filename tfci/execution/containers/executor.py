@@ -17,6 +17,7 @@ from pathlib import Path
 
 from tfci import masking
 from tfci.errors import CannotRun, CommandFailed
+from tfci.execution.containers import alterations
 from tfci.execution.containers.endpoint import require_program
 from tfci.execution.containers.engine import Engine
 from tfci.executor import Sink
@@ -71,6 +72,7 @@ class ContainerExecutor:
     home: Path = Path("/root")
     shared_folders: Sequence[Path] = ()  # Where the files that root makes must end up the caller's.
     own_path: str = ""  # The container's own PATH.
+    kept_results: alterations.KeptResults | None = None
     _ended_sessions: list[str] = field(default_factory=list)
 
     @property
@@ -87,6 +89,7 @@ class ContainerExecutor:
         stdout: Path | None = None,
         with_input: bool = False,
     ) -> int:
+        argv = self._prepared(argv)
         if root and not self.always_root and not self._caller_is_root:
             # Bazel refuses an output folder that another user owns, so root keeps its own, inside.
             env = {**env, "HOME": "/root", "USER": "root", "GIT_CONFIG_GLOBAL": str(self.home / ".gitconfig")}
@@ -162,6 +165,13 @@ class ContainerExecutor:
     def _caller_is_root(self) -> bool:
         return self.caller.startswith("0:")
 
+    def _prepared(self, argv: Sequence[str]) -> Sequence[str]:
+        """Keep a command from the results of another container's tools, and note that it may change these."""
+        if self.kept_results:
+            argv = self.kept_results.guarded(argv)
+        alterations.note_command(self.checkout, self.container_id, argv)
+        return argv
+
     def _stream(self, argv: Sequence[str], env: Mapping[str, str], sink: Sink, user: str) -> bytes:
         """Run a command through the engine's API, and return the last of what its wrapper printed."""
         wrapped = [_shell(env), "-c", _STEP, str(self.checkout.step_pid_file), *argv]
@@ -190,6 +200,7 @@ class ContainerExecutor:
             return errors.read()[-_WRAPPER_OUTPUT_BYTES:]
 
     def _attach(self, argv: Sequence[str], env: Mapping[str, str], pid_file: Path, output: int | None) -> int:
+        argv = self._prepared(argv)
         has_terminal = os.isatty(stdio.STDIN) and os.isatty(output or stdio.STDOUT)
         docker_exec, docker_env = self._docker_exec(
             search_path.resolved(env, self.own_path), ["--tty"] if has_terminal else []
