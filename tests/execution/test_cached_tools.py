@@ -156,3 +156,17 @@ def test_a_path_that_only_bazel_gets_counts_too(cached, rc, step):
     cached.write(folder / "tool", "two")
     assert disk_caches(cached, "test") != before
     assert disk_caches(cached, "test", "--", "--test_env=PATH=/other") == [""]
+
+
+def test_a_cell_has_another_folder_once_an_earlier_one_has_installed_a_tool(cached):
+    cached.fake("bazel", 'echo "$2" >>words')
+    cached.job("test", TEST, f"touch {cached.home}/bin/tool")
+    cached.tfci("matrix", "test", "--axis", "disk_cache,no_upload")
+    first, second = cached.read("words").split()
+    assert first != second
+
+
+def test_a_shell_gets_only_the_downloads(cached):
+    cached.fake("bazel", 'echo "$@" >words')
+    cached.tfci("shell", stdin=b"bazel build", env={"SHELL": "sh"})
+    assert cached.read("words").startswith("build --disk_cache= --repository_cache=/")

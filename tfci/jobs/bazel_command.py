@@ -41,10 +41,10 @@ def with_profile_flags(config: Config, words: Sequence[str]) -> list[str]:
 
 def wrapper_script(config: Config) -> str:
     """Return a script that does the same for a shell that finds it first on its PATH."""
-    cases = (
-        f'    {verb}) verb=$word; set -- "$@" {shlex.join(bazel_flags.for_any_command(config, verb))} ;;'
-        for verb in sorted(flag_table.commands())
-    )
+    cases = []
+    for verb in sorted(flag_table.commands()):
+        flags = bazel_flags.for_any_command(config, verb, with_results=False)  # The user may install tools.
+        cases.append(f'    {verb}) verb=$word; set -- "$@" {shlex.join(flags)} ;;')
     return _WRAPPER.format(cases="\n".join(cases), startup=shlex.join(_startup(config)))
 
 

@@ -25,8 +25,8 @@ _VARIABLE_FLAGS = ("--action_env", "--host_action_env", "--test_env", "--repo_en
 _host_identities: dict[int, str] = {}
 
 
-def from_settings(config: Config) -> list[str]:
-    """Return the flags for every build and test."""
+def from_settings(config: Config, *, with_results: bool = True) -> list[str]:
+    """Return the flags for every build and test. `with_results` is about the disk cache in `cache.dir`."""
     remote = config.settings.remote
     values = {
         "--remote_cache": remote.cache,
@@ -37,13 +37,13 @@ def from_settings(config: Config) -> list[str]:
         "--remote_upload_local_results": "false" if remote.read_only else "",
     }
     return [
-        *_with_caches(config, kept_disk_cache(config)),
+        *_with_caches(config, kept_disk_cache(config) if with_results else None),
         *(f"{flag}={value}" for flag, value in values.items() if value),
         *(f"--remote_header={header}" for header in remote.headers),
     ]
 
 
-def common_args(config: Config, *, on_host: bool = False) -> Sequence[str]:
+def common_args(config: Config) -> Sequence[str]:
     """Return `bazel.args` for the job's scripts. One may install a tool first, so it gets no kept results."""
     return _with_caches(config, None)
 
@@ -143,11 +143,13 @@ def with_private_cache(
     return arguments.add_flags(_without_disk_cache(words), [f"--disk_cache={config.checkout.ci_disk_cache}"])
 
 
-def for_any_command(config: Config, verb: str) -> list[str]:
+def for_any_command(config: Config, verb: str, *, with_results: bool = True) -> list[str]:
     """Return those flags of the settings that a command accepts, in a form that works from any folder."""
     rc = config.rc
     flags: list[arguments.Argument] = []
-    for argument in arguments.parse(arguments.without_targets(from_settings(config))):
+    for argument in arguments.parse(
+        arguments.without_targets(from_settings(config, with_results=with_results))
+    ):
         candidates = list(argument.words)
         if argument.name == "--config":
             # `query` refuses a config that is defined for builds, but needs a part of it, such as --repo_env.

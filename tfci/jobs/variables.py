@@ -21,9 +21,8 @@ def exported_variables(config: Config, *, may_publish: bool) -> Mapping[Where, M
     on_host = config.variables()
     if not may_publish:
         on_host |= {SETTINGS[key].variable: "" for key in PUBLISHING_SWITCHES}
+    on_host[bazel_args.variable] = bazel_args.form.render(tuple(common_args(config)))
     from_settings = {name: value for name, value in on_host.items() if name != "PATH"}
-    on_host[bazel_args.variable] = bazel_args.form.render(tuple(common_args(config, on_host=True)))
-    from_settings[bazel_args.variable] = bazel_args.form.render(tuple(common_args(config)))
     if (path := path_in_container(config)) is not None:
         from_settings["PATH"] = path
     return {"host": on_host, "container": search_path.layered(passed_from_host(config), from_settings)}
