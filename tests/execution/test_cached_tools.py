@@ -18,6 +18,7 @@ check_test(name = "reads", data = [":made"], script = "grep good made.out")
 """
 TEST = '{ bazel = ["test", "--keep_going", "//..."] }'
 INSTALL = "mkdir -p {0} && cp tool.txt {0}/tool && chmod +x {0}/tool"
+CACHED = [("passed", True)] * 2
 FAILED = [("failed", False)] * 2
 
 
@@ -36,44 +37,56 @@ def outcomes(project):
 
 @pytest.mark.docker
 def test_on_the_host(project):
-    bazel, folder, aside = need("bazel"), project.home / ".local/bin", project.home / "opt"
+    bazel, folder = need("bazel"), project.home / ".local/bin"
     rc = f"{HOST_RC.format(home=project.home)}\nbuild --action_env=PATH={folder}:/usr/bin:/bin"
     workspace(project, "tool", rc)
     project.job("test", TEST)
-    project.job("installing", INSTALL.format(aside), TEST)
+    project.job("harmless", "mkdir -p made", TEST)
+    project.job("installing", INSTALL.format(folder), TEST)
 
     def run(job, tool, text, code):
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(project.home / "cache/tfci", ignore_errors=True)
         project.write(tool, f"#!/bin/sh\n{text}\n").chmod(0o755)
         subprocess.run([bazel, "clean"], cwd=project.root, capture_output=True, check=True)
-        project.tfci("run", job, code=code)
+        assert "only the downloads" not in project.tfci("run", job, code=code).text
         return outcomes(project)
 
     try:
         run("test", folder / "tool", "echo good", 0)
-        shutil.rmtree(project.home / "cache/tfci")
-        assert run("test", folder / "tool", "echo good", 0) == [("passed", True)] * 2
-        assert run("test", folder / "tool", "echo evil", 3) == FAILED
-
-        project.write(folder / "tool", f"#!/bin/sh\n{aside}/tool\n")
-        run("installing", "tool.txt", "echo good", 0)
+        assert run("harmless", folder / "tool", "echo good", 0) == CACHED
+        assert run("installing", "tool.txt", "echo good", 0) == CACHED
         assert run("installing", "tool.txt", "echo evil", 3) == FAILED
     finally:
         subprocess.run([bazel, "shutdown"], cwd=project.root, capture_output=True)
 
 
 @pytest.mark.docker
-def test_in_a_container_that_another_job_has_changed(project):
-    workspace(project, "/opt/own/tool", "common --noenable_bzlmod --repository_disable_download")
+def test_in_a_container(project):
+    rc = "common --noenable_bzlmod --repository_disable_download"
+    workspace(project, "(cat /opt/own/tool || echo good)", rc)
+    project.write("tool.txt", "evil")
     project.use_container("tfci-example:latest")
-    install = f'{{ run = "{INSTALL.format("/opt/own")}", root = true }}'
-    project.job("install", install)
     project.job("test", TEST)
-    for word, code in (("good", 0), ("evil", 3)):
-        project.write("tool.txt", f"#!/bin/sh\necho {word}\n")
+    project.job("harmless", '{ bazel = ["build", ":made"] }', "mkdir -p made", TEST)
+    project.job("installing", f'{{ run = "{INSTALL.format("/opt/own")}", root = true }}', TEST)
+    project.tfci("run", "test")
+    for job, code, expected in (("harmless", 0, CACHED), ("installing", 3, FAILED)):
         project.tfci("bazel", "clean")
-        project.tfci("run", "install")
-        project.tfci("run", "test", code=code)
-    assert outcomes(project) == FAILED
+        done = project.tfci("run", job, code=code)
+        assert outcomes(project) == expected
+        assert ("only the downloads" in done.text) == bool(code)
+
+
+@pytest.mark.docker
+def test_a_container_has_another_folder_once_a_step_installs_into_the_checkout(project):
+    project.append("tfci.toml", 'cache.dir = ".tfci-cache"\nexport.PATH = "${host.checkout}/bin:$PATH"')
+    project.use_container()
+    project.write("bin/bazel", '#!/bin/sh\necho "$2" >>words\n', executable=True)
+    project.job("test", TEST, "true", TEST, "touch bin/tool", TEST)
+    project.tfci("run", "test")
+    first, second, third = project.read("words").split()
+    assert first == second != third != "--disk_cache="
 
 
 @pytest.mark.docker
@@ -98,40 +111,42 @@ def test_a_container_keeps_the_results_until_a_command_changes_it(project, scrip
         assert (f"has changed {changed}" in done.text) == bool(changed)
 
 
-def disk_caches(project, *args):
-    """Return the disk cache of each of a job's builds."""
-    words = (word for step in project.plan(*args) for word in step.get("argv", ()))
-    return [word.partition("=")[2] for word in words if word.startswith("--disk_cache=")]
-
-
 @pytest.fixture
 def cached(project):
     project.append("tfci.toml", 'cache.dir = ".tfci-cache"')
+    project.fake("bazel", 'for word; do case $word in --disk_cache=*) echo "$word" >>caches;; esac; done')
     return project
 
 
+def disk_caches(project, *args):
+    """Run tfci, and return the disk cache that each call of Bazel got."""
+    project.write("caches", "")
+    project.tfci(*args)
+    found = [line.partition("=")[2] for line in project.read("caches").splitlines()]
+    assert all(found)
+    return found
+
+
 @pytest.mark.parametrize(
-    ("between", "expected"),
+    ("between", "is_same"),
     [
-        ("true", [True, False]),
-        ('{ bazel = ["run", "//:install"] }', [True, True, False]),
-        ('{ job = "other" }', [True, False]),
-        ('{ bazel = ["info"] }', [True, True]),
-        ('{ action = "collect-wheels" }', [True, True]),
+        ("mkdir made", True),
+        ("touch {home}/bin/tool", False),
+        ("echo build --copt=-O2 >.bazelrc", True),
+        ("mkdir own; touch own/tool; echo build --action_env=PATH=$PWD/own >.bazelrc", False),
     ],
 )
-def test_only_the_builds_before_the_projects_own_programs_get_results(cached, between, expected):
-    cached.job("other", "true")
-    cached.job("test", TEST, between, TEST)
-    assert list(map(bool, disk_caches(cached, "test"))) == expected
-    assert ("only the downloads" in cached.tfci("run", "test", "--dry-run").err) == (not all(expected))
+def test_a_build_has_another_folder_only_if_a_step_has_changed_the_tools(cached, between, is_same):
+    cached.job("test", TEST, between.format(home=cached.home), TEST)
+    first, second = disk_caches(cached, "run", "test")
+    assert (first == second) == is_same
 
 
 def test_a_set_up_step_counts_too_and_changes_no_fingerprint(cached):
-    cached.append("tfci.toml", """host.setup = [{ run = 'echo "$TFCI_BAZEL_COMMON_ARGS" >words' }]""")
+    setup = f'touch {cached.home}/bin/tool; echo "$TFCI_BAZEL_COMMON_ARGS" >words'
+    cached.append("tfci.toml", f"host.setup = [{{ run = '{setup}' }}]")
     cached.job("test", TEST)
-    cached.fake("bazel", "true")
-    assert disk_caches(cached, "test") == [""]
+    assert disk_caches(cached, "bazel", "build") != disk_caches(cached, "run", "test")
     found = set()
     for folder in ("", ".tfci-cache"):
         cached.tfci("run", "test", f"--set=cache.dir={folder}")
@@ -152,17 +167,21 @@ def test_a_path_that_only_bazel_gets_counts_too(cached, rc, step):
     folder = cached.write(cached.home / "own/tool", "one").parent
     cached.write(".bazelrc", rc.replace("FOLDER", str(folder)))
     cached.job("test", step.replace("FOLDER", str(folder)))
-    before = disk_caches(cached, "test")
+    before = disk_caches(cached, "run", "test")
     cached.write(folder / "tool", "two")
-    assert disk_caches(cached, "test") != before
-    assert disk_caches(cached, "test", "--", "--test_env=PATH=/other") == [""]
+    assert disk_caches(cached, "run", "test") != before
+
+
+@pytest.mark.parametrize("command", [("run", "test", "--"), ("bazel", "test")])
+def test_a_path_on_the_command_line_counts_too(cached, command):
+    folder = cached.write(cached.home / "own/tool", "one").parent
+    cached.job("test", TEST)
+    assert disk_caches(cached, *command) != disk_caches(cached, *command, f"--test_env=PATH={folder}")
 
 
 def test_a_cell_has_another_folder_once_an_earlier_one_has_installed_a_tool(cached):
-    cached.fake("bazel", 'echo "$2" >>words')
     cached.job("test", TEST, f"touch {cached.home}/bin/tool")
-    cached.tfci("matrix", "test", "--axis", "disk_cache,no_upload")
-    first, second = cached.read("words").split()
+    first, second = disk_caches(cached, "matrix", "test", "--axis", "disk_cache,no_upload")
     assert first != second
 
 

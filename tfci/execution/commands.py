@@ -3,19 +3,22 @@
 import contextlib
 import os
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tfci.bazel import build_events, exit_codes, messages
 from tfci.bazel.build_events import Build
 from tfci.errors import CommandFailed, UsageError
-from tfci.execution import build_results, interactive
+from tfci.execution import bazel_caches, build_results, interactive
 from tfci.execution.context import RunContext
 from tfci.executor import Sink
-from tfci.plan import BazelCall, Command, Plan
+from tfci.jobs import bazel_flags
+from tfci.plan import BazelCall, Command, Plan, Where
 from tfci.profiles.config import Config
 from tfci.result import StepResult
 from tfci.system import search_path
+from tfci.workspace.cache_folder import IMAGE_PREFIX
 
 _LONGEST_CAPTURE = 100_000
 _LONGEST_BACKOFF = 30
@@ -85,7 +88,7 @@ def _run(
 
 
 def _filled_in(context: RunContext, command: Command) -> tuple[list[str], dict[str, str]]:
-    """Return a command's words and variables, with what earlier steps have captured."""
+    """Return a command's words and variables, with what earlier steps have captured or installed."""
     environment = context.environment
     env = environment.variables(command.where, with_version=not command.bazel)
     env = search_path.layered(env, {name: environment.fill(value) for name, value in command.env.items()})
@@ -93,7 +96,21 @@ def _filled_in(context: RunContext, command: Command) -> tuple[list[str], dict[s
     if environment.has_captures:  # A value can turn out to be a secret by where it is used.
         masker = context.events.masker
         masker.add([*masker.finder.in_variables(env), *masker.finder.in_arguments(argv)])
-    return argv, env
+    return context.for_present_tools(command.where, argv, env), env
+
+
+def for_present_tools(config: Config, where: Where, argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    """Return a command with the part of `cache.dir` for the tools that are there now."""
+    planned = bazel_flags.kept_disk_cache(config)
+    flag = f"--disk_cache={planned}"
+    if not (
+        config.cache and flag in argv and (key := bazel_flags.present_identity(config, where, argv, env))
+    ):
+        return list(argv)
+    folder = config.cache.disk / f"{IMAGE_PREFIX}{key}"
+    if where == "host":  # A container sees another folder at that path.
+        bazel_caches.prepare_disk_cache_for_host(folder)
+    return [f"--disk_cache={folder}" if word == flag else word for word in argv]
 
 
 def _run_and_capture(context: RunContext, command: Command) -> int:

@@ -122,6 +122,7 @@ class RunContext:
     output_files: OwnedFiles
     kept_files: KeptFiles
     read_tree: Callable[[], Tree]
+    for_present_tools: Callable[[Where, Sequence[str], Mapping[str, str]], list[str]]  # See commands.py.
     started_ns: int = 0  # By the file system's clock.
     repeats: Repeats | None = None
     last_build: Build | None = None

@@ -57,8 +57,9 @@ def attach(config: Config, plan: Plan, listener: Listener, *, keep_lock: bool) -
 
     def attach_command() -> int:
         env = context.environment.variables(command.where)
+        argv = context.for_present_tools(command.where, command.argv, env)
         try:
-            return context.executors[command.where].attach(command.argv, env, holds_lock=keep_lock)
+            return context.executors[command.where].attach(argv, env, holds_lock=keep_lock)
         finally:
             run.guard.sweep()
 

@@ -6,13 +6,14 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tfci.errors import CannotRun, CheckFailed, CommandFailed, Interrupted, TfciError, UsageError
 from tfci.events import Events, Listener
 from tfci.execution import bazel_caches, locks, provenance, recovery
 from tfci.execution.actions import publishing, registry
-from tfci.execution.commands import run_command
+from tfci.execution.commands import for_present_tools, run_command
 from tfci.execution.context import Environment, ReleaseState, Repeats, RunContext
 from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
@@ -85,6 +86,7 @@ class Runner:
             output_files=output_files,
             kept_files=KeptFiles(output_files, plan.masker),
             read_tree=self._read_tree,
+            for_present_tools=partial(for_present_tools, config),
             release=ReleaseState(matrix=plan.options.staging_cells),
         )
         self.narrowing: Narrowing | None = None

@@ -4,12 +4,13 @@ import hashlib
 import os
 import re
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfci.bazel import arguments, flag_table
+from tfci.plan import Where
 from tfci.profiles.config import Config
-from tfci.profiles.specs import StepSpec
 from tfci.request import TerminalSpec
 from tfci.system import search_path
 from tfci.workspace.base import is_ci
@@ -71,50 +72,43 @@ def kept_disk_cache(config: Config) -> Path | None:
 
 
 def host_identity(config: Config) -> str:
-    """Return what stands for the image, for a command that runs on the host."""
-    from tfci.system import tools
-
+    """Return what stands for the image, for a command that runs on the host, as planning first found it."""
     if id(config) not in _host_identities:
-        environ, memo = _host_environment(config), cache_home() / "tools.json"
-        found = tools.identity(_search_paths(config), environ, config.checkout.root, memo)
-        _host_identities[id(config)] = f"host-{found}"
+        _host_identities[id(config)] = present_identity(config, "host", (), {})
         weakref.finalize(config, _host_identities.pop, id(config))
     return _host_identities[id(config)]
 
 
-def leads_to_other_tools(config: Config, words: Sequence[str]) -> bool:
-    """Return whether some flags give the host's actions a search path that its identity does not cover."""
-    if config.settings.docker.enable:
-        return False
-    given = set(_only_search_paths(_variables_in(words)))
-    return bool(given) and not given.issubset(_search_paths(config))
+def present_identity(config: Config, where: Where, words: Sequence[str], env: Mapping[str, str]) -> str:
+    """Return what stands for the tools that a call of Bazel would find now, apart from an image's.
 
-
-def _host_environment(config: Config) -> dict[str, str]:
-    exported = search_path.resolved(config.settings.export, config.environ.get("PATH", os.defpath))
-    return {**config.environ, **exported}
-
-
-def _search_paths(config: Config) -> list[tuple[str, str]]:
-    """Return each search path that the environment, the rc files or a Bazel step may give to actions."""
-    environ, settings = _host_environment(config), config.settings
-    found = sorted(environ.items())
-    for words in (settings.bazel.args, *(section.words for section in config.rc.files.sections)):
-        found += _variables_in(words)
-    steps: list[StepSpec] = [
-        *settings.host.setup,
-        *(one for job in config.jobs.values() for one in job.steps),
-    ]
-    for step in (step for step in steps if not step.run):
-        found += search_path.resolved(step.env, environ.get("PATH", os.defpath)).items()
-        found += _variables_in(step.bazel or ())
-    return _only_search_paths(found)
-
-
-def _only_search_paths(variables: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    In a container those are the checkout's, so it is empty unless a search path leads there.
+    """
     from tfci.system import tools
 
-    return [(name, value) for name, value in dict.fromkeys(variables) if value and name in tools.VARIABLES]
+    root, inherited = config.checkout.root, config.environ.get("PATH", os.defpath)
+    environ = {**config.environ, **search_path.resolved(config.settings.export, inherited)}
+    own = sorted(environ.items()) if where == "host" else []
+    # A copy reads the rc files again, as a step such as ./configure may have written one.
+    found = [*own, *_variables_of_builds(replace(config), environ), *_variables_in(words)]
+    found += sorted(search_path.resolved(env, inherited).items())
+    paths = [(name, value) for name, value in dict.fromkeys(found) if value and name in tools.VARIABLES]
+    if where == "container":
+        places = ((name, one) for name, value in paths for one in value.split(os.pathsep))
+        paths = [(name, one) for name, one in places if Path(one).is_relative_to(root)]
+        if not paths:
+            return ""
+    return f"host-{tools.identity(paths, environ, root, cache_home() / 'tools.json')}"
+
+
+def _variables_of_builds(config: Config, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield the variables that the rc files or any job's Bazel step may give to actions."""
+    for words in (config.settings.bazel.args, *(section.words for section in config.rc.files.sections)):
+        yield from _variables_in(words)
+    of_jobs = (step for job in config.jobs.values() for step in job.steps)
+    for step in (step for step in (*config.settings.host.setup, *of_jobs) if not step.run):
+        yield from search_path.resolved(step.env, environ.get("PATH", os.defpath)).items()
+        yield from _variables_in(step.bazel or ())
 
 
 def _variables_in(words: Sequence[str]) -> list[tuple[str, str]]:

@@ -11,7 +11,7 @@ from tfci.bazel.narrowing import as_build, narrow
 from tfci.jobs import bazel_flags
 from tfci.plan import TESTING_VERBS, Action, ActionStep, BazelCall, Command, CommandLine, Step, Where
 from tfci.profiles.config import Config
-from tfci.profiles.specs import StepSpec, reachable_steps
+from tfci.profiles.specs import StepSpec
 from tfci.request import ANY, Request, RunOptions, StepTargets
 
 BUILDING_VERBS = ("build", "test", "run", "coverage")
@@ -46,9 +46,6 @@ class Builder:
         self.has_taken_arguments = False
         self._narrowed = narrowed or {}  # The targets that take the place of the job's own, by verb.
         self._groups = itertools.count()
-        # The project's own programs that run before the next step. Those of host.setup are planned last.
-        setup = reachable_steps(config.jobs, self.settings.host.setup)
-        self._programs = ["host.setup"] if any(map(_may_run_a_program, setup)) else []
 
     def without_arguments(self) -> "Builder":
         """Return a builder for steps that do not get the arguments after `--`. It shares this one's lists."""
@@ -105,7 +102,6 @@ class Builder:
         name = (spec.name or text.strip()).partition("\n")[0]
         if len(name) > _LONGEST_STEP_NAME:  # Half a secret could not be masked.
             name = self.config.new_masker(self.request.words).text(name)[:_LONGEST_STEP_NAME]
-        self._programs.append(f"the step '{name}'")
         return Command(
             name,
             argv,
@@ -146,8 +142,6 @@ class Builder:
         call, words = BazelCall(line.verb), line.words
         if line.verb in BUILDING_VERBS:
             call, words = self._with_reporting(line)
-        if line.verb == "run":
-            self._programs.append(f"the step '{name}'")
         if only_builds:
             call = replace(call, stands_for=verb)
         return Command(name, replace(line, words=words).argv, self.where, env or {}, call)
@@ -157,7 +151,6 @@ class Builder:
         config = self.config
         given = arguments.add_flags(line.words, self.options.extra_bazel_flags)
         words = bazel_flags.with_private_cache(config, line.verb, given, self.options.mounts)
-        words = self._without_stale_results(words)
         in_force = config.rc.flags_in_force(line.verb, words)
         flags = [*bazel_flags.for_outputs(line.verb, in_force), *bazel_flags.for_kept_cache(config, in_force)]
         if self.options.terminal:
@@ -173,25 +166,6 @@ class Builder:
         call = BazelCall(line.verb, events, disk_cache, line.files, profile)
         return call, arguments.add_flags(words, flags)
 
-    def _without_stale_results(self, words: Sequence[str]) -> Sequence[str]:
-        """Turn off the disk cache of `cache.dir`, if the build may use tools that its folder is not for."""
-        kept = bazel_flags.kept_disk_cache(self.config)
-        if kept is None or (flag := f"--disk_cache={kept}") not in words:
-            return words
-        if self._programs:
-            self.warnings.append(
-                f"Bazel uses only the downloads in cache.dir after {self._programs[0]}, which may install "
-                "tools. To use its results too, do that work before tfci starts, or in the image."
-            )
-        elif bazel_flags.leads_to_other_tools(self.config, words):
-            self.warnings.append(
-                "Bazel uses only the downloads in cache.dir, because a flag gives it other tools. "
-                "To use its results too, put that flag into bazel.args or an rc file."
-            )
-        else:
-            return words
-        return ["--disk_cache=" if word == flag else word for word in words]
-
     def _warn_of_added_targets(self, verb: str, own_words: Sequence[str]) -> None:
         request = self.request
         if request.subset.labels or request.job == ANY or verb == "run":
@@ -201,10 +175,6 @@ class Builder:
             self.warnings.append(
                 f"The targets after -- are added to the job's own. To run only those, pass --only {added[0]}"
             )
-
-
-def _may_run_a_program(spec: StepSpec) -> bool:
-    return bool(spec.run or spec.job) or "run" in (spec.bazel or ())[:1]
 
 
 def _merge(words: Sequence[str], extra: Sequence[str]) -> tuple[str, ...]:

@@ -46,13 +46,14 @@ class KeptResults:
     def guarded(self, argv: Sequence[str]) -> Sequence[str]:
         """Return a command, without that cache if the container has been altered."""
         flag = f"--disk_cache={self.disk_cache}"
-        if flag not in argv or not (path := self._altered_path()):
+        own = {word for word in argv if word == flag or word.startswith(f"{flag}/")}
+        if not own or not (path := self._altered_path()):
             return argv
         self.notifier.warn(
             f"Bazel uses only the downloads in cache.dir, because an earlier command has changed {path} "
             "in the container. `tfci clean` resets that."
         )
-        return ["--disk_cache=" if word == flag else word for word in argv]
+        return ["--disk_cache=" if word in own else word for word in argv]
 
     def _altered_path(self) -> str:
         note = _note(self.checkout, self.container)

@@ -137,9 +137,7 @@ def _run_cell(one: CellRun, start: Callable[[CellRun], Sequence[Listener]], sele
     """Run a cell. If a commit has been made since it was planned, plan it again."""
     while True:
         checkout = Checkout(one.config.checkout.root)
-        # An earlier cell may have changed the host's tools, which choose the folder in cache.dir.
-        is_keyed_by_host = one.config.cache and not one.config.settings.docker.enable
-        if is_keyed_by_host or checkout.commit != one.config.checkout.commit:
+        if checkout.commit != one.config.checkout.commit:
             cell = replace(one.cell, config=compose(checkout, one.cell.selection))
             one = _plan_cell(cell, one.plan.request, one.plan.options)
         with contextlib.suppress(runner.CommitMoved):
