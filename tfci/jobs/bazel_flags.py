@@ -3,25 +3,31 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfci.bazel import arguments, flag_table
+from tfci.plan import Where
 from tfci.profiles.config import Config
 from tfci.request import TerminalSpec
-from tfci.system import machine, search_path
+from tfci.system import search_path
 from tfci.workspace.base import is_ci
 from tfci.workspace.cache_folder import IMAGE_PREFIX
-from tfci.workspace.checkout import WORKSPACE_FILES
+from tfci.workspace.checkout import WORKSPACE_FILES, cache_home
 
 # What a run reads after the build. A test's outputs are in a folder, and so need a pattern of their own.
 _NEEDED_FILES = r".*(\.whl|/test\.xml|/test\.log|/test\.outputs(/.*)?|/_coverage_report\.dat)$"
 # Bazel takes these from the current folder, and the settings give them from the checkout's root.
 _PATH_FLAGS = ("--bazelrc", "--output_base", "--output_user_root", "--disk_cache", "--google_credentials")
+_VARIABLE_FLAGS = ("--action_env", "--host_action_env", "--test_env", "--repo_env")
+# By the `id` of a living Config. Planning asks many times, and each later run has a Config of its own.
+_host_identities: dict[int, str] = {}
 
 
-def from_settings(config: Config) -> list[str]:
-    """Return the flags for every build and test."""
+def from_settings(config: Config, *, with_results: bool = True) -> list[str]:
+    """Return the flags for every build and test. `with_results` is about the disk cache in `cache.dir`."""
     remote = config.settings.remote
     values = {
         "--remote_cache": remote.cache,
@@ -32,38 +38,82 @@ def from_settings(config: Config) -> list[str]:
         "--remote_upload_local_results": "false" if remote.read_only else "",
     }
     return [
-        *common_args(config),
+        *_with_caches(config, kept_disk_cache(config) if with_results else None),
         *(f"{flag}={value}" for flag, value in values.items() if value),
         *(f"--remote_header={header}" for header in remote.headers),
     ]
 
 
-def common_args(config: Config, *, on_host: bool = False) -> Sequence[str]:
-    """Return `bazel.args` as Bazel and the job's scripts get them, where jobs run or else on the host."""
+def common_args(config: Config) -> Sequence[str]:
+    """Return `bazel.args` for the job's scripts. One may install a tool first, so it gets no kept results."""
+    return _with_caches(config, None)
+
+
+def _with_caches(config: Config, kept: Path | None) -> Sequence[str]:
+    """Return `bazel.args`. With `cache.dir`, `kept` is the only disk cache."""
     words = config.settings.bazel.args
     if config.cache is None:
         return with_private_cache(config, "test", words)
-    flags = [f"--disk_cache={kept_disk_cache(config, on_host=on_host)}"]
+    flags = [f"--disk_cache={kept or ''}"]
     # A project's own may hold files that cannot be downloaded.
     if not arguments.values(config.rc.flags_in_force("test", words), "--repository_cache"):
         flags.append(f"--repository_cache={config.cache.local}")
     return arguments.add_flags(_without_disk_cache(words), flags)
 
 
-def kept_disk_cache(config: Config, *, on_host: bool = False) -> Path | None:
+def kept_disk_cache(config: Config) -> Path | None:
     """Return the disk cache in `cache.dir`. A container sees its image's folder there."""
     cache = config.cache
     if cache is None:
         return None
-    if config.settings.docker.enable and not on_host:
+    if config.settings.docker.enable:
         return cache.disk
     return cache.disk / f"{IMAGE_PREFIX}{host_identity(config)}"
 
 
 def host_identity(config: Config) -> str:
-    """Return what stands for the image, for a command that runs on the host."""
-    exported = search_path.resolved(config.settings.export, config.environ.get("PATH", os.defpath))
-    return f"host-{machine.tools_identity({**config.environ, **exported})}"
+    """Return what stands for the image, for a command that runs on the host, as planning first found it."""
+    if id(config) not in _host_identities:
+        _host_identities[id(config)] = present_identity(config, "host", (), {})
+        weakref.finalize(config, _host_identities.pop, id(config))
+    return _host_identities[id(config)]
+
+
+def present_identity(config: Config, where: Where, words: Sequence[str], env: Mapping[str, str]) -> str:
+    """Return what stands for the tools that a call of Bazel would find now, apart from an image's.
+
+    In a container those are the checkout's, so it is empty unless a search path leads there.
+    """
+    from tfci.system import tools
+
+    root, inherited = config.checkout.root, config.environ.get("PATH", os.defpath)
+    environ = {**config.environ, **search_path.resolved(config.settings.export, inherited)}
+    own = sorted(environ.items()) if where == "host" else []
+    # A copy reads the rc files again, as a step such as ./configure may have written one.
+    found = [*own, *_variables_of_builds(replace(config), environ), *_variables_in(words)]
+    found += sorted(search_path.resolved(env, inherited).items())
+    paths = [(name, value) for name, value in dict.fromkeys(found) if value and name in tools.VARIABLES]
+    if where == "container":
+        places = ((name, one) for name, value in paths for one in value.split(os.pathsep))
+        paths = [(name, one) for name, one in places if Path(one).is_relative_to(root)]
+        if not paths:
+            return ""
+    return f"host-{tools.identity(paths, environ, root, cache_home() / 'tools.json')}"
+
+
+def _variables_of_builds(config: Config, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield the variables that the rc files or any job's Bazel step may give to actions."""
+    for words in (config.settings.bazel.args, *(section.words for section in config.rc.files.sections)):
+        yield from _variables_in(words)
+    of_jobs = (step for job in config.jobs.values() for step in job.steps)
+    for step in (step for step in (*config.settings.host.setup, *of_jobs) if not step.run):
+        yield from search_path.resolved(step.env, environ.get("PATH", os.defpath)).items()
+        yield from _variables_in(step.bazel or ())
+
+
+def _variables_in(words: Sequence[str]) -> list[tuple[str, str]]:
+    pairs = (flag.value.partition("=") for flag in arguments.parse(words) if flag.name in _VARIABLE_FLAGS)
+    return [(name, value) for name, _, value in pairs]
 
 
 def _without_disk_cache(words: Sequence[str]) -> list[str]:
@@ -87,11 +137,13 @@ def with_private_cache(
     return arguments.add_flags(_without_disk_cache(words), [f"--disk_cache={config.checkout.ci_disk_cache}"])
 
 
-def for_any_command(config: Config, verb: str) -> list[str]:
+def for_any_command(config: Config, verb: str, *, with_results: bool = True) -> list[str]:
     """Return those flags of the settings that a command accepts, in a form that works from any folder."""
     rc = config.rc
     flags: list[arguments.Argument] = []
-    for argument in arguments.parse(arguments.without_targets(from_settings(config))):
+    for argument in arguments.parse(
+        arguments.without_targets(from_settings(config, with_results=with_results))
+    ):
         candidates = list(argument.words)
         if argument.name == "--config":
             # `query` refuses a config that is defined for builds, but needs a part of it, such as --repo_env.
