@@ -463,9 +463,9 @@ def test_a_matrix_whose_cells_cannot_have_folders_is_refused(project, parts, nam
 
 
 def test_github_gets_a_summary_and_outputs_and_no_command_from_a_part(project, parts, tmp_path):
-    label = "//:x<img src=x>\n::error::forged"
-    write_part(parts / "1", "1/2", {label: "failed"}, cleared=True, project="other:.")
-    write_part(parts / "2", "2/2", B, project="other:.")
+    label, tree = "//:x<img src=x>\n::error::forged", Tree(project.git("rev-parse", "HEAD"))
+    write_part(parts / "1", "1/2", {label: "failed"}, cleared=True, tree=tree)
+    write_part(parts / "2", "2/2", B, tree=tree)
     files = {name: tmp_path / name for name in ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT")}
     env = {"GITHUB_ACTIONS": "true", **{name: str(path) for name, path in files.items()}}
     out = project.tfci("merge", parts, env=env).out

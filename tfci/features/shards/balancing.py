@@ -197,7 +197,9 @@ def _best_split(chunks: Sequence[_Chunk], count: int, unit: int) -> list[int]:
     by_name = sorted(range(len(chunks)), key=lambda at: chunks[at].labels[0])
     turns = {at: turn % count for turn, at in enumerate(by_name)}
     in_turn = _within(chunks, [turns[at] for at in range(len(chunks))], count, capacity)
-    quickest = min((shards for shards in (by_time, in_turn) if slowest_warm(shards) <= capacity), key=cold_times)
+    quickest = min(
+        (shards for shards in (by_time, in_turn) if slowest_warm(shards) <= capacity), key=cold_times
+    )
     in_rows = _within(chunks, _cut_into_rows(chunks, count), count, capacity)
     allowed = min(cold_times(quickest)[0] * (100 + _STEADY_PERCENT) // 100, cold_times(in_turn)[0])
     return in_rows if slowest_warm(in_rows) <= capacity and cold_times(in_rows)[0] <= allowed else quickest
