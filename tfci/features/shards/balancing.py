@@ -196,7 +196,7 @@ def _best_split(chunks: Sequence[_Chunk], count: int, unit: int) -> list[int]:
     capacity = max(slowest_warm(by_time), mean * (100 + _SLACK_PERCENT) // 100)
     by_name = sorted(range(len(chunks)), key=lambda at: chunks[at].labels[0])
     turns = {at: turn % count for turn, at in enumerate(by_name)}
-    in_turn = _within(chunks, [turns[at] for at in range(len(chunks))], count, capacity)
+    in_turn = [turns[at] for at in range(len(chunks))]
     quickest = min(
         (shards for shards in (by_time, in_turn) if slowest_warm(shards) <= capacity), key=cold_times
     )
