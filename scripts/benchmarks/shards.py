@@ -5,6 +5,7 @@ seconds. Each of its files counts as one test target, as in Bazel. The builds ar
 file takes its own time to compile, which tfci does not know.
 """
 
+import gc
 import json
 import os
 import random
@@ -128,7 +129,7 @@ def speed(folder: Path) -> list[bool]:
         assert made.digest
         assert made.targets_of(1, ALL_TARGETS, with_all_builds=False)
 
-    work = {}
+    work, edges = {}, []
     for size in (TESTS // SCALE, TESTS):
         rng, graph = random.Random(size), folder / f"graph-{size}"
         seconds = {f"//tests/p{number // 25}:t{number}": rng.lognormvariate(1, 1.5) for number in range(size)}
@@ -137,6 +138,7 @@ def speed(folder: Path) -> list[bool]:
         for test in sorted(seconds.keys() - needs.keys()):
             needs[f"{test}.cc"], needs[test] = [], [f"{test}.cc", *rng.sample(libraries, 2)]
         write_graph(needs, graph)
+        edges.append(sum(map(len, needs.values())))
         configured = {"targetKind": "cc_test rule", "testSize": "MEDIUM"}
         events = [
             json.dumps({"id": {"targetConfigured": {"label": test}}, "configured": configured})
@@ -145,14 +147,18 @@ def speed(folder: Path) -> list[bool]:
         work[f"{size:,} tests and {len(libraries):,} libraries"] = partial(
             one_shard, graph, json.dumps(seconds).encode(), events, libraries
         )
-    (_, small), (name, large) = medians(work, 3).items()
+    (_, small), (name, large) = medians(work, 5).items()
+    scale = edges[1] / edges[0]
     return [
         holds(f"splitting {name}", large, 2, "s"),
-        holds("beside a tenth of them", large / small, MAX_GROWTH),
+        holds(
+            f"beside a graph of 1/{scale:.1f} the edges", large / small, round(MAX_GROWTH * scale / SCALE, 1)
+        ),
     ]
 
 
 def main() -> int:
+    gc.set_threshold(200_000)  # As the command does.
     with tempfile.TemporaryDirectory() as name:
         results = speed(Path(name))
         if "TIMES" not in os.environ:

@@ -1,7 +1,8 @@
 """Reading the graph of configured targets that `cquery --output=graph` prints."""
 
+import itertools
 import os
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Self
 from tfci.bazel.names import label_key
 
 QUERY_FLAGS = ("--output=graph", "--nograph:factored", "--graph:node_limit=-1")
-_NO_CONFIGURATION = "null)"
+_NO_CONFIGURATION = b" (null)"
 
 
 @dataclass
@@ -23,27 +24,18 @@ class TargetGraph:
     @classmethod
     def read(cls, path: Path) -> tuple[Self, list[int]]:
         """Return the graph, and the nodes that have no configuration: source files and package groups."""
-        graph, unconfigured = cls(), []
-        nodes: dict[bytes, int] = {}
-
-        def node_of(name: bytes) -> int:
-            if name not in nodes:
-                nodes[name] = len(nodes)
-                label, _, configuration = os.fsdecode(name).rpartition(" (")
-                graph.labels.append(label_key(label))
-                graph.dependents.append([])
-                if configuration == _NO_CONFIGURATION:
-                    unconfigured.append(nodes[name])
-            return nodes[name]
-
+        nodes: dict[bytes, int] = defaultdict(itertools.count().__next__)
+        dependents: dict[int, list[int]] = defaultdict(list)
         with path.open("rb") as lines:
             for line in lines:
                 if line.startswith(b'  "'):
                     target, is_edge, dependency = line.rstrip()[3:-1].partition(b'" -> "')
-                    node = node_of(target)
+                    node = nodes[target]
                     if is_edge:
-                        graph.dependents[node_of(dependency)].append(node)
-        return graph, unconfigured
+                        dependents[nodes[dependency]].append(node)
+        labels = [label_key(os.fsdecode(name.rpartition(b" (")[0])) for name in nodes]
+        unconfigured = [node for name, node in nodes.items() if name.endswith(_NO_CONFIGURATION)]
+        return cls(labels, [dependents[node] for node in range(len(nodes))]), unconfigured
 
     def dependents_first(self) -> list[int]:
         """Return the nodes in an order in which each comes after all that depend on it."""

@@ -113,10 +113,12 @@ def test_tests_that_share_a_large_build_stay_together_whatever_their_names(seed)
 
 @pytest.mark.parametrize("count", [4, 16])
 def test_a_new_test_moves_few_others(count):
-    rng = random.Random(count)
-    tests = {f"//p{number % 9}:t{number}": rng.randint(1000, 9000) for number in range(300)}
-    before, after = (assign(tests | new, [], NO_GRAPH, count) for new in ({}, {"//p0:new": 5000}))
-    assert sum(before[test] != after[test] for test in tests) < 0.15 * len(tests)
+    rng, moved = random.Random(count), 0
+    for _ in range(20):  # Now and then, round-robin happens to be better on one side.
+        tests = {f"//p{number % 9}:t{number}": rng.randint(1000, 9000) for number in range(300)}
+        before, after = (assign(tests | new, [], NO_GRAPH, count) for new in ({}, {"//p0:new": 5000}))
+        moved += sum(before[test] != after[test] for test in tests) / len(tests)
+    assert moved / 20 < 0.1
 
 
 def test_a_build_with_no_tests_is_spread_too():
