@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -37,16 +37,20 @@ class TargetGraph:
         unconfigured = [node for name, node in nodes.items() if name.endswith(_NO_CONFIGURATION)]
         return cls(labels, [dependents[node] for node in range(len(nodes))]), unconfigured
 
-    def dependents_first(self) -> list[int]:
-        """Return the nodes in an order in which each comes after all that depend on it."""
-        dependencies: list[list[int]] = [[] for _ in self.labels]
-        for node, dependents in enumerate(self.dependents):
-            for dependent in dependents:
+    def dependents_first(self, *, without: Container[int]) -> list[int]:
+        """Return the nodes in an order in which each comes after all that depend on it.
+
+        Those `without` are left out, and so is all that they depend on.
+        """
+        nodes = [node for node in range(len(self.labels)) if node not in without]
+        dependencies: dict[int, list[int]] = defaultdict(list)
+        for node in nodes:
+            for dependent in self.dependents[node]:
                 dependencies[dependent].append(node)
         waiting_for = [len(dependents) for dependents in self.dependents]
-        order = [node for node, count in enumerate(waiting_for) if not count]
+        order = [node for node in nodes if not waiting_for[node]]
         for node in order:  # It grows as it is read.
-            for dependency in dependencies[node]:
+            for dependency in dependencies.get(node, ()):
                 waiting_for[dependency] -= 1
                 if not waiting_for[dependency]:
                     order.append(dependency)

@@ -68,7 +68,7 @@ def test_the_shards_partition_the_job_for_any_history_and_agree_in_any_order(see
     times = estimate(tests, sizes, history)
     longest, mean = max(times.values(), default=0), sum(times.values()) / count
     slowest = max(sum(times[test] for test in part.tests) for part in parts)
-    assert slowest <= max(1.05 * mean, mean + max(longest, mean / 4))
+    assert slowest <= max(1.07 * max(mean, longest), mean + max(longest, mean / 4))
 
     chosen = StepTargets(tuple(tests[::3]), tuple(others[::2]))
     parts = [splits[0].targets_of(at + 1, chosen, with_all_builds=False) for at in range(count)]

@@ -4,10 +4,9 @@ Every shard must come to the same answer, so nothing here depends on the order o
 of whole milliseconds. Sets of chunks, and of units of the build, are the bits of an integer.
 """
 
-import itertools
 import os
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -32,7 +31,8 @@ _COMPILED = (
     ".rs",
     ".swift",
 )
-_SLACK_PERCENT = 5  # By which the slowest shard's tests may pass the mean, to build less.
+_SLACK_PERCENT = 7  # By which the slowest shard's tests may pass the lower bound, to build less.
+_MOST_PASSED_OVER = 32
 _NO_CHAIN = 0
 _STEADY_PERCENT = 20  # By which a split that changes little may be slower with no cache.
 _FEWEST_CHUNKS, _CHUNKS_PER_SHARD = 512, 8
@@ -45,6 +45,14 @@ class _Chunk(NamedTuple):
     labels: Sequence[str]
     milliseconds: int  # Of its tests.
     build: int  # The units that it needs.
+
+
+class _Limits(NamedTuple):
+    """The milliseconds that a shard may take, with a cache and with none, and those of a unit."""
+
+    warm: int
+    cold: int
+    unit: int
 
 
 @dataclass
@@ -69,10 +77,18 @@ class BuildGraph:
     """What some targets need to be built. `files` are the graph's nodes that are no rule or output."""
 
     def __init__(self, graph: TargetGraph, files: Iterable[int]) -> None:
-        self._labels, self._dependents = graph.labels, graph.dependents
-        self._order = graph.dependents_first()
-        self._files = set(files)
-        self._free = {node for node in self._files if not graph.labels[node].endswith(_COMPILED)}
+        sources = set(files)
+        compiled = Counter(
+            user
+            for node in sources
+            if graph.labels[node].endswith(_COMPILED)
+            for user in graph.dependents[node]
+        )
+        rules = {node: at for at, node in enumerate(graph.dependents_first(without=sources))}
+        # From here on, a node is its place in that order.
+        self._labels = [graph.labels[node] for node in rules]
+        self._dependents = [[rules[user] for user in graph.dependents[node]] for node in rules]
+        self._units = [1 + compiled.get(node, 0) for node in rules]
 
     def in_order(self, labels: Collection[str]) -> list[str]:
         """Sort targets by their heaviest chain of dependencies, so that neighbours share most of theirs."""
@@ -91,16 +107,11 @@ class BuildGraph:
         What has more than `most_users`, as a test framework does, tells no targets apart, and is in no chain.
         A chain is known by a hash of its labels, since the order of nodes differs by machine.
         """
-        sources = [0] * len(self._labels)
         heaviest = [(0, _NO_CHAIN)] * len(self._labels)  # Its weight, and the chain.
         followers: dict[int, list[tuple[str, int]]] = {}
-        for node in reversed(self._order):
-            if node in self._files:
-                for dependent in () if node in self._free else self._dependents[node]:
-                    sources[dependent] += 1
-                continue
+        for node in reversed(range(len(self._labels))):
             label, (weight, chain) = self._labels[node], heaviest[node]
-            own = (weight + 1 + sources[node], zlib.crc32(os.fsencode(label), chain))
+            own = (weight + self._units[node], zlib.crc32(os.fsencode(label), chain))
             followers.setdefault(chain, []).append((label, own[1]))
             users = self._dependents[node]
             for dependent in users if len(users) <= most_users else ():
@@ -111,9 +122,9 @@ class BuildGraph:
         """Return for each node the set of those groups of targets that need it."""
         own = {label_key(label): 1 << at for at, group in enumerate(groups) for label in group}
         users = [own.get(label, 0) for label in self._labels]
-        for node in self._order:
+        for node, dependents in enumerate(self._dependents):
             found = users[node]
-            for dependent in self._dependents[node]:
+            for dependent in dependents:
                 found |= users[dependent]
             users[node] = found
         return users
@@ -128,8 +139,8 @@ class BuildGraph:
 
     def units(self, groups: Sequence[Sequence[str]]) -> tuple[list[int], int]:
         """Return the set of units that each group needs, and the milliseconds of one unit."""
-        counts = Counter(users for node, users in enumerate(self.users(groups)) if node not in self._free)
-        nodes = [users for users in sorted(counts) if users for _ in range(counts[users])]
+        needed = zip(self.users(groups), self._units, strict=True)
+        nodes = sorted(users for users, units in needed if users for _ in range(units))
         stride = max(1, -(-len(nodes) // _MOST_UNITS))
         # A row for each unit becomes a row for each group.
         rows = [f"{users:0{len(groups)}b}" for users in (0, *nodes[::stride])]
@@ -192,25 +203,63 @@ def _best_split(chunks: Sequence[_Chunk], count: int, unit: int) -> list[int]:
         return sorted((load.cold_milliseconds(unit) for load in _loads(chunks, shards, count)), reverse=True)
 
     by_time = _longest_first(chunks, count)
-    mean = sum(chunk.milliseconds for chunk in chunks) // count
-    capacity = max(slowest_warm(by_time), mean * (100 + _SLACK_PERCENT) // 100)
+    times = [chunk.milliseconds for chunk in chunks]
+    lower_bound = max(sum(times) // count, *times, 0)
+    capacity = max(slowest_warm(by_time), lower_bound * (100 + _SLACK_PERCENT) // 100)
     by_name = sorted(range(len(chunks)), key=lambda at: chunks[at].labels[0])
     turns = {at: turn % count for turn, at in enumerate(by_name)}
     in_turn = [turns[at] for at in range(len(chunks))]
-    quickest = min(
-        (shards for shards in (by_time, in_turn) if slowest_warm(shards) <= capacity), key=cold_times
-    )
-    in_rows = _within(chunks, _cut_into_rows(chunks, count), count, capacity)
+    # A long test may leave no row with room for it, unless it is placed first.
+    long = {at: by_time[at] for at, time in enumerate(times) if 2 * time > capacity}
+    cuts = (_shortest_rows(chunks, placed, count, capacity, unit) for placed in ({}, long))
+    rows = [shards for shards in cuts if shards is not None]
+    others = (shards for shards in (by_time, in_turn) if slowest_warm(shards) <= capacity)
+    quickest = min((*rows, *others), key=cold_times)
     allowed = min(cold_times(quickest)[0] * (100 + _STEADY_PERCENT) // 100, cold_times(in_turn)[0])
-    return in_rows if slowest_warm(in_rows) <= capacity and cold_times(in_rows)[0] <= allowed else quickest
+    return next((shards for shards in reversed(rows) if cold_times(shards)[0] <= allowed), quickest)
 
 
-def _cut_into_rows(chunks: Sequence[_Chunk], count: int) -> list[int]:
-    """Cut the chunks, as they come, into rows of equal time. A small change only moves the ends of a row."""
-    total = sum(chunk.milliseconds for chunk in chunks)
-    ends = itertools.accumulate(chunk.milliseconds for chunk in chunks)
-    middles = (end - chunk.milliseconds // 2 for end, chunk in zip(ends, chunks, strict=True))
-    return [middle * count // (total + 1) for middle in middles]
+def _shortest_rows(
+    chunks: Sequence[_Chunk], placed: Mapping[int, int], count: int, capacity: int, unit: int
+) -> list[int] | None:
+    """Bisect for the least cold time in which the chunks fit into rows. Return None if they never do."""
+    [everything] = _loads(chunks, [0] * len(chunks), 1)
+    low, high = 0, everything.cold_milliseconds(unit)
+    best = _rows(chunks, placed, count, _Limits(capacity, high, unit))
+    while best and high - low > 1 + high // 1000:
+        middle = (low + high) // 2
+        if shards := _rows(chunks, placed, count, _Limits(capacity, middle, unit)):
+            best, high = shards, middle
+        else:
+            low = middle
+    return best
+
+
+def _rows(
+    chunks: Sequence[_Chunk], placed: Mapping[int, int], count: int, limits: _Limits
+) -> list[int] | None:
+    """Fill one shard after another with the chunks as they come, beside those that are placed already.
+
+    One whose tests do not fit waits for the next shard. Return None if any is left over.
+    """
+    loads, shards = [_Load() for _ in range(count)], dict(placed)
+    for at, shard in placed.items():
+        loads[shard].add(chunks[at])
+    waiting = deque(at for at in range(len(chunks)) if at not in placed)
+    for shard, load in enumerate(loads):
+        passed_over: list[int] = []
+        while waiting and len(passed_over) < _MOST_PASSED_OVER:
+            chunk = chunks[waiting[0]]
+            if load.milliseconds + chunk.milliseconds > limits.warm:
+                passed_over.append(waiting.popleft())
+                continue
+            added = chunk.milliseconds + limits.unit * load.new_units(chunk)
+            if load.cold_milliseconds(limits.unit) + added > limits.cold:
+                break
+            load.add(chunk)
+            shards[waiting.popleft()] = shard
+        waiting.extendleft(reversed(passed_over))
+    return None if waiting else [shards[at] for at in range(len(chunks))]
 
 
 def _loads(chunks: Sequence[_Chunk], shards: Sequence[int], count: int) -> list[_Load]:
@@ -231,24 +280,6 @@ def _longest_first(chunks: Sequence[_Chunk], count: int) -> list[int]:
     for at in _by_time(chunks):
         shards[at] = loads.index(min(loads))
         loads[shards[at]] += chunks[at].milliseconds
-    return shards
-
-
-def _within(chunks: Sequence[_Chunk], wanted: Sequence[int], count: int, capacity: int) -> list[int]:
-    """Move what overfills a shard to one with room that has most of its build, or else to the lightest."""
-    loads, shards, moved = [_Load() for _ in range(count)], list(wanted), []
-    for at in _by_time(chunks):
-        if loads[wanted[at]].milliseconds + chunks[at].milliseconds <= capacity:
-            loads[wanted[at]].add(chunks[at])
-        else:
-            moved.append(at)
-    for at in moved:
-        chunk = chunks[at]
-        ranks = [
-            (max(capacity, load.milliseconds + chunk.milliseconds), load.new_units(chunk)) for load in loads
-        ]
-        shards[at] = ranks.index(min(ranks))
-        loads[shards[at]].add(chunk)
     return shards
 
 
