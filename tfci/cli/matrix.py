@@ -27,20 +27,8 @@ from tfci.system import signals
 
 @click.command("matrix", cls=refusals.LaunchingCommand)
 @click.argument("job", required=False, shell_complete=options.complete_jobs)
-@click.option(
-    "--axis",
-    "axes",
-    metavar="LIST",
-    multiple=True,
-    shell_complete=options.complete_profiles,
-    help="Profiles of which each run takes one. Repeat it for more axes.",
-)
-@click.option(
-    "--exclude",
-    metavar="LIST",
-    multiple=True,
-    help="Leave out the combinations that have all of these profiles.",
-)
+@options.axes
+@options.exclude
 @click.option("--fail-fast", is_flag=True, help="Stop after the first combination that fails.")
 @click.option(
     "--failed",

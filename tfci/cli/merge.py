@@ -12,17 +12,8 @@ from tfci.report.screen import Screen
 
 @click.command("merge")
 @click.argument("folders", metavar="FOLDER...", nargs=-1)
-@click.option(
-    "--axis",
-    "axes",
-    metavar="LIST",
-    multiple=True,
-    shell_complete=options.complete_profiles,
-    help="An axis of the matrix whose cells must all be there. Repeat it for more axes.",
-)
-@click.option(
-    "--exclude", metavar="LIST", multiple=True, help="Expect no cell that has all of these profiles."
-)
+@options.axes
+@options.exclude
 @options.selection
 @formats.option()
 def command(
@@ -34,7 +25,7 @@ def command(
 ) -> None:
     """Make one run from a job's shards, a matrix's cells, or both. It passes only if none is lost.
 
-    FOLDER is an output folder, its zip, or a folder that holds several of those.
+    FOLDER is an output folder, its zip, or a folder that holds several of those. --axis says which cells must be there.
 
     \b
       tfci merge shard-1 shard-2.zip

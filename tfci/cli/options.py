@@ -183,4 +183,18 @@ yes = click.option(
     is_flag=True,
     help="Do not ask before publishing, or before using the arguments of another machine's run.",
 )
+axes = click.option(
+    "--axis",
+    "axes",
+    metavar="LIST",
+    multiple=True,
+    shell_complete=complete_profiles,
+    help="Profiles of which each cell of the matrix takes one. Repeat it for more axes.",
+)
+exclude = click.option(
+    "--exclude",
+    metavar="LIST",
+    multiple=True,
+    help="Leave out the combinations that have all of these profiles.",
+)
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and do nothing.")
