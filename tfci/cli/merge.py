@@ -25,7 +25,8 @@ def command(
 ) -> None:
     """Make one run from a job's shards, a matrix's cells, or both. It passes only if none is lost.
 
-    FOLDER is an output folder, its zip, or a folder that holds several of those. --axis says which cells must be there.
+    FOLDER is an output folder, its zip, or a folder that holds several of those.
+    --axis says which cells must be there.
 
     \b
       tfci merge shard-1 shard-2.zip
