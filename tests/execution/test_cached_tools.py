@@ -44,12 +44,15 @@ def test_on_the_host(project):
     project.job("harmless", "mkdir -p made", TEST)
     project.job("installing", INSTALL.format(folder), TEST)
 
-    def run(job, tool, text, code):
+    sdk = project.home / "sdk"
+    project.job("two", f"mkdir -p {folder}; touch {folder}/other", INSTALL.format(sdk), TEST)
+
+    def run(job, tool, text, code, *args):
         shutil.rmtree(folder, ignore_errors=True)
         shutil.rmtree(project.home / "cache/tfci", ignore_errors=True)
         project.write(tool, f"#!/bin/sh\n{text}\n").chmod(0o755)
         subprocess.run([bazel, "clean"], cwd=project.root, capture_output=True, check=True)
-        assert "only the downloads" not in project.tfci("run", job, code=code).text
+        assert "only the downloads" not in project.tfci("run", job, *args, code=code).text
         return outcomes(project)
 
     try:
@@ -57,6 +60,10 @@ def test_on_the_host(project):
         assert run("harmless", folder / "tool", "echo good", 0) == CACHED
         assert run("installing", "tool.txt", "echo good", 0) == CACHED
         assert run("installing", "tool.txt", "echo evil", 3) == FAILED
+        # A shard plans its step again after the installation, and only its own words name this folder.
+        words = ("--shard=1/1", "--", f"--action_env=PATH={sdk}:/usr/bin:/bin")
+        run("two", "tool.txt", "echo good", 0, *words)
+        assert run("two", "tool.txt", "echo evil", 3, *words) == FAILED
     finally:
         subprocess.run([bazel, "shutdown"], cwd=project.root, capture_output=True)
 

@@ -107,16 +107,17 @@ def _filled_in(context: RunContext, command: Command) -> tuple[list[str], dict[s
 
 def for_present_tools(config: Config, where: Where, argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
     """Return a command with the part of `cache.dir` for the tools that are there now."""
-    planned = bazel_flags.kept_disk_cache(config)
-    flag = f"--disk_cache={planned}"
-    if not (
-        config.cache and flag in argv and (key := bazel_flags.present_identity(config, where, argv, env))
-    ):
+    if config.cache is None:
+        return list(argv)
+    # A step that was planned during the run may name another part than the run's own plan.
+    whole = f"--disk_cache={config.cache.disk}"
+    flags = {word for word in argv if word == whole or word.startswith(f"{whole}{os.sep}{IMAGE_PREFIX}")}
+    if not (flags and (key := bazel_flags.present_identity(config, where, argv, env))):
         return list(argv)
     folder = config.cache.disk / f"{IMAGE_PREFIX}{key}"
     if where == "host":  # A container sees another folder at that path.
         bazel_caches.prepare_disk_cache_for_host(folder)
-    return [f"--disk_cache={folder}" if word == flag else word for word in argv]
+    return [f"--disk_cache={folder}" if word in flags else word for word in argv]
 
 
 def _run_and_capture(context: RunContext, command: Command) -> int:

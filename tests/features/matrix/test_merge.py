@@ -229,6 +229,13 @@ def test_a_test_that_ran_in_every_shard_counts_once_with_its_worst_outcome(proje
     assert junit_of(project).get("tests") == "2"
 
 
+def test_a_test_that_one_shard_never_reached_has_the_outcome_of_another(project, parts):
+    write_part(parts / "1", "1/2", A | RED)
+    write_part(parts / "2", "2/2", {"//:a": "skipped"} | RED)
+    merge(project, parts, code=3)
+    assert project.statuses["//:a"] == record_of(project).tests["//:a"].status == "passed"
+
+
 def test_a_step_outside_bazel_gives_its_exit_code_and_its_output(project, parts):
     project.job("job", "echo it went $((1 + 1)) ways; exit 7")
     project.commit()

@@ -1,6 +1,7 @@
 """`run --shard`, with real Bazel."""
 
 import json
+import shutil
 
 import pytest
 
@@ -98,12 +99,10 @@ def test_so_they_do_with_bazel_9(tmp_path):
 
 
 @docker
-def test_an_empty_shard_passes_and_can_be_repeated(suite):
+def test_an_empty_shard_passes(suite):
     suite.job("logs", '{ bazel = ["test", "//..."] }', "mv bazel-testlogs/fine/test.log .")
     _, empty = run_shards(suite, 2, job="logs", code=0)
     assert empty.result["repeat"] == "tfci run logs --shard 2/2"
-    suite.tfci("run", "--from", empty.result["id"])
-    assert (suite.result["shard"], suite.statuses) == (empty.result["shard"], {})
 
 
 @docker
@@ -206,7 +205,11 @@ def test_sizes_balance_until_a_later_commit_gets_the_shared_times(suite, tmp_pat
     assert run_shard(suite, "2/2", *shared, code=0).splits == before.splits
 
     suite.commit()
-    assert run_shard(suite, "1/2", *shared, code=0).tests.keys() in ({"//:slow"}, {"//:fine", "//:big"})
+    timed = run_shard(suite, "1/2", *shared, code=0)
+    assert timed.tests.keys() in ({"//:slow"}, {"//:fine", "//:big"})
+    shutil.copytree(suite.root / "build_output", tmp_path / "artifact")
+    suite.tfci("run", "--from", tmp_path / "artifact", "--yes")  # That has no shared history to split by.
+    assert suite.statuses == timed.tests
 
     remote.rename(tmp_path / "gone.git")
     assert "unlike the others" in run_shard(suite, "2/2", *shared, code=125).text

@@ -22,6 +22,8 @@ from tfci.result import PRIVATE, CacheStats, Result, StepResult, Target
 from tfci.util.files import digest
 
 _WORST_FIRST: tuple[StepStatus, ...] = ("running", "stopped", "failed", "skipped", "passed")
+# The worst first, but what one shard skipped may have run in another.
+_STATUSES: list[str] = sorted(TARGET_STATUSES, key=lambda status: status == "skipped")
 _FIRST_MAIN_STEP = step_id("main", 1)
 _Step = tuple[StepRecord, StepResult]
 
@@ -167,7 +169,7 @@ def _message(parts: Sequence[Part], decisive: Part) -> str:
 def _tests(results: Sequence[Result], steps: int) -> list[Target]:
     """Return each test at most once for each test step. A step that cannot be split runs in every shard."""
     tests = [test for one in results for test in one.tests]
-    tests.sort(key=lambda test: (test.label, TARGET_STATUSES.index(test.status)))
+    tests.sort(key=lambda test: (test.label, _STATUSES.index(test.status)))
     return [test for _, runs in groupby(tests, lambda test: test.label) for test in islice(runs, steps)]
 
 
@@ -237,7 +239,7 @@ def _inputs(each: Sequence[Inputs], run_id: str) -> Inputs:
 
 def _worst_runs(each: Iterable[Mapping[str, TestRuns]]) -> dict[str, TestRuns]:
     items = [item for by_label in each for item in by_label.items()]
-    return dict(sorted(items, key=lambda item: (item[0], -TARGET_STATUSES.index(item[1].status))))
+    return dict(sorted(items, key=lambda item: (item[0], -_STATUSES.index(item[1].status))))
 
 
 def _steps(parts: Sequence[Part], *, is_whole: bool) -> list[_Step]:

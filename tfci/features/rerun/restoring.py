@@ -114,11 +114,9 @@ def plan_unasked(past: PastRuns, run: PastRun) -> Plan:
 
 def subset_of(run: PastRun) -> Subset:
     """Return the targets that took the place of the job's own in a run."""
-    if run.record.shard:
-        return Subset(shard=run.record.shard)
     # In any other step, such as `bazel run`, a stranger's words would not be targets.
     steps = (step for step in run.record.steps if kind_of(step.id) in BAZEL_STEPS)
-    return Subset({step.id: step.asked for step in steps if step.asked.labels})
+    return Subset({step.id: step.asked for step in steps if step.asked.labels or step.split})
 
 
 def check_same_settings(
