@@ -20,7 +20,8 @@ from measuring import MAX_GROWTH, SCALE, holds, medians
 
 from tfci.bazel.target_graph import TargetGraph
 from tfci.features.shards import splitting
-from tfci.features.shards.balancing import BuildGraph, assign
+from tfci.features.shards.balancing import assign
+from tfci.features.shards.build_graph import BuildGraph
 from tfci.request import ALL_TARGETS
 from tfci.runs import timings
 

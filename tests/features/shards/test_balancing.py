@@ -5,7 +5,8 @@ import random
 import pytest
 
 from tfci.bazel.target_graph import TargetGraph
-from tfci.features.shards.balancing import BuildGraph, assign
+from tfci.features.shards.balancing import assign
+from tfci.features.shards.build_graph import BuildGraph
 from tfci.features.shards.splitting import Split, estimate
 from tfci.request import ALL_TARGETS, StepTargets
 
@@ -78,6 +79,11 @@ def test_the_shards_partition_the_job_for_any_history_and_agree_in_any_order(see
 def test_another_assignment_has_another_digest():
     one, other = (Split({"//:a": 1, "//:b": shard}, {"//:a", "//:b"}, ()) for shard in (1, 2))
     assert one.digest != other.digest
+
+
+def test_no_shard_is_left_idle_for_nothing():
+    shards = list(assign({f"//:t{number}": 1000 for number in range(9)}, [], NO_GRAPH, 4).values())
+    assert sorted(map(shards.count, range(4))) == [2, 2, 2, 3]
 
 
 def test_a_long_test_gets_a_shard_to_itself():

@@ -147,7 +147,7 @@ def _with_targets(whole: StepQueries, targets: StepTargets) -> Command:
     assert step.bazel
     line = narrow(whole.config.rc, step.line, targets.labels, verb=verb, folder=whole.config.checkout.scratch)
     call = replace(step.bazel, verb=verb, files=line.files, stands_for=verb_of(step))
-    return replace(step, argv=line.argv, bazel=call, junit=step.junit if targets.tests else ())
+    return replace(step, argv=line.argv, bazel=call, junit=step.junit if verb == step.line.verb else ())
 
 
 def _without_unwanted_tests(whole: StepQueries, targets: StepTargets) -> StepTargets:

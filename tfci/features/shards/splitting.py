@@ -10,7 +10,8 @@ from tfci.bazel.names import as_written
 from tfci.bazel.target_graph import TargetGraph
 from tfci.errors import Unsure
 from tfci.execution.step_queries import QueryFailed, StepQueries, listed_targets
-from tfci.features.shards.balancing import BuildGraph, assign
+from tfci.features.shards.balancing import assign
+from tfci.features.shards.build_graph import BuildGraph
 from tfci.request import StepTargets
 from tfci.util.files import digest
 
