@@ -355,7 +355,9 @@ def test_a_pass_with_other_inputs_is_no_retry_unless_the_host_says_so(project, p
 
 
 def test_an_old_run_does_not_hide_the_shards_in_its_folder(project, parts):
+    write_part(parts / "left-over", None, RED, profiles=("cell",))
     write_part(parts, None, A)
+    merge(project, parts)
     write_part(parts / "later/1", "1/1", {"//:a": "failed"})
     merge(project, parts, code=3)
 

@@ -113,7 +113,10 @@ class _Search:
             self.found.folders.remove(folder)
             return self._in_merged(name, folder, document, depth)
         if result is None or result.steps or os.path.lexists(folder / RECORD):
-            return [read_part(name, folder, result, document), *self._inside_run(name, folder, depth)]
+            part = read_part(name, folder, result, document)
+            # An earlier run there is only left over, as a matrix's cell is in a checkout that is used again.
+            inside = self._inside_run(name, folder, depth)
+            return [part, *(one for one in inside if one.record.started_ns > part.record.started_ns)]
         if "cells" not in document:
             self.found.problems.append(Problem("refused", f"{name} holds no run. {result.message[:500]}"))
             return []
