@@ -53,6 +53,9 @@ def step_id(kind: StepKind, number: int) -> str:
     return f"{kind}-{number}"
 
 
+FIRST_MAIN_STEP = step_id("main", 1)
+
+
 def kind_of(step: str) -> str:
     return step.partition("-")[0]
 

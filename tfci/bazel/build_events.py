@@ -21,7 +21,7 @@ _STATUSES: dict[str, TargetStatus] = {
     "REMOTE_FAILURE": "failed",
     "FAILED_TO_BUILD": "unbuilt",
 }
-_BROKEN = ("ANALYSIS_FAILURE", "LOADING_FAILURE")
+BROKEN_REASONS = ("ANALYSIS_FAILURE", "LOADING_FAILURE")
 _MOST_MESSAGES = 1000
 _MOST_OTHER_ERRORS = 20
 Event = dict[str, Any]
@@ -170,12 +170,14 @@ class _Reader:
             self._test(identity)
         if aborted.get("reason") == "SKIPPED" and "label" in identity:
             self._incompatible.add(_label(identity))
-        elif kind == "pattern" or (kind == "targetConfigured" and aborted.get("reason") not in _BROKEN):
+        elif kind == "pattern" or (
+            kind == "targetConfigured" and aborted.get("reason") not in BROKEN_REASONS
+        ):
             self._build.is_cut_short = True
-        elif kind == "targetCompleted" and aborted.get("reason") not in _BROKEN:
+        elif kind == "targetCompleted" and aborted.get("reason") not in BROKEN_REASONS:
             self._has_unfinished_targets = True
         # When a pattern's package is loaded for the first time, Bazel gives no reason.
-        if aborted.get("reason") not in _BROKEN and not (kind == "pattern" and self._exit_code == 1):
+        if aborted.get("reason") not in BROKEN_REASONS and not (kind == "pattern" and self._exit_code == 1):
             return
         label = " ".join(identity["pattern"]) if kind == "pattern" else _label(identity)
         self._failure(label, aborted.get("description", ""))

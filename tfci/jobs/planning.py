@@ -53,7 +53,7 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     masker.add(_secrets_in(config, masker.finder, steps))
     identity = _fingerprint(builder, job, steps, masker)
     passed_on = inherited.of_steps(config, steps, masker)
-    left_out = _left_to_first_shard(builder, steps)
+    left_out = _steps_left_out(builder, steps)
     if request.subset or request.affected:
         steps = _without_skipped(request.subset, _narrowed(builder, job, steps))
     # A single program only needs somewhere to run: no set-up steps, and no push of the image.
@@ -74,14 +74,14 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     return Plan(request, options, tuple(steps), may_publish, variables, masker, warnings, identity, passed_on)
 
 
-def _left_to_first_shard(builder: Builder, steps: Sequence[Step]) -> set[str]:
-    """Return the IDs of the steps that a later shard does not have."""
+def _steps_left_out(builder: Builder, steps: Sequence[Step]) -> set[str]:
+    """Return the IDs of the steps that the request's shard does not have."""
     shard = builder.request.subset.shard
     if shard is None:
         return set()
     if shard.count > 1 and not sharding.split_steps(steps):
         builder.warnings.append("The job has no Bazel step that can be split, so shard 1 runs all of it.")
-    return {step.id for step in steps} - {step.id for step in sharding.steps_of(shard, steps)}
+    return sharding.left_to_first_shard(steps) if shard.index > 1 else set()
 
 
 def _check_cache_dir(builder: Builder, steps: Sequence[Step]) -> None:

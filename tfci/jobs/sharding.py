@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from tfci.plan import Command, Step, is_optional, verb_of
-from tfci.request import Shard
 
 
 def split_steps(steps: Sequence[Step]) -> list[str]:
@@ -24,14 +23,12 @@ def may_need_outputs(steps: Sequence[Step]) -> bool:
     )
 
 
-def steps_of(shard: Shard, steps: Sequence[Step]) -> list[Step]:
-    """Return a shard's steps. Each shard has those that tfci cannot see into, which may prepare or check."""
+def left_to_first_shard(steps: Sequence[Step]) -> set[str]:
+    """Return the IDs of the steps that only shard 1 has. Any other may prepare or check for all."""
     split = split_steps(steps)
-    if shard.index == 1:
-        return list(steps)
     if not split:
-        return []
-    return [step for step in steps if step.id in split or not _runs_tests(step)]
+        return {step.id for step in steps}
+    return {step.id for step in steps if step.id not in split and _runs_tests(step)}
 
 
 def _runs_tests(step: Step) -> bool:

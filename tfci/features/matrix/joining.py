@@ -17,14 +17,13 @@ from tfci.jobs.publishing import PUBLISHING_SWITCHES
 from tfci.plan import TESTING_VERBS
 from tfci.profiles.settings import setting
 from tfci.record import BAZEL_STEPS, TARGET_STATUSES, RunRecord, StepRecord, StepStatus, TestRuns, Tree
-from tfci.request import ALL_TARGETS, Inputs, MatrixSpec, StepTargets, kind_of, step_id
+from tfci.request import ALL_TARGETS, FIRST_MAIN_STEP, Inputs, MatrixSpec, StepTargets, kind_of
 from tfci.result import PRIVATE, CacheStats, Result, StepResult, Target
 from tfci.util.files import digest
 
 _WORST_FIRST: tuple[StepStatus, ...] = ("running", "stopped", "failed", "skipped", "passed")
 # The worst first, but what one shard skipped may have run in another.
 _STATUSES: list[str] = sorted(TARGET_STATUSES, key=lambda status: status == "skipped")
-_FIRST_MAIN_STEP = step_id("main", 1)
 _Step = tuple[StepRecord, StepResult]
 
 
@@ -260,9 +259,9 @@ def _steps(parts: Sequence[Part], *, is_whole: bool) -> list[_Step]:
     steps = [_step(found[key], is_whole=is_whole) for key in order]
     first = next((at for at, (step, _) in enumerate(steps) if kind_of(step.id) in BAZEL_STEPS), None)
     # Or a rerun would leave out the steps that only the missing shard had.
-    if not is_whole and first is not None and (_FIRST_MAIN_STEP, 1) not in found:
+    if not is_whole and first is not None and (FIRST_MAIN_STEP, 1) not in found:
         name = "the steps of the missing shards"
-        steps.insert(first, (StepRecord(_FIRST_MAIN_STEP, name), StepResult(name, "host", [])))
+        steps.insert(first, (StepRecord(FIRST_MAIN_STEP, name), StepResult(name, "host", [])))
     return steps
 
 

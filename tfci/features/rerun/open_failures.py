@@ -16,6 +16,7 @@ from tfci.features.rerun.lookup import PastRun, PastRuns
 from tfci.jobs import inherited, portable
 from tfci.record import BAZEL_STEPS, EXHAUSTIVE, NOT_NARROWED, RunRecord
 from tfci.request import (
+    FIRST_MAIN_STEP,
     NO_TARGETS,
     WHOLE_JOB,
     Inputs,
@@ -24,13 +25,11 @@ from tfci.request import (
     StepTargets,
     Subset,
     kind_of,
-    step_id,
 )
 from tfci.runs.entries import Entry, storable
 
 # For so many of the latest red runs, git is asked whether the code has gone back to theirs.
 _MOST_TRACED = 20
-_FIRST_MAIN_STEP = step_id("main", 1)
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class OpenFailures:
     def subset(self) -> Subset:
         """The part of the job that has all of it."""
         subset = Subset(self.bazel_steps, skips_earlier=True)
-        if not subset.labels and (_FIRST_MAIN_STEP in subset.steps or not subset.steps):
+        if not subset.labels and (FIRST_MAIN_STEP in subset.steps or not subset.steps):
             return WHOLE_JOB
         return subset
 
@@ -217,8 +216,8 @@ class Ledger:
         """Take out the tests whose latest outcome, in a comparable run of any invocation, is a pass."""
         # A run keeps only a test's worst outcome, and does not say which step had it.
         main_steps = [step.id for step in red.record.steps if kind_of(step.id) == "main"]
-        targets = left.get(_FIRST_MAIN_STEP, NO_TARGETS)
-        if main_steps != [_FIRST_MAIN_STEP] or not targets.tests:
+        targets = left.get(FIRST_MAIN_STEP, NO_TARGETS)
+        if main_steps != [FIRST_MAIN_STEP] or not targets.tests:
             return left
         later = list(self._later(red.entry, [run for run in self.past.runs if run.is_comparable(red.entry)]))
         passed = set()
@@ -229,7 +228,7 @@ class Ledger:
             if (latest := next(seen, None)) and latest.status in ("passed", "flaky"):
                 passed.add(label)
         if rest := targets.without_tests(passed):
-            return {**left, _FIRST_MAIN_STEP: rest}
+            return {**left, FIRST_MAIN_STEP: rest}
         # The steps that never ran can only be reached through these tests.
         return left if len(left) > 1 else {}
 

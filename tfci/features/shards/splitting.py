@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tfci.bazel import exit_codes, messages
+from tfci.bazel.build_events import BROKEN_REASONS
 from tfci.bazel.names import as_written
 from tfci.bazel.target_graph import TargetGraph
 from tfci.errors import Unsure
@@ -106,7 +107,7 @@ def _note_target(found: Analysis, label: str, kind: str, event: dict[str, Any]) 
             found.sizes[label] = size
     elif reason == "SKIPPED":
         found.incompatible.add(label)
-    elif reason in ("ANALYSIS_FAILURE", "LOADING_FAILURE"):
+    elif reason in BROKEN_REASONS:
         found.broken.add(label)
         found.has_other_failure |= kind == "targetCompleted"  # It was sound by itself.
 
