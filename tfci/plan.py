@@ -41,6 +41,7 @@ class BazelCall:
     disk_cache: Path | None = None
     files: Mapping[Path, str] = field(default_factory=dict)  # To write first, such as a pattern file.
     profile: Path | None = None  # Bazel's profile, if it goes to the output folder.
+    execution_log: Path | None = None  # The compact one, if tfci asks for it.
     stands_for: str = ""  # The verb of the job's own step, where the call only builds.
 
 

@@ -14,6 +14,22 @@ from tfci.request import Mode, Shard
 PRIVATE = {"private": True}
 Verdict = Literal["running", "passed", "failed", "error", "interrupted"]
 MOST_FAILED_CASES = 1000
+CauseKind = Literal[
+    "source",
+    "nondeterministic",
+    "flag",
+    "variable",
+    "tool",
+    "image",
+    "bazel-version",
+    "stamping",
+    "configuration",
+    "new",
+    "evicted",
+    "uncacheable",
+    "failed",
+    "unexplained",
+]
 
 
 @dataclass
@@ -174,6 +190,27 @@ class CacheStats:
 
 
 @dataclass
+class Cause:
+    """A root cause of some executed actions."""
+
+    kind: CauseKind = field(metadata=UNMASKED)
+    name: str  # The file, flag or variable.
+    actions: int = 0
+    seconds: float = 0.0  # The sum of those actions' times.
+    detail: str = ""
+    origin: str = ""  # The line of a profile or an rc file that is behind it, or the image.
+    targets: list[str] = field(default_factory=list, metadata=UNMASKED)  # The costliest few.
+
+
+@dataclass
+class Rebuild:
+    """Why a run's actions were executed. Each of them is counted under one cause."""
+
+    causes: list[Cause]  # The costliest first.
+    against: list[str] = field(metadata=UNMASKED)  # The IDs of the runs that it was compared with.
+
+
+@dataclass
 class SavedCache:
     """What `cache.dir` holds after a trim."""
 
@@ -249,6 +286,7 @@ class Result:
     affected: AffectedSummary | None = None
     shard: Shard | None = None
     cache_dir: SavedCache | None = None
+    rebuild: Rebuild | None = None
     record: RunRecord | None = field(default=None, metadata=PRIVATE)  # A refusal and a matrix have none.
     # Targets that failed analysis in a test command. Bazel does not get as far as saying which are tests.
     unanalyzed: int = field(default=0, metadata=PRIVATE)

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from tfci.bazel import messages
@@ -27,6 +27,15 @@ _MOST_OTHER_ERRORS = 20
 Event = dict[str, Any]
 
 
+class Option(NamedTuple):
+    """A flag that Bazel has applied."""
+
+    name: str  # Without dashes.
+    value: str  # A switch has 0 or 1.
+    text: str  # As it was written.
+    effects: tuple[str, ...]  # Bazel's own tags, such as AFFECTS_OUTPUTS.
+
+
 @dataclass
 class Build:
     """What one Bazel command did."""
@@ -41,6 +50,9 @@ class Build:
     other_errors: list[str] = field(default_factory=list)
     patterns: list[str] = field(default_factory=list)
     bazel_version: str = ""
+    output_base: str = ""
+    options: list[Option] = field(default_factory=list)  # Those of the command, from every rc file too.
+    execution_log: str = ""  # The path of the compact one.
     runs_tests: bool = False
     coverage_report: str = ""
     wheels: list[Path] = field(default_factory=list)
@@ -106,6 +118,8 @@ class _Reader:
         elif kind == "started":
             self._build.runs_tests = event["started"]["command"] in ("test", "coverage")
             self._build.bazel_version = str(event["started"].get("buildToolVersion", ""))
+        elif kind == "structuredCommandLine" and identity["commandLineLabel"] == "canonical":
+            self._command_line(event["structuredCommandLine"]["sections"])
         elif kind == "pattern":
             self._build.patterns += identity["pattern"]
         elif kind == "workspace":
@@ -158,8 +172,23 @@ class _Reader:
             elif len(build.other_errors) < _MOST_OTHER_ERRORS:
                 build.other_errors.append(message)
 
+    def _command_line(self, sections: list[Event]) -> None:
+        for section in sections:
+            for one in section.get("optionList", {}).get("option", ()):
+                name, value = str(one.get("optionName", "")), as_written(str(one.get("optionValue", "")))
+                if name == "output_base":
+                    self._build.output_base = value
+                # The hidden ones are the client's, and hold its whole environment.
+                if section["sectionLabel"] == "command options" and "HIDDEN" not in one.get(
+                    "metadataTags", ()
+                ):
+                    text = as_written(str(one["combinedForm"]))
+                    self._build.options.append(Option(name, value, text, tuple(one.get("effectTags", ()))))
+
     def _tool_logs(self, logs: list[Event]) -> None:
         for log in logs:
+            if log["name"] == "execution_log.binpb.zst":
+                self._build.execution_log = _local_path(log)
             if log["name"] == "coverage_report.lcov":
                 usual = Path(self._exec_root, "bazel-out/_coverage/_coverage_report.dat")
                 self._build.coverage_report = _local_path(log) or str(usual)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tfci.bazel import arguments, flag_table
+from tfci.bazel import arguments, flag_table, version
 from tfci.plan import Where
 from tfci.profiles.config import Config
 from tfci.request import TerminalSpec
@@ -22,6 +22,8 @@ _NEEDED_FILES = r".*(\.whl|/test\.xml|/test\.log|/test\.outputs(/.*)?|/_coverage
 # Bazel takes these from the current folder, and the settings give them from the checkout's root.
 _PATH_FLAGS = ("--bazelrc", "--output_base", "--output_user_root", "--disk_cache", "--google_credentials")
 _VARIABLE_FLAGS = ("--action_env", "--host_action_env", "--test_env", "--repo_env")
+EXECUTION_LOG = "--execution_log_compact_file"
+_LABELS_IN_TRACE = "--experimental_profile_include_target_label"
 # By the `id` of a living Config. Planning asks many times, and each later run has a Config of its own.
 _host_identities: dict[int, str] = {}
 
@@ -193,6 +195,24 @@ def for_kept_cache(config: Config, in_force: Sequence[str]) -> list[str]:
     if any(arguments.last_value(in_force, name) for name in ("--remote_cache", "--remote_executor")):
         return []
     return ["--remote_download_outputs=all"]
+
+
+def own_execution_log(config: Config, in_force: Sequence[str]) -> Path | None:
+    """Return where Bazel is to write its execution log, unless it is too old or the project asks for one."""
+    # Bazel writes only one format at a time.
+    if any(re.fullmatch(r"--\w*execution_log\w*_file", flag.name) for flag in arguments.parse(in_force)):
+        return None
+    if not version.may_satisfy(config.checkout.root, ">=7.4.0"):
+        return None
+    return config.checkout.scratch / "execution.log.zst"
+
+
+def for_explaining(in_force: Sequence[str], execution_log: Path | None) -> Iterator[str]:
+    """Yield the flags with which Bazel records what `tfci explain` needs."""
+    if execution_log:
+        yield f"{EXECUTION_LOG}={execution_log}"
+    if arguments.is_on(in_force, _LABELS_IN_TRACE, default=True):
+        yield _LABELS_IN_TRACE
 
 
 def _downloads_nothing(in_force: Sequence[str]) -> bool:

@@ -163,7 +163,11 @@ class Builder:
         profile = bazel_flags.path_of(config, in_force, "--profile")
         if profile and profile.parent != config.output:
             profile = None
-        call = BazelCall(line.verb, events, disk_cache, line.files, profile)
+        log = None
+        if not self.options.is_probe:
+            log = bazel_flags.own_execution_log(config, in_force)
+            flags += bazel_flags.for_explaining(in_force, log)
+        call = BazelCall(line.verb, events, disk_cache, line.files, profile, log)
         return call, arguments.add_flags(words, flags)
 
     def _warn_of_added_targets(self, verb: str, own_words: Sequence[str]) -> None:

@@ -19,6 +19,7 @@ _NEUTRAL_FLAGS = (
     "--build_tag_filters",
     "--color",
     "--curses",
+    "--experimental_profile_",
     "--keep_going",
     "--profile",
     "--show_",
