@@ -58,6 +58,7 @@ class Build:
     wheels: list[Path] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
     cache: CacheStats = field(default_factory=CacheStats)
+    first_seen: int = 0  # The number of actions of which the output base had no record.
     is_cut_short: bool = False  # Some targets may never have got their turn.
     is_servers_first: bool = False  # Otherwise Bazel skips, uncounted, what it remembers.
     complete: bool = False
@@ -292,6 +293,10 @@ class _Reader:
         counts = {row["name"]: int(row.get("count", 0)) for row in summary.get("runnerCount", ())}
         cache = self._build.cache
         cache.local_hits = int(summary.get("actionCacheStatistics", {}).get("hits", 0))
+        misses = summary.get("actionCacheStatistics", {}).get("missDetails", ())
+        self._build.first_seen = sum(
+            int(m.get("count", 0)) for m in misses if m.get("reason") == "NOT_CACHED"
+        )
         cache.disk_hits = counts.pop("disk cache hit", 0)
         cache.remote_hits = counts.pop("remote cache hit", 0)
         cache.remote_runs = counts.get("remote", 0)

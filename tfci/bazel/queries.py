@@ -11,7 +11,14 @@ from tfci.plan import CommandLine
 _BUILD_FILE = re.compile(
     r".*(BUILD|WORKSPACE|MODULE|\.bazel|bazelrc).*|.*\.(bzl|scl)|platform_mappings|prelude_bazel"
 )
-_REPORTING = ("--build_event_", "--profile", "--bes_", "--execution_log", "--invocation_id")
+_REPORTING = (
+    "--build_event_",
+    "--profile",
+    "--experimental_profile_",
+    "--bes_",
+    "--execution_log",
+    "--invocation_id",
+)
 
 
 def is_build_file(path: str) -> bool:

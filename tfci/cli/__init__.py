@@ -14,6 +14,7 @@ COMMANDS = {
     "merge": ("merge:command", "Make one run from shards, or from a matrix's cells."),
     "affected": ("affected:command", "List the targets of a job that a change affects."),
     "triage": ("triage:command", "Tell whether each failure is new, already failing or flaky."),
+    "explain": ("explain:command", "Say why a run rebuilt, and where its time went."),
     "history": ("history:command", "List the kept runs, or show one test over time."),
     "bisect": ("bisect:command", "Find the commit that broke a test or changed a number."),
     "bazel": ("attach:bazel", "Run any Bazel command with the profiles' flags."),

@@ -23,7 +23,7 @@ from tfci.util.units import format_size
 def record(config: Config, plan: Plan, context: RunContext, build: Build) -> None:
     """Add a build's tests, failures and cache counts to the result, and keep the logs of what failed."""
     if context.last_build is None:
-        context.began_cold = (build.is_servers_first or context.has_new_server) and not build.cache.local_hits
+        context.began_cold = context.is_cold(build)
     context.last_build = build
     result = context.result
     result.cache.add(build.cache)

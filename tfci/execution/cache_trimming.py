@@ -18,7 +18,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from tfci.bazel.cache_entries import Contents, Entry, File, files_in
 from tfci.result import SavedCache
 from tfci.util.files import atomic_writer, digest
-from tfci.workspace.cache_folder import CacheFolder
+from tfci.workspace.cache_folder import ACTION_LOG, CacheFolder
 
 DEFAULT_MAX_SIZE = 2 << 30
 # With no cache.max_size, the cache may grow to this many times what its jobs need.
@@ -112,6 +112,7 @@ def _read(cache: CacheFolder) -> tuple[Contents, dict[str, Entry]]:
     contents.add_disk_caches(cache.disk)
     contents.add_downloads(cache.downloads)
     contents.entries += map(Entry, files_in(cache.analyses, _ANALYSIS))
+    contents.entries += map(Entry, files_in(cache.action_logs, ACTION_LOG))
     start = len(str(cache.top))
     return contents, {digest(os.fsencode(entry.head.path[start:])): entry for entry in contents.entries}
 
@@ -139,6 +140,7 @@ def _size(entries: Iterable[Entry]) -> int:
 
 def _is_worth_saving(new: Sequence[Entry], count: int, size: int) -> bool:
     """Return whether the new entries matter, in a cache of some number of entries and bytes."""
+    new = [entry for entry in new if not ACTION_LOG.fullmatch(os.path.basename(entry.head.path))]
     if not new:
         return False
     if any(_ANALYSIS.fullmatch(os.path.basename(entry.head.path)) for entry in new):

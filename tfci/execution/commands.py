@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -222,6 +223,9 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
     write_files_of(command)
     retries = 0
     while True:
+        if context.refuses_execution_log:
+            command = _without_execution_log(command)
+            record.argv = list(command.argv)
         earlier_events = _modified(call.events)
         code = None
         try:
@@ -238,21 +242,57 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
                 build = build_events.read(call.events)
             record.links += dict.fromkeys([*build.links, *build_events.LINK.findall(events.tail)])
             record.code_is_bazels = not (call.verb == "run" and build.succeeded)
-            retry = (
+            is_refused = _has_refused_execution_log(command, code, events.tail)
+            retry = is_refused or (
                 code is not None and retries < most_retries and _is_transient(call, code, build, events.tail)
             )
+            if not plan.options.is_probe:
+                _keep_action_log(config, plan, context, command, build, was_stopped=code is None)
             if not retry:
                 build_results.record(config, plan, context, build)
         if terminal and record.code_is_bazels:
             interactive.stop_if_cancelled(code)
         if not retry:
             return code
+        if is_refused:
+            context.refuses_execution_log = True
+            events.info("Bazel cannot write the log that `tfci explain` reads, so it runs without that.")
+            continue
         cause = exit_codes.meaning(code)
         if code == exit_codes.BUILD_FAILED:
             cause = "Bazelisk could not download Bazel"
         events.warn(f"Trying again ({retries + 1} of {most_retries}), because {cause} (exit code {code}).")
         time.sleep(min(2**retries, _LONGEST_BACKOFF))
         retries += 1
+
+
+def _has_refused_execution_log(command: Command, code: int | None, output: str) -> bool:
+    """Return whether Bazel does not know tfci's flag for that log, or has been given another such flag."""
+    if not (command.bazel and command.bazel.execution_log and code == exit_codes.BAD_COMMAND_LINE):
+        return False
+    return any(bazel_flags.EXECUTION_LOG in line for line in output.splitlines() if "ERROR" in line)
+
+
+def _without_execution_log(command: Command) -> Command:
+    assert command.bazel
+    flag = f"{bazel_flags.EXECUTION_LOG}={command.bazel.execution_log}"
+    argv = tuple(word for word in command.argv if word != flag)
+    return replace(command, argv=argv, bazel=replace(command.bazel, execution_log=None))
+
+
+def _keep_action_log(
+    config: Config, plan: Plan, context: RunContext, command: Command, build: Build, *, was_stopped: bool
+) -> None:
+    """Keep the call's execution log, if any, unless Bazel's server has remembered every action."""
+    assert command.bazel
+    log = command.bazel.execution_log or (Path(build.execution_log) if build.execution_log else None)
+    has_spawns = build.cache.executed or build.cache.disk_hits or build.cache.remote_hits
+    if log and (has_spawns or not build.complete) and context.is_new(log):
+        from tfci.execution import action_logs
+
+        action_logs.keep(config, plan, context, command, build, log, was_stopped=was_stopped)
+    if command.bazel.execution_log:
+        command.bazel.execution_log.unlink(missing_ok=True)  # It holds secrets.
 
 
 def _is_transient(call: BazelCall, code: int, build: Build, output: str) -> bool:

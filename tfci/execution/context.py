@@ -128,6 +128,8 @@ class RunContext:
     last_build: Build | None = None
     has_new_server: bool = False  # Bazel's server has started in this run, before its first build.
     began_cold: bool = False  # Its first build had nothing to go on but the caches.
+    action_logs: list[Path] = field(default_factory=list)  # What has been kept of its calls of Bazel.
+    refuses_execution_log: bool = False  # Bazel is too old for tfci's flag, or an image's rc file has one.
     artifacts: dict[Path, int | None] = field(default_factory=dict)  # With their size limits.
     release: ReleaseState = field(default_factory=ReleaseState)
 
@@ -155,6 +157,11 @@ class RunContext:
         folder = self.checkout.scratch / f"{name}-{os.urandom(4).hex()}"
         folder.mkdir(parents=True)
         return folder
+
+    def is_cold(self, build: Build) -> bool:
+        """Return whether a build that is not yet recorded had nothing to go on but the caches."""
+        is_first = build.is_servers_first or (self.has_new_server and self.last_build is None)
+        return is_first and not build.cache.local_hits
 
     def is_new(self, path: Path) -> bool:
         """Return whether a file was written during this run."""

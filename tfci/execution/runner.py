@@ -328,6 +328,10 @@ class Runner:
                 self._record_mentioned_variables()
         with contextlib.suppress(OSError):
             recovery.remove_temporary_files(context.checkout)
+        if context.action_logs:
+            from tfci.execution import action_logs
+
+            action_logs.explain(self._config, context, self._elapsed())
         self._trim_cache()
         result.seconds, result.warnings = round(self._elapsed(), 3), self._events.warnings
         return self._report()

@@ -88,6 +88,31 @@ def present_identity(config: Config, where: Where, words: Sequence[str], env: Ma
     """
     from tfci.system import tools
 
+    paths, environ = _search_paths(config, where, words, env)
+    if where == "container" and not paths:
+        return ""
+    return f"host-{tools.identity(paths, environ, config.checkout.root, _tools_memo())}"
+
+
+def present_tools(
+    config: Config, where: Where, words: Sequence[str], env: Mapping[str, str]
+) -> dict[str, str]:
+    """Return what went into `present_identity`, by the name of each tool."""
+    from tfci.system import tools
+
+    return tools.by_name(*_search_paths(config, where, words, env), config.checkout.root, _tools_memo())
+
+
+def _tools_memo() -> Path:
+    return cache_home() / "tools.json"
+
+
+def _search_paths(
+    config: Config, where: Where, words: Sequence[str], env: Mapping[str, str]
+) -> tuple[list[tuple[str, str]], dict[str, str]]:
+    """Return the variables that lead a call of Bazel to tools outside an image, and its environment."""
+    from tfci.system import tools
+
     root, inherited = config.checkout.root, config.environ.get("PATH", os.defpath)
     environ = {**config.environ, **search_path.resolved(config.settings.export, inherited)}
     own = sorted(environ.items()) if where == "host" else []
@@ -98,9 +123,7 @@ def present_identity(config: Config, where: Where, words: Sequence[str], env: Ma
     if where == "container":
         places = ((name, one) for name, value in paths for one in value.split(os.pathsep))
         paths = [(name, one) for name, one in places if Path(one).is_relative_to(root)]
-        if not paths:
-            return ""
-    return f"host-{tools.identity(paths, environ, root, cache_home() / 'tools.json')}"
+    return paths, environ
 
 
 def _variables_of_builds(config: Config, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -164,7 +164,8 @@ class Builder:
         if profile and profile.parent != config.output:
             profile = None
         log = None
-        if not self.options.is_probe:
+        # A program that `run` starts may have the terminal, and then a refusal of the flag would go unseen.
+        if not (self.options.is_probe or line.verb == "run"):
             log = bazel_flags.own_execution_log(config, in_force)
             flags += bazel_flags.for_explaining(in_force, log)
         call = BazelCall(line.verb, events, disk_cache, line.files, profile, log)

@@ -83,12 +83,13 @@ def _work(config: Config, steps: Sequence[Step]) -> Iterator[list[str]]:
             verb = step.bazel.verb
             in_force = config.rc.flags_in_force(verb, step.line.words)
             flags = arguments.parse(arguments.without_targets(in_force))
-            yield [verb, *arguments.words_of(one for one in flags if not _is_neutral(one))]
+            yield [verb, *arguments.words_of(one for one in flags if not is_neutral(one))]
         else:
             yield list(step.argv)
 
 
-def _is_neutral(flag: arguments.Argument) -> bool:
+def is_neutral(flag: arguments.Argument) -> bool:
+    """Return whether a flag changes no result."""
     # The second comes with cache.dir.
     if portable.is_machines_flag(flag) or (flag.name, flag.value) == ("--remote_download_outputs", "all"):
         return True

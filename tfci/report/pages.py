@@ -12,7 +12,7 @@ from urllib.parse import quote
 import jinja2
 
 from tfci.record import TARGET_STATUSES
-from tfci.report import failures, history, kokoro, summary
+from tfci.report import causes, failures, history, kokoro, summary
 from tfci.report.text import counted, last_lines, plain
 from tfci.result import Result
 from tfci.runs.entries import entry_of
@@ -37,6 +37,7 @@ def template(name: str) -> jinja2.Template:
         "duration": format_duration,
         "size": format_size,
         "counted": counted,
+        "cause_title": causes.title,
         "command": shlex.join,
         "commit": history.commit_of,
         "outcome": history.describe,

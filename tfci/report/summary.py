@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfci.record import BAZEL_STEPS, RunRecord
-from tfci.report import failures
+from tfci.report import causes, failures
 from tfci.report.failures import FailureGroup
 from tfci.report.text import Line, counted, short_path, unstyled
 from tfci.request import kind_of
@@ -87,6 +87,8 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         sources = ", ".join(f"{count:,} {name}" for name, count in hits.items() if count)
         share = f"{100 * cache.hits // total}% of {counted(total, 'action')}"
         yield "Cache", f"{share} ({sources})" if sources else share
+    if result.rebuild and (surprise := causes.surprise(result.rebuild)):
+        yield "Rebuilt", f"{surprise}. `tfci explain` has more."
     if kept := result.cache_dir:
         yield (
             "Kept",

@@ -6,6 +6,7 @@ folder, since each runner has its own.
 
 import contextlib
 import glob
+import itertools
 import json
 import os
 import re
@@ -52,6 +53,7 @@ _MOST_FILES = 200_000
 # Within one tick of the file system's clock, a file can change and keep its times.
 _SETTLED_NS = 2 * 10**9
 _LARGEST_MEMO = 50_000
+Hashes = list[tuple[str, str]]  # Of some files, each after its name.
 
 
 class _TooManyFiles(Exception):
@@ -63,18 +65,37 @@ def identity(variables: Iterable[tuple[str, str]], environ: Mapping[str, str], r
 
     `memo` is a file of this machine's, which saves reading a tool again.
     """
-    home = environ.get("HOME") or os.path.expanduser("~")
-    reader = _Reader(Path(os.path.abspath(home)), root, memo)
-    choices = sorted(item for item in environ.items() if _CHOICE_VARIABLE.fullmatch(item[0]))
     try:
-        found = list(filter(None, reader.everything(list(variables))))
+        found = _hashes(variables, environ, root, memo)
     except _TooManyFiles:
         return os.urandom(8).hex()
+    return digest(repr([machine.system_identity(environ), _choices(environ), found]).encode())
+
+
+def by_name(
+    variables: Iterable[tuple[str, str]], environ: Mapping[str, str], root: Path, memo: Path
+) -> dict[str, str]:
+    """Return a short hash of each part of `identity`, so that what has changed can be named."""
+    contents = {"the system's packages": machine.system_identity(environ), **dict(_choices(environ))}
+    with contextlib.suppress(_TooManyFiles):
+        for name, content in itertools.chain(*_hashes(variables, environ, root, memo)):
+            top = name.partition("/")[0] or "the compiler"
+            contents[top] = digest(repr([contents.get(top), name, content]).encode())
+    return {name: digest(content.encode(errors="replace"))[:6] for name, content in contents.items()}
+
+
+def _choices(environ: Mapping[str, str]) -> Hashes:
+    return sorted(item for item in environ.items() if _CHOICE_VARIABLE.fullmatch(item[0]))
+
+
+def _hashes(
+    variables: Iterable[tuple[str, str]], environ: Mapping[str, str], root: Path, memo: Path
+) -> list[Hashes]:
+    home = environ.get("HOME") or os.path.expanduser("~")
+    reader = _Reader(Path(os.path.abspath(home)), root, memo)
+    found = list(filter(None, reader.everything(list(variables))))
     reader.save_memo()
-    return digest(repr([machine.system_identity(environ), choices, found]).encode())
-
-
-Hashes = list[tuple[str, str]]  # Of some files, each after its name.
+    return found
 
 
 class _Reader:

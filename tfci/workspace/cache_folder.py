@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from tfci.workspace.checkout import downloads_dir
 
 _OWN_FOLDER = "tfci-cache-v1"
 IMAGE_PREFIX = "tfci-image-"
+# What tfci keeps of a call of Bazel, here and in the history: when it ended, and its run.
+ACTION_LOG = re.compile(r"actions-[0-9]{1,20}-[0-9a-f]{8}\.zst")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class CacheFolder:
     @property
     def analyses(self) -> Path:
         return self.top / "analyses"
+
+    @property
+    def action_logs(self) -> Path:
+        return self.top / "actions"
 
     @property
     def ledger(self) -> Path:

@@ -1,0 +1,1 @@
+"""`tfci explain`: why a run executed its actions, and where its time went."""

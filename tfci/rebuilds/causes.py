@@ -1,0 +1,364 @@
+"""From the logs of a run and of earlier ones to the root cause of each executed action.
+
+A log lacks what Bazel's server remembered, so each action is compared with the first of the earlier logs
+that has it. A generated input that differs leads on to the action that made it, in whichever build.
+"""
+
+import contextlib
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from tfci.bazel.execution_log import Action
+from tfci.rebuilds import hiding
+from tfci.rebuilds.differences import ActionComparison, BuildComparison, Reason
+from tfci.rebuilds.inputs import InputGraph
+from tfci.rebuilds.stored import (
+    MOST_LOGS,
+    Damaged,
+    Header,
+    StoredLog,
+    configuration_of,
+    in_any_configuration,
+)
+from tfci.result import Cause, Rebuild
+
+NO_EARLIER_RUN = Reason(
+    "unexplained", "no earlier run", "Neither the history nor cache.dir has a log to compare with."
+)
+NOT_LOGGED = Reason(
+    "unexplained",
+    "not recorded",
+    "tfci has no log of them. It needs Bazel 7.4, and no --execution_log flag of another format.",
+)
+_NOT_IN_EARLIER_LOGS = Reason(
+    "unexplained",
+    "not in the earlier logs",
+    "No run that tfci recorded has built them, but another may have.",
+)
+_OTHER_KEY = Reason("unexplained", "another key", "The key has changed, in a part that Bazel does not log.")
+_NONDETERMINISTIC = (
+    "Its action gave other bytes for the same inputs. It may read the time, a random number, or a file or "
+    "tool that it does not declare."
+)
+_NAMED_BY_TARGET = ("new", "uncacheable", "failed")
+_EXTERNAL = re.compile(r"(external|\.\.)/[^/]+")
+_MOST_CAUSES = 100
+_TARGETS_NAMED = 3
+_LONGEST_TEXT = 400
+
+
+class TooCostly(Exception):
+    """The logs that a comparison needs have more actions than it may read."""
+
+
+@dataclass(slots=True)
+class _Finding:
+    """What the comparison has shown of one action."""
+
+    label: str
+    is_executed: bool
+    seconds: float
+    reason: Reason
+    has_same_key: bool = False
+    same_outputs: Sequence[str] = ()  # As in the earlier build.
+    root: Reason | None = None  # Once it is known.
+
+
+class _Findings(NamedTuple):
+    by_output: dict[str, _Finding]
+    actions: list[_Finding]
+    digests: dict[str, str]  # Of the generated files.
+
+
+@dataclass
+class Tracer:
+    """Explains calls of Bazel, among all the `logs` of a project, which are newest first."""
+
+    logs: Sequence[StoredLog]
+    root: Path
+    against: Sequence[StoredLog] | None = None  # With None, each call is compared with those before it.
+    most_actions: float = math.inf  # To read, in all.
+    _found: dict[Path, _Findings] = field(default_factory=dict)
+    _before: dict[Path, list[StoredLog]] = field(default_factory=dict)
+    _used: dict[str, None] = field(default_factory=dict)
+
+    def explain(self, calls: Sequence[StoredLog], executed_spawns: int) -> Rebuild:
+        """Return the causes of a run's executed actions, given its logs and Bazel's own count."""
+        executed = []
+        unlogged = max(0, executed_spawns - sum(call.header.executed_spawns for call in calls))
+        for call in calls:
+            findings = [one for one in self._findings(call).actions if one.is_executed]
+            for finding in findings:
+                self._resolve(call, finding)
+            executed += findings
+        own = {call.run for call in calls}
+        return Rebuild(_tally(executed, unlogged), [run for run in self._used if run not in own])
+
+    def _earlier(self, call: StoredLog) -> list[StoredLog]:
+        """Return the logs of the same project before a call, newest first."""
+        if call.path not in self._before:
+            older = readable([log for log in self.logs if log.ended_ns < call.ended_ns][:MOST_LOGS])
+            self._before[call.path] = [log for log in older if log.header.project == call.header.project]
+        return self._before[call.path]
+
+    def _baselines(self, call: StoredLog) -> list[StoredLog]:
+        """Return the logs to compare a call with, the one that should have saved it most work first."""
+        if self.against is not None:
+            return list(self.against)
+        return sorted(self._earlier(call), key=lambda log: _distance(call.header, log.header))
+
+    def _read(self, log: StoredLog) -> InputGraph:
+        self.most_actions -= log.header.actions
+        if self.most_actions < 0:
+            raise TooCostly
+        return InputGraph(log.read())
+
+    def _findings(self, call: StoredLog) -> _Findings:
+        if call.path not in self._found:
+            new, baselines = self._read(call), self._baselines(call)
+            found: dict[str, _Finding] = {}
+            left = new.log.actions
+            for baseline in baselines:
+                with contextlib.suppress(Damaged):
+                    if shared := [action for action in left if baseline.has_output(action.key)]:
+                        builds = BuildComparison(call, baseline, self.root)
+                        found |= _compare(builds, new, self._read(baseline), shared)
+                        left = [action for action in left if action.key not in found]
+                        self._used[baseline.run] = None
+            found |= self._without_earlier_build(call, left, baselines)
+            self._found[call.path] = _Findings(
+                {path: found[action.key] for action in new.log.actions for path in action.outputs},
+                list(found.values()),
+                {path: digest for path, digest in new.digests.items() if configuration_of(path)},
+            )
+        return self._found[call.path]
+
+    def _without_earlier_build(
+        self, call: StoredLog, actions: Sequence[Action], baselines: Sequence[StoredLog]
+    ) -> dict[str, _Finding]:
+        """Explain the actions that no earlier log has."""
+        if not (actions and baselines):
+            return {action.key: _finding(action, NO_EARLIER_RUN) for action in actions}
+        self._used[baselines[0].run] = None
+        header = call.header
+        comparisons = [BuildComparison(call, baseline, self.root) for baseline in baselines]
+        # A cold server has never had any action, so then only a whole earlier log shows that one is new.
+        are_new = header.first_seen >= len(actions) and (
+            not header.is_cold or any(baseline.header.is_cold for baseline in baselines)
+        )
+        found, nearest = {}, comparisons[0].surroundings
+        for action in actions:
+            if nearest and nearest.kind == "bazel-version":
+                reason = nearest  # Each version has names of its own for outputs.
+            elif twin := _with_twin(comparisons, action):
+                reason = _configuration_reason(twin, action)
+            elif are_new:
+                reason = Reason("new", action.label, "No earlier run has built it.")
+            else:
+                reason = nearest or _NOT_IN_EARLIER_LOGS
+            found[action.key] = _finding(action, reason)
+        return found
+
+    def _resolve(self, call: StoredLog, finding: _Finding) -> None:
+        """Follow an action's changed input back to a root cause, and give that to each action on the way."""
+        chain = []
+        while finding.root is None:
+            reason = finding.reason
+            finding.root = reason._replace(follows="")
+            chain.append(finding)
+            made = self._maker(call, reason.follows) if reason.follows else None
+            if made is None:
+                break
+            call, finding = made
+            if finding.has_same_key:
+                finding.has_same_key = False  # Its other outputs have this one cause too.
+                finding.root = Reason("nondeterministic", reason.follows, _NONDETERMINISTIC, finding.label)
+        for earlier in chain:
+            earlier.root = finding.root
+
+    def _maker(self, call: StoredLog, path: str) -> tuple[StoredLog, _Finding] | None:
+        """Return the action that gave a generated file the content that it has in a call."""
+        digest = self._findings(call).digests.get(path)
+        for log in (call, *self._earlier(call)):
+            with contextlib.suppress(Damaged):
+                if not log.has_output(path):
+                    continue
+                findings = self._findings(log)
+                maker = findings.by_output.get(path)
+                if maker is None or digest not in (None, findings.digests.get(path)):
+                    return None
+                if path not in maker.same_outputs:
+                    is_known = (
+                        log is call or maker.reason.kind not in ("new", "unexplained") or maker.reason.follows
+                    )
+                    return (log, maker) if is_known else None
+        return None
+
+
+def readable(logs: Iterable[StoredLog]) -> list[StoredLog]:
+    """Return the logs whose headers can be read."""
+    kept = []
+    for log in logs:
+        with contextlib.suppress(Damaged):
+            if log.header:
+                kept.append(log)
+    return kept
+
+
+def _distance(now: Header, before: Header) -> tuple[bool, ...]:
+    """Return what to sort the earlier logs by.
+
+    An output base holds only the latest build of an action. A cache holds them all, so there the most
+    similar build is the one that should have hit.
+    """
+    if not now.caches:
+        return (now.output_base != before.output_base,)
+    return (
+        not set(now.caches) & set(before.caches) and now.output_base != before.output_base,
+        (now.image, now.tools, now.bazel_version) != (before.image, before.tools, before.bazel_version),
+        now.flag_values != before.flag_values,
+        now.inherited != before.inherited,
+    )
+
+
+def _finding(action: Action, reason: Reason) -> _Finding:
+    return _Finding(action.label, bool(action.executed_spawns), action.seconds, reason)
+
+
+def _compare(
+    builds: BuildComparison, new: InputGraph, old: InputGraph, actions: Sequence[Action]
+) -> dict[str, _Finding]:
+    """Explain some actions by their earlier builds."""
+    comparison = ActionComparison(builds, new, old)
+    earlier = {action.key: action for action in old.log.actions}
+    pairs = [(action, earlier[action.key]) for action in actions if action.key in earlier]
+    # What a cache hit shares is no obstacle, since someone else has filled the cache with that change.
+    of_hits = {
+        one.key: list(comparison.reasons(one, before)) for one, before in pairs if not one.executed_spawns
+    }
+    harmless = {reason[:2] for reasons in of_hits.values() for reason in reasons}
+    found = {}
+    for action, before in pairs:
+        reason = None
+        for one in of_hits[action.key] if action.key in of_hits else comparison.reasons(action, before):
+            if one[:2] not in harmless:
+                reason = one
+                break
+            reason = reason or one
+        finding = found[action.key] = _finding(action, reason or _same_key_reason(builds, action, before))
+        finding.has_same_key = reason is None and finding.reason != _OTHER_KEY and not before.failed
+        finding.same_outputs = [
+            path for path in action.outputs if new.digests.get(path) == old.digests.get(path)
+        ]
+    return found
+
+
+def _same_key_reason(builds: BuildComparison, action: Action, before: Action) -> Reason:
+    """Return why an action was executed although nothing differs."""
+    now, earlier = builds.new.header, builds.old.header
+    if before.failed:
+        return Reason("failed", action.label, "A failure is not cached.")
+    has_disk_cache = any(not cache.startswith("remote") for cache in now.caches)
+    if not action.is_cacheable or not (action.is_remote_cacheable or has_disk_cache or not now.caches):
+        detail = (
+            "A tag such as no-cache, local or external, or --nocache_test_results, keeps it out of the cache."
+        )
+        return Reason("uncacheable", action.label, detail)
+    if action.digest and before.digest and action.digest != before.digest:
+        return _OTHER_KEY
+    if not now.caches:
+        detail = "It is new, was cleaned, or has had another build since. No disk or remote cache is in use."
+        return Reason("evicted", "Bazel's output base", detail)
+    name, run = " and ".join(now.caches), builds.old.run
+    if not set(now.caches) & set(earlier.caches):
+        return Reason("evicted", name, f"Run {run} used {' and '.join(earlier.caches) or 'no cache'}.")
+    if not (has_disk_cache or earlier.uploads) and before.executed_spawns:
+        return Reason("evicted", name, f"Run {run} did not upload its results.")
+    return Reason(
+        "evicted", name, f"Run {run} had the same keys, so the entries were evicted or never saved."
+    )
+
+
+def _with_twin(comparisons: Sequence[BuildComparison], action: Action) -> BuildComparison | None:
+    """Return the first earlier call that built an action in another configuration."""
+    key = in_any_configuration(action.key)
+    for builds in comparisons:
+        with contextlib.suppress(Damaged):
+            if builds.old.has_output(key):
+                return builds
+    return None
+
+
+def _configuration_reason(builds: BuildComparison, action: Action) -> Reason:
+    name = configuration_of(action.key)
+    detail = f"The outputs are now in bazel-out/{name}."
+    if not builds.changed_flags:
+        return Reason("configuration", name, detail)
+    return builds.flag_reason(builds.changed_flags, detail)._replace(kind="configuration")
+
+
+@dataclass
+class _Share:
+    """The actions of one cause."""
+
+    actions: int = 0
+    reasons: dict[Reason, float] = field(default_factory=lambda: defaultdict(float))  # With their seconds.
+    targets: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+
+def _tally(findings: Iterable[_Finding], unlogged: int) -> list[Cause]:
+    """Add up the actions of each cause, the costliest first."""
+    shares: dict[tuple[str, str], _Share] = defaultdict(_Share)
+    for finding in findings:
+        reason = finding.root or finding.reason
+        share = shares[reason.kind, _group_of(reason)]
+        share.actions += 1
+        share.reasons[reason] += finding.seconds
+        share.targets[finding.label] += finding.seconds
+    causes = [_cause(group, share) for (_, group), share in shares.items()]
+    causes.sort(key=lambda cause: (-cause.seconds, -cause.actions, cause.name))
+    causes[_MOST_CAUSES:] = _by_kind(causes[_MOST_CAUSES:])
+    if unlogged:
+        causes.append(Cause(NOT_LOGGED.kind, NOT_LOGGED.name, unlogged, 0, NOT_LOGGED.detail))
+    return sorted(causes, key=lambda cause: -cause.seconds)
+
+
+def _group_of(reason: Reason) -> str:
+    """Return what the reasons of one cause share. One update of a repository changes many of its files."""
+    if reason.kind in _NAMED_BY_TARGET:
+        return ""
+    external = _EXTERNAL.match(reason.name) if reason.kind in ("source", "tool") else None
+    return external[0] if external else reason.name
+
+
+def _cause(group: str, share: _Share) -> Cause:
+    reason = max(share.reasons, key=share.reasons.__getitem__)
+    if (count := len({one.name for one in share.reasons})) > 1 and group:
+        reason = Reason(reason.kind, group, f"At least {count:,} of its files differ, such as {reason.name}.")
+    targets = sorted(share.targets, key=lambda label: -share.targets[label])[:_TARGETS_NAMED]
+    name, detail, origin = map(_shown, (reason.name, reason.detail, reason.origin))
+    return Cause(
+        reason.kind, name, share.actions, round(sum(share.targets.values()), 3), detail, origin, targets
+    )
+
+
+def _by_kind(causes: Sequence[Cause]) -> list[Cause]:
+    """Join the many small causes of each kind."""
+    joined = []
+    for kind, count in Counter(cause.kind for cause in causes).items():
+        own = [cause for cause in causes if cause.kind == kind]
+        seconds = round(sum(cause.seconds for cause in own), 3)
+        joined.append(
+            own[0] if count == 1 else Cause(kind, f"{count:,} others", sum(c.actions for c in own), seconds)
+        )
+    return joined
+
+
+def _shown(text: str) -> str:
+    text = hiding.without_seals(text)
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"

@@ -1,0 +1,182 @@
+"""The file that tfci keeps of a call of Bazel, in the history and in `cache.dir`. It holds no secret.
+
+It is JSON lines in zstd. The first lines are short, so that a search through many files reads only those.
+"""
+
+import bisect
+import contextlib
+import hashlib
+import io
+import itertools
+import json
+import re
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import zstandard
+
+from tfci.bazel.execution_log import Action, ExecutionLog, File
+from tfci.errors import UsageError
+from tfci.rebuilds.hiding import without_seals
+from tfci.record import Tree
+from tfci.runs.store import HistoryStore
+from tfci.util import documents
+from tfci.util.files import atomic_writer
+from tfci.workspace.cache_folder import ACTION_LOG, CacheFolder
+
+FORMAT = 1
+MOST_LOGS = 500
+IMAGE_SETTING = "docker.image"
+_LONGEST_LINE = 256 << 20
+_CONFIGURATION = re.compile(r"^bazel-out/([^/]+)/")
+
+
+class Flag(NamedTuple):
+    """One of Bazel's flags that can change an action."""
+
+    name: str  # Without dashes.
+    value: str
+    text: str  # As it was written.
+
+
+@dataclass
+class Header:
+    """What held for all the actions of a call. The field names are stored keys."""
+
+    project: str
+    tree: str  # Its ID.
+    bazel_version: str
+    image: str  # Its identity.
+    image_name: str
+    tools: str  # What stands for the host's tools in `cache.dir`.
+    output_base: str  # A hash of its path.
+    caches: list[str]
+    uploads: bool  # Results go to the remote cache.
+    flags: list[Flag]
+    inherited: dict[str, str]  # As in Plan.
+    is_cold: bool  # Bazel remembered nothing, so the log has every action of the targets.
+    first_seen: int  # The number of actions that the output base had never had.
+    actions: int = 0
+    executed_spawns: int = 0
+    secret_key: str = ""  # Only two logs with the same one can tell whether a secret has changed.
+
+    @property
+    def flag_values(self) -> list[tuple[str, str]]:
+        """The flags in a form that is the same on any machine."""
+        return [(flag.name, without_seals(flag.value)) for flag in self.flags]
+
+
+@dataclass
+class Sources:
+    """Where a call's code, flags and tools came from. The field names are stored keys."""
+
+    tree: Tree
+    origins: dict[str, str]  # By a flag's text, by `$` and a variable's name, or by IMAGE_SETTING.
+    tools: dict[str, str] = field(default_factory=dict)  # What stands for each file's content, by name.
+
+
+def configuration_of(path: str) -> str:
+    """Return the name of an output's configuration, such as k8-opt."""
+    found = _CONFIGURATION.match(path)
+    return found[1] if found else ""
+
+
+def in_any_configuration(path: str) -> str:
+    return _CONFIGURATION.sub("*/", path)
+
+
+class Damaged(UsageError):
+    """A stored log cannot be read."""
+
+
+class StoredLog:
+    """A stored file, whose parts are read when they are asked for. Each may raise Damaged."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        _, ended, self.run = path.stem.split("-")
+        self.ended_ns = int(ended)
+
+    @cached_property
+    def header(self) -> Header:
+        with self._lines() as lines:
+            document = documents.parse(next(lines), self.path, FORMAT, error=Damaged)["header"]
+            return Header(**document | {"flags": [Flag(*flag) for flag in document["flags"]]})
+
+    @cached_property
+    def sources(self) -> Sources:
+        with self._lines(2) as lines:
+            document = json.loads(next(lines))
+            return Sources(**document | {"tree": Tree(**document["tree"])})
+
+    def has_output(self, path: str) -> bool:
+        """Return whether an action made a file. The path may be `in_any_configuration` for a first output."""
+        wanted = _hash(path)
+        at = bisect.bisect_left(self._index, wanted)
+        return at < len(self._index) and self._index[at] == wanted
+
+    @cached_property
+    def _index(self) -> Sequence[int]:
+        with self._lines(1) as lines:
+            return array("Q", json.loads(next(lines)))
+
+    def read(self) -> ExecutionLog:
+        with self._lines(3) as lines:
+            words, variables, links = (json.loads(next(lines)) for _ in range(3))
+            files = {number: File(path, digest) for number, path, digest in json.loads(next(lines))}
+            sets: dict[int, Sequence[int]] = {one[0]: array("i", one[1:]) for one in json.loads(next(lines))}
+            actions = []
+            for line in lines:
+                action = Action(*json.loads(line))
+                command, own = array("I", action.command), array("I", action.variables)
+                actions.append(action._replace(command=command, variables=own))
+            if len(actions) != self.header.actions:
+                raise ValueError("it is cut short")
+        return ExecutionLog(actions, words, variables, files, sets, links)
+
+    @contextlib.contextmanager
+    def _lines(self, skipped: int = 0) -> Iterator[Iterator[bytes]]:
+        try:
+            with documents.refusing_damage(self.path, "", error=Damaged), self.path.open("rb") as file:
+                unpacked: Any = zstandard.ZstdDecompressor().stream_reader(file)
+                stream = io.BufferedReader(unpacked)
+                yield itertools.islice(iter(lambda: stream.readline(_LONGEST_LINE), b""), skipped, None)
+        except (OSError, StopIteration, zstandard.ZstdError):
+            raise Damaged(f"{self.path} is damaged.") from None
+
+
+def file_name(run: str, ended_ns: int) -> str:
+    return f"actions-{ended_ns}-{run}.zst"
+
+
+def write(path: Path, header: Header, sources: Sources, log: ExecutionLog) -> None:
+    """Store a log that has been masked."""
+    outputs = {path for action in log.actions for path in action.outputs}
+    outputs.update(in_any_configuration(action.key) for action in log.actions)
+    lines: Iterable[object] = itertools.chain(
+        [{"format": FORMAT, "header": vars(header)}, sorted(map(_hash, outputs))],
+        [vars(sources) | {"tree": vars(sources.tree)}, log.words, log.variables, log.links],
+        [[(number, *file) for number, file in log.files.items()]],
+        [[(number, *members) for number, members in log.sets.items()]],
+        log.actions,
+    )
+    encode = json.JSONEncoder(separators=(",", ":"), default=list).encode
+    compressor = zstandard.ZstdCompressor(write_checksum=True)
+    with atomic_writer(path) as file, compressor.stream_writer(file, closefd=False) as packed:
+        for line in lines:
+            packed.write(f"{encode(line)}\n".encode())
+
+
+def find(history: HistoryStore, cache: CacheFolder | None) -> list[StoredLog]:
+    """Return the logs that this machine has, newest first."""
+    paths = [*(cache.action_logs.glob("actions-*") if cache else ()), *history.runs.glob("*/actions-*")]
+    by_name = {path.name: path for path in paths if ACTION_LOG.fullmatch(path.name) and path.is_file()}
+    return sorted(map(StoredLog, by_name.values()), key=lambda log: -log.ended_ns)
+
+
+def _hash(path: str) -> int:
+    return int.from_bytes(hashlib.blake2b(path.encode(errors="replace"), digest_size=7).digest())
