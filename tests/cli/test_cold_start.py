@@ -14,6 +14,7 @@ CALLS = {
     "merge": (["absent"], 1, "absent is missing"),
     "affected": (["job", "--base=absent"], 2, "absent"),
     "triage": ([], 2, "run"),
+    "explain": ([], 2, "no last run"),
     "history": (["--format=json"], 0, '"runs"'),
     "bisect": (["--good=HEAD~", "--no-flaky", f"--command={CHECK}"], 0, "commit 1"),
     "bazel": (["version"], 0, "bazel got"),

@@ -56,7 +56,11 @@ def bazel(steps):
         for step in steps
         if step.get("argv", [""])[0] == "bazel" and "analyze" not in step["name"]
     ]
-    return [word for word in argv if not word.startswith("--build_event")]
+    return [
+        word
+        for word in argv
+        if not word.startswith(("--build_event", "--execution_log", "--experimental_profile"))
+    ]
 
 
 def test_the_plans_are_as_reviewed(tensorflow, request):

@@ -188,7 +188,10 @@ class _Reader:
 
     def _tool_logs(self, logs: list[Event]) -> None:
         for log in logs:
-            if log["name"] == "execution_log.binpb.zst":
+            # Before 7.4 the flag was experimental, and the log had another form.
+            if log["name"] == "execution_log.binpb.zst" and any(
+                option.name == "execution_log_compact_file" for option in self._build.options
+            ):
                 self._build.execution_log = _local_path(log)
             if log["name"] == "coverage_report.lcov":
                 usual = Path(self._exec_root, "bazel-out/_coverage/_coverage_report.dat")

@@ -1,7 +1,9 @@
 """Running a plan's commands, and retrying Bazel after a transient error."""
 
 import contextlib
+import importlib
 import os
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -228,6 +230,7 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
             record.argv = list(command.argv)
         earlier_events = _modified(call.events)
         code = None
+        loader = _load_recording_later()
         try:
             with context.output_files.writing(call.profile) if call.profile else contextlib.nullcontext():
                 if terminal:
@@ -236,6 +239,7 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
                 else:
                     code = _run(context, command, events.styled_output, with_input=with_input)
         finally:
+            loader.cancel()
             # An interrupted build has results too.
             build = Build()
             if call.events and _modified(call.events) != earlier_events:
@@ -264,6 +268,14 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
         events.warn(f"Trying again ({retries + 1} of {most_retries}), because {cause} (exit code {code}).")
         time.sleep(min(2**retries, _LONGEST_BACKOFF))
         retries += 1
+
+
+def _load_recording_later() -> threading.Timer:
+    """Import what keeps the execution log while Bazel works. A call that ends at once needs none of it."""
+    timer = threading.Timer(1, importlib.import_module, ["tfci.execution.action_logs"])
+    timer.daemon = True
+    timer.start()
+    return timer
 
 
 def _has_refused_execution_log(command: Command, code: int | None, output: str) -> bool:

@@ -33,7 +33,8 @@ NO_EARLIER_RUN = Reason(
 NOT_LOGGED = Reason(
     "unexplained",
     "not recorded",
-    "tfci has no log of them. It needs Bazel 7.4, and no --execution_log flag of another format.",
+    "This machine has no log of them. One is kept where the job ran, if Bazel is 7.4 or later and was asked "
+    "for no execution log in another format.",
 )
 _NOT_IN_EARLIER_LOGS = Reason(
     "unexplained",

@@ -196,10 +196,9 @@ class ActionComparison:
             return None
         builds = self._builds
         # Such as TEST_TIMEOUT, which --test_timeout sets.
+        changed = {f"{name}={value}" for name, value in (*came.items(), *went.items())}
         for flag in builds.changed_flags:
-            if any(
-                hiding.marked(name, flag.value) == f"{name}={value}" for name, value in (came | went).items()
-            ):
+            if any(hiding.marked(name, flag.value) in changed for name in came | went):
                 return builds.flag_reason([flag])
         name, *others = sorted(came | went, key=lambda one: (one not in tools.VARIABLES, one != "PATH", one))
         if name not in went:
