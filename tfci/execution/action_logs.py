@@ -81,6 +81,7 @@ def keep(
         hider.hide_in(log)
         header.actions, header.secret_key = len(log.actions), hider.key_name
         header.executed_spawns = sum(action.executed_spawns for action in log.actions)
+        header.is_whole = header.executed_spawns >= build.cache.executed
         places = plan.masker.data(origins(config, plan, command, build.options))
         by_hidden_text = dict(zip(hider.texts(places), places.values(), strict=True))
         sources = Sources(context.record.tree, by_hidden_text, _tools(config, command, header, earlier))
@@ -154,7 +155,7 @@ def _is_same_build(now: Header, before: Header) -> bool:
             header.inherited,
         )
 
-    return bool(now.tree) and before.is_cold and facts(now) == facts(before)
+    return bool(now.tree) and before.is_cold and before.is_whole and facts(now) == facts(before)
 
 
 def _tools(config: Config, command: Command, header: Header, earlier: Sequence[StoredLog]) -> dict[str, str]:

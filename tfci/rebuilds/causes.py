@@ -150,7 +150,7 @@ class Tracer:
         comparisons = [BuildComparison(call, baseline, self.root) for baseline in baselines]
         # A cold server has never had any action, so then only a whole earlier log shows that one is new.
         are_new = header.first_seen >= len(actions) and (
-            not header.is_cold or any(baseline.header.is_cold for baseline in baselines)
+            not header.is_cold or any(one.header.is_cold and one.header.is_whole for one in baselines)
         )
         found, nearest = {}, comparisons[0].surroundings
         for action in actions:

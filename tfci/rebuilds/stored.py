@@ -62,6 +62,7 @@ class Header:
     first_seen: int  # The number of actions that the output base had never had.
     actions: int = 0
     executed_spawns: int = 0
+    is_whole: bool = True  # It has every spawn that Bazel counted.
     secret_key: str = ""  # Only two logs with the same one can tell whether a secret has changed.
 
     @property

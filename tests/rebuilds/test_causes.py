@@ -1,0 +1,181 @@
+"""Causes in made-up logs: shapes and histories that would take real Bazel too long to build."""
+
+import random
+
+import pytest
+
+from support.execution_logs import BIN, Log, causes, hashed, run_with, use_stand_in
+
+DISK = ["--disk_cache=/cache"]
+
+
+@pytest.fixture
+def project(project):
+    use_stand_in(project)
+    return project
+
+
+class Server:
+    """Executes what has changed since it last built an action, and knows which edits each has not seen."""
+
+    def __init__(self, chance):
+        self.sources = {f"s{n}.h": 0 for n in range(12)}
+        self.rules = {}
+        for number in range(25):
+            deps = chance.sample(sorted(self.rules), min(number, chance.randint(0, 3)))
+            self.rules[f"t{number}"] = (chance.sample(sorted(self.sources), chance.randint(1, 2)), deps)
+        self.built = {}
+
+    def versions(self, name):
+        sources, deps = self.rules[name]
+        found = {source: self.sources[source] for source in sources}
+        for dep in deps:
+            found |= self.versions(dep)
+        return found
+
+    def build(self, names):
+        """Return the log, and the edits that can explain each executed action."""
+        log, blamed = Log(), {}
+
+        def inputs(name):
+            sources, deps = self.rules[name]
+            own = [log.file(source, self.sources[source]) for source in sources]
+            made = [log.set([log.file(f"{BIN}/{dep}", self.versions(dep))]) for dep in deps]
+            return log.set(own, made)
+
+        def visit(name):
+            for dep in self.rules[name][1]:
+                visit(dep)
+            now, before = self.versions(name), self.built.get(name, {})
+            if now != before:
+                blamed[name] = {source for source in now if now[source] != before.get(source)}
+                log.action(name, inputs(name), output=now, seconds=1 << int(name[1:]))
+                self.built[name] = now
+
+        for name in names:
+            visit(name)
+        return log, blamed
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_each_action_is_charged_once_to_an_edit_that_reaches_it(project, seed):
+    chance = random.Random(seed)
+    server = Server(chance)
+    run_with(project, server.build(server.rules)[0])
+    for _ in range(7):
+        for source in chance.sample(sorted(server.sources), chance.randint(0, 2)):
+            server.sources[source] += 1
+        log, blamed = server.build(chance.sample(sorted(server.rules), 4))
+        run_with(project, log, is_cold=False)
+        charged = []
+        for cause in project.tfci("explain", "--format=json").json["causes"]:
+            # Each action takes its own power of two, so a cause's time tells which it has.
+            names = [f"t{bit}" for bit in range(25) if int(cause["seconds"]) >> bit & 1]
+            assert (cause["kind"], cause["actions"]) == ("source", len(names))
+            assert all(cause["name"] in blamed[name] for name in names)
+            charged += names
+        assert sorted(charged) == sorted(blamed)
+
+
+def chain(length, content):
+    """Each action reads the output of the one before it, through sets that are as deep."""
+    log = Log()
+    inputs = log.set([log.file("first.h", content)])
+    for number in range(length):
+        log.action(f"t{number}", inputs, output=content)
+        inputs = log.set([log.file(f"{BIN}/t{number}")], [inputs] if number % 2000 else [])
+    return log
+
+
+def test_a_long_chain_has_one_cause_and_is_left_to_explain_after_a_short_run(project):
+    run_with(project, chain(3000, "a"))
+    run_with(project, chain(3000, "b"))
+    assert '"rebuild": null' in project.read("build_output/result.json")
+    assert causes(project) == [("source", "first.h", 3000)]
+
+
+def test_entries_may_come_in_any_order(project):
+    run_with(project, chain(5, "a"))
+    log = chain(5, "b")
+    log.entries.reverse()
+    run_with(project, log)
+    assert causes(project) == [("source", "first.h", 5)]
+
+
+def test_an_input_that_another_action_already_had_is_named(project):
+    def build(has_dependency):
+        log = Log()
+        library = log.set([log.file("library.h")])
+        own = log.set([log.file("own.h")], [library] if has_dependency else [])
+        if not has_dependency:
+            log.action("library", library)
+        return log.action("app", log.set([log.file("app.cc")], [own]))
+
+    run_with(project, build(False))
+    run_with(project, build(True), is_cold=False)
+    assert causes(project) == [("source", "library.h", 1)]
+
+
+def test_what_a_cache_hit_shares_is_not_the_cause(project):
+    def build(flag, common, own, hit):
+        log = Log()
+        shared = log.set([log.file("a_common.h", common)])
+        log.action("other", shared, args=["cc", flag], hit=hit)
+        return log.action("mine", log.set([log.file("mine.cc", own)], [shared]), args=["cc", flag])
+
+    run_with(project, build("-O1", 1, 1, False), flags=[*DISK, "--copt=-O1"])
+    run_with(project, build("-O2", 2, 2, True), flags=[*DISK, "--copt=-O2"])
+    assert causes(project) == [("source", "mine.cc", 1)]
+
+
+def test_with_a_cache_the_most_similar_run_is_the_one_to_compare_with(project):
+    def build(flag, content):
+        log = Log()
+        return log.action("a", log.set([log.file("a.cc", content)]), args=["cc", flag])
+
+    for flag, content in (("-O1", 1), ("-O2", 1), ("-O1", 2)):
+        run_with(project, build(flag, content), flags=[*DISK, f"--copt={flag}"])
+    assert causes(project) == [("source", "a.cc", 1)]
+
+
+def test_many_files_of_a_repository_are_one_cause_and_no_action_is_lost(project):
+    def build(content):
+        log = Log()
+        for number in range(300):
+            path = f"external/llvm/{number}.cc" if number % 2 else f"{number}.cc"
+            log.action(f"t{number}", log.set([log.file(path, content)]))
+        return log
+
+    run_with(project, build(1))
+    run_with(project, build(2))
+    found = causes(project)
+    assert found[:2] == [("source", "external/llvm", 150), ("source", "51 others", 51)]
+    assert sum(count for _, _, count in found) == 300
+
+
+def test_an_action_that_only_partial_logs_lack_is_not_called_new(project):
+    run_with(project, Log().action("a"), is_cold=False)
+    run_with(project, Log().action("b"))
+    assert causes(project) == [("unexplained", "not in the earlier logs", 1)]
+
+
+def test_another_key_with_no_visible_change_is_not_called_evicted(project):
+    for key in (1, 2):
+        run_with(project, Log().action("a", digest={"hash": hashed(key)}), flags=DISK)
+    assert causes(project) == [("unexplained", "another key", 1)]
+
+
+def test_the_image_of_a_remote_platform_is_named(project):
+    for image in ("docker://a", "docker://b"):
+        run_with(
+            project, Log().action("a", platform={"properties": [{"name": "container-image", "value": image}]})
+        )
+    assert causes(project) == [("image", "docker://b", 1)]
+
+
+def test_a_name_stays_text_on_the_page(project):
+    for content in (1, 2):
+        log = Log()
+        run_with(project, log.action("a", log.set([log.file("<b>[red]é.h", content)])))
+    assert "&lt;b&gt;[red]é.h changed" in project.read("build_output/index.html")
+    assert "<b>[red]é.h changed" in project.tfci("explain").out
