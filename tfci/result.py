@@ -13,6 +13,8 @@ from tfci.request import Mode, Shard
 # Metadata for a field that the reports use, but that stays out of result.json.
 PRIVATE = {"private": True}
 Verdict = Literal["running", "passed", "failed", "error", "interrupted"]
+TriageVerdict = Literal["new", "already-failing", "flaky", "unknown"]
+EXCUSED: tuple[TriageVerdict, ...] = ("already-failing", "flaky")
 MOST_FAILED_CASES = 1000
 CauseKind = Literal[
     "source",

@@ -16,7 +16,7 @@ from tfci.report.junit import JOB_SUITE
 from tfci.report.stored_junit import StoredSuite
 from tfci.report.text import plain
 from tfci.request import MatrixSpec, Shard
-from tfci.result import Result, Target, worst_by_label
+from tfci.result import EXCUSED, Result, Target, worst_by_label
 from tfci.runs import artifact
 from tfci.runs.output_folder import JUNIT, RECORD, RESULT
 from tfci.runs.record_file import parse_record
@@ -24,7 +24,6 @@ from tfci.util import documents
 from tfci.util.units import format_names
 
 ProblemKind = Literal["missing", "doubled", "stale", "cancelled", "refused", "damaged"]
-_EXCUSED = ("already-failing", "flaky")
 _LONGEST_TIME = 1e9  # Seconds.
 
 
@@ -178,7 +177,7 @@ def _triage_in(document: dict[str, Any], result: Result) -> Triage | None:
         return None
     with documents.refusing_damage(f"The triage in its {RESULT}", ""):
         triage = TypeAdapter(Triage).validate_python(document["triage"])
-    excused = {test.label for test in triage.tests if test.verdict in _EXCUSED}
+    excused = {test.label for test in triage.tests if test.verdict in EXCUSED}
     failures = {target.label for target in result.failures}
     is_excused = bool(failures) and failures <= excused and not triage.obstacles
     if triage.cleared and result.verdict != "passed" and not is_excused:

@@ -16,7 +16,7 @@ from tfci.features.triage.result import JudgedFailure, Side, TriageListener
 from tfci.features.triage.trials import BUILT, Site, Trial, evidence_of
 from tfci.jobs import inherited
 from tfci.record import NO_RESULT, TestRuns
-from tfci.result import Target
+from tfci.result import EXCUSED, Target
 
 # For how long a trial goes on with the runs that a verdict can do without.
 _SPARE_SECONDS = 60
@@ -217,9 +217,7 @@ class EvidenceCollector:
     def _raise_doubts(self, base: Site, commit: str) -> None:
         """Keep a failure at the base from excusing one here, if it may have another cause."""
         excused = {
-            label: facts
-            for label, facts in self._facts.items()
-            if verdicts.judge(facts).verdict in verdicts.EXCUSED
+            label: facts for label, facts in self._facts.items() if verdicts.judge(facts).verdict in EXCUSED
         }
         if not excused:
             return
@@ -274,7 +272,7 @@ def _was_tried(side: TestRuns) -> bool:
 
 
 def _is_excused_by_one_build(facts: FailureFacts) -> bool:
-    return facts.base.status == "unbuilt" and verdicts.judge(facts).verdict in verdicts.EXCUSED
+    return facts.base.status == "unbuilt" and verdicts.judge(facts).verdict in EXCUSED
 
 
 def _is_quick(test: Target) -> bool:

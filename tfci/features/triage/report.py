@@ -10,7 +10,7 @@ from typing import Any, Self
 from tfci.events import Listener
 from tfci.features.rerun.lookup import PastRun
 from tfci.features.triage.result import JudgedFailure, TriageResult
-from tfci.features.triage.verdicts import EXCUSED, VERDICTS
+from tfci.features.triage.verdicts import VERDICTS
 from tfci.plan import Plan
 from tfci.profiles.config import Config
 from tfci.report import additions, failures, job_log, job_summary, output_files, pages
@@ -21,6 +21,7 @@ from tfci.report.recording import Recorder, Recording
 from tfci.report.screen import Screen
 from tfci.report.terminal import DistinctWarnings
 from tfci.report.text import Line, counted, short_path
+from tfci.result import EXCUSED
 from tfci.runs import output_folder
 from tfci.util.files import make_git_ignored_folder
 from tfci.util.units import format_duration

@@ -7,10 +7,9 @@ from typing import Literal, Protocol
 
 from tfci.events import Listener, Notifier
 from tfci.features.rerun.lookup import PastRun
-from tfci.features.triage.verdicts import EXCUSED, TriageVerdict
 from tfci.plan import Plan
 from tfci.profiles.config import Config
-from tfci.result import Target
+from tfci.result import EXCUSED, Target, TriageVerdict
 
 Side = Literal["here", "base"]
 

@@ -1,14 +1,13 @@
 """Judging a failure from its evidence. It is excused only if that shows it to be old or flaky."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from tfci.diagnostics import symptoms
 from tfci.features.triage.evidence import FailureFacts, Sighting
 from tfci.record import TestRuns
+from tfci.result import EXCUSED, TriageVerdict
 
-TriageVerdict = Literal["new", "already-failing", "flaky", "unknown"]
 VERDICTS: tuple[TriageVerdict, ...] = ("new", "unknown", "already-failing", "flaky")
-EXCUSED: tuple[TriageVerdict, ...] = ("already-failing", "flaky")
 # How often an unchanged rate may give such a difference, for the rate to count as risen, or as in doubt.
 RISEN, DOUBTFUL, SUSPICIOUS = 0.02, 0.05, 0.2
 _LONGEST_QUOTE = 100
