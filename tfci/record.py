@@ -168,6 +168,7 @@ class RunRecord:
     is_ci: bool = False
     attempt: int = 0  # Of the pipeline's job, counted from 1, if the CI host says.
     matrix: MatrixSpec | None = None
+    axes: str = ""  # Those of the parallel matrix that it is a job of, as `matrix --list` wrote them.
     shard: Shard | None = None
     parts: tuple[str, ...] = field(default=(), metadata=UNMASKED)  # The IDs of the shards that it joins.
     # Only a run that failed, or a rerun, has looked for the mentioned variables.

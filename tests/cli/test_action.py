@@ -92,6 +92,16 @@ def test_the_matrix_is_an_output(project):
     assert [row["tfci"] for row in json.loads(outputs["matrix"])["include"]] == ["py311", "py312"]
 
 
+def test_a_job_of_a_listed_matrix_tells_the_merge_of_the_other_cells(project):
+    project.job("job", "true")
+    project.commit()
+    _, outputs = run_action(project, "matrix job --axis py311,py312 --list")
+    row = json.loads(outputs["matrix"])["include"][0]
+    assert "matrix.axes" in ACTION["runs"]["steps"][-1]["env"]["LISTED_AXES"]
+    run_step(project, "Run tfci", INPUT_ARGS="run job", INPUT_PROFILES=row["tfci"], LISTED_AXES=row["axes"])
+    assert "The cell py312 is missing" in project.tfci("merge", "build_output", code=1).out
+
+
 def test_no_script_has_an_expression_in_its_text():
     workflows = [*REPOSITORY.glob(".github/workflows/*.yml"), *REPOSITORY.glob("docs/workflows/*.yml")]
     jobs = [job for path in workflows for job in yaml.safe_load(path.read_text())["jobs"].values()]

@@ -8,8 +8,9 @@ from tfci.features.rerun.lookup import PastRun
 from tfci.features.triage import sampling, shortcuts
 from tfci.features.triage.evidence import FailureFacts
 from tfci.features.triage.past_evidence import PastEvidence
-from tfci.features.triage.verdicts import EXCUSED, judge
+from tfci.features.triage.verdicts import judge
 from tfci.record import NO_RESULT
+from tfci.result import EXCUSED
 from tfci.runs import compaction
 from tfci.runs.entries import entry_of
 from tfci.runs.project_history import ProjectHistory

@@ -37,12 +37,12 @@ class _LazyGroup(click.Group):
             return super().parse_args(ctx, args)
         except click.UsageError as error:
             # A mistake before the command's name refuses a run too.
-            name = next((word for word in words if word in ("run", "matrix")), None)
+            name = next((word for word in words if word in ("run", "matrix", "merge")), None)
             if name and "-C" not in words:
-                from tfci.cli.refusals import LaunchingCommand
+                from tfci.cli.refusals import RefusableCommand
 
                 command = self.get_command(ctx, name)
-                assert isinstance(command, LaunchingCommand)
+                assert isinstance(command, RefusableCommand)
                 command.record_refusal(words[words.index(name) + 1 :], None, error)
             raise
 

@@ -109,7 +109,7 @@ def command(
         request, selection = requests.resolve(checkout, job, requests.JobArguments(rest, mode), selection)
         cells = matrix.expand(checkout, selection, axes, exclude)
         if only_list:
-            _print_strategy(cells, shards, screen)
+            _print_strategy(cells, strategy.axes_text(axes, exclude), shards, screen)
             return
         runs = matrix.plan(
             cells, {cell.combination: replace(request, affected=since) for cell in cells}, terminal
@@ -170,8 +170,8 @@ def _run(
     return result
 
 
-def _print_strategy(cells: Sequence[Cell], shards: int | None, screen: Screen) -> None:
-    document = strategy.document(cells, shards)
+def _print_strategy(cells: Sequence[Cell], axes: str, shards: int | None, screen: Screen) -> None:
+    document = strategy.document(cells, axes, shards)
     formats.print_json(document, one_line=True)  # As a step's output takes it.
     screen.host.set_outputs(strategy.outputs(document))
 

@@ -1,16 +1,43 @@
 """tfci merge"""
 
+import contextlib
+from pathlib import Path
+
 import click
 
-from tfci.cli import formats, options
+from tfci.cli import formats, options, refusals
+from tfci.errors import TfciError
 from tfci.execution import locks
-from tfci.features.matrix import merge_report, merging
+from tfci.features.matrix import merge_report, merging, withdrawal
 from tfci.features.rerun.lookup import locate
 from tfci.profiles.config import ProfileSelection
+from tfci.report.recording import Recorder
 from tfci.report.screen import Screen
 
 
-@click.command("merge")
+class _MergeCommand(refusals.RefusableCommand):
+    def replace_result(self, ctx: click.Context, error: BaseException) -> None:
+        checkout, selection = options.current_checkout(), refusals.selection_in(ctx)
+        arguments = ctx.params.get("folders") or ()
+        recorder, folder = None, checkout.root / _named_output(selection)
+        with contextlib.suppress(TfciError):
+            recorder = Recorder(locate(checkout, selection), lambda _: None)
+            folder = recorder.config.output
+            recorder.config.new_masker(arguments)  # From that, the message's masker learns the secrets.
+        with locks.try_locks([checkout.key]) as is_idle:
+            if is_idle:
+                code, message = refusals.outcome_of(error, "The merge was not made")
+                withdrawal.refuse(folder, recorder, arguments, code, message)
+
+
+def _named_output(selection: ProfileSelection) -> Path:
+    """Return the output folder as far as it is known without the project's settings."""
+    named = [flag.partition("=")[2] for flag in selection.sets if flag.startswith("output.dir=")]
+    name = named[-1] if named else selection.environ.get("TFCI_OUTPUT_DIR")
+    return Path(name or "build_output").expanduser()
+
+
+@click.command("merge", cls=_MergeCommand)
 @click.argument("folders", metavar="FOLDER...", nargs=-1)
 @options.axes
 @options.exclude
@@ -35,7 +62,9 @@ def command(
     checkout, messages = options.current_checkout(), options.messages()
     config = locate(checkout, selection)
     with locks.checkout_lock(checkout, messages):
+        withdrawal.begin(config.output, Recorder(config, messages.warn), folders, messages.warn)
         result = merging.merge(config, folders, axes, exclude, messages)
+        refusals.has_own_result()
     folder = config.output.resolve()
     merge_report.show(formats.screen_for(output_format), result, folder)
     if output_format == "json":

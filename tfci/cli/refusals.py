@@ -36,8 +36,8 @@ def _attempt(ctx: click.Context | None = None) -> _Attempt:
     return attempt
 
 
-class LaunchingCommand(options.CommandWithRest):
-    """A command that starts runs. If it fails before the first, it leaves a record of that."""
+class RefusableCommand(click.Command):
+    """A command that writes a result. If it fails before that, it leaves a record of the failure."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if ctx.resilient_parsing:
@@ -48,8 +48,15 @@ class LaunchingCommand(options.CommandWithRest):
 
     def invoke(self, ctx: click.Context) -> None:
         with self._recording_refusal(ctx):
-            _note_request(ctx)  # A kill gives no later chance.
+            self.note_request(ctx)  # A kill gives no later chance.
             super().invoke(ctx)
+
+    def note_request(self, ctx: click.Context) -> None:
+        """Note what was asked for."""
+
+    def replace_result(self, ctx: click.Context, error: BaseException) -> None:
+        """Put the refusal in the place of an earlier result."""
+        raise NotImplementedError
 
     def record_refusal(self, args: list[str], parent: click.Context | None, error: BaseException) -> None:
         # This reads as much as it can of a command line that has a mistake.
@@ -58,8 +65,8 @@ class LaunchingCommand(options.CommandWithRest):
         )
         if not (_only_looks(lenient) or _attempt(lenient).has_own_result):
             with contextlib.suppress(TfciError, OSError):  # The first error is the one to show.
-                _note_request(lenient)
-                _record(lenient, error)
+                self.note_request(lenient)
+                self.replace_result(lenient, error)
 
     @contextlib.contextmanager
     def _recording_refusal(self, ctx: click.Context) -> Iterator[None]:
@@ -70,6 +77,27 @@ class LaunchingCommand(options.CommandWithRest):
         except (Exception, KeyboardInterrupt) as error:
             self.record_refusal(self._args, ctx.parent, error)
             raise
+
+
+class LaunchingCommand(RefusableCommand, options.CommandWithRest):
+    """A command that starts runs."""
+
+    def note_request(self, ctx: click.Context) -> None:
+        _note_request(ctx)
+
+    def replace_result(self, ctx: click.Context, error: BaseException) -> None:
+        _record(ctx, error)
+
+
+def selection_in(ctx: click.Context) -> ProfileSelection:
+    """Return the selection of a command line, as far as that could be read."""
+    return options.make_selection(ctx.params.get("profiles") or (), ctx.params.get("sets") or (), ctx)
+
+
+def outcome_of(error: BaseException, what: str) -> tuple[int, str]:
+    """Return the exit code and the masked message of a refusal."""
+    debug_log.learn_process_secrets()
+    return getattr(error, "exit_code", CannotRun.exit_code), log.masker.text(f"{what}: {error}")
 
 
 def aiming_at(selection: ProfileSelection) -> None:
@@ -115,9 +143,7 @@ def _record(ctx: click.Context, error: BaseException) -> None:
 
     checkout, is_rerun = options.current_checkout(), _is_rerun(ctx)
     marks = bookmark.read(checkout)
-    selection = _attempt(ctx).selection or options.make_selection(
-        ctx.params.get("profiles") or (), ctx.params.get("sets") or (), ctx
-    )
+    selection = _attempt(ctx).selection or selection_in(ctx)
     recorder, folder = None, Path(marks.last.output) if marks.last else checkout.root / "build_output"
     with contextlib.suppress(TfciError):
         recorder = Recorder(locate(checkout, selection), lambda _: None)
@@ -137,9 +163,7 @@ def _record(ctx: click.Context, error: BaseException) -> None:
 
 
 def _replace_result(files: OwnedFiles, job: object, error: BaseException) -> None:
-    debug_log.learn_process_secrets()
-    message = log.masker.text(f"The run was refused: {error}")
-    code = getattr(error, "exit_code", CannotRun.exit_code)
+    code, message = outcome_of(error, "The run was refused")
     output_files.remove_last_run(files)
     for inner in OwnedFiles.below(files.folder):
         with contextlib.suppress(UsageError):

@@ -11,6 +11,7 @@ from tfci.jobs import fingerprint, portable
 from tfci.jobs.repeat_command import repeat_command
 from tfci.plan import TESTING_VERBS, Command, Plan, Step, verb_of
 from tfci.profiles.config import Config
+from tfci.profiles.overrides import AXES_VARIABLE
 from tfci.record import NO_STEP, Invocation, RunRecord, Scope, StepRecord, TestRuns
 from tfci.request import ALL_TARGETS, Inputs, Request, kind_of, number_of
 from tfci.result import AffectedSummary, Result, StepResult, Target, worst_by_label
@@ -65,6 +66,7 @@ def new_record(config: Config, plan: Plan) -> RunRecord:
         is_ci=is_ci(config.environ),
         attempt=attempt_of_job(config.environ),
         matrix=matrix,
+        axes=config.environ.get(AXES_VARIABLE, ""),
         shard=request.subset.shard,
         inputs=Inputs(plan.fingerprint, dict(plan.inherited), None),
         settings=fingerprint.settings_of(config, masker),

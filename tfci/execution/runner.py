@@ -321,7 +321,8 @@ class Runner:
                 for path, limit in context.artifacts.items()
                 if path.is_file()
             ]
-        if result.verdict == "failed" or result.shard:  # The next shard may run in this checkout.
+        # Any run may become a part of a merge in this checkout.
+        if result.verdict == "failed" or not self._plan.options.is_probe:
             self._record.by_products = self._read_tree().untracked_changes_since(self._record.tree)
         if result.failures and not self._plan.options.is_probe:
             with self._record_errors():

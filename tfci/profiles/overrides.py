@@ -12,6 +12,8 @@ from tfci.profiles.values import VARIABLE_NAME, is_var
 from tfci.workspace.checkout import SHELL_CI, Checkout
 
 PREFIX = "TFCI_"
+AXES_VARIABLE = "TFCI_AXES"  # It hands a job of `matrix --list` its matrix, and sets nothing.
+_NO_OVERRIDES = ("TFCI_GIT_DIR", AXES_VARIABLE)
 _ONE_STRING = re.compile(
     r"""  "(?:[^"\\]|\\.)*"  |  '[^']*'  |  "{3}.*"{3}  |  '{3}.*'{3}  """, re.DOTALL | re.VERBOSE
 )
@@ -26,7 +28,7 @@ def from_variables(environ: Mapping[str, str]) -> list[Assignment]:
     return [
         _override(KEY_OF_VARIABLE.get(name, f"export.{name}"), value, Origin(f"${name}"))
         for name, value in environ.items()
-        if name.startswith(PREFIX) and VARIABLE_NAME.fullmatch(name) and name != "TFCI_GIT_DIR"
+        if name.startswith(PREFIX) and VARIABLE_NAME.fullmatch(name) and name not in _NO_OVERRIDES
     ]
 
 

@@ -44,6 +44,7 @@ def to_share(record: RunRecord) -> RunRecord:
         repeat="",
         tree=Tree(tree.commit, {"": tree.id}) if tree.is_dirty else tree,
         matrix=None,
+        axes="",
         settings=None,
         steps=[],
         build_failures=within_limits(record.build_failures),

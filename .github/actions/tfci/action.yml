@@ -62,8 +62,11 @@ runs:
       env:
         INPUT_ARGS: ${{ inputs.args }}
         INPUT_PROFILES: ${{ inputs.profiles }}
+        # A job of `matrix --list` records its matrix, so that a merge misses no cell.
+        LISTED_AXES: ${{ matrix.tfci && matrix.axes || '' }}
       run: |
         export TFCI=${INPUT_PROFILES:-${TFCI:-}}
+        export TFCI_AXES=${LISTED_AXES:-${TFCI_AXES:-}}
         # With exec, the signal of a cancelled job reaches tfci itself.
         # With -I, the job's PYTHONPATH and PYTHONHOME reach the build, but do not apply to tfci.
         exec "$RUNNER_TEMP/tfci/bin/python" -I -c 'import os, shlex, sys

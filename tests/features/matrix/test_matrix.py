@@ -28,7 +28,7 @@ def test_list_is_one_line_for_github(colours):
 
 def test_list_gives_each_cell_its_shards(colours):
     cells = colours.tfci("matrix", "job", *AXES, "--list").json["include"]
-    assert [set(cell) for cell in cells] == [{"tfci", "name"}] * 4
+    assert [set(cell) for cell in cells] == [{"tfci", "name", "axes"}] * 4
     rows = colours.tfci("matrix", "job", *AXES, "--list", "--shards=64").json["include"]
     assert [(row["tfci"], row["shard"]) for row in rows] == [
         (cell["tfci"], f"{index}/64") for cell in cells for index in range(1, 65)

@@ -334,7 +334,7 @@ def test_shards_may_differ_in_whether_they_were_narrowed_but_not_in_their_base(p
 
 def test_in_ci_the_parts_must_be_of_the_checkouts_commit(project, parts):
     write_part(parts / "1", "1/1", A)
-    assert "not of this checkout's commit" in project.tfci("merge", parts).err
+    merge(project, parts)  # Outside CI, a repository with no project is only a place to merge in.
     assert problems(merge(project, parts, code=1, env={"CI": "true"})) == {("stale", "default", 1)}
     project.write("MODULE.bazel", 'module(name = "renamed")')
     merge(project, parts, code=1, env={"CI": "true"})

@@ -10,8 +10,9 @@ from tfci import record
 from tfci.diagnostics.symptoms import CUT_SHORT, INCOMPLETE, MACHINE, TIMEOUT
 from tfci.features.triage.evidence import FailureFacts
 from tfci.features.triage.sampling import needs_run
-from tfci.features.triage.verdicts import EXCUSED, judge
+from tfci.features.triage.verdicts import judge
 from tfci.record import NO_RESULT
+from tfci.result import EXCUSED
 
 A, B, OTHER_A, LINE = "case:A\nno", "case:B\nno", "case:A\nnever", "output:\nan error"
 

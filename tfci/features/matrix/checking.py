@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations as pairs_of
 
 from tfci.errors import UsageError
+from tfci.features.matrix import strategy
 from tfci.features.matrix.cells import Combination
 from tfci.features.matrix.parts import Part, Problem, ProblemKind
 from tfci.jobs import portable
@@ -86,10 +87,10 @@ class Arrangement:
         return [*(problem for cell in self.cells for problem in cell.problems), *self.strays]
 
 
-def arrange(parts: Sequence[Part], expected: Sequence[Combination], commit: str | None) -> Arrangement:
-    """Sort parts into cells and places. They must be of `commit`, if that is given."""
+def arrange(parts: Sequence[Part], expected: Sequence[Combination]) -> Arrangement:
+    """Sort parts into cells and places."""
     newest_first = sorted(parts, key=lambda part: (-part.record.started_ns, part.record.id))
-    _mark_strangers(newest_first, commit)
+    _mark_strangers(newest_first)
     arrangement = _in_cells(newest_first, expected)
     for cell in arrangement.cells:
         cell.is_alone = len(arrangement.cells) == 1
@@ -107,27 +108,22 @@ def _odd_ones(parts: Sequence[Part], value_of: Callable[[Part], Hashable]) -> It
         yield from ((part, sample) for part, value in known if value != usual)
 
 
-def _belongs(part: Part) -> bool:
-    """Return whether a part is an attempt at its place, so that it can replace another or be replaced."""
-    return part.fault is None or part.fault[0] not in ("stale", "refused")
-
-
 def _mark_odd_ones(parts: Sequence[Part], what: str, value_of: Callable[[Part], Hashable]) -> None:
     """Mark the parts whose value is not the commonest. Of a set of named values, name those that differ."""
-    for part, sample in _odd_ones(list(filter(_belongs, parts)), value_of):
+    for part, sample in _odd_ones([part for part in parts if part.belongs], value_of):
         own, usual, detail = value_of(part), value_of(sample), ""
         if isinstance(own, frozenset) and isinstance(usual, frozenset):
             detail = f": {format_names(sorted({name for name, _ in own ^ usual}))}"
         part.fault = "stale", f"It had {what} than {sample.name}{detail}."
 
 
-def _mark_strangers(parts: Sequence[Part], commit: str | None) -> None:
+def _mark_strangers(parts: Sequence[Part]) -> None:
     """Mark the parts that are of other code or of another job than the rest."""
     _mark_odd_ones(parts, "another project", lambda part: part.record.project)
-    commits = Counter(part.record.tree.commit for part in parts if _belongs(part))
-    wanted = commit or max(commits, key=commits.__getitem__, default=None)
-    for part in filter(_belongs, parts):
-        if (own := part.record.tree.commit) != wanted:
+    commits = Counter(part.record.tree.commit for part in parts if part.belongs)
+    wanted = max(commits, key=commits.__getitem__, default=None)
+    for part in parts:
+        if part.belongs and (own := part.record.tree.commit) != wanted:
             part.fault = "stale", f"It is of the commit {own!s:.12}, not {wanted!s:.12}."
     # Runs in turn in one checkout find what the earlier ones wrote.
     written = {name for part in parts for name in part.record.by_products}
@@ -157,14 +153,18 @@ def _in_cells(parts: Sequence[Part], expected: Sequence[Combination]) -> Arrange
     for part in parts:
         by_profiles.setdefault(part.record.invocation.profiles, []).append(part)
     recorded = dict(cell for part in parts if part.matrix for cell in part.matrix.cells if cell[0])
+    expected = expected or ([] if recorded else _listed(parts))
+    _check_size(len(expected))
     if expected:
         cells = _expected_cells(expected, recorded, list(by_profiles))
     elif recorded:
         cells = [CellParts(*cell) for cell in recorded.items()]
+        # A job of a parallel matrix may have run a matrix of its own, or merged some of the cells.
+        lists = dict.fromkeys(recorded.values())
+        cells += (one for one in _expected_cells(_listed(parts), {}, [*lists]) if one.profiles not in lists)
     else:
         cells = _named_cells(by_profiles)
-    if len(cells) > MOST_CELLS:
-        raise UsageError(f"The matrix has {len(cells):,} cells, and a merge takes at most {MOST_CELLS:,}.")
+    _check_size(len(cells))
     if twins := [name for name, count in Counter(cell.name.lower() for cell in cells).items() if count > 1]:
         raise UsageError(
             f"Two cells would share the output folder {twins[0]}.", "Rename one of the profiles."
@@ -177,6 +177,20 @@ def _in_cells(parts: Sequence[Part], expected: Sequence[Combination]) -> Arrange
         for part in others
     ]
     return Arrangement(cells, strays, is_list_assumed=len(cells) > 1 and not (expected or recorded))
+
+
+def _check_size(cells: int) -> None:
+    if cells > MOST_CELLS:
+        raise UsageError(f"The matrix has {cells:,} cells, and a merge takes at most {MOST_CELLS:,}.")
+
+
+def _listed(parts: Sequence[Part]) -> list[Combination]:
+    """Return the cells of each parallel matrix that one of the parts was a job of."""
+    cells: dict[Combination, None] = {}
+    for text in dict.fromkeys(part.record.axes for part in parts if part.record.axes):
+        cells |= dict.fromkeys(strategy.combinations_in(text))
+        _check_size(len(cells))
+    return list(cells)
 
 
 def _expected_cells(
@@ -218,12 +232,12 @@ def _fill_places(cell: CellParts) -> None:
         cell.problems.append(Problem("missing", f"The cell {cell.name} is missing.", cell.name))
         return
     _mark_odd_ones(cell.parts, "another number of shards", lambda part: part.shard.count)
-    sample = next(filter(_belongs, cell.parts), cell.parts[0])
+    sample = next((part for part in cell.parts if part.belongs), cell.parts[0])
     count = sample.shard.count
     cell.places = [Place(index) for index in range(1, count + 1)]
     attempts: dict[int, list[Part]] = {place.index: [] for place in cell.places}
     for part in cell.parts:
-        if _belongs(part):
+        if part.belongs:
             attempts[part.shard.index].append(part)
         else:
             cell.note_fault(part)

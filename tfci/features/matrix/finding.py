@@ -54,16 +54,21 @@ def parts_in(arguments: Sequence[str], checkout: Checkout, output: Path, masker:
         yield found
 
 
+def names_in(argument: str) -> list[str]:
+    """Return the paths that an argument names. A shell hands on a pattern that it does not expand."""
+    return [argument] if os.path.exists(argument) else sorted(glob.glob(argument))
+
+
 class _Search:
     def __init__(self, checkout: Checkout, output: Path, stack: contextlib.ExitStack) -> None:
         self.found = Found()
         self._checkout, self._output, self._stack = checkout, output, stack
 
     def add(self, number: int, argument: str) -> None:
-        """Add all that an argument holds. A shell hands on a pattern that it cannot, or does not, expand."""
+        """Add all that an argument holds."""
         found, parts = self.found, []
         known = len(found.problems)
-        names = [argument] if os.path.exists(argument) else sorted(glob.glob(argument))
+        names = names_in(argument)
         for name in names:
             parts += self._in_path(name, Path(name).resolve(), artifact.DEEPEST_RESULT)
         for part in parts:

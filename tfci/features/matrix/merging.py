@@ -4,13 +4,13 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tfci.errors import CannotRun, Interrupted, TfciError, UsageError
+from tfci.errors import UsageError
 from tfci.events import Notifier
-from tfci.features.matrix import checking, finding, joining, merge_report
+from tfci.features.matrix import checking, finding, joining, merge_report, staleness
 from tfci.features.matrix.cells import combinations
 from tfci.features.matrix.checking import Arrangement, CellParts, Place
 from tfci.features.matrix.finding import Found
@@ -27,7 +27,6 @@ from tfci.result import Artifact
 from tfci.runs import artifact, output_folder
 from tfci.runs.owned_files import MANIFEST, OwnedFiles
 from tfci.util.files import read_tail, remove_tree
-from tfci.workspace.base import is_ci
 
 _TAIL_BYTES = 8 << 10
 
@@ -36,37 +35,18 @@ def merge(
     config: Config, arguments: Sequence[str], axes: Sequence[str], exclude: Sequence[str], notifier: Notifier
 ) -> MergedResult:
     """Merge the parts that some arguments name. The caller holds the checkout's lock."""
+    expected = combinations(axes, exclude) if axes or exclude else []
     masker = config.new_masker(arguments)
     with finding.parts_in(arguments, config.checkout, config.output.resolve(), masker) as found:
-        output = _Output(config, found, notifier.warn)
-        try:
-            expected = combinations(axes, exclude) if axes or exclude else []
-            arrangement = checking.arrange(
-                found.parts, expected, _wanted_commit(config, found.parts, notifier)
+        staleness.mark_outdated(found.parts, config, masker)
+        arrangement = checking.arrange(found.parts, expected)
+        arrangement.strays += found.problems
+        if arrangement.is_list_assumed:
+            notifier.info(
+                f"The {len(arrangement.cells)} cells that were named count as the whole matrix. "
+                "With --axis, tfci would notice one that was not named."
             )
-            arrangement.strays += found.problems
-            if arrangement.is_list_assumed:
-                notifier.info(
-                    f"The {len(arrangement.cells)} cells that were named count as the whole matrix. "
-                    "With --axis, tfci would notice one that was not named."
-                )
-            return output.write(arrangement)
-        except (TfciError, Interrupted, OSError) as error:
-            with contextlib.suppress(TfciError, OSError):  # The first error is the one to show.
-                output.write_refusal(error)
-            raise
-
-
-def _wanted_commit(config: Config, parts: Sequence[Part], notifier: Notifier) -> str | None:
-    """Return the commit that the parts must be of. Outside CI, the checkout may well have moved on."""
-    checkout = config.checkout
-    commits = {part.record.tree.commit for part in parts}
-    if not (checkout.commit and commits):
-        return None
-    if is_ci(config.environ) or checkout.commit in commits:
-        return checkout.commit
-    notifier.warn(f"The parts are not of this checkout's commit, {checkout.commit[:12]}.")
-    return None
+        return _Output(config, found, notifier.warn).write(arrangement)
 
 
 class _Output:
@@ -91,17 +71,6 @@ class _Output:
             result, suites = self._joined(cell, self._top, arrangement.problems, None)
         merge_report.write_files(self._files[self._top], result, suites, with_page=self._with_page)
         return result
-
-    def write_refusal(self, error: BaseException) -> None:
-        """Replace an earlier result, which would otherwise be taken for this merge's."""
-        if self._top in self._found.folders and not self._files:
-            return
-        if not self._files:
-            self._clear([])
-        code = getattr(error, "exit_code", CannotRun.exit_code)
-        message = f"The merge was not made: {error}"
-        result = replace(joining.without_parts(), verdict="error", exit_code=code, message=message)
-        merge_report.write_files(self._files[self._top], result, [], with_page=self._with_page)
 
     def _folder_of(self, cell: CellParts) -> Path:
         folder = self._top / cell.name
@@ -131,8 +100,7 @@ class _Output:
             ):
                 files.remove_reports(inputs)
                 output_files.remove_subfolders(folder / output_folder.TRIAGE)
-                for inner in set(folder.glob("shard-*")) - inputs:
-                    _remove_if_empty(inner)
+                remove_empty_copies(folder, inputs)
         output_files.write_result(self._files[self._top], joining.without_parts())
 
     @contextlib.contextmanager
@@ -144,7 +112,7 @@ class _Output:
             (spare / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(files.folder / name, spare / name)
         yield
-        self._moved[files.folder] = _copy(spare, files, copy_name, is_limited=False)
+        self._moved[files.folder] = copy_part(spare, files, copy_name, is_limited=False)
         remove_tree(spare)
 
     def _write_cells(self, arrangement: Arrangement) -> tuple[MergedResult, list[StoredSuite]]:
@@ -205,7 +173,7 @@ class _Output:
             return shard
         name, source = part.copy_name, self._moved.get(part.folder, part.folder)
         is_there = source.parent == files.folder and f"{source.name}-".startswith(f"{name}-")
-        copy = source if is_there else _copy(source, files, name)
+        copy = source if is_there else copy_part(source, files, name)
         _point_to(part, copy)
         return replace(
             shard,
@@ -238,7 +206,7 @@ def _reports_in(folder: Path, *, is_limited: bool) -> list[str]:
     return names
 
 
-def _copy(source: Path, files: OwnedFiles, name: str, *, is_limited: bool = True) -> Path:
+def copy_part(source: Path, files: OwnedFiles, name: str, *, is_limited: bool = True) -> Path:
     """Copy a part's reports to a new subfolder, and return that. It has another name if that one is taken."""
     target, number = files.folder / name, 1
     while os.path.lexists(target):
@@ -278,8 +246,9 @@ def _point_to(part: Part, copy: Path) -> None:
         suite.file = junit
 
 
-def _remove_if_empty(folder: Path) -> None:
-    """Remove the folders that an earlier merge's copy of a part has left."""
-    for parent, _, _ in () if folder.is_symlink() else os.walk(folder, topdown=False):
-        with contextlib.suppress(OSError):
-            os.rmdir(parent)
+def remove_empty_copies(folder: Path, spared: Container[Path] = ()) -> None:
+    """Remove the folders that an earlier merge's copies of its parts have left."""
+    for inner in folder.glob("shard-*"):
+        for parent, _, _ in () if inner.is_symlink() or inner in spared else os.walk(inner, topdown=False):
+            with contextlib.suppress(OSError):
+                os.rmdir(parent)

@@ -78,6 +78,11 @@ class Part:
         return self.record.shard or Shard(1, 1)
 
     @property
+    def belongs(self) -> bool:
+        """Whether it is an attempt at its place, so that it can replace another or be replaced."""
+        return self.fault is None or self.fault[0] not in ("stale", "refused")
+
+    @property
     def copy_name(self) -> str:
         """The subfolder in which a merge keeps its reports."""
         return f"shard-{self.shard.index}"

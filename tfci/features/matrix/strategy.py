@@ -1,12 +1,19 @@
 """The jobs that `matrix --list` gives to GitHub's `strategy.matrix`."""
 
 import json
+import math
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
 from tfci.errors import UsageError
-from tfci.features.matrix.cells import Cell
+from tfci.features.matrix.cells import Cell, Combination, combinations
+from tfci.profiles.ordering import split_list
+from tfci.profiles.overrides import AXES_VARIABLE
 from tfci.request import MOST_SHARDS, Shard
+
+_MOST_COMBINATIONS = 10_000  # Before any is excluded.
+_LONGEST_AXES = 20_000  # Characters.
 
 
 def check_size(cells: int, shards: int) -> None:
@@ -19,11 +26,38 @@ def check_size(cells: int, shards: int) -> None:
         )
 
 
-def document(cells: Sequence[Cell], shards: int | None) -> dict[str, Any]:
+def axes_text(axes: Sequence[str], exclude: Sequence[str]) -> str:
+    """Return a matrix as its jobs carry it. Unlike a list of its cells, that stays short in each row."""
+    options = (("--axis", axes), ("--exclude", exclude))
+    return shlex.join(f"{name}={','.join(split_list(one))}" for name, lists in options for one in lists)
+
+
+def combinations_in(text: str) -> list[Combination]:
+    """Return the cells of the matrix that a job has recorded."""
+    lists: dict[str, list[str]] = {"--axis": [], "--exclude": []}
+    try:
+        for word in shlex.split(text) if len(text) <= _LONGEST_AXES else ():
+            name, _, value = word.partition("=")
+            lists[name].append(value)
+        axes, exclude = lists.values()
+        size = math.prod(len(split_list(axis)) for axis in axes)
+        if axes and size <= _MOST_COMBINATIONS:
+            return combinations(axes, exclude)
+    except (ValueError, KeyError, UsageError):
+        pass
+    raise UsageError(
+        f"A part ran with a {AXES_VARIABLE} that names no matrix, or one that is too large: {text[:200]}",
+        "Set it to the `axes` of the job's entry in `matrix --list`, or give the merge its --axis.",
+    )
+
+
+def document(cells: Sequence[Cell], axes: str, shards: int | None) -> dict[str, Any]:
     """Return a row for each cell, or for each of its shards."""
     rows: list[dict[str, str]] = []
     for cell in cells:
         row = {"tfci": ",".join(cell.selection.profiles), "name": cell.name}
+        if axes:
+            row["axes"] = axes
         if date := cell.nightly_date():
             row["date"] = date
         if shards:
