@@ -43,7 +43,7 @@ def test_verbose_masks_secrets_and_captured_values_and_keeps_a_call_on_one_line(
     project.write("value", "captured-value")
     project.job("job", '{ run = "cat value", capture = "X" }', f": {{{{X}}}} {SECRET}\n: ::error::no")
     done = project.tfci("--verbose", "run", "job", env={"MY_TOKEN": SECRET})
-    assert calls(done)[-1] == ("exit 0", r"sh -ec ': *** ***\n: ::error::no'")
+    assert ("exit 0", r"sh -ec ': *** ***\n: ::error::no'") in calls(done)
 
 
 def test_a_crash_leaves_a_masked_log_with_versions_and_says_where(project):

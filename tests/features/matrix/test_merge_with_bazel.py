@@ -82,9 +82,9 @@ def test_the_failures_of_a_merged_run_can_be_run_again_and_bisected(suite, tmp_p
     assert found.json["culprit"] == culprit
 
     # Without the green shard, its tests must run too.
-    add_test(suite, "a", PASSES)
     [red] = (one for one in (tmp_path / "parts").iterdir() if list(one.glob("logs/*")))
     suite.tfci("merge", red, code=1)
+    add_test(suite, "a", PASSES)
     suite.tfci("run", "--failed", "--from", "build_output")
     assert suite.statuses == {"//:fine": "passed", "//:a": "passed"}
 
