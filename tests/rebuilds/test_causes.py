@@ -1,8 +1,12 @@
 """Causes in made-up logs: shapes and histories that would take real Bazel too long to build."""
 
 import random
+from dataclasses import replace
 
 import pytest
+
+from tfci.rebuilds import tally
+from tfci.runs.output_folder import read_result
 
 from support.execution_logs import BIN, Log, causes, hashed, run_with, use_stand_in
 
@@ -179,3 +183,13 @@ def test_a_name_stays_text_on_the_page(project):
         run_with(project, log.action("a", log.set([log.file("<b>[red]é.h", content)])))
     assert "&lt;b&gt;[red]é.h changed" in project.read("build_output/index.html")
     assert "<b>[red]é.h changed" in project.tfci("explain").out
+
+
+def test_a_merge_adds_up_the_causes_of_its_parts(project):
+    run_with(project, chain(3, "a"))
+    for number, content in enumerate("bc"):
+        run_with(project, chain(3, content), f"--set=output.dir=build_output/{number}")
+    results = [read_result(project.root / "build_output" / name) for name in "01"]
+    results.append(replace(results[0], rebuild=None))
+    found = [(cause.name, cause.actions, cause.seconds) for cause in tally.of_parts(results).causes]
+    assert found == [("first.h", 6, 6), ("not recorded", 3, 0)]

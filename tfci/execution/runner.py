@@ -321,8 +321,7 @@ class Runner:
                 for path, limit in context.artifacts.items()
                 if path.is_file()
             ]
-        # Any run may become a part of a merge in this checkout.
-        if result.verdict == "failed" or not self._plan.options.is_probe:
+        if result.verdict == "failed" or self._may_be_a_part():
             self._record.by_products = self._read_tree().untracked_changes_since(self._record.tree)
         if result.failures and not self._plan.options.is_probe:
             with self._record_errors():
@@ -336,6 +335,11 @@ class Runner:
         self._trim_cache()
         result.seconds, result.warnings = round(self._elapsed(), 3), self._events.warnings
         return self._report()
+
+    def _may_be_a_part(self) -> bool:
+        """Return whether the next part of a merge may run in this checkout, and find what this run wrote."""
+        has_own_output = any(override.startswith("output.dir=") for override in self._config.overrides)
+        return bool(self._result.shard) or (has_own_output and not self._plan.options.is_probe)
 
     def _trim_cache(self) -> None:
         """Trim cache.dir, unless this is one of the many runs that a command makes for itself."""

@@ -6,15 +6,12 @@ that has it. A generated input that differs leads on to the action that made it,
 
 import contextlib
 import math
-import re
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from tfci.bazel.execution_log import Action
-from tfci.rebuilds import hiding
 from tfci.rebuilds.differences import ActionComparison, BuildComparison, Reason
 from tfci.rebuilds.inputs import InputGraph
 from tfci.rebuilds.stored import (
@@ -25,16 +22,11 @@ from tfci.rebuilds.stored import (
     configuration_of,
     in_any_configuration,
 )
-from tfci.result import Cause, Rebuild
+from tfci.rebuilds.tally import Executed, tally
+from tfci.result import Rebuild
 
-NO_EARLIER_RUN = Reason(
+_NO_EARLIER_RUN = Reason(
     "unexplained", "no earlier run", "Neither the history nor cache.dir has a log to compare with."
-)
-NOT_LOGGED = Reason(
-    "unexplained",
-    "not recorded",
-    "This machine has no log of them. One is kept where the job ran, if Bazel is 7.4 or later and was asked "
-    "for no execution log in another format.",
 )
 _NOT_IN_EARLIER_LOGS = Reason(
     "unexplained",
@@ -46,11 +38,6 @@ _NONDETERMINISTIC = (
     "Its action gave other bytes for the same inputs. It may read the time, a random number, or a file or "
     "tool that it does not declare."
 )
-_NAMED_BY_TARGET = ("new", "uncacheable", "failed")
-_EXTERNAL = re.compile(r"(external|\.\.)/[^/]+")
-_MOST_CAUSES = 100
-_TARGETS_NAMED = 3
-_LONGEST_TEXT = 400
 
 
 class TooCostly(Exception):
@@ -93,12 +80,10 @@ class Tracer:
         executed = []
         unlogged = max(0, executed_spawns - sum(call.header.executed_spawns for call in calls))
         for call in calls:
-            findings = [one for one in self._findings(call).actions if one.is_executed]
-            for finding in findings:
-                self._resolve(call, finding)
-            executed += findings
+            for finding in (one for one in self._findings(call).actions if one.is_executed):
+                executed.append(Executed(finding.label, finding.seconds, self._root_cause(call, finding)))
         own = {call.run for call in calls}
-        return Rebuild(_tally(executed, unlogged), [run for run in self._used if run not in own])
+        return Rebuild(tally(executed, unlogged), [run for run in self._used if run not in own])
 
     def _earlier(self, call: StoredLog) -> list[StoredLog]:
         """Return the logs of the same project before a call, newest first."""
@@ -144,7 +129,7 @@ class Tracer:
     ) -> dict[str, _Finding]:
         """Explain the actions that no earlier log has."""
         if not (actions and baselines):
-            return {action.key: _finding(action, NO_EARLIER_RUN) for action in actions}
+            return {action.key: _finding(action, _NO_EARLIER_RUN) for action in actions}
         self._used[baselines[0].run] = None
         header = call.header
         comparisons = [BuildComparison(call, baseline, self.root) for baseline in baselines]
@@ -165,7 +150,7 @@ class Tracer:
             found[action.key] = _finding(action, reason)
         return found
 
-    def _resolve(self, call: StoredLog, finding: _Finding) -> None:
+    def _root_cause(self, call: StoredLog, finding: _Finding) -> Reason:
         """Follow an action's changed input back to a root cause, and give that to each action on the way."""
         chain = []
         while finding.root is None:
@@ -181,6 +166,7 @@ class Tracer:
                 finding.root = Reason("nondeterministic", reason.follows, _NONDETERMINISTIC, finding.label)
         for earlier in chain:
             earlier.root = finding.root
+        return finding.root
 
     def _maker(self, call: StoredLog, path: str) -> tuple[StoredLog, _Finding] | None:
         """Return the action that gave a generated file the content that it has in a call."""
@@ -301,65 +287,3 @@ def _configuration_reason(builds: BuildComparison, action: Action) -> Reason:
     if not builds.changed_flags:
         return Reason("configuration", name, detail)
     return builds.flag_reason(builds.changed_flags, detail)._replace(kind="configuration")
-
-
-@dataclass
-class _Share:
-    """The actions of one cause."""
-
-    actions: int = 0
-    reasons: dict[Reason, float] = field(default_factory=lambda: defaultdict(float))  # With their seconds.
-    targets: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-
-
-def _tally(findings: Iterable[_Finding], unlogged: int) -> list[Cause]:
-    """Add up the actions of each cause, the costliest first."""
-    shares: dict[tuple[str, str], _Share] = defaultdict(_Share)
-    for finding in findings:
-        reason = finding.root or finding.reason
-        share = shares[reason.kind, _group_of(reason)]
-        share.actions += 1
-        share.reasons[reason] += finding.seconds
-        share.targets[finding.label] += finding.seconds
-    causes = [_cause(group, share) for (_, group), share in shares.items()]
-    causes.sort(key=lambda cause: (-cause.seconds, -cause.actions, cause.name))
-    causes[_MOST_CAUSES:] = _by_kind(causes[_MOST_CAUSES:])
-    if unlogged:
-        causes.append(Cause(NOT_LOGGED.kind, NOT_LOGGED.name, unlogged, 0, NOT_LOGGED.detail))
-    return sorted(causes, key=lambda cause: -cause.seconds)
-
-
-def _group_of(reason: Reason) -> str:
-    """Return what the reasons of one cause share. One update of a repository changes many of its files."""
-    if reason.kind in _NAMED_BY_TARGET:
-        return ""
-    external = _EXTERNAL.match(reason.name) if reason.kind in ("source", "tool") else None
-    return external[0] if external else reason.name
-
-
-def _cause(group: str, share: _Share) -> Cause:
-    reason = max(share.reasons, key=share.reasons.__getitem__)
-    if (count := len({one.name for one in share.reasons})) > 1 and group:
-        reason = Reason(reason.kind, group, f"At least {count:,} of its files differ, such as {reason.name}.")
-    targets = sorted(share.targets, key=lambda label: -share.targets[label])[:_TARGETS_NAMED]
-    name, detail, origin = map(_shown, (reason.name, reason.detail, reason.origin))
-    return Cause(
-        reason.kind, name, share.actions, round(sum(share.targets.values()), 3), detail, origin, targets
-    )
-
-
-def _by_kind(causes: Sequence[Cause]) -> list[Cause]:
-    """Join the many small causes of each kind."""
-    joined = []
-    for kind, count in Counter(cause.kind for cause in causes).items():
-        own = [cause for cause in causes if cause.kind == kind]
-        seconds = round(sum(cause.seconds for cause in own), 3)
-        joined.append(
-            own[0] if count == 1 else Cause(kind, f"{count:,} others", sum(c.actions for c in own), seconds)
-        )
-    return joined
-
-
-def _shown(text: str) -> str:
-    text = hiding.without_seals(text)
-    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"

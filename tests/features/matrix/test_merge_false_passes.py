@@ -114,20 +114,18 @@ def test_parts_of_another_commit_are_stale_in_any_checkout_of_a_project(work):
     assert problems(work.beside("no-git"), part) == []
 
 
-@pytest.mark.parametrize("name", ["source", "untracked", "new"])
-def test_parts_are_stale_once_the_checkout_is_edited(work, name):
-    work.write("untracked", "one")
+def test_parts_are_stale_once_the_checkout_is_edited(work):
     part = run(work, "part")
+    work.write("merged.json", "as a shell makes it, before the merge starts")
     assert problems(work, part) == []
-    work.write(name, "changed")
+    work.write("source", "changed")
     assert problems(work, part) == STALE
-    assert f"what it ran on: {name}." in work.result["message"]
-    assert problems(work, part, env={"CI": "true"}) == (STALE if name == "source" else [])
+    assert "what it ran on: source." in work.result["message"]
+    assert problems(work, part, env={"CI": "true"}) == STALE
 
 
-@pytest.mark.parametrize("name", ["source", "new"])
-def test_parts_are_stale_once_their_edit_is_undone(work, name):
-    work.write(name, "changed")
+def test_parts_are_stale_once_their_edit_is_undone(work):
+    work.write("source", "changed")
     part = run(work, "part")
     work.git("stash", "-u")
     assert problems(work, part) == STALE
@@ -141,8 +139,6 @@ def test_downloads_and_a_runners_own_files_are_no_edit(work):
     shutil.copytree(parts[0], clone.root / "downloads/1", ignore=shutil.ignore_patterns(".*"))
     shutil.make_archive(clone.root / "downloads/2", "zip", parts[1])
     assert problems(clone, "downloads") == []
-    clone.write("downloads/BUILD", "# new")
-    assert problems(clone, "downloads") == STALE * 2
 
 
 def passes_in(project):

@@ -16,6 +16,7 @@ from tfci.features.matrix.result import MatrixResult, worst
 from tfci.jobs.publishing import PUBLISHING_SWITCHES
 from tfci.plan import TESTING_VERBS
 from tfci.profiles.settings import setting
+from tfci.rebuilds import tally
 from tfci.record import BAZEL_STEPS, TARGET_STATUSES, RunRecord, StepRecord, StepStatus, TestRuns, Tree
 from tfci.request import ALL_TARGETS, FIRST_MAIN_STEP, Inputs, MatrixSpec, StepTargets, kind_of
 from tfci.result import PRIVATE, CacheStats, Result, StepResult, Target
@@ -112,6 +113,7 @@ def joined(cell: CellParts, problems: Sequence[Problem], matrix: MatrixSpec | No
         tests=_tests(results, max(1, sum(step.verb in TESTING_VERBS for step, _ in steps))),
         build_failures=worst([target for one in results for target in one.build_failures]),
         cache=cache,
+        rebuild=tally.of_parts(results),
         warnings=list(dict.fromkeys(warning for one in results for warning in one.warnings)),
         id=record.id,
         dirty=record.dirty,
