@@ -193,3 +193,23 @@ def test_a_merge_adds_up_the_causes_of_its_parts(project):
     results.append(replace(results[0], rebuild=None))
     found = [(cause.name, cause.actions, cause.seconds) for cause in tally.of_parts(results).causes]
     assert found == [("first.h", 6, 6), ("not recorded", 3, 0)]
+
+
+@pytest.mark.parametrize("edit", ["b.cc", "b.h"])
+def test_a_header_that_an_earlier_build_passed_over_is_not_blamed(project, edit):
+    def build(*names):
+        log = Log()
+        headers = log.set([log.file(name, project.read(name)) for name in ("a.h", "b.h")])
+        for name in names:
+            log.action(name, log.set([log.file(f"{name}.cc", project.read(f"{name}.cc"))], [headers]))
+        return log
+
+    for name in ("a.cc", "a.h", "b.cc", "b.h"):
+        project.write(name, "")
+    project.commit()
+    run_with(project, build("a", "b"))
+    project.write("a.h", "edited")
+    run_with(project, build("a"), is_cold=False)
+    project.write(edit, "edited")
+    run_with(project, build("b"), is_cold=False)
+    assert causes(project) == [("source", edit, 1)]

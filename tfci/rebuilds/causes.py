@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfci.bazel.execution_log import Action
-from tfci.rebuilds.differences import ActionComparison, BuildComparison, Reason
+from tfci.rebuilds.builds import BuildComparison, Reason
+from tfci.rebuilds.differences import ActionComparison
 from tfci.rebuilds.inputs import InputGraph
 from tfci.rebuilds.stored import (
     MOST_LOGS,
@@ -113,7 +114,9 @@ class Tracer:
                 with contextlib.suppress(Damaged):
                     if shared := [action for action in left if baseline.has_output(action.key)]:
                         builds = BuildComparison(call, baseline, self.root)
-                        found |= _compare(builds, new, self._read(baseline), shared)
+                        old = self._read(baseline)
+                        comparison = ActionComparison(builds, new, old, self._latest_edits(call, baseline))
+                        found |= _compare(comparison, shared)
                         left = [action for action in left if action.key not in found]
                         self._used[baseline.run] = None
             found |= self._without_earlier_build(call, left, baselines)
@@ -123,6 +126,14 @@ class Tracer:
                 {path: digest for path, digest in new.digests.items() if configuration_of(path)},
             )
         return self._found[call.path]
+
+    def _latest_edits(self, call: StoredLog, baseline: StoredLog) -> set[str]:
+        """Return the files edited since a warm server's last build, if that came after the baseline."""
+        own = (log for log in self._earlier(call) if log.header.output_base == call.header.output_base)
+        last = next((log for log in own if log.header.tree != call.header.tree), baseline)
+        if call.header.is_cold or last.ended_ns <= baseline.ended_ns:
+            return set()
+        return BuildComparison(call, last, self.root).changed_files
 
     def _without_earlier_build(
         self, call: StoredLog, actions: Sequence[Action], baselines: Sequence[StoredLog]
@@ -197,7 +208,7 @@ def readable(logs: Iterable[StoredLog]) -> list[StoredLog]:
     return kept
 
 
-def _distance(now: Header, before: Header) -> tuple[bool, ...]:
+def _distance(now: Header, before: Header) -> tuple[int, ...]:
     """Return what to sort the earlier logs by.
 
     An output base holds only the latest build of an action. A cache holds them all, so there the most
@@ -208,8 +219,8 @@ def _distance(now: Header, before: Header) -> tuple[bool, ...]:
     return (
         not set(now.caches) & set(before.caches) and now.output_base != before.output_base,
         (now.image, now.tools, now.bazel_version) != (before.image, before.tools, before.bazel_version),
-        now.flag_values != before.flag_values,
-        now.inherited != before.inherited,
+        len(set(now.flag_values) ^ set(before.flag_values))
+        + len(now.inherited.items() ^ before.inherited.items()),
     )
 
 
@@ -217,11 +228,9 @@ def _finding(action: Action, reason: Reason) -> _Finding:
     return _Finding(action.label, bool(action.executed_spawns), action.seconds, reason)
 
 
-def _compare(
-    builds: BuildComparison, new: InputGraph, old: InputGraph, actions: Sequence[Action]
-) -> dict[str, _Finding]:
+def _compare(comparison: ActionComparison, actions: Sequence[Action]) -> dict[str, _Finding]:
     """Explain some actions by their earlier builds."""
-    comparison = ActionComparison(builds, new, old)
+    builds, new, old = comparison.builds, comparison.new, comparison.old
     earlier = {action.key: action for action in old.log.actions}
     pairs = [(action, earlier[action.key]) for action in actions if action.key in earlier]
     # What a cache hit shares is no obstacle, since someone else has filled the cache with that change.

@@ -2,167 +2,34 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from tfci.bazel.execution_log import Action, is_generated
-from tfci.bazel.queries import is_build_file
-from tfci.errors import TfciError
 from tfci.rebuilds import hiding
+from tfci.rebuilds.builds import BuildComparison, Reason
 from tfci.rebuilds.inputs import Change, InputComparison, InputGraph, is_stamp
-from tfci.rebuilds.stored import IMAGE_SETTING, Flag, StoredLog
-from tfci.result import CauseKind
+from tfci.rebuilds.stored import Flag
 from tfci.system import tools
 from tfci.util.units import format_names
-from tfci.workspace import git
 
-_VARIABLE_FLAGS = ("action_env", "host_action_env", "test_env", "repo_env")
 _SEPARATORS = re.compile(r"[\s;]+")
 _HOW = {"changed": "", "added": "It is a new input.", "removed": "It is no longer an input."}
-
-
-class Reason(NamedTuple):
-    """Why one action was executed. Actions with the same kind and name have one cause."""
-
-    kind: CauseKind
-    name: str
-    detail: str = ""
-    origin: str = ""
-    # A generated input that differs. If it is known why that was made again, that is the reason instead.
-    follows: str = ""
-
-
-class BuildComparison:
-    """What differs between two calls of Bazel as a whole."""
-
-    def __init__(self, new: StoredLog, old: StoredLog, root: Path) -> None:
-        self.new, self.old, self._root = new, old, root
-        self._now, self._before = new.header, old.header
-        self.has_same_key = self._now.secret_key == self._before.secret_key
-
-    def comparable(self, text: str) -> str:
-        """Return a stored text in the form that is the same in both logs if nothing has changed."""
-        return text if self.has_same_key else hiding.without_seals(text)
-
-    @cached_property
-    def surroundings(self) -> Reason | None:
-        """A change of Bazel or of the image. Each has a cache of its own."""
-        now, before = self._now, self._before
-        images = f"{before.image_name or 'the host'} → {now.image_name or 'the host'}"
-        if now.bazel_version and before.bazel_version and now.bazel_version != before.bazel_version:
-            origin = now.image_name if now.image != before.image else ""
-            versions = (_number(before.bazel_version), _number(now.bazel_version))
-            return Reason("bazel-version", f"Bazel {versions[1]}", " → ".join(versions), origin)
-        if now.image != before.image:
-            detail = "The same name now has other content." if now.image_name == before.image_name else images
-            return Reason("image", now.image_name or before.image_name, detail, self.origin(IMAGE_SETTING))
-        return None
-
-    @cached_property
-    def host_tools(self) -> Reason | None:
-        """A change of the tools by which `cache.dir` is divided."""
-        if not (self._now.tools and self._before.tools) or self._now.tools == self._before.tools:
-            return None
-        now, before = self.new.sources.tools, self.old.sources.tools
-        names = sorted(name for name in now.keys() | before.keys() if now.get(name) != before.get(name))
-        detail = "cache.dir keeps the results of other tools apart."
-        return Reason("tool", format_names(names) or "the host's tools", detail)
-
-    @cached_property
-    def _flag_changes(self) -> tuple[list[Flag], list[Flag]]:
-        """The flags that came, and those that went."""
-        now, before = (
-            {(flag.name, self.comparable(flag.value)): flag for flag in header.flags}
-            for header in (self._now, self._before)
-        )
-        return [now[key] for key in now if key not in before], [before[k] for k in before if k not in now]
-
-    @cached_property
-    def changed_flags(self) -> list[Flag]:
-        """The flags that differ and set no variable, those that came first."""
-        came, went = self._flag_changes
-        return [flag for flag in (*came, *went) if flag.name not in _VARIABLE_FLAGS]
-
-    def flag_reason(self, flags: Sequence[Flag], detail: str = "") -> Reason:
-        """Return the reason that names some of the changed flags."""
-        came = [flag for flag in flags if flag in self._flag_changes[0]]
-        named = came or flags
-        went = [flag for flag in self._flag_changes[1] if flag.name in {one.name for one in named}]
-        if not came:
-            detail = f"It is no longer given. {detail}"
-        elif went:
-            detail = f"It was {format_names([flag.text for flag in went])}. {detail}"
-        kind: CauseKind = "stamping" if {flag.name for flag in named} <= {"stamp", "embed_label"} else "flag"
-        return Reason(
-            kind, format_names([flag.text for flag in named]), detail.strip(), self.origin(named[0].text)
-        )
-
-    def origin(self, key: str) -> str:
-        return self.new.sources.origins.get(key) or self.old.sources.origins.get(key, "")
-
-    def variable_origin(self, name: str) -> str:
-        """Say what gave a variable its value, or else what passed it on."""
-        changed = [*self._flag_changes[0], *self._flag_changes[1]]
-        flags = (flag for flag in (*changed, *reversed(self._now.flags)) if flag.name in _VARIABLE_FLAGS)
-        flag = next((flag for flag in flags if _pair(flag.value)[0] == name), None)
-        passed = self.origin(flag.text) if flag else ""
-        if flag and ("=" in flag.value or flag in changed):
-            return passed
-        if own := self.origin(f"${name}"):
-            return own
-        if name in self._now.inherited or name in self._before.inherited:
-            return f"the environment, through {passed}" if passed else "the environment"
-        return passed
-
-    @cached_property
-    def changed_files(self) -> set[str]:
-        """The files that git knows to differ, from the root. A shallow clone may lack the earlier commit."""
-        now, before = self.new.sources.tree, self.old.sources.tree
-        names = {*now.edits_since(before), *now.untracked_changes_since(before)}
-        repository = git.find_repository(self._root)
-        if isinstance(repository, str):
-            return set()
-        commits = [commit for commit in (before.commit, now.commit) if commit and git.is_hash(commit)]
-        if len(set(commits)) == 2:
-            try:
-                listing = git.check_output(
-                    repository.top, "diff", "--name-only", "--no-renames", "-z", *commits
-                )
-            except TfciError:
-                listing = ""
-            names.update(filter(None, listing.split("\0")))
-        return {Path(os.path.relpath(repository.top / name, self._root)).as_posix() for name in names}
-
-    @cached_property
-    def _changed_build_files(self) -> dict[str, str]:
-        """By package, its BUILD file if that has changed. Any other build file is under `*`."""
-        found = {}
-        for name in sorted(filter(is_build_file, self.changed_files), reverse=True):
-            package, _, file = name.rpartition("/")
-            if "bazelrc" not in file and file != ".bazelversion":
-                found[package if file.startswith("BUILD") else "*"] = name
-        return found
-
-    def changed_build_file(self, label: str) -> str:
-        """Return a changed build file that may define a target, if there is one."""
-        package = label.lstrip("@").removeprefix("//").partition(":")[0]
-        return self._changed_build_files.get(package) or self._changed_build_files.get("*", "")
 
 
 class ActionComparison:
     """Compares the actions of two calls."""
 
-    def __init__(self, builds: BuildComparison, new: InputGraph, old: InputGraph) -> None:
-        self._builds, self._new, self._old = builds, new, old
-        self._inputs = InputComparison(new, old)
+    def __init__(
+        self, builds: BuildComparison, new: InputGraph, old: InputGraph, latest_edits: Collection[str]
+    ) -> None:
+        self.builds, self.new, self.old = builds, new, old
+        self._inputs = InputComparison(new, old, latest_edits)
         self._words = _Table(builds, new.log.words, old.log.words)
         self._variables = _Table(builds, new.log.variables, old.log.variables)
 
     def reasons(self, new: Action, old: Action) -> Iterator[Reason]:
         """Yield what differs. Each is enough for a miss, and a later one may follow from an earlier."""
-        builds = self._builds
+        builds = self.builds
         has_same_digest = bool(new.digest) and new.digest == old.digest
         if builds.surroundings:
             yield builds.surroundings
@@ -194,7 +61,7 @@ class ActionComparison:
         )
         if not (came or went):
             return None
-        builds = self._builds
+        builds = self.builds
         # Such as TEST_TIMEOUT, which --test_timeout sets.
         changed = {f"{name}={value}" for name, value in (*came.items(), *went.items())}
         for flag in builds.changed_flags:
@@ -215,11 +82,11 @@ class ActionComparison:
 
     def _secret_reason(self, action: Action) -> Iterator[Reason]:
         """Yield the secrets of an action. Its key has changed, and nothing else that can be compared has."""
-        variables = (self._new.log.variables[number] for number in action.variables)
+        variables = (self.new.log.variables[number] for number in action.variables)
         detail = "It is a secret, and all else that the key holds is the same."
         if names := [_pair(one)[0] for one in variables if hiding.is_sealed(one)]:
-            yield Reason("variable", " or ".join(names), detail, self._builds.variable_origin(names[0]))
-        words = (self._new.log.words[number] for number in action.command)
+            yield Reason("variable", " or ".join(names), detail, self.builds.variable_origin(names[0]))
+        words = (self.new.log.words[number] for number in action.command)
         if sealed := [_tokens([one]) for one in words if hiding.is_sealed(one)]:
             yield Reason("flag", next(token for token in sealed[0] if "***" in token), detail)
 
@@ -230,15 +97,15 @@ class ActionComparison:
         return Reason("image", value, detail) if name == "container-image" else Reason("flag", name, detail)
 
     def _command_reason(self, new: Action, old: Action, change: Change | None) -> Reason:
-        builds = self._builds
+        builds = self.builds
         now, before = map(_tokens, self._words.difference(new.command, old.command))
         came, went = [one for one in now if one not in before], [one for one in before if one not in now]
         if not (came or went):  # The word of a sealed secret, or the order, or a word that is given twice.
             came = [one for one in now if "***" in one]
         if flags := [flag for flag in builds.changed_flags if _gives(flag, (*came, *went))]:
             return builds.flag_reason(flags)
-        program = self._new.log.words[new.command[0]] if new.command else ""
-        earlier = self._old.log.words[old.command[0]] if old.command else ""
+        program = self.new.log.words[new.command[0]] if new.command else ""
+        earlier = self.old.log.words[old.command[0]] if old.command else ""
         if program in came and not is_generated(program):
             return Reason("tool", program, f"It was {earlier}.")
         if change and change.how != "changed":
@@ -255,7 +122,7 @@ class ActionComparison:
         return Reason("flag", next(iter([*came, *went]), "the order of the flags"), detail, build_file)
 
     def _input_reason(self, action: Action, change: Change) -> Reason:
-        builds, path = self._builds, change.path
+        builds, path = self.builds, change.path
         if is_stamp(path):
             stamping = [flag for flag in builds.changed_flags if flag.name in ("stamp", "embed_label")]
             if stamping:
@@ -263,13 +130,13 @@ class ActionComparison:
             status = (flag for flag in builds.new.header.flags if flag.name == "workspace_status_command")
             origin = next((builds.origin(flag.text) for flag in status), "")
             return Reason("stamping", path, "Stamped actions read the workspace's status.", origin)
-        is_tool = path in self._new.tools or (change.how == "removed" and path in self._old.tools)
+        is_tool = path in self.new.tools or (change.how == "removed" and path in self.old.tools)
         if change.how == "changed" and not is_generated(path):
             return Reason("tool" if is_tool else "source", path)
         # What is left comes of analysis: a list of inputs, or a file that Bazel writes. Or an action made it.
         follows = path if is_generated(path) and change.how != "removed" else ""
         build_file = builds.changed_build_file(action.label)
-        if change.how == "changed" and path in self._old.outputs:
+        if change.how == "changed" and path in self.old.outputs:
             return Reason(
                 "unexplained", path, "It was made again by a build that tfci did not record.", "", follows
             )
@@ -319,6 +186,8 @@ def _gives(flag: Flag, tokens: Sequence[str]) -> bool:
         value = _pair(value)[1]
     elif value in ("0", "1"):  # A switch.
         return False
+    elif flag.name.endswith("per_file_copt"):
+        value = value.partition("@")[2].replace(",", " ")
     parts = [re.compile(rf"(?<!\w){re.escape(part)}(?!\w)") for part in _tokens([value])]
     return any(part.search(token) for part in parts for token in tokens)
 
@@ -328,7 +197,3 @@ def _search_path_change(before: str, now: str) -> str:
     came, went = [one for one in new if one not in old], [one for one in old if one not in new]
     parts = [f"{verb} {format_names(some)}" for verb, some in (("gained", came), ("lost", went)) if some]
     return f"It {' and '.join(parts) or 'has its folders in another order or number'}."
-
-
-def _number(version: str) -> str:
-    return version.partition(" ")[0].removesuffix("-")

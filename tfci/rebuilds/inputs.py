@@ -16,6 +16,9 @@ _VOLATILE = re.compile(r"(/|info-)volatile[^/]*$")
 # Where several inputs differ, the lowest of these stands for them. An edit is likelier a root cause than
 # an output, and what Bazel writes itself, such as a list of files, mostly follows from the rest.
 _SOURCE, _OUTPUT, _STAMPED, _WRITTEN, _IN_CACHE, _VOLATILE_STAMP = 0, 10, 20, 30, 100, 1000
+# Bazel's server ignores a header that a compile did not include, but logs it all the same.
+_MAYBE_UNUSED, _OLD_EDIT = 3, 13
+_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".cuh", ".def")
 _BY_HOW = {"changed": 0, "added": 1, "removed": 2}
 
 
@@ -111,10 +114,13 @@ class InputGraph:
 
 
 class InputComparison:
-    """The inputs of a build's actions, against those of an earlier build."""
+    """The inputs of a build's actions, against those of an earlier build.
 
-    def __init__(self, new: InputGraph, old: InputGraph) -> None:
-        self._new, self._old = new, old
+    If other builds came between, `latest_edits` has the files that changed after the last of them.
+    """
+
+    def __init__(self, new: InputGraph, old: InputGraph, latest_edits: Collection[str]) -> None:
+        self._new, self._old, self._latest_edits = new, old, latest_edits
         self._gained = new.least_changes(self._since_old)
         self._lost = old.least_changes(self._lost_since)
         self._moved: dict[tuple[int, int], Change | None] = {}
@@ -142,7 +148,9 @@ class InputComparison:
         if is_stamp(source):
             rank = _VOLATILE_STAMP if how == "changed" and _VOLATILE.search(source) else _STAMPED
         elif not is_generated(source):
-            rank = _SOURCE
+            rank = _SOURCE + _MAYBE_UNUSED * source.endswith(_HEADERS)
+            if self._latest_edits and source not in self._latest_edits:
+                rank += _OLD_EDIT
         elif source in self._new.outputs or source in self._old.outputs:
             rank = _OUTPUT
         else:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tfci.rebuilds import hiding
-from tfci.rebuilds.differences import Reason
+from tfci.rebuilds.builds import Reason
 from tfci.result import Cause, Rebuild, Result
 
 _NOT_RECORDED = (
