@@ -213,3 +213,11 @@ def test_a_header_that_an_earlier_build_passed_over_is_not_blamed(project, edit)
     project.write(edit, "edited")
     run_with(project, build("b"), is_cold=False)
     assert causes(project) == [("source", edit, 1)]
+
+
+def test_a_flag_for_the_repository_rules_is_the_root_of_their_files(project):
+    for version in (11, 12):
+        log = Log()
+        log.action("a", log.set([log.file("external/python/Python.h", version)]))
+        run_with(project, log, flags=[f"--repo_env=PYTHON=3.{version}"])
+    assert causes(project) == [("flag", "--repo_env=PYTHON=3.12", 1)]

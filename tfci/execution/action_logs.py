@@ -35,7 +35,16 @@ _ACTIONS_A_SECOND = 8000
 _ALWAYS_READ_ACTIONS = 1000
 _EFFECTS = {"ACTION_COMMAND_LINES", "AFFECTS_OUTPUTS", "CHANGES_INPUTS", "LOADING_AND_ANALYSIS"}
 # Bazel's tags say too little of these, or too much.
-_ALSO_MATTER = ("test_", "run_under", "workspace_status_command", "embed_label", "//", "@")
+_ALSO_MATTER = (
+    "repo_env",
+    "override_",
+    "test_",
+    "run_under",
+    "workspace_status_command",
+    "embed_label",
+    "//",
+    "@",
+)
 _NEVER_MATTER = (
     "remote_download_",
     "experimental_convenience_symlinks",

@@ -14,7 +14,8 @@ from tfci.result import CauseKind
 from tfci.util.units import format_names
 from tfci.workspace import git
 
-_VARIABLE_FLAGS = ("action_env", "host_action_env", "test_env", "repo_env")
+_REPOSITORY_FLAGS = ("repo_env", "override_repository", "override_module")
+_VARIABLE_FLAGS = ("action_env", "host_action_env", "test_env")
 
 
 class Reason(NamedTuple):
@@ -75,7 +76,7 @@ class BuildComparison:
 
     @cached_property
     def changed_flags(self) -> list[Flag]:
-        """The flags that differ and set no variable, those that came first."""
+        """The flags that differ and set no action's variable, those that came first."""
         came, went = self._flag_changes
         return [flag for flag in (*came, *went) if flag.name not in _VARIABLE_FLAGS]
 
@@ -93,6 +94,19 @@ class BuildComparison:
         return Reason(
             kind, format_names([flag.text for flag in named]), detail.strip(), self.origin(named[0].text)
         )
+
+    @cached_property
+    def repository_reason(self) -> Reason | None:
+        """What has changed for the repository rules, if their own definitions have not."""
+        if "*" in self._changed_build_files:
+            return None
+        if flags := [flag for flag in self.changed_flags if flag.name in _REPOSITORY_FLAGS]:
+            return self.flag_reason(flags, "An external repository has changed with it.")
+        for flag in (flag for flag in self._now.flags if flag.name == "repo_env"):
+            if self._now.inherited.get(flag.value) != self._before.inherited.get(flag.value):
+                origin = f"the environment, through {self.origin(flag.text) or flag.text}"
+                return Reason("variable", flag.value, "An external repository has changed with it.", origin)
+        return None
 
     def origin(self, key: str) -> str:
         return self.new.sources.origins.get(key) or self.old.sources.origins.get(key, "")

@@ -107,7 +107,8 @@ class ActionComparison:
         program = self.new.log.words[new.command[0]] if new.command else ""
         earlier = self.old.log.words[old.command[0]] if old.command else ""
         if program in came and not is_generated(program):
-            return Reason("tool", program, f"It was {earlier}.")
+            chosen_by = (builds.origin(flag.text) for flag in builds.changed_flags if program in flag.value)
+            return Reason("tool", program, f"It was {earlier}.", next(chosen_by, ""))
         if change and change.how != "changed":
             return self._input_reason(new, change)
         parts = [f"{verb} {format_names(some)}" for verb, some in (("gained", came), ("lost", went)) if some]
@@ -130,6 +131,8 @@ class ActionComparison:
             status = (flag for flag in builds.new.header.flags if flag.name == "workspace_status_command")
             origin = next((builds.origin(flag.text) for flag in status), "")
             return Reason("stamping", path, "Stamped actions read the workspace's status.", origin)
+        if path.startswith(("external/", "../")) and builds.repository_reason:
+            return builds.repository_reason
         is_tool = path in self.new.tools or (change.how == "removed" and path in self.old.tools)
         if change.how == "changed" and not is_generated(path):
             return Reason("tool" if is_tool else "source", path)
