@@ -48,6 +48,7 @@ class StepResult:
     bazel_verb: str = field(default="", metadata=PRIVATE | UNMASKED)
     # Once `bazel run` has built its program, the exit code is the program's.
     code_is_bazels: bool = field(default=False, metadata=PRIVATE)
+    split_seconds: float = field(default=0.0, metadata=PRIVATE)  # What it took a shard to find its part.
 
 
 @dataclass(slots=True)
@@ -211,6 +212,81 @@ class Rebuild:
 
 
 @dataclass
+class Phase:
+    """A part of a run's time that no other phase has."""
+
+    name: str
+    seconds: float
+    step: str = ""  # The step that it is only a part of.
+
+
+@dataclass
+class ActionTime:
+    """How long an action took, without its wait for a free core or worker."""
+
+    label: str = field(metadata=UNMASKED)  # Empty if it has no target.
+    action: str
+    seconds: float
+
+
+@dataclass
+class NearTimeout:
+    """The longest attempt of a test that came close to its timeout."""
+
+    label: str = field(metadata=UNMASKED)
+    seconds: float
+    timeout: float
+    shard: int | None = None
+    timed_out: bool = False  # A retry then passed.
+
+
+@dataclass
+class Advice:
+    """What would make one call of Bazel faster."""
+
+    kind: str = field(metadata=UNMASKED)
+    text: str
+    step: str
+
+
+@dataclass
+class Timing:
+    """Where a run's time went. Every field is public."""
+
+    phases: list[Phase] = field(default_factory=list)
+    critical_path: list[ActionTime] = field(default_factory=list)  # Its longest steps, in order.
+    critical_path_seconds: float = 0.0  # Of all its steps.
+    slowest_actions: list[ActionTime] = field(default_factory=list)
+    near_timeout: list[NearTimeout] = field(default_factory=list)
+    advice: list[Advice] = field(default_factory=list)
+    traces: list[str] = field(default_factory=list, metadata=UNMASKED)  # Their names in the output folder.
+
+    @property
+    def is_plausible(self) -> bool:
+        """Whether each of its times can be shown. One that was read from a file may have any number."""
+        times = [self.critical_path_seconds, *(phase.seconds for phase in self.phases)]
+        times += (action.seconds for action in (*self.critical_path, *self.slowest_actions))
+        times += (seconds for test in self.near_timeout for seconds in (test.seconds, test.timeout))
+        return all(0 <= seconds < 1e10 for seconds in times)
+
+
+@dataclass
+class Chart:
+    """What the page draws of one call of Bazel. Its columns begin where the launch ends."""
+
+    step: str
+    launch: float
+    seconds: float  # After the launch.
+    column: float  # The seconds of one.
+    cores: int
+    phases: list[str] = field(default_factory=list, metadata=UNMASKED)  # The main one of each column.
+    running: list[float] = field(default_factory=list)  # The mean number of actions.
+    cpu: list[float | None] = field(default_factory=list)  # The busy cores, where Bazel has measured them.
+    path: list[tuple[float, ActionTime]] = field(default_factory=list)  # Each with its start.
+    is_remote: bool = False  # Some actions ran on other machines.
+
+
+@dataclass
 class SavedCache:
     """What `cache.dir` holds after a trim."""
 
@@ -287,6 +363,8 @@ class Result:
     shard: Shard | None = None
     cache_dir: SavedCache | None = None
     rebuild: Rebuild | None = None
+    timing: Timing | None = None  # A matrix, a merge, a probe and a run of an earlier release have none.
+    charts: list[Chart] = field(default_factory=list, metadata=PRIVATE)
     record: RunRecord | None = field(default=None, metadata=PRIVATE)  # A refusal and a matrix have none.
     # Targets that failed analysis in a test command. Bazel does not get as far as saying which are tests.
     unanalyzed: int = field(default=0, metadata=PRIVATE)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from tfci.bazel import messages
 from tfci.bazel.names import as_written
 from tfci.record import FAILING, TargetStatus
-from tfci.result import Attempt, CacheStats, Target
+from tfci.result import Attempt, CacheStats, NearTimeout, Target
 
 LINK = re.compile(r"Streaming build results to: *(?:\x1b\[[\d;]*m)*(https?://[^\s\x1b]+)")
 _STATUSES: dict[str, TargetStatus] = {
@@ -24,6 +25,7 @@ _STATUSES: dict[str, TargetStatus] = {
 BROKEN_REASONS = ("ANALYSIS_FAILURE", "LOADING_FAILURE")
 _MOST_MESSAGES = 1000
 _MOST_OTHER_ERRORS = 20
+_NEAR_TIMEOUT = 0.7
 Event = dict[str, Any]
 
 
@@ -53,6 +55,11 @@ class Build:
     output_base: str = ""
     options: list[Option] = field(default_factory=list)  # Those of the command, from every rc file too.
     execution_log: str = ""  # The path of the compact one.
+    invocation: str = ""  # Bazel's ID of the command.
+    trace_paths: list[str] = field(default_factory=list)  # Where its JSON trace may be.
+    seconds: float | None = None
+    analysis_seconds: float | None = None
+    near_timeout: list[NearTimeout] = field(default_factory=list)
     runs_tests: bool = False
     coverage_report: str = ""
     wheels: list[Path] = field(default_factory=list)
@@ -91,6 +98,11 @@ class _Reader:
         self._exec_root = ""
         self._bin_folders: dict[str, str] = {}  # By configuration.
         self._remote_attempts: dict[str, list[tuple[Attempt, Event, list[str]]]] = {}
+        self._started: Event = {}
+        self._named_files: dict[str, str] = {}  # Bazel's own logs.
+        # Both by label and configuration.
+        self._timeouts: dict[tuple[str, str], int] = {}
+        self._longest_attempts: dict[tuple[str, str], tuple[float, int, bool]] = {}
 
     def add(self, event: Event) -> None:
         [(kind, identity)] = event["id"].items()
@@ -115,9 +127,12 @@ class _Reader:
             self._metrics(event["buildMetrics"]["actionSummary"])
             builds = event["buildMetrics"].get("cumulativeMetrics", {}).get("numBuilds")
             self._build.is_servers_first = builds == 1
+            milliseconds = event["buildMetrics"]["timingMetrics"]["analysisPhaseTimeInMs"]
+            self._build.analysis_seconds = int(milliseconds) / 1000
         elif kind == "started":
             self._build.runs_tests = event["started"]["command"] in ("test", "coverage")
             self._build.bazel_version = str(event["started"].get("buildToolVersion", ""))
+            self._build.invocation, self._started = str(event["started"]["uuid"]), event["started"]
         elif kind == "structuredCommandLine" and identity["commandLineLabel"] == "canonical":
             self._command_line(event["structuredCommandLine"]["sections"])
         elif kind == "pattern":
@@ -132,6 +147,8 @@ class _Reader:
             self._build.complete = True
             self._exit_code = event["finished"]["exitCode"].get("code", 0)
             self._build.succeeded = self._exit_code == 0
+            milliseconds = int(event["finished"]["finishTimeMillis"]) - int(self._started["startTimeMillis"])
+            self._build.seconds = max(0, milliseconds) / 1000
 
     def finish(self) -> Build:
         build = self._build
@@ -145,7 +162,30 @@ class _Reader:
             build.is_cut_short = True
         build.links = list(dict.fromkeys(build.links))
         build.wheels = list(dict.fromkeys(build.wheels))
+        build.trace_paths = self._trace_paths()
+        build.near_timeout = list(self._near_timeout())
         return build
+
+    def _trace_paths(self) -> list[str]:
+        """Return the trace that Bazel names. With a remote cache that can be an address, so add its place."""
+        build = self._build
+        own = next((option.value for option in reversed(build.options) if option.name == "profile"), "")
+        # Bazel 7 lists a project's own trace under the name of the file.
+        names = ("command.profile.gz", "command.profile.json", Path(own).name)
+        if named := [self._named_files[name] for name in names if self._named_files.get(name)]:
+            return named
+        if own:
+            return [str(Path(as_written(str(self._started.get("workingDirectory", ""))), own))]
+        names = (f"command-{build.invocation}.profile.gz", *names[:2])
+        return [str(Path(build.output_base, name)) for name in names] if build.output_base else []
+
+    def _near_timeout(self) -> Iterator[NearTimeout]:
+        """Yield the tests that nearly timed out. One that did in the end is a failure, and shown as that."""
+        for (label, configuration), (seconds, shard, timed_out) in self._longest_attempts.items():
+            test, timeout = self._build.tests[label], self._timeouts.get((label, configuration), 0)
+            if timeout > 0 and seconds >= _NEAR_TIMEOUT * timeout and test.status != "timeout":
+                has_shards = any(attempt.shard > 1 for attempt in test.attempts)
+                yield NearTimeout(label, seconds, timeout, shard if has_shards else None, timed_out)
 
     def _test(self, identity: Event) -> Target:
         label = _label(identity)
@@ -187,6 +227,7 @@ class _Reader:
 
     def _tool_logs(self, logs: list[Event]) -> None:
         for log in logs:
+            self._named_files[as_written(str(log["name"]))] = _local_path(log)
             if log["name"] == "execution_log.binpb.zst":
                 self._build.execution_log = _local_path(log)
             if log["name"] == "coverage_report.lcov":
@@ -233,6 +274,8 @@ class _Reader:
             for group in completed.get("outputGroup", ()):
                 if group["name"] == "default":
                     self._build.wheels += self._wheels_in(group)
+            if "testTimeoutSeconds" in completed:  # It is the one in force, after --test_timeout.
+                self._timeouts[_in_configuration(identity)] = int(completed["testTimeoutSeconds"])
             return
         label = _label(identity)
         self._build.unbuilt[label] = _causes(event)
@@ -261,6 +304,10 @@ class _Reader:
         if not all(files.values()):
             self._remote_attempts.setdefault(test.label, []).append((attempt, identity, list(files)))
         _set_files(test, attempt, files)
+        if not attempt.cached:  # Or its time is of another run, and maybe of another machine.
+            seconds, key = int(result["testAttemptDurationMillis"]) / 1000, _in_configuration(identity)
+            timed = (seconds, attempt.shard, result.get("status") == "TIMEOUT")
+            self._longest_attempts[key] = max(timed, self._longest_attempts.get(key, timed))
 
     def _locate_files(
         self, test: Target, attempt: Attempt, identity: Event, names: list[str], summary: Event
@@ -306,6 +353,10 @@ def _causes(event: Event) -> list[str]:
 def _label(identity: Event) -> str:
     label = as_written(identity["label"])
     return label.lstrip("@") if label.startswith(("@//", "@@//")) else label
+
+
+def _in_configuration(identity: Event) -> tuple[str, str]:
+    return _label(identity), str(identity["configuration"]["id"])
 
 
 def _set_files(test: Target, attempt: Attempt, files: dict[str, str]) -> None:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tfci.bazel import arguments, test_cases, version
 from tfci.bazel.build_events import Build
-from tfci.execution.context import RunContext
+from tfci.execution import traces
+from tfci.execution.context import BazelTimes, RunContext
 from tfci.jobs.builder import BUILDING_VERBS
 from tfci.jobs.repeat_command import repeat_command
 from tfci.plan import TESTING_VERBS, Plan, verb_of
@@ -53,6 +54,15 @@ def record(config: Config, plan: Plan, context: RunContext, build: Build) -> Non
         _offer_reruns(config, plan, result, step, build)
     result.tests += sorted(build.tests.values(), key=lambda test: test.label)
     result.build_failures += build.failures.values()
+    if not plan.options.is_probe:
+        _record_times(context, build)
+
+
+def _record_times(context: RunContext, build: Build) -> None:
+    step = next(step for step in context.result.steps if step.status == "running")
+    trace = traces.set_aside(context, build)
+    times = BazelTimes(step, trace, build.seconds, build.analysis_seconds, build.cache, build.near_timeout)
+    context.bazel_times.append(times)
 
 
 def _record_failures(step: StepRecord, build: Build) -> None:

@@ -20,7 +20,7 @@ from tfci.profiles.specs import VersionField
 from tfci.record import RunRecord, Tree
 from tfci.release import versions
 from tfci.release.versions import ProjectVersion
-from tfci.result import Result
+from tfci.result import CacheStats, NearTimeout, Result, StepResult
 from tfci.runs.owned_files import OwnedFiles
 from tfci.util import log
 from tfci.workspace.checkout import Checkout
@@ -107,6 +107,18 @@ class Repeats:
     execution_log: Path  # Where such a call may write one.
 
 
+@dataclass(frozen=True)
+class BazelTimes:
+    """What one call of Bazel has left for the run's timing."""
+
+    step: StepResult
+    trace: Path | None  # In the scratch folder.
+    seconds: float | None
+    analysis_seconds: float | None
+    cache: CacheStats
+    near_timeout: Sequence[NearTimeout]
+
+
 @dataclass
 class RunContext:
     """The state of a run in progress. It holds no settings, so an action can read only its own inputs."""
@@ -130,6 +142,7 @@ class RunContext:
     began_cold: bool = False  # Its first build had nothing to go on but the caches.
     artifacts: dict[Path, int | None] = field(default_factory=dict)  # With their size limits.
     release: ReleaseState = field(default_factory=ReleaseState)
+    bazel_times: list[BazelTimes] = field(default_factory=list)
 
     @property
     def root(self) -> Path:

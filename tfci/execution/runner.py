@@ -19,6 +19,7 @@ from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
 from tfci.execution.output_guard import OutputGuard
 from tfci.execution.results import complete_record, new_record, new_result, now
+from tfci.execution.timing import Timekeeper
 from tfci.jobs import inherited
 from tfci.jobs.actions import BumpNightly, Stage
 from tfci.jobs.bazel_flags import shared_output_base
@@ -221,7 +222,7 @@ class Runner:
     def _narrowed(self, step: Step, record: StepResult) -> Step:
         if self.narrowing and isinstance(step, Command):
             step = self.narrowing(self.context, step)
-            record.argv = list(step.argv)
+            record.argv, record.split_seconds = list(step.argv), self._elapsed() - record.start
         return step
 
     def _has_inputs(self, step: Step) -> bool:
@@ -326,10 +327,13 @@ class Runner:
         if result.failures and not self._plan.options.is_probe:
             with self._record_errors():
                 self._record_mentioned_variables()
+        timekeeper = Timekeeper(self._config, self._plan, context)
+        timekeeper.read_traces()
         with contextlib.suppress(OSError):
             recovery.remove_temporary_files(context.checkout)
         self._trim_cache()
         result.seconds, result.warnings = round(self._elapsed(), 3), self._events.warnings
+        timekeeper.complete()
         return self._report()
 
     def _trim_cache(self) -> None:

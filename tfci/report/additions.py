@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from tfci.report import pages
 from tfci.report.recording import Recorder
+from tfci.result import Timing
 from tfci.runs import output_folder
 from tfci.runs.owned_files import OwnedFiles
 from tfci.util.files import write_atomically
@@ -22,6 +25,12 @@ def rewrite(recorder: Recorder, run_id: str, name: str, change: Callable[[bytes]
         files.write(name, change((output / name).read_bytes()))
         found = output / name
     return found
+
+
+def set_phases(recorder: Recorder, run_id: str, timing: Timing) -> None:
+    """Put a timing that has gained a phase into a run's result.json, and on its page."""
+    rewrite(recorder, run_id, output_folder.RESULT, partial(output_folder.with_timing, timing=timing))
+    fill_section(recorder, run_id, "phases", pages.render("phases.html", Path(), phases=timing.phases))
 
 
 def fill_section(recorder: Recorder, run_id: str, section: str, html: bytes) -> Path | None:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import jinja2
 
 from tfci.record import TARGET_STATUSES
-from tfci.report import failures, history, kokoro, summary
+from tfci.report import failures, history, kokoro, summary, timing
 from tfci.report.text import counted, last_lines, plain
 from tfci.result import Result
 from tfci.runs.entries import entry_of
@@ -21,6 +21,7 @@ from tfci.runs.timeline import Observation, Timeline
 from tfci.util.units import format_duration, format_size
 
 _MOST_STRIPS = 500
+_PARTS_OF_RUN = ("causes.html", "timing.html", "phases.html")
 
 
 @cache
@@ -44,7 +45,10 @@ def template(name: str) -> jinja2.Template:
         "tail": lambda log: "\n".join(last_lines(log, 60)),
         "error": lambda target: "\n".join(failures.error_lines(target, 60)),
     }
-    environment.get_template("base.html")
+    environment.globals["timing"] = timing
+    # A run's page is loaded ahead of time, so its parts must be too.
+    for part in ("base.html", *(_PARTS_OF_RUN if name == "run.html" else ())):
+        environment.get_template(part)
     return environment.get_template(name)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import threading
 import time
@@ -25,6 +26,8 @@ from tfci.util.files import atomic_writer, write_atomically
 
 LARGEST_KEPT_FILE = 100 << 20
 _RUNS_IN_STRIPS = 200
+# The history keeps no traces, which would push out many runs.
+_TRACE_LINKS = re.compile(rb'<p id="traces">.*\n')
 
 
 class Recorder:
@@ -236,7 +239,9 @@ def _copy(source: Path, target: Path) -> None:
     """Copy a file. Of a log past the limit only the end is kept, and of XML nothing."""
     target.parent.mkdir(parents=True, exist_ok=True)
     excess = source.stat().st_size - LARGEST_KEPT_FILE
-    if excess <= 0 or source.suffix == ".html":
+    if source.suffix == ".html":
+        target.write_bytes(_TRACE_LINKS.sub(b"", source.read_bytes(), count=1))
+    elif excess <= 0:
         shutil.copyfile(source, target)
     elif source.suffix == ".log":
         with source.open("rb") as original, target.open("wb") as copy:

@@ -17,7 +17,7 @@ from tfci.errors import UsageError
 from tfci.record import RunRecord
 from tfci.result import Result
 from tfci.runs import bookmark, output_folder
-from tfci.runs.output_folder import ENTRY_FILE, JUNIT, RECORD, RESULT
+from tfci.runs.output_folder import ENTRY_FILE, JUNIT, RECORD, RESULT, is_trace
 from tfci.runs.record_file import read_record
 from tfci.util.files import read_tail, remove_tree
 from tfci.util.units import format_names, format_size
@@ -124,7 +124,8 @@ def unpack_reports(archive: Path, checkout: Checkout) -> Path:
     """Copy the reports of every run in a zip into a new folder, and return that."""
 
     def is_report(path: PurePosixPath) -> bool:
-        return path.name in output_folder.REPORTS or output_folder.TARGET_LOGS in path.parts[:-1]
+        is_log = output_folder.TARGET_LOGS in path.parts[:-1]
+        return path.name in output_folder.REPORTS or is_log or is_trace(path.name)
 
     return _unpack(archive, partial(_members_where, is_report, archive), checkout)
 
@@ -219,7 +220,10 @@ def _unpack(archive: Path, choose: "Callable[[zipfile.ZipFile], _Members]", chec
         with zipfile.ZipFile(archive) as opened:
             members = choose(opened)
             room = MOST_LOG_BYTES
-            for name, member in sorted(members.items(), key=lambda item: item[1].file_size):
+            for name in sorted(
+                members, key=lambda name: (is_trace(Path(name).name), members[name].file_size)
+            ):
+                member = members[name]
                 # The other methods unpack a whole block at once, and so past any limit.
                 if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                     raise UsageError(

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import asdict, fields
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from tfci.errors import UsageError
-from tfci.result import Result
+from tfci.result import Result, Timing
 from tfci.util import documents
 
 FORMAT = 1
@@ -50,6 +50,16 @@ def left_out_note(original: str) -> bytes:
         "tfci left this file out, because it holds a secret.\n"
         f"On the machine that ran the job, it is {original}\n"
     )
+
+
+def trace_name(number: int) -> str:
+    """Return a name for the masked copy of one of Bazel's traces, counted from 1."""
+    return f"tfci-trace{f'-{number}' if number > 1 else ''}.json.gz"
+
+
+def is_trace(name: str) -> bool:
+    """Return whether a file's name is one of those."""
+    return re.fullmatch(r"tfci-trace(-[0-9]+)?\.json\.gz", name) is not None
 
 
 def cell_name(profiles: Iterable[str]) -> str:
@@ -92,6 +102,12 @@ def with_triage(result: bytes, triage: dict[str, Any]) -> bytes:
     return b'%s,\n "triage": %s\n}\n' % (result.removesuffix(b"\n}\n"), json.dumps(triage).encode())
 
 
+def with_timing(result: bytes, timing: Timing) -> bytes:
+    """Return the text of a result.json with another timing."""
+    line = b' "timing": %s' % json.dumps(asdict(timing)).encode()
+    return re.sub(rb'(?m)^ "timing": \{.*\}(?=,?$)', lambda _: line, result, count=1)
+
+
 @cache
 def _public_names(record_type: type) -> list[str]:
     return [field.name for field in fields(record_type) if not field.metadata.get("private")]
@@ -131,9 +147,13 @@ def read_whole_result(folder: Path) -> tuple[Result, dict[str, Any]]:
     with documents.refusing_damage(path, "Run the whole job again."):
         document = documents.parse(data, path, FORMAT)
         # A record is only ever read from its own file.
-        result = _adapter().validate_python(document | {"record": None})
+        result = _adapter().validate_python(document | {"record": None, "charts": []})
         if result.rerun_step < 0:
             raise ValueError("it names a step that it does not have")
+    if result.timing and result.timing.is_plausible:
+        result.timing.traces = list(filter(is_trace, result.timing.traces))
+    else:
+        result.timing = None
     for target in (*result.tests, *result.build_failures):
         if target.log:
             target.log = str(folder / target.log)

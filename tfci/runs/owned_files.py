@@ -191,6 +191,7 @@ class OwnedFiles:
             reports.append(self.folder / output_folder.SPONGE)
             if result.verdict != "running":
                 reports.append(junit)
+            reports += (self.folder / name for name in (result.timing.traces if result.timing else ()))
             for target in (*result.tests, *result.build_failures):
                 reports += map(Path, filter(None, (target.log, *target.outputs)))
             for artifact in result.artifacts:

@@ -219,8 +219,9 @@ class _Output:
 
 
 def _reports_in(folder: Path, *, is_limited: bool) -> list[str]:
-    """Return a part's own reports and logs. Past the limit, the largest logs are left out."""
+    """Return a part's own reports and logs. Past the limit, its traces and the largest logs are left out."""
     paths = [folder / name for name in (*output_folder.REPORTS, output_folder.SPONGE)]
+    paths += (path for path in folder.glob("*.gz") if output_folder.is_trace(path.name))
     for inner in (folder / output_folder.TARGET_LOGS, folder / output_folder.TRIAGE):
         walked = () if inner.is_symlink() else os.walk(inner)
         paths += (Path(parent, name) for parent, _, names in walked for name in names if name != MANIFEST)
@@ -230,7 +231,7 @@ def _reports_in(folder: Path, *, is_limited: bool) -> list[str]:
         if path.is_file() and output_folder.is_inside(path, folder)
     }
     room, names = artifact.MOST_LOG_BYTES, []
-    for path in sorted(sizes, key=sizes.__getitem__):
+    for path in sorted(sizes, key=lambda path: (output_folder.is_trace(path.name), sizes[path])):
         is_document = path.parent == folder and path.name in artifact.DOCUMENTS
         room -= 0 if is_document else sizes[path]
         if not is_limited or (sizes[path] <= artifact.MOST_DOCUMENT_BYTES if is_document else room >= 0):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tfci.events import Listener
+from tfci.execution.timing import with_triage
 from tfci.features.rerun.lookup import PastRun
 from tfci.features.triage.result import JudgedFailure, TriageResult
 from tfci.features.triage.verdicts import EXCUSED, VERDICTS
@@ -40,6 +41,7 @@ class TriageReport(JobLog):
         self._recorder = Recorder(config, self.warn)
         self._warnings = DistinctWarnings(self)
         self._owner = ""
+        self._started = time.monotonic()
 
     def __enter__(self) -> Self:
         return self
@@ -66,10 +68,20 @@ class TriageReport(JobLog):
     def finished(self, result: TriageResult) -> None:
         self.screen.status(None)
         self.begin_unfolded(f"Triage: {title(result).lower()}")
+        self._add_phase(result)
         page = self._add_to_pages(result)
         report: list[Line] = [[("Report   ", "dim"), (short_path(page), "")]] if page else []
         self.screen.lines([[], *_finding_lines(result.findings), *report, *_verdict_lines(result)])
         self._tell_host(result)
+
+    def _add_phase(self, result: TriageResult) -> None:
+        """Add the triage's time to the run's. Another machine's run did not have to wait for it."""
+        run = result.run
+        if run is None or not result.findings or run.record.kind != "run":
+            return
+        if timing := run.result.timing:
+            timing.phases = with_triage(timing, time.monotonic() - self._started)
+            additions.set_phases(self._recorder, run.entry.id, timing)
 
     def _add_to_pages(self, result: TriageResult) -> Path | None:
         """Put the verdicts on the run's page, in the history and in the output folder. Return the nearest."""
