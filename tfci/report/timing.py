@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from tfci.execution.timing import ANALYSIS, EXECUTION, FETCHING, LAUNCH, of_steps
+from tfci.execution.timed_calls import ANALYSIS, EXECUTION, FETCHING, LAUNCH
+from tfci.execution.timing import of_steps
 from tfci.report.text import Line, table
 from tfci.result import ActionTime, Chart, NearTimeout, Phase, Result, Timing
 from tfci.util.units import format_duration
@@ -133,6 +134,11 @@ class Drawing:
 
     def running(self) -> str:
         return self._area(self.chart.running, self.most_running)
+
+    def room(self) -> str:
+        """The area of one action for each core, during the execution. It shows where a core had none."""
+        cores = 0 if self.chart.is_remote else self.chart.cores
+        return self._area([cores * (phase == EXECUTION) for phase in self.chart.phases], self.most_running)
 
     def busy(self) -> str:
         return self._area(self.chart.cpu, self.chart.cores)
