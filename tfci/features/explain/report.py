@@ -1,10 +1,10 @@
 """What `tfci explain` prints."""
 
-import dataclasses
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
-from tfci.report import causes, summary
+from tfci.report import causes, summary, timing
 from tfci.report.text import Line, counted
 from tfci.result import Rebuild, Result
 from tfci.util.units import format_names
@@ -14,7 +14,7 @@ _CAUSES_SHOWN = 15
 
 def document(run: str, result: Result, rebuild: Rebuild) -> dict[str, Any]:
     """Return the JSON of an explanation."""
-    return {"schema": 1, "run": run, **dataclasses.asdict(rebuild), "critical_path": [], "phases": []}
+    return {"schema": 1, "run": run, **asdict(rebuild), **asdict(timing.of_result(result))}
 
 
 def lines(run: str, result: Result, rebuild: Rebuild) -> Iterator[Line]:
@@ -22,6 +22,8 @@ def lines(run: str, result: Result, rebuild: Rebuild) -> Iterator[Line]:
     yield [(f"Run {run}: ", "bold"), (summary.headline(result), "")]
     yield []
     yield from _causes(rebuild)
+    yield []
+    yield from timing.lines(timing.of_result(result))
 
 
 def _causes(rebuild: Rebuild) -> Iterator[Line]:
