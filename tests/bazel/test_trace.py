@@ -1,4 +1,5 @@
 import gzip
+import json
 import random
 import tracemalloc
 
@@ -7,7 +8,7 @@ import pytest
 from tfci.bazel import trace
 
 from support import traces
-from support.traces import action, event, on_path
+from support.traces import action, event, load, on_path
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -31,15 +32,15 @@ def test_the_slowest_actions_are_the_executed_ones_without_their_waits(tmp_path,
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_load_is_the_overlap_of_its_spans_with_each_slice(seed):
-    rng, load = random.Random(seed), trace.Load(0.5, 20)
+    rng, summed = random.Random(seed), trace.Load(0.5, 20)
     spans = [(rng.uniform(-2, 12), rng.uniform(0, 4)) for _ in range(30)]
     for span in spans:
-        load.add(*span)
+        summed.add(*span)
     expected = [
         sum(max(0, min(start + length, at / 2 + 0.5) - max(start, at / 2)) for start, length in spans) * 2
         for at in range(20)
     ]
-    assert load.means() == pytest.approx(expected)
+    assert summed.means() == pytest.approx(expected)
 
 
 def test_a_step_of_the_path_gets_the_label_of_its_own_action_among_those_of_one_name(tmp_path):
@@ -60,10 +61,11 @@ def test_a_long_path_keeps_its_longest_steps_in_order_and_its_whole_length(tmp_p
     assert found.critical_path_seconds == 330
 
 
-def test_a_trace_that_is_cut_anywhere_or_damaged_is_not_read(tmp_path):
+def test_a_trace_that_is_cut_before_the_builds_end_or_damaged_is_not_read(tmp_path):
     text, path = traces.text_of([*action("//:a", 0, 1), on_path("//:a", 0, 1)], 2), tmp_path / "trace"
     packed = gzip.compress(text)
-    faulty = [data[:size] for data in (text, packed) for size in range(len(data))]
+    faulty = [packed[:size] for size in range(len(packed))]
+    faulty += (text[:size] for size in range(text.index(b"Complete build")))
     faulty += (
         text.replace(b'"dur":1000000', b'"dur":%s' % value) for value in (b"NaN", b"1e300", b'"x"', b"[")
     )
@@ -74,6 +76,21 @@ def test_a_trace_that_is_cut_anywhere_or_damaged_is_not_read(tmp_path):
     for data in (text, packed):
         path.write_bytes(data)
         assert trace.read(path, 2).critical_path_seconds == 1
+
+
+def test_a_stopped_builds_trace_that_lacks_its_end_has_its_actions_but_no_half_of_a_path(tmp_path):
+    text = traces.text_of([*action("//:a", 0, 1), *action("//:b", 1, 2)], 3).removesuffix(b"\n  ]\n}")
+    later = (on_path("//:a", 0, 1), on_path("//:b", 1, 2), *load(0, 1, actions=1, cpu=1))
+    end = "".join(f",\n    {json.dumps(one, separators=(',', ':'))}" for one in later).encode()
+    for size in range(2, len(end), 7):
+        (tmp_path / "trace").write_bytes(gzip.compress(text + end[:size]))
+        found = trace.read(tmp_path / "trace", 3)
+        assert [one.label for one in found.slowest_actions] == ["//:b", "//:a"]
+        assert (found.critical_path, found.cpu_known) == ([], None)
+        assert sum(found.running.means()) * found.width == pytest.approx(3)
+        assert (
+            json.loads(b"".join(trace.chunks(tmp_path / "trace")))["traceEvents"][-1]["name"] == "Cut short"
+        )
 
 
 def test_memory_does_not_grow_with_the_trace(tmp_path):

@@ -58,6 +58,11 @@ DAMAGE = (
     ArithmeticError,
     RecursionError,
 )
+_CUT_SHORT = "Cut short"
+_ADDED_END = (
+    b',\n    {"cat":"build phase marker","name":"%s","ph":"i","ts":0,"pid":1,"tid":0}\n  ]\n}'
+    % _CUT_SHORT.encode()
+)
 _Event = dict[str, Any]
 
 
@@ -129,7 +134,7 @@ def is_of(path: Path, invocation: str) -> bool:
 
 
 def read(path: Path, seconds: float, *, with_actions: bool = True, has_hits: bool = True) -> Trace | None:
-    """Read the trace of a command that took about so long. Return None unless it is whole.
+    """Read the trace of a command that took about so long. Return None if it lacks a part of the build.
 
     If the command `has_hits` in a disk or remote cache, an action needs a sign of execution to count as slow.
     """
@@ -138,26 +143,30 @@ def read(path: Path, seconds: float, *, with_actions: bool = True, has_hits: boo
     trace = Trace(width, Load(width, count), Load(width, count), Load(width, count))
     try:
         path_steps = _read_outline(trace, _events(path, _OUTLINE))
-        if with_actions:
+        if "Complete build" not in trace.markers and (_CUT_SHORT in trace.markers or not trace.markers):
+            return None
+        if _CUT_SHORT in trace.markers:
+            # Bazel does that when it is stopped. It has every action, but not all that follows them.
+            trace.running, trace.cpu_known, path_steps = Load(width, count), None, []
+        if with_actions or _CUT_SHORT in trace.markers:
             # The critical path comes last, and only its actions' own events have their labels and waits.
             _read_actions(trace, _events(path, _ACTIONS), path_steps, has_hits=has_hits)
     except DAMAGE:
         return None
-    return trace if trace.markers and trace.seconds <= count * width else None
+    return trace if trace.seconds <= count * width else None
 
 
 def chunks(path: Path) -> Iterator[bytes]:
-    """Yield a trace's text in pieces of whole lines. Raise one of DAMAGE if it does not end as it should."""
-    end = b""
+    """Yield a trace's text in pieces of whole events. If it lacks its end, it gets one that says so."""
+    rest = b""
     with _open(path) as file:
         while chunk := file.read(_CHUNK):
-            rest = file.readline(_LONGEST_LINE)
-            if len(rest) == _LONGEST_LINE:
+            events, comma, last = (rest + chunk).rpartition(b",\n")
+            rest = comma + last
+            if len(rest) > _LONGEST_LINE:
                 raise ValueError("a line is too long")
-            end = (end + chunk[-20:] + rest[-20:])[-20:]
-            yield chunk + rest
-    if not re.search(rb"\n *\]\s*\}\s*\Z", end):
-        raise ValueError("it is cut short")
+            yield events
+    yield rest if re.search(rb"\n *\]\s*\}\s*\Z", rest[-100:]) else _ADDED_END
 
 
 def _open(path: Path) -> IO[bytes]:
@@ -255,6 +264,8 @@ def _actions(trace: Trace, events: Iterable[_Event]) -> Iterator[tuple[Span, flo
         else:
             if last_end < start:  # They were of a short action, which Bazel has left out of a long trace.
                 waited = executed = 0.0
+            if _CUT_SHORT in trace.markers:
+                trace.running.add(start, seconds)
             details = event.get("args", {})
             label = as_written(details.get("target", ""))
             if details.get("mnemonic") == "BazelWorkspaceStatusAction":  # Bazel 9 gives it a platform's.

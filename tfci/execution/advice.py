@@ -1,7 +1,6 @@
 """What would make a call of Bazel faster, where its numbers show that."""
 
 from collections.abc import Iterator
-from statistics import fmean
 
 from tfci.execution.timed_calls import EXECUTION, FETCHING, TimedCall, shown
 from tfci.masking import Masker
@@ -54,4 +53,4 @@ def _is_saturated(chart: Chart) -> bool:
     """Return whether this machine's cores had actions to run, and were busy, during the execution."""
     columns = zip(chart.phases, chart.running, chart.cpu, strict=True)
     busy = [min(running, cpu or 0, chart.cores) for phase, running, cpu in columns if phase == EXECUTION]
-    return not chart.is_remote and bool(busy) and fmean(busy) >= _MOSTLY * chart.cores
+    return not chart.is_remote and bool(busy) and sum(busy) >= _MOSTLY * chart.cores * len(busy)

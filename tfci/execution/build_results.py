@@ -8,7 +8,6 @@ from pathlib import Path
 
 from tfci.bazel import arguments, test_cases, version
 from tfci.bazel.build_events import Build
-from tfci.execution import traces
 from tfci.execution.context import BazelTimes, RunContext
 from tfci.jobs.builder import BUILDING_VERBS
 from tfci.jobs.repeat_command import repeat_command
@@ -59,6 +58,8 @@ def record(config: Config, plan: Plan, context: RunContext, build: Build) -> Non
 
 
 def _record_times(context: RunContext, build: Build) -> None:
+    from tfci.execution import traces  # It was loaded with the page, while Bazel ran.
+
     step = next(step for step in context.result.steps if step.status == "running")
     trace = traces.set_aside(context, build)
     times = BazelTimes(step, trace, build.seconds, build.analysis_seconds, build.cache, build.near_timeout)

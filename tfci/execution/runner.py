@@ -19,7 +19,6 @@ from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
 from tfci.execution.output_guard import OutputGuard
 from tfci.execution.results import complete_record, new_record, new_result, now
-from tfci.execution.timing import Timekeeper
 from tfci.jobs import inherited
 from tfci.jobs.actions import BumpNightly, Stage
 from tfci.jobs.bazel_flags import shared_output_base
@@ -327,6 +326,8 @@ class Runner:
         if result.failures and not self._plan.options.is_probe:
             with self._record_errors():
                 self._record_mentioned_variables()
+        from tfci.execution.timing import Timekeeper  # It was loaded with the page, while a command ran.
+
         timekeeper = Timekeeper(self._config, self._plan, context)
         timekeeper.read_traces()
         with contextlib.suppress(OSError):

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import fmean
 
 from tfci.bazel import trace
 from tfci.bazel.trace import Span, Trace
@@ -37,8 +36,8 @@ class TimedCall:
         for start in range(0, len(self.slices), size):
             end = min(start + size, len(self.slices))
             is_known = known_from <= start * found.width and end * found.width <= known_until
-            chart.running.append(round(fmean(running[start:end]), 2))
-            chart.cpu.append(round(fmean(cpu[start:end]), 2) if is_known else None)
+            chart.running.append(round(sum(running[start:end]) / (end - start), 2))
+            chart.cpu.append(round(sum(cpu[start:end]) / (end - start), 2) if is_known else None)
             seconds = sum(map(Counter, self.slices[start:end]), Counter[str]())
             chart.phases.append(max(seconds, key=seconds.__getitem__, default=EXECUTION))
         chart.path = [(span.end - span.seconds, shown(span, masker)) for span in found.critical_path]
@@ -47,7 +46,7 @@ class TimedCall:
 
 
 def read(times: BazelTimes) -> TimedCall | None:
-    """Read a call's trace, if it has a whole one."""
+    """Read a call's trace, if it has a usable one."""
     if times.trace is None:
         return None
     seconds = min(times.seconds or math.inf, times.step.seconds)

@@ -19,7 +19,7 @@ _SHORTEST_REST = 0.5
 _SHORTEST_SPLIT = 0.01  # Below that, the step was not split.
 _MOST_CHARTS = 4
 _MOST_TESTS = 10
-_LARGEST_IN_A_HURRY = 2 << 20  # That is read and masked in about a second.
+_LARGEST_IN_A_HURRY = 4 << 20  # That is read and masked in about a second.
 _TIMED_OUT = 124
 
 
