@@ -507,3 +507,13 @@ def test_the_page_has_each_shards_time_and_the_failures_with_their_logs(project,
         assert "the log of //:<script>" in page.locator(".failure").inner_text()
         for link in page.locator("a").all():
             assert (project.root / "build_output" / link.get_attribute("href")).is_file()
+
+
+def test_each_shard_keeps_its_trace_and_the_merged_run_has_no_timing(project, parts):
+    for name, tests in (("1", A), ("2", B)):
+        write_part(parts / name, f"{name}/2", tests)
+        (parts / name / "tfci-trace.json.gz").write_text(name)
+        edit_json(parts / name / "result.json", lambda result: result.update(timing={"phases": []}))
+    assert merge(project, parts / "1", zipped(parts / "2"))["timing"] is None
+    kept = project.root.glob("build_output/**/tfci-trace.json.gz")
+    assert sorted(path.read_text() for path in kept) == ["1", "2"]
