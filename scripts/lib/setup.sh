@@ -34,23 +34,28 @@ setup_packages() {
   ((${#missing[@]} == 0)) || _apt_install "${missing[@]}"
 }
 
-# setup_conda NAME SPEC: installs a conda-forge package into $TOOLS/NAME.
+# setup_conda NAME SPEC [LEFT_OUT...]: installs a conda-forge package into $TOOLS/NAME, without those dependencies.
 setup_conda() {
   local prefix=$TOOLS/${1:?} spec=${2:?}
-  _stamped "$prefix/.installed" "$spec" && return
+  _stamped "$prefix/.installed" "${*:2}" && return
   _setup_installer || return
   _say "Installing $spec into $prefix"
   rm -f "$prefix/.installed"
   rm -rf "$prefix"
-  "$TOOLS/installer/bin/python" "$CHECKOUT/scripts/lib/conda_install.py" "$prefix" "$spec" || return
-  echo "$spec" >"$prefix/.installed"
+  "$TOOLS/installer/bin/python" "$CHECKOUT/scripts/lib/conda_install.py" "$prefix" "${@:2}" || return
+  echo "${*:2}" >"$prefix/.installed"
 }
 
-# setup_bazel 7|9: makes $TOOLS/bazel7/path or $TOOLS/bazel9/path, a folder to put on PATH.
+# setup_bazel 7|8|9: makes $TOOLS/bazelN/path, a folder to put on PATH.
 setup_bazel() {
   local prefix=$TOOLS/bazel${1:-} wrapper=$CHECKOUT/scripts/lib/bazel spec
   spec=$(_bazel_spec "${1:-}") || return
-  setup_conda "bazel$1" "$spec" || return
+  if [[ $1 == 8 ]]; then
+    # conda-forge lacks these two in this version. Only the Java rules need them.
+    setup_conda bazel8 "$spec" ijar singlejar || return
+  else
+    setup_conda "bazel$1" "$spec" || return
+  fi
   cmp -s "$wrapper" "$prefix/path/bazel" && return
   # Bazel calls its installation corrupt unless the files are dated nine years ahead.
   find "$prefix/share/bazel/install" -type f -exec touch -t 209901010000 {} + || return
@@ -168,8 +173,9 @@ _setup_installer() {
 _bazel_spec() {
   case $1 in
     7) echo bazel==7.7.1 ;;
+    8) echo bazel==8.7.0 ;;
     9) echo bazel==9.0.0 ;;
-    *) _say "The Bazel version must be 7 or 9, not '$1'." && return 2 ;;
+    *) _say "The Bazel version must be 7, 8 or 9, not '$1'." && return 2 ;;
   esac
 }
 
