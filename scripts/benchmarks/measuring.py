@@ -20,11 +20,14 @@ SCALE = 10
 MAX_GROWTH = 12
 
 
-def medians(work: Mapping[str, Callable[[], object]], runs: int) -> dict[str, float]:
-    """In turns, so that a change in the machine's load falls on all alike."""
+def medians(
+    work: Mapping[str, Callable[[], object]], runs: int, before: Callable[[], object] = lambda: None
+) -> dict[str, float]:
+    """In turns, so that a change in the machine's load falls on all alike. `before` is not timed."""
     times: dict[str, list[float]] = {name: [] for name in work}
     for _ in range(runs):
         for name, function in work.items():
+            before()
             started = time.perf_counter()
             function()
             times[name].append(time.perf_counter() - started)
