@@ -208,7 +208,7 @@ def traces_of(name, value):
 def unpacked(data):
     """Some bytes, and each zstd or gzip stream that starts anywhere in them."""
     yield data
-    for found in re.finditer(b"\x28\xb5\x2f\xfd|\x1f\x8b\x08", data):
+    for found in re.finditer(rb"\x28\xb5\x2f\xfd|\x1f\x8b\x08", data):
         is_gzip = found[0].startswith(b"\x1f")
         reader = zlib.decompressobj(31) if is_gzip else zstandard.ZstdDecompressor().decompressobj()
         with contextlib.suppress(zlib.error, zstandard.ZstdError):

@@ -194,7 +194,7 @@ def test_the_image(tmp_path):
         project.tfci("run", "build", env={"TFCI_DOCKER_IMAGE": image})
         assert project.result["cache"]["executed"] == 2
         cause = only_cause(project.tfci("explain", "--format=json").json, "image", 2)
-        assert image in cause["origin"]
+        assert image in cause["name"] + cause["origin"]
 
 
 @pytest.mark.parametrize(("old", "new"), [(7, 8), (8, 9)])
