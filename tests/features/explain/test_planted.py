@@ -89,6 +89,18 @@ def test_a_source(setting):
     assert set(setting.expect("source", 3, "a.txt")["targets"]) == {"//:a", "//:ab", "//:ab_test"}
 
 
+@pytest.mark.parametrize(
+    ("file", "old", "new", "actions"),
+    [("BUILD", "echo slow", "echo slower", 2), ("rules.bzl", "| cksum", "| cat | cksum", ACTIONS - 1)],
+)
+def test_a_command_that_a_build_file_changes(machine, file, old, new, actions):
+    here = machine(7)
+    here.run()
+    here.project.replace(file, old, new)
+    here.run()
+    only_cause(here.explain(), "source", actions, file)
+
+
 @on(laptop=[7], runners=[7, 8, 9])
 def test_an_action_that_is_not_deterministic(setting):
     here = setting.after_a_run(
@@ -125,6 +137,20 @@ def test_a_flag_of_the_command_line_through_a_select_beside_one_that_changes_not
     here = setting.after_a_run()
     here.run("--", "--define=mode=fast", "--verbose_failures", "--jobs=3")
     setting.expect("flag", 2, "--define=mode=fast")
+
+
+@on(runners=[7])
+def test_a_flag_that_holds_the_checkouts_path(setting):
+    here = setting.after_a_run(lambda here: here.add_rc(f"build --define=size={here.project.root}"))
+    here.run()
+    assert setting.expect("flag", 2)["name"].startswith("--define=size=")
+
+
+@on(laptop=[7])
+def test_a_flag_that_renames_a_tests_outputs(setting):
+    setting.after_a_run().run("--", "--runs_per_test=2")
+    answer = setting.second.explain()
+    assert [cause["name"] for cause in answer["causes"]] == ["--runs_per_test=2"], answer
 
 
 @on(laptop=[7], runners=[7, 8, 9])
@@ -272,6 +298,19 @@ def test_a_test_that_failed_before(setting):
     here = setting.after_a_run(adding('check_test(name = "red_test", script = "exit 1")'), code=3)
     here.run(code=3)
     assert setting.expect("failed", 1)["targets"] == ["//:red_test"]
+
+
+@on(laptop=[7, 9])
+def test_an_action_that_breaks_fails_again_and_is_mended(setting):
+    here = setting.after_a_run(adding('made("fussy", ["a.txt"], script = "grep -q a a.txt")'))
+    here.project.write("a.txt", "wrong\n")
+    here.run("--", "//:fussy", job="build", code=1)
+    only_cause(here.explain(), "source", 1, "a.txt")
+    here.run("--", "//:fussy", job="build", code=1)
+    only_cause(here.explain(), "failed", 1)
+    here.project.write("a.txt", "again\n")
+    here.run("--", "//:fussy", job="build")
+    only_cause(here.explain(), "source", 1, "a.txt")
 
 
 @pytest.mark.parametrize("version", planting.VERSIONS)
