@@ -282,6 +282,19 @@ def test_entries_that_were_never_uploaded(machine, tmp_path):
     only_cause(here.explain(), "evicted", ACTIONS)
 
 
+def test_an_edit_that_another_machine_has_built_is_no_cause(machine, tmp_path):
+    here, there = machine(7), machine(7, "second")
+    with grpc_cache(tmp_path / "remote") as address:
+        flags = ("--set", f"remote.cache=grpc://{address}")
+        here.run(*flags)
+        for one in (here, there):
+            one.project.write("a.txt", "edited\n")
+        there.run(*flags)
+        here.project.write("b.txt", "edited\n")
+        here.run(*flags)
+    only_cause(here.explain(), "source", 3, "b.txt")
+
+
 @on(laptop=[7], runners=[7, 8, 9])
 def test_what_may_not_be_cached(setting):
     here = setting.after_a_run(
@@ -431,7 +444,7 @@ def test_a_projects_own_json_log_wins(machine, tmp_path):
     here.add_rc(f"build --execution_log_json_file={tmp_path}/own.json")
     here.run()
     assert "//:ab_test" in (tmp_path / "own.json").read_text()
-    assert "recorded" in here.project.tfci("explain", code=None).text
+    assert "not recorded" in here.project.tfci("explain").out
 
 
 @on(laptop=[7, 9])
