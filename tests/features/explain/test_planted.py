@@ -91,9 +91,14 @@ def test_a_source(setting):
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "actions"),
-    [("BUILD", "echo slow", "echo slower", 2), ("rules.bzl", "| cksum", "| cat | cksum", ACTIONS - 1)],
+    [
+        ("BUILD", "echo slow", "echo slower", 2),
+        ("BUILD", '[":a", ":b"]', '[":a", ":b", ":sized"]', 2),
+        ("rules.bzl", "| cksum", "| cat | cksum", ACTIONS - 1),
+    ],
+    ids=["command", "dependency", "macro"],
 )
-def test_a_command_that_a_build_file_changes(machine, file, old, new, actions):
+def test_an_edit_of_a_build_file(machine, file, old, new, actions):
     here = machine(7)
     here.run()
     here.project.replace(file, old, new)
@@ -159,6 +164,15 @@ def test_the_path(setting):
     lengthen_path(here)
     here.run()
     setting.expect("variable", ACTIONS, "PATH")
+
+
+@on(laptop=[7])
+def test_a_flag_that_changes_the_path(setting):
+    here = setting.after_a_run()
+    line = here.add_rc("build --incompatible_strict_action_env")
+    here.run()
+    (cause,) = here.explain()["causes"]
+    assert line in cause["origin"], cause
 
 
 @on(laptop=[7])
