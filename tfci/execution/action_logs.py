@@ -80,13 +80,15 @@ def keep(
         if (
             earlier
             and not build.cache.executed
-            and build.complete
+            and build.succeeded
             and _is_same_build(header, earlier[0].header)
         ):
             if config.cache:
                 os.utime(config.cache.action_logs / earlier[0].path.name)  # The job still needs it.
             return
         log = execution_log.read(source, most_seconds=_SECONDS_AFTER_SIGNAL if was_stopped else math.inf)
+        if not log.actions:
+            return
         hider.hide_in(log)
         header.actions, header.secret_key = len(log.actions), hider.key_name
         header.executed_spawns = sum(action.executed_spawns for action in log.actions)

@@ -299,7 +299,8 @@ def _keep_action_log(
     assert command.bazel
     log = command.bazel.execution_log or (Path(build.execution_log) if build.execution_log else None)
     has_spawns = build.cache.executed or build.cache.disk_hits or build.cache.remote_hits
-    if log and (has_spawns or not build.complete) and context.is_new(log):
+    # Bazel's counts leave out an action that failed.
+    if log and (has_spawns or not build.succeeded) and context.is_new(log):
         from tfci.execution import action_logs
 
         action_logs.keep(config, plan, context, command, build, log, was_stopped=was_stopped)
