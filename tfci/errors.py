@@ -63,6 +63,17 @@ class CannotRun(TfciError):
         return cls(f"{path}{error.strerror or error}", _OS_ERROR_HINTS.get(error.errno or 0, ""))
 
 
+class OutOfMemory(CannotRun):
+    """A command failed in a container that ran out of memory, and that still runs."""
+
+    def __init__(self, command_code: int) -> None:
+        super().__init__(
+            f"The container ran out of memory, and the step ended with code {command_code}.",
+            "Give it more, with --memory in docker.args, or run fewer jobs at once, with Bazel's --jobs.",
+        )
+        self.command_code = command_code
+
+
 class CommandFailed(TfciError):
     """A command ended with a code other than 0, which becomes tfci's own."""
 

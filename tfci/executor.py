@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tfci.errors import CommandFailed
+from tfci.system.memory import MemoryLimit
 
 Sink = Callable[[bytes], None]
 
@@ -19,6 +20,16 @@ class Executor(Protocol):
     @property
     def hostname(self) -> str:
         """The machine's name as commands see it, if another checkout's commands see another."""
+
+    @property
+    def memory_kills(self) -> float:
+        """How many processes the kernel killed for memory during the last command.
+
+        They need not have been the command's. It is infinite if there were some, and nothing counts them.
+        """
+
+    def memory_limit(self) -> MemoryLimit:
+        """Return the memory that commands can use."""
 
     def run(
         self,

@@ -147,6 +147,18 @@ class StepRecord:
         return self.asked | self.failed if self.is_cut_short else self.failed
 
 
+@dataclass(frozen=True)
+class MemoryLesson:
+    """How a step of a job got by with too little memory."""
+
+    key: str  # A hash of the step, its flags, the image, the cores and the memory.
+    jobs: int
+    large: tuple[str, ...]  # The targets that are built last, with `large_jobs`.
+    large_jobs: int
+    tree: str  # The ID of the code that it was learnt on,
+    learnt_ns: int  # and when.
+
+
 @dataclass
 class RunRecord:
     """All that later commands need to know of a run."""
@@ -183,6 +195,8 @@ class RunRecord:
     tests: dict[str, TestRuns] = field(default_factory=dict, metadata=UNMASKED)
     build_failures: dict[str, TestRuns] = field(default_factory=dict, metadata=UNMASKED)
     by_products: list[str] = field(default_factory=list, metadata=UNMASKED)  # Untracked files that it wrote.
+    # Newest first. Each run hands on those of the runs before it, so that only the latest need be read.
+    memory: list[MemoryLesson] = field(default_factory=list, metadata=UNMASKED)
 
     @property
     def failing_tests(self) -> list[str]:

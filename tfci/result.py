@@ -114,6 +114,8 @@ class Attempt:
     log: str = ""
     xml: str = ""
     outputs: dict[str, str] = field(default_factory=dict)  # Its undeclared outputs, by name.
+    status: str = ""  # In Bazel's words.
+    is_remote: bool = False
 
 
 @dataclass(slots=True)
@@ -129,6 +131,7 @@ class Target:
     failed_cases: list[FailedCase] = field(default_factory=list)
     failed_case_count: int = 0  # The list stops at MOST_FAILED_CASES.
     outputs: list[str] = field(default_factory=list, metadata=UNMASKED)
+    killed: bool = False  # It, or all that it lacks, was killed for memory. So its code is untried.
     file: str = field(default="", metadata=PRIVATE)  # The error's place.
     line: int | None = field(default=None, metadata=PRIVATE)
     spread: str = field(default="", metadata=PRIVATE | UNMASKED)  # Such as "4 of 4 shards".
@@ -142,8 +145,8 @@ class Target:
 
     @property
     def runs(self) -> int:
-        """How often it really ran. A cached result is no run."""
-        if self.cached or self.status in ("unbuilt", "skipped"):
+        """How often it really ran. A cached result is no run, and nor is one that was killed."""
+        if self.cached or self.killed or self.status in ("unbuilt", "skipped"):
             return 0
         return len({one.run for one in self.attempts if not one.cached}) if self.attempts else 1
 
@@ -289,6 +292,43 @@ class Chart:
 
 
 @dataclass
+class Kill:
+    """Something that the kernel killed for lack of memory."""
+
+    step: str
+    label: str = field(metadata=UNMASKED)  # Empty for Bazel itself.
+    action: str
+    jobs: int  # How many could run at once.
+
+
+@dataclass
+class MemoryUse:
+    """What a run did about too little memory."""
+
+    limit: int  # In bytes, or 0 if it is not known.
+    kills: list[Kill] = field(default_factory=list)
+    retries: int = 0  # The calls of Bazel that kills have cost.
+    jobs: int = 0  # The fewest that a call had.
+    remembered: bool = False  # It began with what an earlier run had learnt.
+    gave_up: bool = False  # Something that was killed never finished.
+
+    @staticmethod
+    def of_parts(parts: "Iterable[Result]") -> "MemoryUse | None":
+        """Add up the runs of a matrix or a merge."""
+        uses = [part.memory for part in parts if part.memory]
+        if not uses:
+            return None
+        return MemoryUse(
+            min(use.limit for use in uses),
+            [kill for use in uses for kill in use.kills],
+            sum(use.retries for use in uses),
+            min(use.jobs for use in uses),
+            any(use.remembered for use in uses),
+            any(use.gave_up for use in uses),
+        )
+
+
+@dataclass
 class SavedCache:
     """What `cache.dir` holds after a trim."""
 
@@ -365,6 +405,7 @@ class Result:
     shard: Shard | None = None
     cache_dir: SavedCache | None = None
     rebuild: Rebuild | None = None
+    memory: MemoryUse | None = None
     timing: Timing | None = None  # A matrix, a merge, a probe and a run of an earlier release have none.
     charts: list[Chart] = field(default_factory=list, metadata=PRIVATE)
     record: RunRecord | None = field(default=None, metadata=PRIVATE)  # A refusal and a matrix have none.
@@ -382,6 +423,11 @@ class Result:
         if self.affected and not self.affected.everything:
             return False
         return self.record is not None and self.record.scope in ("whole", "shard")
+
+    @property
+    def lacked_memory(self) -> bool:
+        """Whether some of its work is untried, because it was killed."""
+        return bool(self.memory and self.memory.gave_up)
 
     @property
     def flaky_tests(self) -> list[Target]:

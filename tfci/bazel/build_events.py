@@ -38,6 +38,16 @@ class Option(NamedTuple):
     effects: tuple[str, ...]  # Bazel's own tags, such as AFFECTS_OUTPUTS.
 
 
+class FailedAction(NamedTuple):
+    """An action that failed."""
+
+    label: str
+    output: str  # Its first.
+    mnemonic: str
+    exit_code: int
+    log: str
+
+
 @dataclass
 class Build:
     """What one Bazel command did."""
@@ -49,6 +59,8 @@ class Build:
     messages: dict[str, str] = field(default_factory=dict)  # What Bazel printed of each target that failed.
     # By label, each output that an action failed to make, with the action's log if it has one.
     action_logs: dict[str, dict[str, str]] = field(default_factory=dict)
+    failed_actions: list[FailedAction] = field(default_factory=list)
+    requested: set[str] = field(default_factory=set)  # The targets that its patterns came to.
     other_errors: list[str] = field(default_factory=list)
     patterns: list[str] = field(default_factory=list)
     bazel_version: str = ""
@@ -114,6 +126,7 @@ class _Reader:
         elif kind == "namedSet":
             self._named_set(identity["id"], event["namedSetOfFiles"])
         elif kind == "targetConfigured":
+            self._build.requested.add(_label(identity))
             if self._build.runs_tests and "testSize" in event["configured"]:
                 self._test_labels.add(_label(identity))
         elif kind == "targetCompleted":
@@ -288,10 +301,15 @@ class _Reader:
 
     def _action(self, identity: Event, action: Event) -> None:
         if not action.get("success"):
-            label = _label(identity) if "label" in identity else str(identity["primaryOutput"])
+            output = str(identity["primaryOutput"])
+            label = _label(identity) if "label" in identity else output
             log = _local_path(action.get("stderr") or action.get("stdout") or {})
             self._failure(label, action.get("failureDetail", {}).get("message", ""), log)
-            self._build.action_logs.setdefault(label, {})[str(identity["primaryOutput"])] = log
+            self._build.action_logs.setdefault(label, {})[output] = log
+            code = int(action.get("failureDetail", {}).get("spawn", {}).get("spawnExitCode", 0))
+            self._build.failed_actions.append(
+                FailedAction(label, output, str(action.get("type", "")), code, log)
+            )
 
     def _test_result(self, identity: Event, event: Event) -> None:
         test, result = self._test(identity), event["testResult"]
@@ -301,6 +319,8 @@ class _Reader:
         attempt.cached = bool(
             result.get("cachedLocally") or result.get("executionInfo", {}).get("cachedRemotely")
         )
+        attempt.status = str(result.get("status", ""))
+        attempt.is_remote = result.get("executionInfo", {}).get("strategy") == "remote"
         test.attempts.append(attempt)
         files = {
             as_written(str(file["name"])): _local_path(file) for file in result.get("testActionOutput", ())

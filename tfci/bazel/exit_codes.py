@@ -6,6 +6,8 @@ TESTS_FAILED = 3
 NO_TESTS = 4
 QUERY_FAILED = 7
 INTERRUPTED = 8
+OUT_OF_HEAP = 33
+CRASHED = 37
 EXTERNAL_DEPENDENCY = 48
 # After these, the build events account for every target.
 ENDS_IN_ORDER = (0, BUILD_FAILED, TESTS_FAILED, NO_TESTS)
@@ -21,10 +23,10 @@ _MEANINGS = {
     INTERRUPTED: "Bazel was interrupted",
     9: "another Bazel command holds the lock",
     32: "a remote service failed",
-    33: "Bazel ran out of memory",
+    OUT_OF_HEAP: "Bazel ran out of memory",
     34: "remote execution or caching failed",
     36: "Bazel met a fault of the machine",
-    37: "Bazel crashed",
+    CRASHED: "Bazel crashed",
     38: "the build event service failed",
     39: "the remote cache evicted a file that was needed",
     45: "the build event service refused the results",

@@ -134,7 +134,7 @@ class RunContext:
     output_files: OwnedFiles
     kept_files: KeptFiles
     read_tree: Callable[[], Tree]
-    for_present_tools: Callable[[Where, Sequence[str], Mapping[str, str]], list[str]]  # See commands.py.
+    for_present_tools: Callable[[Where, Sequence[str], Mapping[str, str]], list[str]]  # See launching.py.
     started_ns: int = 0  # By the file system's clock.
     repeats: Repeats | None = None
     last_build: Build | None = None
@@ -142,6 +142,8 @@ class RunContext:
     began_cold: bool = False  # Its first build had nothing to go on but the caches.
     action_logs: list[Path] = field(default_factory=list)  # What has been kept of its calls of Bazel.
     refuses_execution_log: bool = False  # Bazel is too old for tfci's flag, or an image's rc file has one.
+    has_recalled_lessons: bool = False  # The record has what earlier runs learnt about memory.
+    is_warm: bool = False  # The latest such run passed on this code, and its outputs are still there.
     artifacts: dict[Path, int | None] = field(default_factory=dict)  # With their size limits.
     release: ReleaseState = field(default_factory=ReleaseState)
     bazel_times: list[BazelTimes] = field(default_factory=list)

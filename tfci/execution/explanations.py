@@ -1,5 +1,6 @@
 """Giving each failed target its real error, and each test its cases, from Bazel or from JUnit files."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ from tfci.result import MOST_FAILED_CASES, Attempt, Case, FailedCase, Failure, T
 
 # The cases that a test is already known to fail: by identity, or by name where only a log tells of them.
 _Seen = set[object]
+_KILLED = re.compile(r"^ERROR: (?:\S+:\d+:\d+: )?(.*? failed: \(Killed\))")
+_LINES_AFTER_KILL = 7
 
 
 def explain(context: RunContext, build: Build) -> None:
@@ -51,6 +54,10 @@ def explain(context: RunContext, build: Build) -> None:
         if target.status == "unbuilt":
             of_build = _build_symptoms(target, build, new_symptoms(target.label))
             target.symptoms = of_build + of_runs.get(target.label, Counter())
+        if target.killed:
+            target.symptoms = Counter([symptoms.MACHINE])
+            if not target.needs:
+                target.error = f"The kernel killed it for lack of memory.\n{target.error}".strip()
 
 
 def unexplained_error(context: RunContext) -> str:
@@ -208,6 +215,11 @@ def _explain_unbuilt(build: Build, scanner: Scanner) -> None:
             )
         if excerpt:
             _set_error(failure, excerpt)
+        # Only Bazel's own line tells of the signal.
+        if killed := _KILLED.search(build.messages.get(failure.label, "").partition("\n")[0]):
+            rest = failure.error or "\n".join(failure.log_tail.strip().splitlines()[-_LINES_AFTER_KILL:])
+            if "(Killed)" not in rest:
+                failure.error = f"{scanner.clean(killed[1])}\n{rest}".strip()
 
     for label, causes in build.unbuilt.items():
         if label in build.tests and label in build.failures:

@@ -6,13 +6,13 @@ import shlex
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
 from tfci.errors import CommandFailed
 from tfci.executor import Sink
-from tfci.system import processes, search_path
+from tfci.system import memory, processes, search_path
 from tfci.util import log
 from tfci.workspace.checkout import Checkout
 
@@ -27,6 +27,10 @@ class HostExecutor:
     def __init__(self, checkout: Checkout) -> None:
         self._checkout = checkout
         self._sessions: list[int] = []
+        self.memory_kills = 0.0
+
+    def memory_limit(self) -> memory.MemoryLimit:
+        return memory.limit_on_host()
 
     def run(
         self,
@@ -41,6 +45,7 @@ class HostExecutor:
         """Run a command as the calling user: `root` means the container's root, and has no effect here."""
         with (
             log.timed(shlex.join(argv)) as call,
+            self._counting_kills(),
             stdout.open("wb") if stdout else contextlib.nullcontext() as file,
         ):
             try:
@@ -91,7 +96,7 @@ class HostExecutor:
 
     def _attach(self, argv: Sequence[str], env: Mapping[str, str], output: int | None) -> int:
         """Run a command in tfci's own session, where it can use the terminal."""
-        with log.timed(shlex.join(argv)) as call:
+        with log.timed(shlex.join(argv)) as call, self._counting_kills():
             try:
                 process = subprocess.Popen(
                     argv,
@@ -108,6 +113,14 @@ class HostExecutor:
                 processes.stop_tree(process.pid)
                 raise
             return call.exit_code
+
+    @contextlib.contextmanager
+    def _counting_kills(self) -> Iterator[None]:
+        before, self.memory_kills = memory.kills_on_host(), 0
+        yield
+        after = memory.kills_on_host()
+        if before is not None and after is not None:
+            self.memory_kills = max(0, after - before)
 
     def _full_environment(self, env: Mapping[str, str]) -> dict[str, str]:
         return {**self.read_environment(env), "PWD": str(self._checkout.root)}

@@ -36,6 +36,8 @@ def reached_targets(result: Result) -> bool:
     """Return whether a run got as far as the targets of its last build or test."""
     if result.verdict == "passed":
         return True
+    if result.lacked_memory:
+        return False
     is_in_order = result.verdict == "failed" and result.exit_code in exit_codes.ENDS_IN_ORDER
     has_results = bool(result.tests or result.build_failures) or result.exit_code == exit_codes.NO_TESTS
     calls = [step for step in result.steps if step.bazel_verb in ("build", *TESTING_VERBS)]

@@ -13,10 +13,11 @@ from tfci.errors import CannotRun, CheckFailed, CommandFailed, Interrupted, Tfci
 from tfci.events import Events, Listener
 from tfci.execution import bazel_caches, locks, provenance, recovery
 from tfci.execution.actions import publishing, registry
-from tfci.execution.commands import for_present_tools, run_command
+from tfci.execution.commands import run_command
 from tfci.execution.context import Environment, ReleaseState, Repeats, RunContext
 from tfci.execution.host import HostExecutor
 from tfci.execution.kept_files import KeptFiles
+from tfci.execution.launching import for_present_tools
 from tfci.execution.output_guard import OutputGuard
 from tfci.execution.results import complete_record, new_record, new_result, now
 from tfci.jobs import inherited

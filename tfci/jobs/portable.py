@@ -25,6 +25,7 @@ _DESTINATION_SETTINGS = (
 )
 _MACHINE_SETTINGS = (
     *_DESTINATION_SETTINGS,
+    "bazel.fit_memory",
     "docker.engine",
     "remote.cache",
     "remote.credential_helper",

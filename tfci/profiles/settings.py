@@ -155,6 +155,8 @@ class Bazel(FrozenModel):
         "The prefix of the Bazel configs that hold a platform's test suites, such as `linux_cpu`.")
     retries: Count = var(2, "BAZEL_RETRIES",
         "How often a Bazel command is retried after a transient error of a remote service.")
+    fit_memory: Switch = var(True, "BAZEL_FIT_MEMORY",
+        "Finish a build with fewer jobs if the kernel kills a part of it for memory, and remember how.")
     hermetic_cuda_umd: Switch = var(False, "BAZEL_HERMETIC_CUDA_UMD_ENABLE",
         "Use the hermetic CUDA user-mode driver.")
 

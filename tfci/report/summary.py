@@ -11,7 +11,7 @@ from tfci.report import causes, failures
 from tfci.report.failures import FailureGroup
 from tfci.report.text import Line, counted, short_path, unstyled
 from tfci.request import kind_of
-from tfci.result import Result, StepResult, Target
+from tfci.result import MemoryUse, Result, StepResult, Target
 from tfci.runs import output_folder
 from tfci.util.units import format_duration, format_size
 
@@ -89,6 +89,8 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         yield "Cache", f"{share} ({sources})" if sources else share
     if result.rebuild and (surprise := causes.surprise(result.rebuild)):
         yield "Rebuilt", f"{surprise}. `tfci explain` has more."
+    if result.memory:
+        yield "Memory", _memory(result.memory)
     if kept := result.cache_dir:
         yield (
             "Kept",
@@ -103,6 +105,18 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         if step.status == "failed" and step is not result.failed_step:
             code = f", with exit code {step.exit_code}" if step.exit_code else ""
             yield "Also", f"the step '{step.name}' failed{code}"
+
+
+def _memory(use: MemoryUse) -> str:
+    limit = format_size(use.limit) if use.limit else "the memory"
+    jobs = counted(use.jobs, "job")
+    if not use.kills:
+        return f"as few as {jobs} at once, since {limit} was too little for an earlier run"
+    names = list(dict.fromkeys(kill.label or kill.action for kill in use.kills))
+    text = f"{limit} was too little, and the kernel killed {failures.some_of(names, len(names), 3)}"
+    if use.retries:
+        text += f". Retried in {counted(use.retries, 'more call')} of Bazel, with as few as {jobs} at once"
+    return text
 
 
 def next_commands(result: Result, *, name: str = "") -> Iterator[tuple[str, str]]:

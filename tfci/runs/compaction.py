@@ -128,6 +128,7 @@ def _size_of(record: RunRecord) -> int:
     inputs = record.inputs
     size = _BYTES_PER_RECORD + len(json.dumps(vars(record.invocation)))
     size += _BYTES_PER_PART * len(record.parts)
+    size += sum(len(json.dumps(vars(lesson))) for lesson in record.memory)
     size += _BYTES_PER_VARIABLE * (len(inputs.variables or ()) + len(inputs.mentioned_variables or ()))
     for by_label in (record.tests, record.build_failures):
         size += sum(map(len, by_label)) + _BYTES_PER_OUTCOME * len(by_label)

@@ -57,6 +57,14 @@ class Index:
     def entries(self) -> list[Entry]:
         return list(map(Entry._make, self._database.execute(f"SELECT {_COLUMNS} FROM runs")))
 
+    def latest_folders(self, fingerprint: str, most: int) -> list[str]:
+        """Return the folders of the latest runs that tested in one way and have ended, newest first."""
+        query = (
+            "SELECT folder FROM runs WHERE fingerprint = ? AND kind = 'run' AND verdict != 'running' "
+            "ORDER BY started_ns DESC LIMIT ?"
+        )
+        return [folder for (folder,) in self._database.execute(query, [fingerprint, most])]
+
     def stamps(self) -> dict[str, int]:
         """Return each run's stamp, by its folder."""
         return dict(self._database.execute("SELECT folder, stamp FROM runs"))

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from tfci.errors import TfciError, UsageError
-from tfci.record import RunRecord
+from tfci.record import MemoryLesson, RunRecord
 from tfci.runs import output_folder
 from tfci.util import documents
 
@@ -20,13 +20,15 @@ _STEP_ID = re.compile(r"[a-z]+-[0-9]{1,6}")
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
 _IMAGE = re.compile(r"(\w[\w.:/-]*@sha256:[0-9a-f]{64})?")
 _REF = re.compile(r"(refs/[a-z-]+/[0-9]+/[a-z]+)?")
+_LABEL = re.compile(r"(@[\w@.~+-]*)?//[!-~]*")
+_MOST_JOBS = 5000  # As for Bazel.
 _HEAD_BYTES = 64
 _LARGEST_NUMBER = 1 << 62  # The index has 64 bits for one.
 
 
 def record_json(record: RunRecord) -> bytes:
     """Return the content of a record's file."""
-    document = {"format": FORMAT, "verdict": record.verdict, **vars(record)}
+    document = {"format": FORMAT, "verdict": record.verdict, "memory": record.memory, **vars(record)}
     return json.dumps(document, default=vars, separators=(",", ":")).encode() + b"\n"
 
 
@@ -39,6 +41,17 @@ def verdict_in(folder: Path) -> str | None:
         if record := read_record(folder):
             return record.verdict
     return None
+
+
+def has_lessons(data: bytes) -> bool:
+    """Return whether a record has lessons about memory, from only the start of its file."""
+    return b'"memory":[{' in data[:_HEAD_BYTES]
+
+
+def has_lessons_in(folder: Path) -> bool:
+    with contextlib.suppress(OSError), (folder / output_folder.RECORD).open("rb") as file:
+        return has_lessons(file.read(_HEAD_BYTES))
+    return False
 
 
 def read_record(folder: Path) -> RunRecord | None:
@@ -102,6 +115,12 @@ def _checked(record: RunRecord) -> RunRecord:
     return replace(
         record,
         invocation=invocation if _IMAGE.fullmatch(invocation.image) else replace(invocation, image=""),
+        memory=list(filter(_is_usable, record.memory)),
         image=record.image if _IMAGE.fullmatch(record.image) else "",
         pull_request_ref=record.pull_request_ref if _REF.fullmatch(record.pull_request_ref) else "",
     )
+
+
+def _is_usable(lesson: MemoryLesson) -> bool:
+    has_jobs = 1 <= lesson.large_jobs <= lesson.jobs <= _MOST_JOBS
+    return has_jobs and all(map(_LABEL.fullmatch, lesson.large))

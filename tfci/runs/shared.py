@@ -13,7 +13,7 @@ from tfci.errors import CannotRun, UsageError
 from tfci.events import Notifier
 from tfci.record import RunRecord
 from tfci.runs import compaction, timings
-from tfci.runs.record_file import parse_record, record_json
+from tfci.runs.record_file import has_lessons, parse_record, record_json
 from tfci.util import documents
 from tfci.util.units import format_names, format_size
 from tfci.workspace.scratch_clone import Blob, ScratchClone, scratch_clone
@@ -26,6 +26,7 @@ _CALL_SECONDS, _PUSH_SECONDS, _LONGEST_PAUSE = 60, 600, 8
 _MOST_REFUSALS = 3
 _PAUSES_BEFORE_REREADING = (1, 4)
 _BATCH = 20
+_LESSON_SECONDS, _SEARCHED_FOR_LESSONS = 20, 500
 _START_AGAIN = f"To start a new one: git push REMOTE :{REF}"
 
 
@@ -56,6 +57,23 @@ def read(root: Path, remote: str, notifier: Notifier) -> list[RunRecord]:
         notifier.warn(f"The shared history is not used, as it is damaged: {names}. The next push mends it.")
         return []
     return list(snapshot.records.values())
+
+
+def with_lessons(root: Path, remote: str, fingerprint: str, most: int) -> list[RunRecord]:
+    """Return the latest records with a fingerprint that have lessons about memory, newest first.
+
+    No other record is parsed. Raise if the history cannot be read.
+    """
+    with scratch_clone(root, remote, _LESSON_SECONDS) as clone:
+        blobs = _list(clone)[1]
+        names = sorted((name for name in blobs if name[0].isdigit()), reverse=True)[:_SEARCHED_FOR_LESSONS]
+        files = zip(names, clone.read([blobs[name] for name in names]), strict=True)
+        wanted = ((name, data) for name, data in files if has_lessons(data) and fingerprint.encode() in data)
+        records = []
+        for name, data in islice(wanted, most):
+            with documents.refusing_damage(name, ""):
+                records.append(parse_record(data, name))
+        return records
 
 
 def read_times(root: Path, remote: str, key: timings.JobKey, moment: int) -> timings.Times:

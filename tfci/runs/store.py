@@ -75,6 +75,20 @@ class HistoryStore:
         found = self._ask(from_index, lambda: [self._read(folder)[0] for folder in stamps])
         return sorted(found, key=lambda entry: (-entry.started_ns, entry.folder))
 
+    def latest_folders(self, fingerprint: str, most: int) -> list[str]:
+        """Return the folders of the latest runs with a fingerprint that have ended, newest first.
+
+        Every run asks, so the index is taken as it is.
+        """
+
+        def from_folders() -> list[str]:
+            runs = (one for one in self.entries() if one.kind == "run" and one.has_ended)
+            return [run.folder for run in runs if run.fingerprint == fingerprint][:most]
+
+        if not self.runs.is_dir():
+            return []
+        return self._ask(lambda opened: opened.latest_folders(fingerprint, most), from_folders)
+
     def outcomes(self, labels: Collection[str], entries: Iterable[Entry]) -> dict[str, dict[str, TestRuns]]:
         """Return what some of the entries saw of some tests, by label and then by the run's ID."""
         folders = {entry.folder for entry in entries if not os.path.isabs(entry.folder)}

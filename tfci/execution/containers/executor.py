@@ -5,6 +5,7 @@ notes the command's session for tfci to signal, and sends the code down the stre
 """
 
 import contextlib
+import math
 import os
 import re
 import shlex
@@ -16,12 +17,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfci import masking
-from tfci.errors import CannotRun, CommandFailed
+from tfci.errors import CannotRun, CommandFailed, OutOfMemory
 from tfci.execution.containers import alterations
 from tfci.execution.containers.endpoint import require_program
 from tfci.execution.containers.engine import Engine
 from tfci.executor import Sink
-from tfci.system import machine, processes, search_path, signals, stdio
+from tfci.system import machine, memory, processes, search_path, signals, stdio
 from tfci.util import log
 from tfci.workspace.checkout import Checkout
 
@@ -30,8 +31,11 @@ ROOT = "0:0"
 _BEGIN = 'echo $$ >"$0" && [ ! -e "$0.stop" ] || exit'
 # It waits for a line, since output that comes with the HTTP header can be lost. The exit code goes
 # down the stream, because a cut connection looks like a normal end.
-_STEP = f'read -r _ || exit; {_BEGIN}; (exec "$@") </dev/null 2>&1; echo "exit $?" >&2'
-_STEP_WITH_INPUT = f'{_BEGIN}; (exec "$@") 2>&1; echo "exit $?" >&2'
+# The count of kills for memory comes with it, from before and after, which saves two calls of the engine.
+_END = '_tfci_code=$?; count_kills; echo "kills $_tfci_before $_tfci_kills exit $_tfci_code" >&2'
+_COUNTED = f"{_BEGIN}; {memory.COUNT_KILLS}; count_kills; _tfci_before=$_tfci_kills"
+_STEP = f'read -r _ || exit; {_COUNTED}; (exec "$@") </dev/null 2>&1; {_END}'
+_STEP_WITH_INPUT = f'{_COUNTED}; (exec "$@") 2>&1; {_END}'
 _ATTACHED = f'{_BEGIN}; exec "$@"'
 _REDIRECT = 'exec "$@" >"$0"'
 # Signals a whole session. Bazel's server has left it, and so lives on.
@@ -73,11 +77,16 @@ class ContainerExecutor:
     shared_folders: Sequence[Path] = ()  # Where the files that root makes must end up the caller's.
     own_path: str = ""  # The container's own PATH.
     kept_results: alterations.KeptResults | None = None
+    memory_kills: float = 0
     _ended_sessions: list[str] = field(default_factory=list)
 
     @property
     def hostname(self) -> str:
         return self.container_id[:12]
+
+    def memory_limit(self) -> memory.MemoryLimit:
+        _, listing = self.engine.run_script(self.container_id, memory.PRINT_LIMITS, (), user=ROOT)
+        return memory.limit_in(listing)
 
     def run(
         self,
@@ -89,7 +98,7 @@ class ContainerExecutor:
         stdout: Path | None = None,
         with_input: bool = False,
     ) -> int:
-        argv = self._prepared(argv)
+        argv, self.memory_kills = self._prepared(argv), 0
         if root and not self.always_root and not self._caller_is_root:
             # Bazel refuses an output folder that another user owns, so root keeps its own, inside.
             env = {**env, "HOME": "/root", "USER": "root", "GIT_CONFIG_GLOBAL": str(self.home / ".gitconfig")}
@@ -113,7 +122,7 @@ class ContainerExecutor:
         return self._attach(argv, env, pid_file, None)
 
     def interact(self, argv: Sequence[str], env: Mapping[str, str], terminal: int) -> int:
-        started = time.time()
+        started, self.memory_kills = time.time(), 0
         if code := self._attach(argv, env, self.checkout.step_pid_file, terminal):
             self._check_container(started, code)
         return code
@@ -228,7 +237,10 @@ class ContainerExecutor:
         reported = re.search(rb"exit (\d+)\n", wrapper_output)
         if not reported:
             time.sleep(0.5)  # The engine notes a container's death a moment after its streams close.
-            self._check_container(started, _KILLED)
+            try:
+                self._check_container(started, _KILLED)
+            except OutOfMemory as error:  # The command may still run, so nothing may follow it.
+                raise CannotRun(error.message, error.hint) from None
             cause = (
                 wrapper_output.decode(errors="replace").strip() or "it was killed, or its connection was cut"
             )
@@ -237,6 +249,8 @@ class ContainerExecutor:
                 f"Check {self.engine.title}, and run again.",
             )
         code = int(reported[1])
+        if counts := re.search(rb"kills (\d+) (\d+) exit", wrapper_output):
+            self.memory_kills = max(0, int(counts[2]) - int(counts[1]))
         if code:
             self._check_container(started, code)
         return code
@@ -244,12 +258,13 @@ class ContainerExecutor:
     def _check_container(self, since: float, code: int) -> None:
         """Raise if a command failed because of what happened to its container."""
         events = self.engine.events_since(self.container_id, since)
-        if "oom" in events:
-            raise CannotRun(
-                f"The container ran out of memory, and the step ended with code {code}.",
-                "Give it more, with --memory in docker.args, or run fewer jobs at once, with Bazel's --jobs.",
-            )
         container = self.engine.container(self.container_id)
+        if "oom" in events:
+            self.memory_kills = self.memory_kills or math.inf
+            error = OutOfMemory(code)
+            raise (
+                error if container and container.state == "running" else CannotRun(error.message, error.hint)
+            )
         hint = "Run again, and tfci starts a new one."
         if container is None or container.state == "removing":
             raise CannotRun("The container was removed during the step.", hint)

@@ -23,6 +23,7 @@ _SKIP = 125
 _CANNOT_START = (126, 127)
 _DOWNLOAD_ERROR = re.compile(r"Error (downloading|accessing registry)|Failed to fetch registry")
 _END_OF_LOG_HEADER = "-" * 77 + "\n"
+_KILLED = "the kernel killed a part of it for lack of memory"
 _LINES_QUOTED = 5
 _LONGEST_ERROR = 1500
 
@@ -43,9 +44,11 @@ def judge(result: Result, spec: BisectSpec, commit: str, *, matched: bool) -> Pr
     step, code = result.failed_step, result.exit_code or 0
     if result.verdict == "passed":
         return ProbeJudgement("good", "")
-    if result.verdict == "error" or step is None:
+    if result.lacked_memory:
+        judgement = _judge_beside_kills(result, spec)
+    elif result.verdict == "error" or step is None:
         raise CannotRun(result.message)
-    if step.code_is_bazels:
+    elif step.code_is_bazels:
         judgement = _judge_bazel(code, step.log_tail, spec, commit)
     elif spec.symptom == "build":
         judgement = _judge_step_beside_builds(result, step)
@@ -54,6 +57,16 @@ def judge(result: Result, spec: BisectSpec, commit: str, *, matched: bool) -> Pr
     if judgement.outcome == "bad" and not matched:
         return ProbeJudgement("other", f"{judgement.reason}, but not with the --match text")
     return judgement
+
+
+def _judge_beside_kills(result: Result, spec: BisectSpec) -> ProbeJudgement:
+    """Judge a run that lacked memory. Only what failed for itself counts, and nothing shows it to be good."""
+    statuses = {target.status for target in result.failures if not target.killed}
+    if spec.symptom == "build" and "unbuilt" in statuses:
+        return ProbeJudgement("bad", exit_codes.meaning(exit_codes.BUILD_FAILED))
+    if spec.symptom != "build" and statuses and "unbuilt" not in statuses:
+        return ProbeJudgement("bad", exit_codes.meaning(exit_codes.TESTS_FAILED))
+    return ProbeJudgement("skip", _KILLED)
 
 
 def _judge_bazel(code: int, output: str, spec: BisectSpec, commit: str) -> ProbeJudgement:
@@ -156,6 +169,10 @@ def _judge_targets(
         target = None if label in missing else reported.get(label)
         if target and (is_usable or target.status in ("passed", "failed")):
             samples[label] = _judge_test(target, matcher, spec)
+        elif result.lacked_memory and label not in missing:
+            samples[label] = Sample("skip", _KILLED)
+            if target and target.status != "skipped":
+                samples[label] = _judge_test(target, matcher, spec)
         elif label in missing or (is_usable and whole.outcome != "skip") or had_no_tests:
             samples[label] = _judge_absent(label, spec, is_missing=label in missing, runs=whole.runs)
         elif whole.outcome == "hang" or spec.symptom == "build":
@@ -167,6 +184,8 @@ def _judge_targets(
 
 def _judge_test(target: Target, matcher: Matcher, spec: BisectSpec) -> Sample:
     seen, error = target.test_runs(), _error_of(target)
+    if target.killed:
+        return Sample("skip", _KILLED, error=error)
     if seen.status == "unbuilt":
         outcome: ProbeOutcome = "bad" if matcher.found else "other"
         reason = exit_codes.meaning(exit_codes.BUILD_FAILED)

@@ -19,7 +19,8 @@ from tfci.profiles.settings import setting
 from tfci.rebuilds import tally
 from tfci.record import BAZEL_STEPS, TARGET_STATUSES, RunRecord, StepRecord, StepStatus, TestRuns, Tree
 from tfci.request import ALL_TARGETS, FIRST_MAIN_STEP, Inputs, MatrixSpec, StepTargets, kind_of
-from tfci.result import PRIVATE, CacheStats, Result, StepResult, Target
+from tfci.result import PRIVATE, CacheStats, MemoryUse, Result, StepResult, Target
+from tfci.runs import memory_lessons
 from tfci.util.files import digest
 
 _WORST_FIRST: tuple[StepStatus, ...] = ("running", "stopped", "failed", "skipped", "passed")
@@ -114,6 +115,7 @@ def joined(cell: CellParts, problems: Sequence[Problem], matrix: MatrixSpec | No
         build_failures=worst([target for one in results for target in one.build_failures]),
         cache=cache,
         rebuild=tally.of_parts(results),
+        memory=MemoryUse.of_parts(results),
         warnings=list(dict.fromkeys(warning for one in results for warning in one.warnings)),
         id=record.id,
         dirty=record.dirty,
@@ -217,6 +219,7 @@ def _record(parts: Sequence[Part], model: Part, steps: list[StepRecord], run_id:
         steps=steps,
         tests=_worst_runs(record.tests for record in records),
         build_failures=_worst_runs(record.build_failures for record in records),
+        memory=memory_lessons.joined(records),
         by_products=sorted({name for record in records for name in record.by_products}),
     )
 

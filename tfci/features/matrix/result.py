@@ -9,7 +9,7 @@ from tfci.errors import Interrupted, TfciError
 from tfci.execution.results import new_id, now
 from tfci.features.matrix.cells import Cell, Combination
 from tfci.record import FAILING
-from tfci.result import PRIVATE, Result, Target, worst_by_label
+from tfci.result import PRIVATE, MemoryUse, Result, Target, worst_by_label
 from tfci.runs.output_folder import relative_path
 from tfci.util import log
 
@@ -82,6 +82,7 @@ def with_outcome(begun: AnyMatrix, results: Sequence[Result]) -> AnyMatrix:
         dirty=any(one.dirty for one in results),
         tests=worst([test for one in results for test in one.tests]),
         build_failures=worst([target for one in results for target in one.build_failures]),
+        memory=MemoryUse.of_parts(results),
     )
     if failure := next((one for one in results if one.exit_code), None):
         result.verdict, result.exit_code = failure.verdict, failure.exit_code

@@ -9,7 +9,7 @@ from functools import partial
 from tfci.bazel import arguments
 from tfci.bazel.narrowing import narrow
 from tfci.errors import CannotRun, Unsure, UsageError
-from tfci.execution import commands
+from tfci.execution import commands, launching
 from tfci.execution.context import RunContext
 from tfci.execution.step_queries import StepQueries
 from tfci.features.shards import splitting
@@ -93,7 +93,7 @@ class ShardNarrowing:
         plan = make_plan(config, replace(self._plan.request, affected=None), options)
         whole = next(one for one in plan.steps if one.id == step.id and isinstance(one, Command))
         context.events.masker.add(plan.masker.secrets)  # A new rc file's flags may be spelt out.
-        commands.write_files_of(whole)
+        launching.write_files_of(whole)
         whole = replace(whole, argv=tuple(map(context.environment.fill, whole.argv)))
         folder, run = context.new_folder("shard"), partial(commands.run_quietly, context)
         return StepQueries(config, whole, options, folder, run)
@@ -158,7 +158,7 @@ def _without_unwanted_tests(whole: StepQueries, targets: StepTargets) -> StepTar
 
     def queries_of(some: StepTargets) -> StepQueries:
         step = _with_targets(whole, some)
-        commands.write_files_of(step)
+        launching.write_files_of(step)
         return replace(whole, step=step)
 
     unwanted = splitting.tests_run_by(queries_of(StepTargets(targets.others))).intersection(targets.others)

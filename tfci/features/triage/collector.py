@@ -127,7 +127,10 @@ class EvidenceCollector:
     def findings(self) -> list[JudgedFailure]:
         """Judge each failure, and return the gravest first."""
         found = []
+        killed = {target.label for target in self._run.result.failures if target.killed}
         for label, facts in (self._facts | self._excused).items():
+            if label in killed:
+                facts = replace(facts, doubt="the kernel killed it for lack of memory")
             verdict, remark = verdicts.judge(facts)
             found.append(
                 JudgedFailure(

@@ -214,6 +214,8 @@ def _obstacles_in(run: PastRun, request: Request) -> Iterator[str]:
         yield "That run was narrowed, so the job's other tests have not run on this code."
     if record.verdict == "passed":
         return
+    if run.result.lacked_memory:
+        yield "The kernel killed a part of that run for lack of memory, and the change may need more."
     step = record.failed_step
     if record.verdict != "failed" or step is None:
         yield f"That run did not finish. {run.result.message}".strip()
