@@ -6,10 +6,9 @@ from collections import Counter
 import pytest
 
 from support import hungry
-from support.hungry import LARGE, TOO_LARGE, add_package, eat
+from support.hungry import TOO_LARGE, add_package, eat, pair
 
 pytestmark = pytest.mark.docker
-PAIR = [("one", eat(LARGE)), ("two", eat(LARGE))]
 
 
 @pytest.fixture(scope="module")
@@ -41,13 +40,13 @@ def record(project):
 def test_a_build_is_finished_and_a_new_runner_is_not_killed(boxed, tmp_path):
     boxed.git("init", "-q", "--bare", str(tmp_path / "shared"))
     shared = [f"--set=history.remote={tmp_path / 'shared'}"]
-    add_package(boxed, "few", [*PAIR, *((f"small{n}", "true") for n in range(12))])
+    add_package(boxed, "few", [*pair("few"), *((f"small{n}", "true") for n in range(12))])
     done = run(boxed, "build", "few", own=shared)
     memory, first = boxed.result["memory"], record(boxed)
     assert {kill["label"] for kill in memory["kills"]} <= {"//few:one", "//few:two"}
-    assert (memory["limit"], memory["retries"] > 0, memory["gave_up"]) == (800 << 20, True, False)
+    assert (memory["limit"], memory["retries"] > 0, memory["gave_up"]) == (700 << 20, True, False)
     for text in (done.out, boxed.read("build_output/index.html")):
-        assert "800.0 MiB was too little, and the kernel killed //few:" in text
+        assert "700.0 MiB was too little, and the kernel killed //few:" in text
     assert (boxed.result["build_failures"], boxed.result["warnings"]) == ([], [])
     assert boxed.result["cache"]["executed"] == 14
 
@@ -68,7 +67,7 @@ def test_a_build_is_finished_and_a_new_runner_is_not_killed(boxed, tmp_path):
 
 def test_only_the_killed_test_runs_again(boxed):
     flaky = ("flaky", "[ -e /tmp/seen ] || { touch /tmp/seen; exit 1; }")
-    add_package(boxed, "mixed", [("broken", "exit 1")], [*PAIR, flaky, ("fine", "true")])
+    add_package(boxed, "mixed", [("broken", "exit 1")], [*pair("mixed"), flaky, ("fine", "true")])
     boxed.tfci("exec", "--", "rm", "-f", "/tmp/starts")
     run(boxed, "test", "mixed", "--keep_going", "--nocache_test_results", code=1)
     passed = {f"//mixed:{name}": "passed" for name in ("one", "two", "fine")}
@@ -96,14 +95,14 @@ def test_a_compile_that_does_not_fit_alone(boxed):
     boxed.write("huge/BUILD", 'cc_library(name = "huge", srcs = ["huge.cc"])')
     boxed.write("huge/huge.cc", '#include "/dev/zero"\n')
     done = run(boxed, "build", "huge", "--jobs=2", code=125)
-    assert "CppCompile of //huge:huge does not fit in 800.0 MiB, even with one job" in done.text
+    assert "CppCompile of //huge:huge does not fit in 700.0 MiB, even with one job" in done.text
     assert "--memory in docker.args" in done.text
     assert [kill["jobs"] for kill in boxed.result["memory"]["kills"]] == [2, 1]
     assert [target["killed"] for target in boxed.result["build_failures"]] == [True]
 
 
 def test_a_kill_of_something_else_causes_no_retry(boxed):
-    add_package(boxed, "stray", tests=[("stray", f"({eat(TOO_LARGE)}) 2>/dev/null; exit 1")])
+    add_package(boxed, "stray", tests=[("stray", f"exec 2>/dev/null; {eat(TOO_LARGE)}; exit 1")])
     done = run(boxed, "test", "stray", code=3)
     assert "nothing was retried" in done.text
     assert (boxed.result["memory"], boxed.statuses) == (None, {"//stray:stray": "failed"})
@@ -111,7 +110,7 @@ def test_a_kill_of_something_else_causes_no_retry(boxed):
 
 def test_a_killed_server(boxed):
     offer = "echo 1000 >/proc/$$(cat ../../server/server.pid.txt)/oom_score_adj"
-    once = f"[ -e /tmp/offered ] || {{ touch /tmp/offered; {offer}; {eat(650)}; }}"
+    once = f"[ -e /tmp/offered ] || {{ touch /tmp/offered; {offer}; python3 -c 'b\"x\" * (600 << 20)'; }}"
     add_package(boxed, "server", [("once", once)], [("fine", "true")])
     run(boxed, "test", "server")
     assert boxed.result["memory"]["kills"][0]["action"] == "Bazel itself"
@@ -119,7 +118,7 @@ def test_a_killed_server(boxed):
 
 
 def test_on_the_host(host):
-    add_package(host, "pair", PAIR)
+    add_package(host, "pair", pair("host"))
     done = run(host, "build", "pair", own=["--set=bazel.fit_memory=false"], code=125)
     assert ("(Killed)" in host.result["build_failures"][0]["error"], host.result["memory"]["retries"]) == (
         True,
@@ -130,7 +129,7 @@ def test_on_the_host(host):
     host.launcher.insert(2, "--env=CI=true")
     run(host, "build", "pair")
     host.launcher.pop(2)
-    assert (host.result["memory"]["limit"], host.result["memory"]["retries"] > 0) == (800 << 20, True)
+    assert (host.result["memory"]["limit"], host.result["memory"]["retries"] > 0) == (700 << 20, True)
 
 
 def test_a_signal_alone_proves_nothing(host):

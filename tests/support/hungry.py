@@ -7,8 +7,8 @@ from support.project import REPOSITORY, TFCI, Project, docker
 from support.suites import HOST_RC, IMAGE, SH_TEST
 
 # Bazel's server takes about 200 MiB of it. One large action fits beside that, and two do not.
-LIMIT = ["--memory=800m", "--memory-swap=800m"]
-LARGE, TOO_LARGE = 400, 1000
+LIMIT = ["--memory=700m", "--memory-swap=700m"]
+LARGE, TOO_LARGE = 300, 750
 # The kernel takes it before the server, as it would a compiler that is many times the server's size.
 EAT = """
 import sys, time
@@ -20,6 +20,14 @@ time.sleep(float(sys.argv[2]))
 
 def eat(size, seconds=1):
     return f"python3 eat.py {size} {seconds}"
+
+
+def pair(package):
+    """Two large scripts. The first time, each waits for the other, so that they are sure to meet."""
+    meet = "touch {0}; timeout 20 sh -c 'until [ -e {1} ]; do sleep 0.1; done'; " + eat(LARGE, 3)
+    one, two = f"/tmp/{package}-one", f"/tmp/{package}-two"
+    script = f"if [ -e {{0}} ]; then {eat(LARGE, 2)}; else {meet}; fi"
+    return [("one", script.format(one, two)), ("two", script.format(two, one))]
 
 
 def action(name, script):
@@ -45,6 +53,8 @@ def _write_workspace(project, jobs):
     project.write("rules.bzl", SH_TEST)
     # The actions sleep, so they stand for those of a machine with that many cores.
     project.write(".bazelrc", f"build --jobs={jobs} --local_resources=cpu={jobs} --spawn_strategy=local\n")
+    # Bazel expects 250 MB of each, which would hold them back only on a machine as small as this.
+    project.append(".bazelrc", "build --local_resources=memory=100000")
     for verb in ("build", "test"):
         project.job(verb, f'{{ bazel = ["{verb}"], args = true }}')
 

@@ -39,6 +39,7 @@ class Policy:
     large: dict[str, None] = field(default_factory=dict)  # That, and what has been built apart.
     is_last_part: bool = False  # Only the large targets are left.
     _killed: set[str] = field(default_factory=set)
+    _untried: list[str] = field(default_factory=list)  # Killed targets, on which to try a width.
     _chances: int = 2  # How many early kills may still be put down to bad luck.
     _proven: int = 0  # How many large actions have been seen to fit together.
 
@@ -51,6 +52,9 @@ class Policy:
 
     def after_success(self, call: Call, finished: int) -> Call | None:
         """Return what follows a call in which nothing was killed, or None if the step is done."""
+        if self._untried:
+            self._untried = []
+            return self.main_call()
         if call.only:
             self._proven = max(self._proven, min(call.jobs, finished, len(call.only)))
             return self.main_call()
@@ -67,6 +71,8 @@ class Policy:
         """
         if call.jobs == 1:
             return None
+        if self._untried:
+            return self._lowered(_fewer(call.jobs), self._untried)
         if call.only:
             is_alone = len(call.only) == 1 and not finished
             self.large_jobs = 1 if is_alone else call.jobs // 2
@@ -74,15 +80,13 @@ class Policy:
         if self.is_last_part:
             self.large_jobs = _fewer(call.jobs)
             return Call(self.large_jobs)
-        has_returned = not self._killed.isdisjoint(victims)
+        has_returned = len(victims) < call.jobs and self._killed.issuperset(victims)
         self._killed.update(victims)
         # One that is killed again at a lower width may need the machine for itself.
         is_apart = bool(victims) and (self._is_rare(call, len(victims), finished) or has_returned)
         # If setting it apart has not helped, another target needs it, or needs it in another configuration.
         if not is_apart or not self.large.keys().isdisjoint(victims):
-            self.jobs = _fewer(call.jobs) if victims else call.jobs // 2
-            self.large_jobs = min(self.large_jobs, self.jobs)
-            return self.main_call()
+            return self._lowered(_fewer(call.jobs) if victims else call.jobs // 2, list(victims))
         self.large |= dict.fromkeys(victims)
         self.large_jobs = min(self.large_jobs, call.jobs // 2)
         return Call(self.large_jobs, only=tuple(victims))
@@ -93,6 +97,16 @@ class Policy:
         jobs = self.jobs if len(large) == len(self.large) else max(1, self.jobs // 2)
         large_jobs = min(self.large_jobs, self._proven or self.large_jobs, jobs)
         return Habit(jobs, large, large_jobs) if large and large_jobs < jobs else Habit(jobs, (), jobs)
+
+    def _lowered(self, jobs: int, victims: list[str]) -> Call:
+        """Give the step fewer jobs.
+
+        A call that keeps going at too great a width has nearly all of its actions killed. So if there are
+        many victims, the new width is first tried on a few of them.
+        """
+        self.jobs, self.large_jobs = jobs, min(self.large_jobs, jobs)
+        sample, self._untried = victims[: 2 * jobs], victims[2 * jobs :]
+        return Call(jobs, only=tuple(sample)) if self._untried else self.main_call()
 
     def _is_rare(self, call: Call, victims: int, finished: int) -> bool:
         """Return whether kills cost less than fewer jobs would. Each costs about one round of the jobs."""
