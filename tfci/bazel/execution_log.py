@@ -107,6 +107,10 @@ class Action(NamedTuple):
     def key(self) -> str:
         return self.outputs[0]
 
+    @property
+    def is_test(self) -> bool:
+        return self.mnemonic == "TestRunner"
+
 
 @dataclass
 class ExecutionLog:
@@ -223,7 +227,7 @@ class _Reader:
         for action, outputs in self.spawns:
             paths = (log.files[number].path if number in log.files else path for number, path in outputs)
             named = list(filter(None, paths))
-            if action.mnemonic == "TestRunner" and named:
+            if action.is_test and named:
                 named = [min(map(posixpath.dirname, named), key=len)]
             action = action._replace(outputs=named or [f"{action.label} {action.mnemonic}"])
             if first := by_key.get(action.key):

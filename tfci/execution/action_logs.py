@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tfci.bazel import arguments, execution_log
 from tfci.bazel.build_events import Build, Option
+from tfci.bazel.queries import is_build_file
 from tfci.execution.context import RunContext
 from tfci.jobs import bazel_flags, fingerprint
 from tfci.plan import Command, Plan
@@ -25,6 +26,7 @@ from tfci.rebuilds.stored import Flag, Header, Sources, StoredLog
 from tfci.runs.store import HistoryStore
 from tfci.util.files import atomic_writer, digest
 from tfci.util.log import logger
+from tfci.workspace import git
 from tfci.workspace.cache_folder import IMAGE_PREFIX
 
 # A CI host that cancels a job kills it soon after, and the result must be written by then.
@@ -40,6 +42,7 @@ _ALSO_MATTER = (
     "override_",
     "test_",
     "run_under",
+    "runs_per_test",
     "workspace_status_command",
     "embed_label",
     "//",
@@ -95,7 +98,12 @@ def keep(
         header.is_whole = header.executed_spawns >= build.cache.executed
         places = plan.masker.data(origins(config, plan, command, build.options))
         by_hidden_text = dict(zip(hider.texts(places), places.values(), strict=True))
-        sources = Sources(context.record.tree, by_hidden_text, _tools(config, command, header, earlier))
+        sources = Sources(
+            context.record.tree,
+            by_hidden_text,
+            _tools(config, command, header, earlier),
+            _build_files(config),
+        )
         name = stored.file_name(context.record.id, time.time_ns())
         kept = history.make_folder(context.record.id) / name
         stored.write(kept, header, sources, log)
@@ -127,9 +135,9 @@ def _header(config: Config, plan: Plan, context: RunContext, build: Build, hider
     caches += [f"remote cache {remote}"] if remote else []
     part, image = Path(disk).name, context.result.image
     mattering = [option for option in build.options if _matters(option)]
-    root = str(config.checkout.root)
     return Header(
         project=context.record.project,
+        root=plan.masker.text(str(config.checkout.root)),
         tree=context.record.tree.id,
         bazel_version=build.bazel_version,
         image=image.identity if image else "",
@@ -138,7 +146,7 @@ def _header(config: Config, plan: Plan, context: RunContext, build: Build, hider
         output_base=digest(os.fsencode(build.output_base + (image.identity if image else ""))),
         caches=plan.masker.data(caches),
         uploads=values.get("remote_upload_local_results") != "0",
-        flags=[Flag(one.name, *hider.texts([one.value.replace(root, ""), one.text])) for one in mattering],
+        flags=[Flag(one.name, *hider.texts([one.value, one.text])) for one in mattering],
         inherited=dict(plan.inherited),
         is_cold=context.is_cold(build),
         first_seen=build.first_seen,
@@ -167,6 +175,17 @@ def _is_same_build(now: Header, before: Header) -> bool:
         )
 
     return bool(now.tree) and before.is_cold and before.is_whole and facts(now) == facts(before)
+
+
+def _build_files(config: Config) -> dict[str, str]:
+    """Return the hash of each committed build file, if the log goes to other machines."""
+    if not (config.cache and config.checkout.commit):
+        return {}
+    listing = git.check_output(
+        config.checkout.root, "ls-files", "-sz", "*BUILD*", "*WORKSPACE*", "*.bzl", "*.bazel"
+    )
+    entries = (line.partition("\t") for line in listing.split("\0") if line)
+    return {name: facts.split()[1][:8] for facts, _, name in entries if is_build_file(name)}
 
 
 def _tools(config: Config, command: Command, header: Header, earlier: Sequence[StoredLog]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Comparing two calls of Bazel as a whole: their images, tools, flags and code."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -75,10 +76,22 @@ class BuildComparison:
         return [now[key] for key in now if key not in before], [before[k] for k in before if k not in now]
 
     @cached_property
-    def changed_flags(self) -> list[Flag]:
+    def differing_flags(self) -> list[Flag]:
         """The flags that differ and set no action's variable, those that came first."""
         came, went = self._flag_changes
         return [flag for flag in (*came, *went) if flag.name not in _VARIABLE_FLAGS]
+
+    @cached_property
+    def changed_flags(self) -> list[Flag]:
+        """The same, without those that differ only in the checkout's path, as they do on each runner."""
+        pairs = (zip(one.flags, one.flag_values, strict=True) for one in (self._now, self._before))
+        portable = dict(itertools.chain(*pairs))
+        shared = set(self._now.flag_values) & set(self._before.flag_values)
+        return [
+            flag
+            for flag in self.differing_flags
+            if portable[flag] not in shared or hiding.is_sealed(flag.value)
+        ]
 
     def flag_reason(self, flags: Sequence[Flag], detail: str = "") -> Reason:
         """Return the reason that names some of the changed flags."""
@@ -121,6 +134,8 @@ class BuildComparison:
             return passed
         if own := self.origin(f"${name}"):
             return own
+        if strict := [flag for flag in self.changed_flags if flag.name.endswith("strict_action_env")]:
+            return self.origin(strict[0].text)
         if name in self._now.inherited or name in self._before.inherited:
             return f"the environment, through {passed}" if passed else "the environment"
         return passed
@@ -148,7 +163,11 @@ class BuildComparison:
     def _changed_build_files(self) -> dict[str, str]:
         """By package, its BUILD file if that has changed. Any other build file is under `*`."""
         found = {}
-        for name in sorted(filter(is_build_file, self.changed_files), reverse=True):
+        names = set(filter(is_build_file, self.changed_files))
+        now, before = self.new.sources.build_files, self.old.sources.build_files
+        if now and before:
+            names.update(name for name, _ in now.items() ^ before.items())
+        for name in sorted(names, reverse=True):
             package, _, file = name.rpartition("/")
             if "bazelrc" not in file and file != ".bazelversion":
                 found[package if file.startswith("BUILD") else "*"] = name

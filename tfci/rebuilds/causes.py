@@ -22,6 +22,7 @@ from tfci.rebuilds.stored import (
     StoredLog,
     configuration_of,
     in_any_configuration,
+    in_any_division,
 )
 from tfci.rebuilds.tally import Executed, tally
 from tfci.result import Rebuild
@@ -78,11 +79,12 @@ class Tracer:
 
     def explain(self, calls: Sequence[StoredLog], executed_spawns: int) -> Rebuild:
         """Return the causes of a run's executed actions, given its logs and Bazel's own count."""
-        executed = []
         unlogged = max(0, executed_spawns - sum(call.header.executed_spawns for call in calls))
-        for call in calls:
-            for finding in (one for one in self._findings(call).actions if one.is_executed):
-                executed.append(Executed(finding.label, finding.seconds, self._root_cause(call, finding)))
+        found = [(call, one) for call in calls for one in self._findings(call).actions if one.is_executed]
+        # Only a later action can show that an earlier one is not deterministic.
+        for call, finding in found:
+            self._find_root(call, finding)
+        executed = (Executed(one.label, one.seconds, one.root or one.reason) for _, one in found)
         own = {call.run for call in calls}
         return Rebuild(tally(executed, unlogged), [run for run in self._used if run not in own])
 
@@ -113,10 +115,7 @@ class Tracer:
             for baseline in baselines:
                 with contextlib.suppress(Damaged):
                     if shared := [action for action in left if baseline.has_output(action.key)]:
-                        builds = BuildComparison(call, baseline, self.root)
-                        old = self._read(baseline)
-                        comparison = ActionComparison(builds, new, old, self._latest_edits(call, baseline))
-                        found |= _compare(comparison, shared)
+                        found |= _compare(self._comparison(call, new, baseline), shared)
                         left = [action for action in left if action.key not in found]
                         self._used[baseline.run] = None
             found |= self._without_earlier_build(call, left, baselines)
@@ -126,6 +125,10 @@ class Tracer:
                 {path: digest for path, digest in new.digests.items() if configuration_of(path)},
             )
         return self._found[call.path]
+
+    def _comparison(self, call: StoredLog, new: InputGraph, baseline: StoredLog) -> ActionComparison:
+        builds = BuildComparison(call, baseline, self.root)
+        return ActionComparison(builds, new, self._read(baseline), self._latest_edits(call, baseline))
 
     def _latest_edits(self, call: StoredLog, baseline: StoredLog) -> set[str]:
         """Return the files edited since a warm server's last build, if that came after the baseline."""
@@ -152,8 +155,10 @@ class Tracer:
         for action in actions:
             if nearest and nearest.kind == "bazel-version":
                 reason = nearest  # Each version has names of its own for outputs.
-            elif twin := _with_twin(comparisons, action):
+            elif twin := _first_with(comparisons, in_any_configuration(action.key)):
                 reason = _configuration_reason(twin, action)
+            elif twin := _first_with(comparisons, in_any_division(action.key)):
+                reason = _division_reason(twin, action)
             elif are_new:
                 reason = Reason("new", action.label, "No earlier run has built it.")
             else:
@@ -161,7 +166,7 @@ class Tracer:
             found[action.key] = _finding(action, reason)
         return found
 
-    def _root_cause(self, call: StoredLog, finding: _Finding) -> Reason:
+    def _find_root(self, call: StoredLog, finding: _Finding) -> None:
         """Follow an action's changed input back to a root cause, and give that to each action on the way."""
         chain = []
         while finding.root is None:
@@ -177,7 +182,6 @@ class Tracer:
                 finding.root = Reason("nondeterministic", reason.follows, _NONDETERMINISTIC, finding.label)
         for earlier in chain:
             earlier.root = finding.root
-        return finding.root
 
     def _maker(self, call: StoredLog, path: str) -> tuple[StoredLog, _Finding] | None:
         """Return the action that gave a generated file the content that it has in a call."""
@@ -280,14 +284,23 @@ def _same_key_reason(builds: BuildComparison, action: Action, before: Action) ->
     )
 
 
-def _with_twin(comparisons: Sequence[BuildComparison], action: Action) -> BuildComparison | None:
-    """Return the first earlier call that built an action in another configuration."""
-    key = in_any_configuration(action.key)
+def _first_with(comparisons: Sequence[BuildComparison], key: str) -> BuildComparison | None:
     for builds in comparisons:
         with contextlib.suppress(Damaged):
             if builds.old.has_output(key):
                 return builds
     return None
+
+
+def _division_reason(builds: BuildComparison, test: Action) -> Reason:
+    """Return why a test has another number of shards or runs."""
+    if flags := [
+        one for one in builds.changed_flags if one.name in ("runs_per_test", "test_sharding_strategy")
+    ]:
+        return builds.flag_reason(flags)
+    return Reason(
+        "source", builds.changed_build_file(test.label) or "shard_count", "The test has other shards."
+    )
 
 
 def _configuration_reason(builds: BuildComparison, action: Action) -> Reason:

@@ -1,10 +1,14 @@
 """Comparing an action with an earlier build of it, and naming what made its key another."""
 
 import os
+import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import PurePosixPath
 
 from tfci.bazel.execution_log import Action, is_generated
+from tfci.bazel.queries import is_build_file
 from tfci.rebuilds import hiding
 from tfci.rebuilds.builds import BuildComparison, Reason
 from tfci.rebuilds.inputs import Change, InputComparison, InputGraph, is_stamp
@@ -78,7 +82,8 @@ class ActionComparison:
             detail = _search_path_change(went[name], came[name]) if name in tools.VARIABLES else ""
         if others:
             detail += f" {format_names(others)} changed too."
-        return Reason("variable", name, detail.strip(), builds.variable_origin(name))
+        origin = builds.variable_origin(name) or builds.changed_build_file(new.label)
+        return Reason("variable", name, detail.strip(), origin)
 
     def _secret_reason(self, action: Action) -> Iterator[Reason]:
         """Yield the secrets of an action. Its key has changed, and nothing else that can be compared has."""
@@ -102,7 +107,7 @@ class ActionComparison:
         came, went = [one for one in now if one not in before], [one for one in before if one not in now]
         if not (came or went):  # The word of a sealed secret, or the order, or a word that is given twice.
             came = [one for one in now if "***" in one]
-        if flags := [flag for flag in builds.changed_flags if _gives(flag, (*came, *went))]:
+        if flags := [flag for flag in builds.differing_flags if _gives(flag, (*came, *went))]:
             return builds.flag_reason(flags)
         program = self.new.log.words[new.command[0]] if new.command else ""
         earlier = self.old.log.words[old.command[0]] if old.command else ""
@@ -120,7 +125,11 @@ class ActionComparison:
             detail += (
                 f" Bazel's flags differ too: {format_names([flag.text for flag in builds.changed_flags])}."
             )
-        return Reason("flag", next(iter([*came, *went]), "the order of the flags"), detail, build_file)
+        flags_first = sorted([*came, *went], key=lambda word: not word.startswith("-"))
+        word = next(iter(flags_first), "the order of the flags")
+        if build_file and (not word.startswith("-") or new.mnemonic == "Genrule"):
+            return Reason("source", build_file, detail)
+        return Reason("flag", word, detail, build_file)
 
     def _input_reason(self, action: Action, change: Change) -> Reason:
         builds, path = self.builds, change.path
@@ -139,18 +148,35 @@ class ActionComparison:
         # What is left comes of analysis: a list of inputs, or a file that Bazel writes. Or an action made it.
         follows = path if is_generated(path) and change.how != "removed" else ""
         build_file = builds.changed_build_file(action.label)
+        if template := change.how == "changed" and self._template_of(path):
+            return Reason("source", template, f"{path} has changed with it.", "", follows)
         if change.how == "changed" and path in self.old.outputs:
             return Reason(
                 "unexplained", path, "It was made again by a build that tfci did not record.", "", follows
             )
         if builds.changed_flags and not build_file and path not in builds.changed_files:
             return builds.flag_reason(builds.changed_flags)._replace(follows=follows)
+        if change.how != "changed" and build_file and is_generated(path):
+            return Reason("source", build_file, f"The input {path} was {change.how}.", "", follows)
         if change.how != "changed":
             return Reason("tool" if is_tool else "source", path, _HOW[change.how], build_file, follows)
         if build_file:
             return Reason("source", build_file, "A file that Bazel writes has changed with it.", "", follows)
-        detail = "No recorded action made it. Bazel may have written it, from a build file or a template."
+        detail = "No recorded action made it. It comes of a template, a build file, or a build outside a run."
         return Reason("unexplained", path, detail, "", follows)
+
+    def _template_of(self, path: str) -> str:
+        """Return the edited file from which Bazel itself has written a file. Its log has no such step."""
+        edits = self._unread_edits
+        if len(edits) == 1 and len(self.builds.changed_files) == 1 and not self.builds.changed_flags:
+            return next(iter(edits.values()))
+        return "" if path in self.old.outputs else edits.get(posixpath.basename(path), "")
+
+    @cached_property
+    def _unread_edits(self) -> dict[str, str]:
+        """The changed files that no logged action reads, by their names without the last suffix."""
+        unread = (name for name in self.builds.changed_files if name not in self.new.digests)
+        return {PurePosixPath(name).stem: name for name in sorted(unread) if not is_build_file(name)}
 
 
 class _Table:

@@ -59,8 +59,9 @@ class InputGraph:
 
     @cached_property
     def in_cache(self) -> set[str]:
-        """The inputs of the cache hits. Whoever filled the cache had these as they are now."""
-        return self._paths_in(action.inputs for action in self.log.actions if not action.executed_spawns)
+        """The files of the cache hits. Whoever filled the cache had these as they are now."""
+        hits = [action for action in self.log.actions if not action.executed_spawns]
+        return self._paths_in(action.inputs for action in hits).union(*(action.outputs for action in hits))
 
     def _paths_in(self, sets: Iterable[int]) -> set[str]:
         files = self.log.files

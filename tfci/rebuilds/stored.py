@@ -12,7 +12,7 @@ import json
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,6 +33,7 @@ MOST_LOGS = 500
 IMAGE_SETTING = "docker.image"
 _LONGEST_LINE = 256 << 20
 _CONFIGURATION = re.compile(r"^bazel-out/([^/]+)/")
+_DIVISION = re.compile(r"/(shard_\d+_of_\d+_?)?(run_\d+_of_\d+)?$")
 
 
 class Flag(NamedTuple):
@@ -48,6 +49,7 @@ class Header:
     """What held for all the actions of a call. The field names are stored keys."""
 
     project: str
+    root: str  # The checkout's path.
     tree: str  # Its ID.
     bazel_version: str
     image: str  # Its identity.
@@ -68,7 +70,7 @@ class Header:
     @property
     def flag_values(self) -> list[tuple[str, str]]:
         """The flags in a form that is the same on any machine."""
-        return [(flag.name, without_seals(flag.value)) for flag in self.flags]
+        return [(flag.name, without_seals(flag.value).replace(self.root, "")) for flag in self.flags]
 
 
 @dataclass
@@ -77,7 +79,8 @@ class Sources:
 
     tree: Tree
     origins: dict[str, str]  # By a flag's text, by `$` and a variable's name, or by IMAGE_SETTING.
-    tools: dict[str, str] = field(default_factory=dict)  # What stands for each file's content, by name.
+    tools: dict[str, str]  # What stands for each file's content, by name.
+    build_files: dict[str, str]  # The same for those of the commit, which a shallow clone may lack later.
 
 
 def configuration_of(path: str) -> str:
@@ -88,6 +91,11 @@ def configuration_of(path: str) -> str:
 
 def in_any_configuration(path: str) -> str:
     return _CONFIGURATION.sub("*/", path)
+
+
+def in_any_division(key: str) -> str:
+    """Return what all the shards and runs of a test share."""
+    return _DIVISION.sub("", key) + "/*"
 
 
 class Damaged(UsageError):
@@ -115,7 +123,7 @@ class StoredLog:
             return Sources(**document | {"tree": Tree(**document["tree"])})
 
     def has_output(self, path: str) -> bool:
-        """Return whether an action made a file. The path may be `in_any_configuration` for a first output."""
+        """Return whether an action made a file. For a first output, the path may be `in_any_...`."""
         wanted = _hash(path)
         at = bisect.bisect_left(self._index, wanted)
         return at < len(self._index) and self._index[at] == wanted
@@ -158,6 +166,7 @@ def write(path: Path, header: Header, sources: Sources, log: ExecutionLog) -> No
     """Store a log that has been masked."""
     outputs = {path for action in log.actions for path in action.outputs}
     outputs.update(in_any_configuration(action.key) for action in log.actions)
+    outputs.update(in_any_division(action.key) for action in log.actions if action.is_test)
     lines: Iterable[object] = itertools.chain(
         [{"format": FORMAT, "header": vars(header)}, sorted(map(_hash, outputs))],
         [vars(sources) | {"tree": vars(sources.tree)}, log.words, log.variables, log.links],
