@@ -22,9 +22,7 @@ from tfci.util.files import digest
 
 MOST_SPAWNS = 300_000
 _LARGEST_ENTRY = 256 << 20
-_FILE_DIGITS = 12
-# An action's digest covers its secrets, so too little of it is kept to confirm a guess.
-_ACTION_DIGITS = 6
+_DIGEST_DIGITS = 12
 # From spawn.proto, as it has been since Bazel 7.4.
 _MESSAGES = {
     "Digest": [("hash", 1, "string", False)],
@@ -210,7 +208,7 @@ class _Reader:
             [self._words[f"{one.name}={one.value}"] for one in spawn.platform.properties],
             spawn.inputs,
             spawn.tools,
-            spawn.digest.hash[:_ACTION_DIGITS],
+            spawn.digest.hash[:_DIGEST_DIGITS],
             0 if spawn.cache_hit else 1,
             0 if spawn.cache_hit else round(max(one.seconds + one.nanos / 1e9 for one in times), 4),
             bool(spawn.exit_code or spawn.status),
@@ -244,8 +242,8 @@ class _Reader:
 
 
 def _file(path: str, file: Any) -> File:
-    return File(as_written(path), file.digest.hash[:_FILE_DIGITS])
+    return File(as_written(path), file.digest.hash[:_DIGEST_DIGITS])
 
 
 def _joined(path: str, contents: Iterable[str]) -> File:
-    return File(as_written(path), digest("\0".join(sorted(contents)).encode())[:_FILE_DIGITS])
+    return File(as_written(path), digest("\0".join(sorted(contents)).encode())[:_DIGEST_DIGITS])

@@ -27,6 +27,7 @@ class ActionComparison:
         self, builds: BuildComparison, new: InputGraph, old: InputGraph, latest_edits: Collection[str]
     ) -> None:
         self.builds, self.new, self.old = builds, new, old
+        self._for_words: dict[tuple[str, ...], Reason | None] = {}
         self._inputs = InputComparison(new, old, latest_edits)
         self._words = _Table(builds, new.log.words, old.log.words)
         self._variables = _Table(builds, new.log.variables, old.log.variables)
@@ -107,8 +108,8 @@ class ActionComparison:
         came, went = [one for one in now if one not in before], [one for one in before if one not in now]
         if not (came or went):  # The word of a sealed secret, or the order, or a word that is given twice.
             came = [one for one in now if "***" in one]
-        if flags := [flag for flag in builds.differing_flags if _gives(flag, (*came, *went))]:
-            return builds.flag_reason(flags)
+        if given := self._flag_behind((*came, *went)):
+            return given
         program = self.new.log.words[new.command[0]] if new.command else ""
         earlier = self.old.log.words[old.command[0]] if old.command else ""
         if program in came and not is_generated(program):
@@ -130,6 +131,13 @@ class ActionComparison:
         if build_file and (not word.startswith("-") or new.mnemonic == "Genrule"):
             return Reason("source", build_file, detail)
         return Reason("flag", word, detail, build_file)
+
+    def _flag_behind(self, words: tuple[str, ...]) -> Reason | None:
+        """Return the reason that names Bazel's flags for some words. Most commands differ in the same."""
+        if words not in self._for_words:
+            flags = [flag for flag in self.builds.differing_flags if _gives(flag, words)]
+            self._for_words[words] = self.builds.flag_reason(flags) if flags else None
+        return self._for_words[words]
 
     def _input_reason(self, action: Action, change: Change) -> Reason:
         builds, path = self.builds, change.path

@@ -18,6 +18,8 @@ from tfci.workspace.checkout import cache_home
 _SEAL = "\0"  # No word of a command can hold it.
 # Enough to notice a change, and so few that any marker fits countless values.
 _MARKER_DIGITS = 4
+# An action's digest covers its secrets, so too little of it is kept to confirm a guess.
+_SEALED_DIGEST_DIGITS = 6
 
 
 def is_sealed(text: str) -> bool:
@@ -51,16 +53,21 @@ class Hider:
         secret = {(name, value) for name, value in pairs if finder.is_secret(name, value)}
         masker.add(found for name, value in secret for found in finder.in_variables({name: value}))
         log.variables = [self._variable(*pair, is_secret=pair in secret) for pair in pairs]
-        if masker.is_empty:
-            return
         log.words = self.texts(log.words)
+        if not self.key_name and masker.is_empty:
+            return
+        words, variables = (
+            {at for at, text in enumerate(some) if is_sealed(text)} for some in (log.words, log.variables)
+        )
         mask = masker.distinctive().text  # A file may be named after a secret.
         log.files = {number: File(mask(file.path), file.digest) for number, file in log.files.items()}
         log.links = {mask(link): mask(target) for link, target in log.links.items()}
-        log.actions = [
-            action._replace(label=mask(action.label), outputs=list(map(mask, action.outputs)))
-            for action in log.actions
-        ]
+        for at, action in enumerate(log.actions):
+            is_open = variables.isdisjoint(action.variables) and (
+                not words or words.isdisjoint(action.command)
+            )
+            kept = action.digest if is_open else action.digest[:_SEALED_DIGEST_DIGITS]
+            log.actions[at] = action._replace(outputs=list(map(mask, action.outputs)), digest=kept)
 
     def texts(self, texts: Iterable[str]) -> list[str]:
         """Return some texts masked, each with a seal if it held a secret."""

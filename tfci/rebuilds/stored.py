@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from sys import intern
 from typing import Any, NamedTuple
 
 import zstandard
@@ -31,6 +32,7 @@ from tfci.workspace.cache_folder import ACTION_LOG, CacheFolder
 FORMAT = 1
 MOST_LOGS = 500
 IMAGE_SETTING = "docker.image"
+_ITEMS_A_LINE = 500
 _LONGEST_LINE = 256 << 20
 _CONFIGURATION = re.compile(r"^bazel-out/([^/]+)/")
 _DIVISION = re.compile(r"/(shard_\d+_of_\d+_?)?(run_\d+_of_\d+)?$")
@@ -134,18 +136,25 @@ class StoredLog:
             return array("Q", json.loads(next(lines)))
 
     def read(self) -> ExecutionLog:
+        """Read it all. Two logs have nearly the same texts, so those are interned."""
+        log = ExecutionLog()
         with self._lines(3) as lines:
-            words, variables, links = (json.loads(next(lines)) for _ in range(3))
-            files = {number: File(path, digest) for number, path, digest in json.loads(next(lines))}
-            sets: dict[int, Sequence[int]] = {one[0]: array("i", one[1:]) for one in json.loads(next(lines))}
-            actions = []
-            for line in lines:
-                action = Action(*json.loads(line))
-                command, own = array("I", action.command), array("I", action.variables)
-                actions.append(action._replace(command=command, variables=own))
-            if len(actions) != self.header.actions:
+            for kind, items in map(json.loads, lines):
+                if kind == "words":
+                    log.words += map(intern, items)
+                elif kind == "variables":
+                    log.variables += map(intern, items)
+                elif kind == "links":
+                    log.links.update(items)
+                elif kind == "files":
+                    log.files |= {n: File(intern(path), intern(digest)) for n, (path, digest) in items}
+                elif kind == "sets":
+                    log.sets |= {number: array("i", members) for number, members in items}
+                else:
+                    log.actions += (_compact(Action(*fields)) for fields in items)
+            if len(log.actions) != self.header.actions:
                 raise ValueError("it is cut short")
-        return ExecutionLog(actions, words, variables, files, sets, links)
+        return log
 
     @contextlib.contextmanager
     def _lines(self, skipped: int = 0) -> Iterator[Iterator[bytes]]:
@@ -167,18 +176,38 @@ def write(path: Path, header: Header, sources: Sources, log: ExecutionLog) -> No
     outputs = {path for action in log.actions for path in action.outputs}
     outputs.update(in_any_configuration(action.key) for action in log.actions)
     outputs.update(in_any_division(action.key) for action in log.actions if action.is_test)
-    lines: Iterable[object] = itertools.chain(
+    lines = itertools.chain(
         [{"format": FORMAT, "header": vars(header)}, sorted(map(_hash, outputs))],
-        [vars(sources) | {"tree": vars(sources.tree)}, log.words, log.variables, log.links],
-        [[(number, *file) for number, file in log.files.items()]],
-        [[(number, *members) for number, members in log.sets.items()]],
-        log.actions,
+        [vars(sources) | {"tree": vars(sources.tree)}],
+        _batches("words", log.words),
+        _batches("variables", log.variables),
+        _batches("links", log.links.items()),
+        _batches("files", log.files.items()),
+        _batches("sets", log.sets.items()),
+        _batches("actions", log.actions),
     )
     encode = json.JSONEncoder(separators=(",", ":"), default=list).encode
     compressor = zstandard.ZstdCompressor(write_checksum=True)
     with atomic_writer(path) as file, compressor.stream_writer(file, closefd=False) as packed:
         for line in lines:
             packed.write(f"{encode(line)}\n".encode())
+
+
+def _batches(kind: str, items: Iterable[object]) -> Iterator[object]:
+    remaining = iter(items)
+    while batch := list(itertools.islice(remaining, _ITEMS_A_LINE)):
+        yield kind, batch
+
+
+def _compact(action: Action) -> Action:
+    return action._replace(
+        label=intern(action.label),
+        mnemonic=intern(action.mnemonic),
+        outputs=tuple(map(intern, action.outputs)),
+        command=array("I", action.command),
+        variables=array("I", action.variables),
+        properties=tuple(action.properties),
+    )
 
 
 def find(history: HistoryStore, cache: CacheFolder | None) -> list[StoredLog]:
