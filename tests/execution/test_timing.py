@@ -94,7 +94,9 @@ def test_a_container_has_only_the_cores_that_it_is_given(monkeypatch, arguments,
 
 def test_the_kept_trace_is_masked_and_is_still_json(tmp_path):
     names = {
-        f"local: curl -H {TOKEN}": "local: curl -H ***",
+        f"curl -H {TOKEN}": "curl -H ***",
+        f'local: /bin/process-wrapper --timeout=600 git -c "a\\" {TOKEN[:-1]}...': "local: git",
+        "remote: curl -u me:unknown": "remote: curl",
         "pin 1000000": "pin ***",
         "with pässwört-9".encode().decode("latin-1"): "with ***",
         "get https://me:hunter@example.com/a.zip?sig=abc now": "get https://***@example.com/a.zip?*** now",

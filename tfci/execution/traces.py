@@ -23,6 +23,10 @@ from tfci.util.files import atomic_writer
 _STRING = re.compile(rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"')
 # No log shows the addresses that Bazel downloads from, so nobody has been told to keep passwords out of them.
 _URL = re.compile(r"://([^\s/?#]*@)?([^\s?]*)(\?\S+)?")
+# Nor does one show a repository rule's commands, and Bazel cuts a long one, even in the middle of a secret.
+_COMMAND = re.compile(
+    rb'("name":"(?:local|remote): )(?:[^"\\ ]*/process-wrapper(?: --[^"\\ ]*)* )?([^"\\ ]*)(?:[^"\\\n]|\\.)*+'
+)
 _NEEDS_DECODING = re.compile(rb"[\x80-\xff]+")
 
 
@@ -47,7 +51,7 @@ def keep(source: Path, files: OwnedFiles, masker: Masker) -> str:
             gzip.GzipFile("", "wb", compresslevel=3, fileobj=file) as packed,
         ):
             for chunk in trace.chunks(source):
-                packed.write(b"".join(_masked(chunk, masker)))
+                packed.write(b"".join(_masked(_COMMAND.sub(rb"\1\2", chunk), masker)))
     except trace.DAMAGE:
         return ""
     return name
