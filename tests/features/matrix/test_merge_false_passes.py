@@ -121,6 +121,7 @@ def test_parts_are_stale_once_the_checkout_is_edited(work):
     work.write("source", "changed")
     assert problems(work, part) == STALE
     assert "what it ran on: source." in work.result["message"]
+    assert work.result["job"] == "job"
     assert problems(work, part, env={"CI": "true"}) == STALE
 
 

@@ -157,7 +157,9 @@ class _Output:
         """Copy a cell's parts into a folder, and return their one run with its suites."""
         shards = [self._shard(cell, place, self._files[folder]) for place in cell.places]
         if not cell.chosen:
-            return joining.with_problems(replace(joining.without_parts(), shards=shards), problems), []
+            job = next((part.result.job for part in cell.parts if part.result), "")
+            result = replace(joining.without_parts(), job=job, shards=shards)
+            return joining.with_problems(result, problems), []
         result = joining.joined(cell, problems, spec)
         result.shards = shards
         result.artifacts = [one for part in cell.chosen if part.result for one in part.result.artifacts]
