@@ -53,6 +53,19 @@ def test_a_step_of_the_path_gets_the_label_of_its_own_action_among_those_of_one_
     assert (step.label, step.name, step.seconds) == ("//:two", "Compiling a.cc", 2)
 
 
+def test_a_wait_that_only_the_path_has_is_no_part_of_it(tmp_path):
+    events = [*action("//:a", 5, 2), on_path("//:a", 1, 6), on_path("//:merged", 7, 4)]
+    found = trace.read(traces.write(tmp_path / "trace", events, 11), 11)
+    assert [step.seconds for step in found.critical_path] == [2, 0.25]
+    assert found.critical_path[0] == found.slowest_actions[0]
+
+
+def test_the_path_is_no_shorter_than_the_slowest_action(tmp_path):
+    events = [*action("//:long", 0, 8), *action("//:late", 0, 1, 2, waited=8), on_path("//:late", 0, 9)]
+    found = trace.read(traces.write(tmp_path / "trace", events, 9), 9)
+    assert ([step.label for step in found.critical_path], found.critical_path_seconds) == (["//:long"], 8)
+
+
 def test_a_long_path_keeps_its_longest_steps_in_order_and_its_whole_length(tmp_path):
     steps = [(f"//:t{at}", 2 * at, 2 if at % 10 == 0 else 1) for at in range(300)]
     events = [*(one for step in steps for one in action(*step)), *(on_path(*step) for step in steps[::-1])]

@@ -15,7 +15,8 @@ from support.suites import SH_TEST, add_test
 pytestmark = pytest.mark.docker
 REPOSITORY = """
 def _slow(ctx):
-    ctx.execute(["sh", "-c", "sleep 1 # " + ctx.os.environ.get("DEPLOY_TOKEN", "")])
+    # Bazel cuts a command that is so long.
+    ctx.execute(["sh", "-c", "sleep 1 # " + ctx.os.environ.get("DEPLOY_TOKEN", "") * 30])
     ctx.file("BUILD", "exports_files(['file'])")
     ctx.file("file", "")
 
@@ -77,7 +78,7 @@ def test_a_chain_of_sleeps_is_the_critical_path(cold):
 def test_the_trace_is_masked_and_shows_one_action_running_alone(cold):
     path = cold.first_output / cold.first["timing"]["traces"][0]
     events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
-    assert any("sleep 1 # ***" in event["name"] for event in events)
+    assert "local: sh" in [event["name"] for event in events if event.get("dur", 0) >= 1e6]
     assert leaks(cold.first_output) == []
     found = trace.read(path, cold.first["seconds"])
     end = found.slowest_actions[0].end
@@ -97,6 +98,12 @@ def test_a_run_that_executes_nothing_has_only_its_phases(naps):
     naps.tfci("run", "test")
     assert "loading and analysis" in phases_of(naps.result)
     assert naps.result["timing"]["critical_path"] == naps.result["timing"]["traces"] == []
+
+
+def test_an_action_that_failed_is_among_the_slowest(naps):
+    naps.write("p/BUILD", 'genrule(name = "bad", outs = ["o"], cmd = "sleep .3; exit 1")')
+    naps.tfci("run", "test", code=1)
+    assert "//p:bad" in [one["label"] for one in naps.result["timing"]["slowest_actions"]]
 
 
 def test_an_earlier_commands_trace_is_not_taken(naps):

@@ -25,6 +25,7 @@ _MOST_SLICES = 2000
 _SHORTEST_SLICE = 0.01
 _SHORTEST_PATH_STEP = 0.005
 _SHORTEST_SLOW_ACTION = 0.1
+_LONGEST_MERGED = 0.25  # In a long trace, Bazel merges the events that are shorter.
 _LONGEST_TIME = 1e7  # Seconds.
 _MOST_PATH_CANDIDATES = 10_000
 # The name of each counter, with the key of its value and the seconds for which a sample stands.
@@ -232,27 +233,33 @@ def _read_actions(trace: Trace, events: Iterable[_Event], path: list[Span], *, h
     # Two configurations can have actions of one name, so a step gets the one that ended nearest to it.
     nearest: dict[Span, tuple[float, Span]] = {}
     slowest: list[Span] = []
-    for action, waited, executed in _actions(trace, events):
+    for action, executed in _actions(trace, events):
         if (executed if has_hits else action.seconds) >= _SHORTEST_SLOW_ACTION:
             _keep_longest(slowest, action, MOST_ACTIONS)
         for step in steps_named.get(action.name, ()):
             distance = abs(step.end - action.end)
             if distance < step.seconds and (step not in nearest or distance < nearest[step][0]):
-                seconds = max(0.0, step.seconds - waited)
-                nearest[step] = distance, step._replace(seconds=seconds, label=action.label)
-    steps = [nearest[step][1] if step in nearest else step for step in path]
+                nearest[step] = distance, action
+    trace.slowest_actions = sorted(slowest, reverse=True)
+    # A step's own time can have a wait of which there is no event: a C++ compile's, for one of the --jobs.
+    steps = [
+        nearest[step][1] if step in nearest else step._replace(seconds=min(step.seconds, _LONGEST_MERGED))
+        for step in path
+    ]
+    # Bazel has picked the chain by times that include the waits, so a single action can be longer.
+    if steps and slowest and max(slowest).seconds > sum(step.seconds for step in steps):
+        steps = [max(slowest)]
     longest = heapq.nlargest(MOST_PATH_STEPS, (step for step in steps if step.seconds >= _SHORTEST_PATH_STEP))
     trace.critical_path = sorted(longest, key=lambda step: step.end)
     trace.critical_path_seconds = sum(step.seconds for step in steps)
-    trace.slowest_actions = sorted(slowest, reverse=True)
 
 
-def _actions(trace: Trace, events: Iterable[_Event]) -> Iterator[tuple[Span, float, float]]:
-    """Yield each action, with how long it waited and how long its longest command ran.
+def _actions(trace: Trace, events: Iterable[_Event]) -> Iterator[tuple[Span, float]]:
+    """Yield each action, with how long its longest command ran.
 
     Its event follows those of its parts, on the same thread. An action that waits does not count as running.
     """
-    parts: dict[int, tuple[float, float, float]] = {}  # When the last one ended, and those two times.
+    parts: dict[int, tuple[float, float, float]] = {}  # When the last one ended, the wait, and that time.
     for event in events:
         kind, thread, (start, seconds) = event["cat"], event["tid"], _times(event)
         last_end, waited, executed = parts.pop(thread, (0.0, 0.0, 0.0))
@@ -271,5 +278,7 @@ def _actions(trace: Trace, events: Iterable[_Event]) -> Iterator[tuple[Span, flo
             if details.get("mnemonic") == "BazelWorkspaceStatusAction":  # Bazel 9 gives it a platform's.
                 label = ""
             label = label.lstrip("@") if label.startswith(("@//", "@@//")) else label
-            span = Span(max(0.0, seconds - waited), start + seconds, as_written(event["name"]), label)
-            yield span, waited, executed
+            yield (
+                Span(max(0.0, seconds - waited), start + seconds, as_written(event["name"]), label),
+                executed,
+            )

@@ -53,9 +53,12 @@ def read(times: BazelTimes) -> TimedCall | None:
     has_details = times.cache.executed > 0 or seconds >= _LONG_FOR_CACHED
     # A call that was stopped may have counted nothing.
     has_hits = times.cache.disk_hits + times.cache.remote_hits > 0 or not times.cache.executed
-    found = trace.read(times.trace, seconds, with_actions=has_details, has_hits=has_hits)
+    # Bazel does not count an action that failed, or that it stopped, as executed.
+    with_actions = has_details or times.step.status != "passed"
+    found = trace.read(times.trace, seconds, with_actions=with_actions, has_hits=has_hits)
     if found is None or found.seconds <= 0:
         return None
+    has_details = has_details or bool(found.slowest_actions)
     slices = list(_slices(found, found.analysis_end(times.analysis_seconds)))
     phases = {name: sum(one[name] for one in slices) for name in (FETCHING, ANALYSIS, EXECUTION)}
     return TimedCall(times, found, has_details, slices, {LAUNCH: found.launch, **phases})
