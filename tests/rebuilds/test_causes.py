@@ -221,3 +221,50 @@ def test_a_flag_for_the_repository_rules_is_the_root_of_their_files(project):
         log.action("a", log.set([log.file("external/python/Python.h", version)]))
         run_with(project, log, flags=[f"--repo_env=PYTHON=3.{version}"])
     assert causes(project) == [("flag", "--repo_env=PYTHON=3.12", 1)]
+
+
+def test_a_flag_that_cannot_reach_an_action_is_not_blamed(project):
+    run_with(project, Log().action("a", args=["cc", "-DA=1"]))
+    run_with(project, Log().action("a", args=["cc", "-DA=99"]), flags=["--test_timeout=99"])
+    assert causes(project) == [("flag", "-DA=99", 1)]
+
+
+def test_a_switch_is_not_taken_for_a_variable_of_the_same_value(project):
+    run_with(project, Log().action("a", env={"DEBUG": "0"}))
+    run_with(project, Log().action("a", env={"DEBUG": "1"}), flags=["--stamp=1"])
+    assert causes(project) == [("variable", "DEBUG", 1)]
+
+
+@pytest.mark.parametrize(("edit", "name"), [("BUILD", "BUILD"), ("b.txt", "b.txt")])
+def test_an_edit_is_told_from_a_flag_without_the_earlier_commit(project, edit, name):
+    def build(*words):
+        log = Log()
+        return log.action("a", log.set([log.file(one) for one in words if one.endswith("txt")]), args=words)
+
+    project.write("BUILD", "one")
+    first = project.commit()
+    run_with(project, build("cat", "a.txt"), "--set=cache.dir=../kept")
+    project.write(edit, "two")
+    project.commit()
+    (project.root / ".git/objects" / first[:2] / first[2:]).unlink()
+    later = build("cat", "a.txt", "b.txt" if edit == "b.txt" else "more")
+    run_with(project, later, "--set=cache.dir=../kept", flags=["--define=other=x"])
+    assert causes(project) == [("source", name, 1)]
+
+
+def test_a_template_is_named_for_the_file_that_bazel_writes_from_it(project):
+    for content in "12":
+        for name in ("config.h.in", "README"):
+            project.write(name, content)
+        project.commit()
+        log = Log()
+        run_with(project, log.action("a", log.set([log.file(f"{BIN}/config.h", content)])))
+    assert causes(project) == [("source", "config.h.in", 1)]
+
+
+def test_an_action_that_reads_the_time_from_bazel_is_not_called_nondeterministic(project):
+    for now in (1, 2):
+        log = Log()
+        log.action("a", log.set([log.file("bazel-out/volatile-status.txt", now)]), output=now)
+        run_with(project, log.action("b", log.set([log.file(f"{BIN}/a")])))
+    assert causes(project) == [("evicted", "Bazel's output base", 2)]

@@ -135,3 +135,52 @@ def test_against_needs_both_logs(project):
     stored_logs(project)[0].unlink()
     assert f"no log of the actions of run {first}" in project.tfci("explain", "--against", first, code=2).err
     assert causes(project) == [("source", "a.h", 1)]
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_asked_for"),
+    [
+        ("--remote_cache=grpc://127.0.0.1:9", True),
+        ("--bes_backend=grpc://127.0.0.1:9", True),
+        ("--remote_cache=grpc://127.0.0.1:9 --bes_backend=grpc://127.0.0.1:9", False),
+        ("--remote_executor=127.0.0.1:9 --build_event_binary_file=e", False),
+        (
+            "--remote_cache=127.0.0.1:9 --build_event_json_file=e --nobuild_event_json_file_path_conversion",
+            True,
+        ),
+    ],
+)
+def test_no_log_is_asked_for_that_bazel_would_upload(project, flags, is_asked_for):
+    project.write(".bazelrc", f"build {flags}")
+    assert ("--execution_log_compact_file" in project.tfci("run", "job", "--dry-run").out) == is_asked_for
+
+
+def test_the_login_of_a_cache_that_only_the_image_names_is_not_kept(project):
+    for _ in range(2):
+        run_with(
+            project, edited(1), flags=["--remote_cache=http://ci:Sup3rS3cret@127.0.0.1:9/c?key=0therS3cret"]
+        )
+    assert causes(project) == [("evicted", "remote cache http://127.0.0.1:9/c", 1)]
+    assert "S3cret" not in stored_text(project)
+
+
+def test_a_log_from_a_clock_that_is_ahead_is_earlier_all_the_same(project):
+    run_with(project, edited(1))
+    [path] = stored_logs(project)
+    path.rename(path.with_name(path.name.replace("actions-1", "actions-2")))
+    run_with(project, edited(2))
+    assert causes(project) == [("source", "a.h", 1)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [('"actions":1', '"actions":[]'), ('["bazel-out/k8-fastbuild/bin/t0"]', "[]"), ("[0]", "[7]")],
+)
+def test_a_log_with_other_fields_than_tfci_writes_is_damaged(project, old, new):
+    run_with(project, edited(1))
+    [path] = stored_logs(project)
+    text = zstandard.decompress(path.read_bytes(), 1 << 24).decode()
+    assert old in text
+    path.write_bytes(zstandard.compress(text.replace(old, new).encode()))
+    run_with(project, edited(2))
+    assert [kind for kind, _, _ in causes(project)] == ["unexplained"]

@@ -54,7 +54,6 @@ class Build:
     bazel_version: str = ""
     output_base: str = ""
     options: list[Option] = field(default_factory=list)  # Those of the command, from every rc file too.
-    execution_log: str = ""  # The path of the compact one.
     invocation: str = ""  # Bazel's ID of the command.
     trace_paths: list[str] = field(default_factory=list)  # Where its JSON trace may be.
     seconds: float | None = None
@@ -229,11 +228,6 @@ class _Reader:
     def _tool_logs(self, logs: list[Event]) -> None:
         for log in logs:
             self._named_files[as_written(str(log["name"]))] = _local_path(log)
-            # Before 7.4 the flag was experimental, and the log had another form.
-            if log["name"] == "execution_log.binpb.zst" and any(
-                option.name == "execution_log_compact_file" for option in self._build.options
-            ):
-                self._build.execution_log = _local_path(log)
             if log["name"] == "coverage_report.lcov":
                 usual = Path(self._exec_root, "bazel-out/_coverage/_coverage_report.dat")
                 self._build.coverage_report = _local_path(log) or str(usual)

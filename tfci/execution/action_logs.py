@@ -6,7 +6,7 @@ Whatever goes wrong here only costs the explanation.
 import contextlib
 import math
 import os
-import shutil
+import re
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,11 +20,11 @@ from tfci.plan import Command, Plan
 from tfci.profiles.config import Config
 from tfci.rebuilds import stored
 from tfci.rebuilds.causes import TooCostly, Tracer, readable
-from tfci.rebuilds.hiding import Hider
+from tfci.rebuilds.hiding import Hider, without_seals
 from tfci.rebuilds.origins import origins
 from tfci.rebuilds.stored import Flag, Header, Sources, StoredLog
 from tfci.runs.store import HistoryStore
-from tfci.util.files import atomic_writer, digest
+from tfci.util.files import digest, write_atomically
 from tfci.util.log import logger
 from tfci.workspace import git
 from tfci.workspace.cache_folder import IMAGE_PREFIX
@@ -35,6 +35,7 @@ _SECONDS_AFTER_SIGNAL = 3
 _SHARE_OF_RUN = 0.015
 _ACTIONS_A_SECOND = 8000
 _ALWAYS_READ_ACTIONS = 1000
+_LOGIN_OR_QUERY = re.compile(r"[^/]*@|\?.*")
 _EFFECTS = {"ACTION_COMMAND_LINES", "AFFECTS_OUTPUTS", "CHANGES_INPUTS", "LOADING_AND_ANALYSIS"}
 # Bazel's tags say too little of these, or too much.
 _ALSO_MATTER = (
@@ -79,7 +80,7 @@ def keep(
         hider = Hider(plan.masker, [option.text for option in build.options])
         history = HistoryStore(config.history, lambda _: None)
         header = _header(config, plan, context, build, hider)
-        earlier = readable(stored.find(history, config.cache)[:1])
+        earlier = readable(stored.find(history, config.cache)[:3])
         if (
             earlier
             and not build.cache.executed
@@ -104,18 +105,20 @@ def keep(
             _tools(config, command, header, earlier),
             _build_files(config),
         )
-        name = stored.file_name(context.record.id, time.time_ns())
-        kept = history.make_folder(context.record.id) / name
-        stored.write(kept, header, sources, log)
-        context.action_logs.append(kept)
+        # The clock of the runner that filled the cache may be ahead of this one's.
+        ended_ns = max([time.time_ns(), *(one.ended_ns + 1 for one in earlier)])
+        name, content = stored.file_name(context.record.id, ended_ns), stored.packed(header, sources, log)
         if config.cache:
-            with kept.open("rb") as original, atomic_writer(config.cache.action_logs / name) as copy:
-                shutil.copyfileobj(original, copy)
+            with _ignoring_errors():
+                write_atomically(config.cache.action_logs / name, content)
+                context.action_logs[name] = config.cache.action_logs
+        write_atomically(history.make_folder(context.record.id) / name, content)
+        context.action_logs[name] = history.runs / context.record.id
 
 
 def explain(config: Config, context: RunContext, seconds: float) -> None:
     """Add the causes to a run's result, unless finding them would cost too much of its time."""
-    calls = list(map(StoredLog, context.action_logs))
+    calls = [StoredLog(folder / name) for name, folder in context.action_logs.items()]
     if context.result.verdict == "interrupted":
         seconds = min(seconds, _SECONDS_AFTER_SIGNAL / _SHARE_OF_RUN)
     allowed = max(_ALWAYS_READ_ACTIONS, seconds * _SHARE_OF_RUN * _ACTIONS_A_SECOND)
@@ -132,7 +135,7 @@ def _header(config: Config, plan: Plan, context: RunContext, build: Build, hider
     disk, remote = values.get("disk_cache", ""), values.get("remote_cache") or values.get("remote_executor")
     is_kept = bool(config.cache and Path(disk).is_relative_to(config.cache.disk))
     caches = ["cache.dir" if is_kept else f"the disk cache {disk}"] if disk else []
-    caches += [f"remote cache {remote}"] if remote else []
+    caches += [f"remote cache {_LOGIN_OR_QUERY.sub('', remote)}"] if remote else []
     part, image = Path(disk).name, context.result.image
     mattering = [option for option in build.options if _matters(option)]
     return Header(
@@ -144,7 +147,7 @@ def _header(config: Config, plan: Plan, context: RunContext, build: Build, hider
         image_name=plan.masker.text(image.name) if image else "",
         tools=part if is_kept and part.startswith(IMAGE_PREFIX) else "",
         output_base=digest(os.fsencode(build.output_base + (image.identity if image else ""))),
-        caches=plan.masker.data(caches),
+        caches=[without_seals(text) for text in hider.texts(caches)],
         uploads=values.get("remote_upload_local_results") != "0",
         flags=[Flag(one.name, *hider.texts([one.value, one.text])) for one in mattering],
         inherited=dict(plan.inherited),

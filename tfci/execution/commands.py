@@ -246,7 +246,7 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
                 build = build_events.read(call.events)
             record.links += dict.fromkeys([*build.links, *build_events.LINK.findall(events.tail)])
             record.code_is_bazels = not (call.verb == "run" and build.succeeded)
-            is_refused = _has_refused_execution_log(command, code, events.tail)
+            is_refused = _has_refused_execution_log(command, code, build, events.tail)
             retry = is_refused or (
                 code is not None and retries < most_retries and _is_transient(call, code, build, events.tail)
             )
@@ -278,11 +278,19 @@ def _load_recording_later() -> threading.Timer:
     return timer
 
 
-def _has_refused_execution_log(command: Command, code: int | None, output: str) -> bool:
-    """Return whether Bazel does not know tfci's flag for that log, or has been given another such flag."""
-    if not (command.bazel and command.bazel.execution_log and code == exit_codes.BAD_COMMAND_LINE):
+def _has_refused_execution_log(command: Command, code: int | None, build: Build, output: str) -> bool:
+    """Return whether Bazel has failed only because tfci asked for that log."""
+    if not (command.bazel and command.bazel.execution_log and code):
         return False
-    return any(bazel_flags.EXECUTION_LOG in line for line in output.splitlines() if "ERROR" in line)
+    # It does not know the flag, or has been given another such flag.
+    if code == exit_codes.BAD_COMMAND_LINE:
+        return any(bazel_flags.EXECUTION_LOG in line for line in output.splitlines() if "ERROR" in line)
+    # For the log it reads every file of a folder that is an input, and fails at a broken link.
+    errors = [output, *build.other_errors, *build.messages.values()]
+    has_failed_test = any(test.status in ("failed", "timeout") for test in build.tests.values())
+    return any("while logging spawn" in error for error in errors) and not (
+        has_failed_test or build.succeeded
+    )
 
 
 def _without_execution_log(command: Command) -> Command:
@@ -297,7 +305,9 @@ def _keep_action_log(
 ) -> None:
     """Keep the call's execution log, if any, unless Bazel's server has remembered every action."""
     assert command.bazel
-    log = command.bazel.execution_log or (Path(build.execution_log) if build.execution_log else None)
+    # Before 7.4 the flag had another name, and the log another form.
+    flags = [f"--{option.name}={option.value}" for option in build.options]
+    log = command.bazel.execution_log or bazel_flags.path_of(config, flags, bazel_flags.EXECUTION_LOG)
     has_spawns = build.cache.executed or build.cache.disk_hits or build.cache.remote_hits
     # Bazel's counts leave out an action that failed.
     if log and (has_spawns or not build.succeeded) and context.is_new(log):

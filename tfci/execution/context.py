@@ -140,7 +140,7 @@ class RunContext:
     last_build: Build | None = None
     has_new_server: bool = False  # Bazel's server has started in this run, before its first build.
     began_cold: bool = False  # Its first build had nothing to go on but the caches.
-    action_logs: list[Path] = field(default_factory=list)  # What has been kept of its calls of Bazel.
+    action_logs: dict[str, Path] = field(default_factory=dict)  # The folder of each that it kept, by name.
     refuses_execution_log: bool = False  # Bazel is too old for tfci's flag, or an image's rc file has one.
     artifacts: dict[Path, int | None] = field(default_factory=dict)  # With their size limits.
     release: ReleaseState = field(default_factory=ReleaseState)

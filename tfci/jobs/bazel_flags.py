@@ -221,13 +221,29 @@ def for_kept_cache(config: Config, in_force: Sequence[str]) -> list[str]:
 
 
 def own_execution_log(config: Config, in_force: Sequence[str]) -> Path | None:
-    """Return where Bazel is to write its execution log, unless it is too old or the project asks for one."""
+    """Return where Bazel is to write its execution log, if tfci may ask for one."""
     # Bazel writes only one format at a time.
     if any(re.fullmatch(r"--\w*execution_log\w*_file", flag.name) for flag in arguments.parse(in_force)):
         return None
-    if not version.may_satisfy(config.checkout.root, ">=7.4.0"):
+    if _uploads_its_logs(in_force) or not version.may_satisfy(config.checkout.root, ">=7.4.0"):
         return None
     return config.checkout.scratch / "execution.log.zst"
+
+
+def _uploads_its_logs(in_force: Sequence[str]) -> bool:
+    """Return whether Bazel puts the files that its events name into a remote cache, even a read-only one."""
+    remote = arguments.last_value(in_force, "--remote_cache") or arguments.last_value(
+        in_force, "--remote_executor"
+    )
+    strategy = arguments.last_value(in_force, "--experimental_build_event_upload_strategy")
+    if not remote or remote.startswith("http") or strategy == "local":
+        return False
+    files = (f"--build_event_{kind}_file" for kind in ("json", "binary", "text"))
+    return bool(arguments.last_value(in_force, "--bes_backend")) or any(
+        arguments.last_value(in_force, file)
+        and arguments.is_on(in_force, f"{file}_path_conversion", default=True)
+        for file in files
+    )
 
 
 def for_explaining(in_force: Sequence[str], execution_log: Path | None) -> Iterator[str]:

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from tfci.bazel.execution_log import Action
 from tfci.bazel.queries import is_build_file
-from tfci.errors import TfciError
 from tfci.rebuilds import hiding
 from tfci.rebuilds.stored import IMAGE_SETTING, Flag, StoredLog
 from tfci.result import CauseKind
@@ -93,6 +93,10 @@ class BuildComparison:
             if portable[flag] not in shared or hiding.is_sealed(flag.value)
         ]
 
+    def flags_for(self, action: Action) -> list[Flag]:
+        """Return the changed flags that can reach an action."""
+        return [flag for flag in self.changed_flags if flag.reaches(action.is_test)]
+
     def flag_reason(self, flags: Sequence[Flag], detail: str = "") -> Reason:
         """Return the reason that names some of the changed flags."""
         came = [flag for flag in flags if flag in self._flag_changes[0]]
@@ -140,23 +144,29 @@ class BuildComparison:
             return f"the environment, through {passed}" if passed else "the environment"
         return passed
 
-    @cached_property
+    @property
     def changed_files(self) -> set[str]:
-        """The files that git knows to differ, from the root. A shallow clone may lack the earlier commit."""
+        """The files that git knows to differ, from the root."""
+        return self._edits or set()
+
+    def is_unchanged(self, path: str) -> bool:
+        """Return whether git knows a file to be as it was."""
+        return self._edits is not None and path not in self._edits
+
+    @cached_property
+    def _edits(self) -> set[str] | None:
+        """The files that differ, or None outside git and in a shallow clone that lacks the earlier commit."""
         now, before = self.new.sources.tree, self.old.sources.tree
-        names = {*now.edits_since(before), *now.untracked_changes_since(before)}
         repository = git.find_repository(self._root)
-        if isinstance(repository, str):
-            return set()
         commits = [commit for commit in (before.commit, now.commit) if commit and git.is_hash(commit)]
-        if len(set(commits)) == 2:
-            try:
-                listing = git.check_output(
-                    repository.top, "diff", "--name-only", "--no-renames", "-z", *commits
-                )
-            except TfciError:
-                listing = ""
-            names.update(filter(None, listing.split("\0")))
+        if isinstance(repository, str) or len(commits) < 2:
+            return None
+        names = {*now.edits_since(before), *now.untracked_changes_since(before)}
+        if now.commit != before.commit:
+            listing = git.run(repository.top, "diff", "--name-only", "--no-renames", "-z", *commits)
+            if listing.returncode:
+                return None
+            names.update(filter(None, listing.stdout.split("\0")))
         return {Path(os.path.relpath(repository.top / name, self._root)).as_posix() for name in names}
 
     @cached_property

@@ -36,6 +36,7 @@ _NOT_IN_EARLIER_LOGS = Reason(
     "No run that tfci recorded has built them, but another may have.",
 )
 _OTHER_KEY = Reason("unexplained", "another key", "The key has changed, in a part that Bazel does not log.")
+_IN_FOLDER_NAME = ("compilation_mode", "cpu", "platforms", "platform_suffix")
 _NONDETERMINISTIC = (
     "Its action gave other bytes for the same inputs. It may read the time, a random number, or a file or "
     "tool that it does not declare."
@@ -112,12 +113,14 @@ class Tracer:
             new, baselines = self._read(call), self._baselines(call)
             found: dict[str, _Finding] = {}
             left = new.log.actions
-            for baseline in baselines:
-                with contextlib.suppress(Damaged):
+            for baseline in list(baselines):
+                try:
                     if shared := [action for action in left if baseline.has_output(action.key)]:
                         found |= _compare(self._comparison(call, new, baseline), shared)
                         left = [action for action in left if action.key not in found]
                         self._used[baseline.run] = None
+                except Damaged:
+                    baselines.remove(baseline)
             found |= self._without_earlier_build(call, left, baselines)
             self._found[call.path] = _Findings(
                 {path: found[action.key] for action in new.log.actions for path in action.outputs},
@@ -160,7 +163,7 @@ class Tracer:
             elif twin := _first_with(comparisons, in_any_division(action.key)):
                 reason = _division_reason(twin, action)
             elif are_new:
-                reason = Reason("new", action.label, "No earlier run has built it.")
+                reason = Reason("new", action.label, "No earlier run has built them, or what they read.")
             else:
                 reason = nearest or _NOT_IN_EARLIER_LOGS
             found[action.key] = _finding(action, reason)
@@ -251,7 +254,8 @@ def _compare(comparison: ActionComparison, actions: Sequence[Action]) -> dict[st
                 break
             reason = reason or one
         finding = found[action.key] = _finding(action, reason or _same_key_reason(builds, action, before))
-        finding.has_same_key = reason is None and finding.reason != _OTHER_KEY and not before.failed
+        if reason is None and finding.reason != _OTHER_KEY and not before.failed:
+            finding.has_same_key = comparison.has_same_inputs(action, before)
         finding.same_outputs = [
             path for path in action.outputs if new.digests.get(path) == old.digests.get(path)
         ]
@@ -306,6 +310,11 @@ def _division_reason(builds: BuildComparison, test: Action) -> Reason:
 def _configuration_reason(builds: BuildComparison, action: Action) -> Reason:
     name = configuration_of(action.key)
     detail = f"The outputs are now in bazel-out/{name}."
-    if not builds.changed_flags:
+    # A target that has become a tool is built in the configuration for tools, with no flag's doing.
+    flags = [
+        flag for flag in builds.flags_for(action) if "-exec" not in name or flag.name.startswith("host_")
+    ]
+    flags = [flag for flag in flags if flag.name.removeprefix("host_") in _IN_FOLDER_NAME] or flags
+    if not flags:
         return Reason("configuration", name, detail)
-    return builds.flag_reason(builds.changed_flags, detail)._replace(kind="configuration")
+    return builds.flag_reason(flags, detail)._replace(kind="configuration")

@@ -17,6 +17,11 @@ from tfci.system import tools
 from tfci.util.units import format_names
 
 _SEPARATORS = re.compile(r"[\s;]+")
+_SET_BY_FLAG = {
+    "test_filter": "TESTBRIDGE_TEST_ONLY",
+    "test_runner_fail_fast": "TESTBRIDGE_TEST_RUNNER_FAIL_FAST",
+    "test_timeout": "TEST_TIMEOUT",
+}
 _HOW = {"changed": "", "added": "It is a new input.", "removed": "It is no longer an input."}
 
 
@@ -27,7 +32,7 @@ class ActionComparison:
         self, builds: BuildComparison, new: InputGraph, old: InputGraph, latest_edits: Collection[str]
     ) -> None:
         self.builds, self.new, self.old = builds, new, old
-        self._for_words: dict[tuple[str, ...], Reason | None] = {}
+        self._for_words: dict[tuple[bool, tuple[str, ...]], Reason | None] = {}
         self._inputs = InputComparison(new, old, latest_edits)
         self._words = _Table(builds, new.log.words, old.log.words)
         self._variables = _Table(builds, new.log.variables, old.log.variables)
@@ -58,6 +63,10 @@ class ActionComparison:
         if has_other_digest and not builds.has_same_key:
             yield from self._secret_reason(new)
 
+    def has_same_inputs(self, new: Action, old: Action) -> bool:
+        """Return whether no input differs, not even one that Bazel's server ignores."""
+        return self._inputs.change(new, old) is None
+
     def _variable_reason(self, new: Action, old: Action) -> Reason | None:
         if self._variables.are_same(new.variables, old.variables):
             return None
@@ -67,11 +76,8 @@ class ActionComparison:
         if not (came or went):
             return None
         builds = self.builds
-        # Such as TEST_TIMEOUT, which --test_timeout sets.
-        changed = {f"{name}={value}" for name, value in (*came.items(), *went.items())}
-        for flag in builds.changed_flags:
-            if any(hiding.marked(name, flag.value) in changed for name in came | went):
-                return builds.flag_reason([flag])
+        if flags := [flag for flag in builds.changed_flags if _SET_BY_FLAG.get(flag.name) in came | went]:
+            return builds.flag_reason(flags)
         name, *others = sorted(came | went, key=lambda one: (one not in tools.VARIABLES, one != "PATH", one))
         if name not in went:
             detail = "It was not set."
@@ -108,7 +114,7 @@ class ActionComparison:
         came, went = [one for one in now if one not in before], [one for one in before if one not in now]
         if not (came or went):  # The word of a sealed secret, or the order, or a word that is given twice.
             came = [one for one in now if "***" in one]
-        if given := self._flag_behind((*came, *went)):
+        if given := self._flag_behind(new.is_test, (*came, *went)):
             return given
         program = self.new.log.words[new.command[0]] if new.command else ""
         earlier = self.old.log.words[old.command[0]] if old.command else ""
@@ -120,24 +126,25 @@ class ActionComparison:
         parts = [f"{verb} {format_names(some)}" for verb, some in (("gained", came), ("lost", went)) if some]
         detail = f"The command {' and '.join(parts) or 'has its words in another order or number'}."
         build_file = builds.changed_build_file(new.label)
-        if builds.changed_flags and not build_file:
-            return builds.flag_reason(builds.changed_flags, detail)
-        if builds.changed_flags:
-            detail += (
-                f" Bazel's flags differ too: {format_names([flag.text for flag in builds.changed_flags])}."
-            )
+        flags = builds.flags_for(new)
+        if flags and not build_file:
+            return builds.flag_reason(flags, detail)
+        if flags:
+            detail += f" Bazel's flags differ too: {format_names([flag.text for flag in flags])}."
         flags_first = sorted([*came, *went], key=lambda word: not word.startswith("-"))
         word = next(iter(flags_first), "the order of the flags")
         if build_file and (not word.startswith("-") or new.mnemonic == "Genrule"):
             return Reason("source", build_file, detail)
         return Reason("flag", word, detail, build_file)
 
-    def _flag_behind(self, words: tuple[str, ...]) -> Reason | None:
+    def _flag_behind(self, is_test: bool, words: tuple[str, ...]) -> Reason | None:
         """Return the reason that names Bazel's flags for some words. Most commands differ in the same."""
-        if words not in self._for_words:
-            flags = [flag for flag in self.builds.differing_flags if _gives(flag, words)]
-            self._for_words[words] = self.builds.flag_reason(flags) if flags else None
-        return self._for_words[words]
+        if (is_test, words) not in self._for_words:
+            flags = [
+                one for one in self.builds.differing_flags if one.reaches(is_test) and _gives(one, words)
+            ]
+            self._for_words[is_test, words] = self.builds.flag_reason(flags) if flags else None
+        return self._for_words[is_test, words]
 
     def _input_reason(self, action: Action, change: Change) -> Reason:
         builds, path = self.builds, change.path
@@ -156,27 +163,31 @@ class ActionComparison:
         # What is left comes of analysis: a list of inputs, or a file that Bazel writes. Or an action made it.
         follows = path if is_generated(path) and change.how != "removed" else ""
         build_file = builds.changed_build_file(action.label)
-        if template := change.how == "changed" and self._template_of(path):
+        if template := change.how == "changed" and self._template_of(action, path):
             return Reason("source", template, f"{path} has changed with it.", "", follows)
         if change.how == "changed" and path in self.old.outputs:
             return Reason(
                 "unexplained", path, "It was made again by a build that tfci did not record.", "", follows
             )
-        if builds.changed_flags and not build_file and path not in builds.changed_files:
-            return builds.flag_reason(builds.changed_flags)._replace(follows=follows)
+        # A command's further words are in a file. Any other could be a glob's new match, or of a template.
+        flags = builds.flags_for(action)
+        if flags and not build_file and (builds.is_unchanged(path) or path.endswith(".params")):
+            return builds.flag_reason(flags)._replace(follows=follows)
         if change.how != "changed" and build_file and is_generated(path):
             return Reason("source", build_file, f"The input {path} was {change.how}.", "", follows)
         if change.how != "changed":
             return Reason("tool" if is_tool else "source", path, _HOW[change.how], build_file, follows)
         if build_file:
-            return Reason("source", build_file, "A file that Bazel writes has changed with it.", "", follows)
+            others = format_names(list(self._unread_edits.values()))
+            detail = f"Bazel writes {path} from it{f', or from a template among {others}' if others else ''}."
+            return Reason("source", build_file, detail, "", follows)
         detail = "No recorded action made it. It comes of a template, a build file, or a build outside a run."
         return Reason("unexplained", path, detail, "", follows)
 
-    def _template_of(self, path: str) -> str:
+    def _template_of(self, action: Action, path: str) -> str:
         """Return the edited file from which Bazel itself has written a file. Its log has no such step."""
         edits = self._unread_edits
-        if len(edits) == 1 and len(self.builds.changed_files) == 1 and not self.builds.changed_flags:
+        if len(edits) == len(self.builds.changed_files) == 1 and not self.builds.flags_for(action):
             return next(iter(edits.values()))
         return "" if path in self.old.outputs else edits.get(posixpath.basename(path), "")
 

@@ -19,6 +19,7 @@ from sys import intern
 from typing import Any, NamedTuple
 
 import zstandard
+from pydantic import TypeAdapter
 
 from tfci.bazel.execution_log import Action, ExecutionLog, File
 from tfci.errors import UsageError
@@ -26,7 +27,6 @@ from tfci.rebuilds.hiding import without_seals
 from tfci.record import Tree
 from tfci.runs.store import HistoryStore
 from tfci.util import documents
-from tfci.util.files import atomic_writer
 from tfci.workspace.cache_folder import ACTION_LOG, CacheFolder
 
 FORMAT = 1
@@ -44,6 +44,10 @@ class Flag(NamedTuple):
     name: str  # Without dashes.
     value: str
     text: str  # As it was written.
+
+    def reaches(self, is_test: bool) -> bool:
+        """Return whether it can change a test, or else another action."""
+        return is_test or not self.name.startswith(("test_", "run_under", "runs_per_test"))
 
 
 @dataclass
@@ -85,6 +89,9 @@ class Sources:
     build_files: dict[str, str]  # The same for those of the commit, which a shallow clone may lack later.
 
 
+_HEADER, _SOURCES = TypeAdapter(Header), TypeAdapter(Sources)
+
+
 def configuration_of(path: str) -> str:
     """Return the name of an output's configuration, such as k8-opt."""
     found = _CONFIGURATION.match(path)
@@ -116,13 +123,12 @@ class StoredLog:
     def header(self) -> Header:
         with self._lines() as lines:
             document = documents.parse(next(lines), self.path, FORMAT, error=Damaged)["header"]
-            return Header(**document | {"flags": [Flag(*flag) for flag in document["flags"]]})
+            return _HEADER.validate_python(document)
 
     @cached_property
     def sources(self) -> Sources:
         with self._lines(2) as lines:
-            document = json.loads(next(lines))
-            return Sources(**document | {"tree": Tree(**document["tree"])})
+            return _SOURCES.validate_python(json.loads(next(lines)))
 
     def has_output(self, path: str) -> bool:
         """Return whether an action made a file. For a first output, the path may be `in_any_...`."""
@@ -145,13 +151,13 @@ class StoredLog:
                 elif kind == "variables":
                     log.variables += map(intern, items)
                 elif kind == "links":
-                    log.links.update(items)
+                    log.links |= {intern(link): intern(target) for link, target in items}
                 elif kind == "files":
                     log.files |= {n: File(intern(path), intern(digest)) for n, (path, digest) in items}
                 elif kind == "sets":
                     log.sets |= {number: array("i", members) for number, members in items}
                 else:
-                    log.actions += (_compact(Action(*fields)) for fields in items)
+                    log.actions += (_checked(Action(*fields), log) for fields in items)
             if len(log.actions) != self.header.actions:
                 raise ValueError("it is cut short")
         return log
@@ -171,8 +177,8 @@ def file_name(run: str, ended_ns: int) -> str:
     return f"actions-{ended_ns}-{run}.zst"
 
 
-def write(path: Path, header: Header, sources: Sources, log: ExecutionLog) -> None:
-    """Store a log that has been masked."""
+def packed(header: Header, sources: Sources, log: ExecutionLog) -> bytes:
+    """Return the file's content for a log that has been masked."""
     outputs = {path for action in log.actions for path in action.outputs}
     outputs.update(in_any_configuration(action.key) for action in log.actions)
     outputs.update(in_any_division(action.key) for action in log.actions if action.is_test)
@@ -187,10 +193,9 @@ def write(path: Path, header: Header, sources: Sources, log: ExecutionLog) -> No
         _batches("actions", log.actions),
     )
     encode = json.JSONEncoder(separators=(",", ":"), default=list).encode
-    compressor = zstandard.ZstdCompressor(write_checksum=True)
-    with atomic_writer(path) as file, compressor.stream_writer(file, closefd=False) as packed:
-        for line in lines:
-            packed.write(f"{encode(line)}\n".encode())
+    compressor = zstandard.ZstdCompressor(write_checksum=True).compressobj()
+    chunks = [compressor.compress(f"{encode(line)}\n".encode()) for line in lines]
+    return b"".join([*chunks, compressor.flush()])
 
 
 def _batches(kind: str, items: Iterable[object]) -> Iterator[object]:
@@ -199,14 +204,25 @@ def _batches(kind: str, items: Iterable[object]) -> Iterator[object]:
         yield kind, batch
 
 
-def _compact(action: Action) -> Action:
+def _checked(action: Action, log: ExecutionLog) -> Action:
+    """Return an action as it was read, in less memory. Raise if a field is not as tfci writes it."""
+    last_word = max(max(action.command, default=-1), *action.properties, -1)
+    if (
+        not action.key
+        or last_word >= len(log.words)
+        or max(action.variables, default=-1) >= len(log.variables)
+    ):
+        raise ValueError("it refers to what is not there")
     return action._replace(
         label=intern(action.label),
         mnemonic=intern(action.mnemonic),
         outputs=tuple(map(intern, action.outputs)),
         command=array("I", action.command),
         variables=array("I", action.variables),
-        properties=tuple(action.properties),
+        properties=array("I", action.properties),
+        inputs=int(action.inputs),
+        tools=int(action.tools),
+        seconds=float(action.seconds),
     )
 
 

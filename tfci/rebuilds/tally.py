@@ -106,5 +106,5 @@ def _by_kind(causes: Sequence[Cause]) -> list[Cause]:
 
 
 def _shown(text: str) -> str:
-    text = hiding.without_seals(text)
+    text = hiding.without_seals(text).replace("\n", " ")
     return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"

@@ -1,5 +1,6 @@
 """The words for why actions were executed."""
 
+from tfci.bazel.queries import is_build_file
 from tfci.report.text import counted
 from tfci.result import Cause, CauseKind, Rebuild
 from tfci.util.units import format_duration
@@ -20,7 +21,6 @@ _TITLES: dict[CauseKind, str] = {
     "failed": "Actions that failed before ({})",
     "unexplained": "Unexplained ({})",
 }
-# These are what a change, or the project itself, asks for.
 _EXPECTED: tuple[CauseKind, ...] = ("source", "new", "uncacheable", "failed", "unexplained")
 _FEWEST_SURPRISING = 5
 
@@ -34,9 +34,14 @@ def cost(cause: Cause) -> str:
     return f"{actions}, {format_duration(cause.seconds)}" if cause.seconds else actions
 
 
+def _is_expected(cause: Cause) -> bool:
+    """Return whether a cause is an edit, of a build file too, or is the project's own choice."""
+    return cause.kind in _EXPECTED or (":" not in cause.origin and is_build_file(cause.origin))
+
+
 def surprise(rebuild: Rebuild) -> str:
     """Name the first cause, if most of what a run executed is not explained by its change."""
-    unexpected = [cause for cause in rebuild.causes if cause.kind not in _EXPECTED]
+    unexpected = [cause for cause in rebuild.causes if not _is_expected(cause)]
     actions = sum(cause.actions for cause in unexpected)
     if actions < _FEWEST_SURPRISING or 2 * actions <= sum(cause.actions for cause in rebuild.causes):
         return ""

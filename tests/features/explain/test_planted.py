@@ -541,3 +541,15 @@ def test_random_edits_of_a_random_graph(machine, seed):
                 found,
                 possible,
             )
+
+
+@pytest.mark.parametrize("version", [7, 9])
+def test_a_broken_link_that_only_the_log_would_read_fails_no_build(machine, version):
+    here = machine(version)
+    here.project.write("folder/file", "text")
+    (here.project.root / "folder/link").symlink_to("nowhere")
+    here.project.append(
+        "BUILD", 'genrule(name = "g", srcs = ["folder"], outs = ["g.out"], cmd = "cp $</file $@")'
+    )
+    here.run("--", "//:g", job="build")
+    assert (here.project.root / "bazel-bin/g.out").read_text() == "text"
