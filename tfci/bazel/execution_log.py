@@ -22,9 +22,7 @@ from tfci.util.files import digest
 
 MOST_SPAWNS = 300_000
 _LARGEST_ENTRY = 256 << 20
-_FILE_DIGITS = 12
-# An action's digest covers its secrets, so too little of it is kept to confirm a guess.
-_ACTION_DIGITS = 6
+_DIGEST_DIGITS = 12
 # From spawn.proto, as it has been since Bazel 7.4.
 _MESSAGES = {
     "Digest": [("hash", 1, "string", False)],
@@ -106,6 +104,10 @@ class Action(NamedTuple):
     @property
     def key(self) -> str:
         return self.outputs[0]
+
+    @property
+    def is_test(self) -> bool:
+        return self.mnemonic == "TestRunner"
 
 
 @dataclass
@@ -206,7 +208,7 @@ class _Reader:
             [self._words[f"{one.name}={one.value}"] for one in spawn.platform.properties],
             spawn.inputs,
             spawn.tools,
-            spawn.digest.hash[:_ACTION_DIGITS],
+            spawn.digest.hash[:_DIGEST_DIGITS],
             0 if spawn.cache_hit else 1,
             0 if spawn.cache_hit else round(max(one.seconds + one.nanos / 1e9 for one in times), 4),
             bool(spawn.exit_code or spawn.status),
@@ -223,7 +225,7 @@ class _Reader:
         for action, outputs in self.spawns:
             paths = (log.files[number].path if number in log.files else path for number, path in outputs)
             named = list(filter(None, paths))
-            if action.mnemonic == "TestRunner" and named:
+            if action.is_test and named:
                 named = [min(map(posixpath.dirname, named), key=len)]
             action = action._replace(outputs=named or [f"{action.label} {action.mnemonic}"])
             if first := by_key.get(action.key):
@@ -240,8 +242,8 @@ class _Reader:
 
 
 def _file(path: str, file: Any) -> File:
-    return File(as_written(path), file.digest.hash[:_FILE_DIGITS])
+    return File(as_written(path), file.digest.hash[:_DIGEST_DIGITS])
 
 
 def _joined(path: str, contents: Iterable[str]) -> File:
-    return File(as_written(path), digest("\0".join(sorted(contents)).encode())[:_FILE_DIGITS])
+    return File(as_written(path), digest("\0".join(sorted(contents)).encode())[:_DIGEST_DIGITS])

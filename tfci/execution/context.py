@@ -140,7 +140,7 @@ class RunContext:
     last_build: Build | None = None
     has_new_server: bool = False  # Bazel's server has started in this run, before its first build.
     began_cold: bool = False  # Its first build had nothing to go on but the caches.
-    action_logs: list[Path] = field(default_factory=list)  # What has been kept of its calls of Bazel.
+    action_logs: dict[str, Path] = field(default_factory=dict)  # The folder of each that it kept, by name.
     refuses_execution_log: bool = False  # Bazel is too old for tfci's flag, or an image's rc file has one.
     has_recalled_lessons: bool = False  # The record has what earlier runs learnt about memory.
     is_warm: bool = False  # The latest such run passed on this code, and its outputs are still there.

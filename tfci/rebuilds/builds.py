@@ -1,13 +1,14 @@
 """Comparing two calls of Bazel as a whole: their images, tools, flags and code."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from tfci.bazel.execution_log import Action
 from tfci.bazel.queries import is_build_file
-from tfci.errors import TfciError
 from tfci.rebuilds import hiding
 from tfci.rebuilds.stored import IMAGE_SETTING, Flag, StoredLog
 from tfci.result import CauseKind
@@ -75,10 +76,26 @@ class BuildComparison:
         return [now[key] for key in now if key not in before], [before[k] for k in before if k not in now]
 
     @cached_property
-    def changed_flags(self) -> list[Flag]:
+    def differing_flags(self) -> list[Flag]:
         """The flags that differ and set no action's variable, those that came first."""
         came, went = self._flag_changes
         return [flag for flag in (*came, *went) if flag.name not in _VARIABLE_FLAGS]
+
+    @cached_property
+    def changed_flags(self) -> list[Flag]:
+        """The same, without those that differ only in the checkout's path, as they do on each runner."""
+        pairs = (zip(one.flags, one.flag_values, strict=True) for one in (self._now, self._before))
+        portable = dict(itertools.chain(*pairs))
+        shared = set(self._now.flag_values) & set(self._before.flag_values)
+        return [
+            flag
+            for flag in self.differing_flags
+            if portable[flag] not in shared or hiding.is_sealed(flag.value)
+        ]
+
+    def flags_for(self, action: Action) -> list[Flag]:
+        """Return the changed flags that can reach an action."""
+        return [flag for flag in self.changed_flags if flag.reaches(action.is_test)]
 
     def flag_reason(self, flags: Sequence[Flag], detail: str = "") -> Reason:
         """Return the reason that names some of the changed flags."""
@@ -121,34 +138,46 @@ class BuildComparison:
             return passed
         if own := self.origin(f"${name}"):
             return own
+        if strict := [flag for flag in self.changed_flags if flag.name.endswith("strict_action_env")]:
+            return self.origin(strict[0].text)
         if name in self._now.inherited or name in self._before.inherited:
             return f"the environment, through {passed}" if passed else "the environment"
         return passed
 
-    @cached_property
+    @property
     def changed_files(self) -> set[str]:
-        """The files that git knows to differ, from the root. A shallow clone may lack the earlier commit."""
+        """The files that git knows to differ, from the root."""
+        return self._edits or set()
+
+    def is_unchanged(self, path: str) -> bool:
+        """Return whether git knows a file to be as it was."""
+        return self._edits is not None and path not in self._edits
+
+    @cached_property
+    def _edits(self) -> set[str] | None:
+        """The files that differ, or None outside git and in a shallow clone that lacks the earlier commit."""
         now, before = self.new.sources.tree, self.old.sources.tree
-        names = {*now.edits_since(before), *now.untracked_changes_since(before)}
         repository = git.find_repository(self._root)
-        if isinstance(repository, str):
-            return set()
         commits = [commit for commit in (before.commit, now.commit) if commit and git.is_hash(commit)]
-        if len(set(commits)) == 2:
-            try:
-                listing = git.check_output(
-                    repository.top, "diff", "--name-only", "--no-renames", "-z", *commits
-                )
-            except TfciError:
-                listing = ""
-            names.update(filter(None, listing.split("\0")))
+        if isinstance(repository, str) or len(commits) < 2:
+            return None
+        names = {*now.edits_since(before), *now.untracked_changes_since(before)}
+        if now.commit != before.commit:
+            listing = git.run(repository.top, "diff", "--name-only", "--no-renames", "-z", *commits)
+            if listing.returncode:
+                return None
+            names.update(filter(None, listing.stdout.split("\0")))
         return {Path(os.path.relpath(repository.top / name, self._root)).as_posix() for name in names}
 
     @cached_property
     def _changed_build_files(self) -> dict[str, str]:
         """By package, its BUILD file if that has changed. Any other build file is under `*`."""
         found = {}
-        for name in sorted(filter(is_build_file, self.changed_files), reverse=True):
+        names = set(filter(is_build_file, self.changed_files))
+        now, before = self.new.sources.build_files, self.old.sources.build_files
+        if now and before:
+            names.update(name for name, _ in now.items() ^ before.items())
+        for name in sorted(names, reverse=True):
             package, _, file = name.rpartition("/")
             if "bazelrc" not in file and file != ".bazelversion":
                 found[package if file.startswith("BUILD") else "*"] = name

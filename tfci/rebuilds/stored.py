@@ -12,12 +12,14 @@ import json
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from sys import intern
 from typing import Any, NamedTuple
 
 import zstandard
+from pydantic import TypeAdapter
 
 from tfci.bazel.execution_log import Action, ExecutionLog, File
 from tfci.errors import UsageError
@@ -25,14 +27,15 @@ from tfci.rebuilds.hiding import without_seals
 from tfci.record import Tree
 from tfci.runs.store import HistoryStore
 from tfci.util import documents
-from tfci.util.files import atomic_writer
 from tfci.workspace.cache_folder import ACTION_LOG, CacheFolder
 
 FORMAT = 1
 MOST_LOGS = 500
 IMAGE_SETTING = "docker.image"
+_ITEMS_A_LINE = 500
 _LONGEST_LINE = 256 << 20
 _CONFIGURATION = re.compile(r"^bazel-out/([^/]+)/")
+_DIVISION = re.compile(r"/(shard_\d+_of_\d+_?)?(run_\d+_of_\d+)?$")
 
 
 class Flag(NamedTuple):
@@ -42,12 +45,17 @@ class Flag(NamedTuple):
     value: str
     text: str  # As it was written.
 
+    def reaches(self, is_test: bool) -> bool:
+        """Return whether it can change a test, or else another action."""
+        return is_test or not self.name.startswith(("test_", "run_under", "runs_per_test"))
+
 
 @dataclass
 class Header:
     """What held for all the actions of a call. The field names are stored keys."""
 
     project: str
+    root: str  # The checkout's path.
     tree: str  # Its ID.
     bazel_version: str
     image: str  # Its identity.
@@ -68,7 +76,7 @@ class Header:
     @property
     def flag_values(self) -> list[tuple[str, str]]:
         """The flags in a form that is the same on any machine."""
-        return [(flag.name, without_seals(flag.value)) for flag in self.flags]
+        return [(flag.name, without_seals(flag.value).replace(self.root, "")) for flag in self.flags]
 
 
 @dataclass
@@ -77,7 +85,11 @@ class Sources:
 
     tree: Tree
     origins: dict[str, str]  # By a flag's text, by `$` and a variable's name, or by IMAGE_SETTING.
-    tools: dict[str, str] = field(default_factory=dict)  # What stands for each file's content, by name.
+    tools: dict[str, str]  # What stands for each file's content, by name.
+    build_files: dict[str, str]  # The same for those of the commit, which a shallow clone may lack later.
+
+
+_HEADER, _SOURCES = TypeAdapter(Header), TypeAdapter(Sources)
 
 
 def configuration_of(path: str) -> str:
@@ -88,6 +100,11 @@ def configuration_of(path: str) -> str:
 
 def in_any_configuration(path: str) -> str:
     return _CONFIGURATION.sub("*/", path)
+
+
+def in_any_division(key: str) -> str:
+    """Return what all the shards and runs of a test share."""
+    return _DIVISION.sub("", key) + "/*"
 
 
 class Damaged(UsageError):
@@ -106,16 +123,15 @@ class StoredLog:
     def header(self) -> Header:
         with self._lines() as lines:
             document = documents.parse(next(lines), self.path, FORMAT, error=Damaged)["header"]
-            return Header(**document | {"flags": [Flag(*flag) for flag in document["flags"]]})
+            return _HEADER.validate_python(document)
 
     @cached_property
     def sources(self) -> Sources:
         with self._lines(2) as lines:
-            document = json.loads(next(lines))
-            return Sources(**document | {"tree": Tree(**document["tree"])})
+            return _SOURCES.validate_python(json.loads(next(lines)))
 
     def has_output(self, path: str) -> bool:
-        """Return whether an action made a file. The path may be `in_any_configuration` for a first output."""
+        """Return whether an action made a file. For a first output, the path may be `in_any_...`."""
         wanted = _hash(path)
         at = bisect.bisect_left(self._index, wanted)
         return at < len(self._index) and self._index[at] == wanted
@@ -126,18 +142,25 @@ class StoredLog:
             return array("Q", json.loads(next(lines)))
 
     def read(self) -> ExecutionLog:
+        """Read it all. Two logs have nearly the same texts, so those are interned."""
+        log = ExecutionLog()
         with self._lines(3) as lines:
-            words, variables, links = (json.loads(next(lines)) for _ in range(3))
-            files = {number: File(path, digest) for number, path, digest in json.loads(next(lines))}
-            sets: dict[int, Sequence[int]] = {one[0]: array("i", one[1:]) for one in json.loads(next(lines))}
-            actions = []
-            for line in lines:
-                action = Action(*json.loads(line))
-                command, own = array("I", action.command), array("I", action.variables)
-                actions.append(action._replace(command=command, variables=own))
-            if len(actions) != self.header.actions:
+            for kind, items in map(json.loads, lines):
+                if kind == "words":
+                    log.words += map(intern, items)
+                elif kind == "variables":
+                    log.variables += map(intern, items)
+                elif kind == "links":
+                    log.links |= {intern(link): intern(target) for link, target in items}
+                elif kind == "files":
+                    log.files |= {n: File(intern(path), intern(digest)) for n, (path, digest) in items}
+                elif kind == "sets":
+                    log.sets |= {number: array("i", members) for number, members in items}
+                else:
+                    log.actions += (_checked(Action(*fields), log) for fields in items)
+            if len(log.actions) != self.header.actions:
                 raise ValueError("it is cut short")
-        return ExecutionLog(actions, words, variables, files, sets, links)
+        return log
 
     @contextlib.contextmanager
     def _lines(self, skipped: int = 0) -> Iterator[Iterator[bytes]]:
@@ -154,22 +177,53 @@ def file_name(run: str, ended_ns: int) -> str:
     return f"actions-{ended_ns}-{run}.zst"
 
 
-def write(path: Path, header: Header, sources: Sources, log: ExecutionLog) -> None:
-    """Store a log that has been masked."""
+def packed(header: Header, sources: Sources, log: ExecutionLog) -> bytes:
+    """Return the file's content for a log that has been masked."""
     outputs = {path for action in log.actions for path in action.outputs}
     outputs.update(in_any_configuration(action.key) for action in log.actions)
-    lines: Iterable[object] = itertools.chain(
+    outputs.update(in_any_division(action.key) for action in log.actions if action.is_test)
+    lines = itertools.chain(
         [{"format": FORMAT, "header": vars(header)}, sorted(map(_hash, outputs))],
-        [vars(sources) | {"tree": vars(sources.tree)}, log.words, log.variables, log.links],
-        [[(number, *file) for number, file in log.files.items()]],
-        [[(number, *members) for number, members in log.sets.items()]],
-        log.actions,
+        [vars(sources) | {"tree": vars(sources.tree)}],
+        _batches("words", log.words),
+        _batches("variables", log.variables),
+        _batches("links", log.links.items()),
+        _batches("files", log.files.items()),
+        _batches("sets", log.sets.items()),
+        _batches("actions", log.actions),
     )
     encode = json.JSONEncoder(separators=(",", ":"), default=list).encode
-    compressor = zstandard.ZstdCompressor(write_checksum=True)
-    with atomic_writer(path) as file, compressor.stream_writer(file, closefd=False) as packed:
-        for line in lines:
-            packed.write(f"{encode(line)}\n".encode())
+    compressor = zstandard.ZstdCompressor(write_checksum=True).compressobj()
+    chunks = [compressor.compress(f"{encode(line)}\n".encode()) for line in lines]
+    return b"".join([*chunks, compressor.flush()])
+
+
+def _batches(kind: str, items: Iterable[object]) -> Iterator[object]:
+    remaining = iter(items)
+    while batch := list(itertools.islice(remaining, _ITEMS_A_LINE)):
+        yield kind, batch
+
+
+def _checked(action: Action, log: ExecutionLog) -> Action:
+    """Return an action as it was read, in less memory. Raise if a field is not as tfci writes it."""
+    last_word = max(max(action.command, default=-1), *action.properties, -1)
+    if (
+        not action.key
+        or last_word >= len(log.words)
+        or max(action.variables, default=-1) >= len(log.variables)
+    ):
+        raise ValueError("it refers to what is not there")
+    return action._replace(
+        label=intern(action.label),
+        mnemonic=intern(action.mnemonic),
+        outputs=tuple(map(intern, action.outputs)),
+        command=array("I", action.command),
+        variables=array("I", action.variables),
+        properties=array("I", action.properties),
+        inputs=int(action.inputs),
+        tools=int(action.tools),
+        seconds=float(action.seconds),
+    )
 
 
 def find(history: HistoryStore, cache: CacheFolder | None) -> list[StoredLog]:
