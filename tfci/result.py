@@ -50,6 +50,8 @@ class StepResult:
     bazel_verb: str = field(default="", metadata=PRIVATE | UNMASKED)
     # Once `bazel run` has built its program, the exit code is the program's.
     code_is_bazels: bool = field(default=False, metadata=PRIVATE)
+    # A download of Bazel's has failed. It is transient if each may succeed on another try.
+    failed_download: Literal["", "transient", "lasting"] = field(default="", metadata=PRIVATE | UNMASKED)
     split_seconds: float = field(default=0.0, metadata=PRIVATE)  # What it took a shard to find its part.
 
 

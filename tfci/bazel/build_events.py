@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from tfci.bazel import messages
+from tfci.bazel.downloads import Fetches
 from tfci.bazel.names import as_written
 from tfci.record import FAILING, TargetStatus
 from tfci.result import Attempt, CacheStats, NearTimeout, Target
@@ -50,6 +51,7 @@ class Build:
     # By label, each output that an action failed to make, with the action's log if it has one.
     action_logs: dict[str, dict[str, str]] = field(default_factory=dict)
     other_errors: list[str] = field(default_factory=list)
+    fetches: Fetches = field(default_factory=Fetches)
     patterns: list[str] = field(default_factory=list)
     bazel_version: str = ""
     output_base: str = ""
@@ -70,6 +72,16 @@ class Build:
     is_servers_first: bool = False  # Otherwise Bazel skips, uncounted, what it remembers.
     complete: bool = False
     succeeded: bool = False
+
+    @property
+    def has_failed_test_or_action(self) -> bool:
+        """Whether something has failed that a second call would run again."""
+        return bool(self.action_logs) or any(
+            test.status in ("failed", "timeout")
+            # A call that ends early has no summary of a test with several shards or runs.
+            or (test.status == "skipped" and not all(attempt.passed for attempt in test.attempts))
+            for test in self.tests.values()
+        )
 
 
 def read(path: Path) -> Build:
@@ -111,6 +123,9 @@ class _Reader:
             self._aborted(kind, identity, event)
         elif kind == "progress":
             self._progress(event["progress"].get("stderr", ""))
+        elif kind == "fetch":
+            if not event["fetch"].get("success"):
+                self._build.fetches.failed_urls[str(identity["url"])] = None
         elif kind == "namedSet":
             self._named_set(identity["id"], event["namedSetOfFiles"])
         elif kind == "targetConfigured":
@@ -138,6 +153,7 @@ class _Reader:
             self._command_line(event["structuredCommandLine"]["sections"])
         elif kind == "pattern":
             self._build.patterns += identity["pattern"]
+            self._build.fetches.has_targets = True
         elif kind == "workspace":
             self._exec_root = as_written(str(event["workspaceInfo"]["localExecRoot"]))
         elif kind == "configuration":
@@ -202,6 +218,7 @@ class _Reader:
     def _progress(self, output: str) -> None:
         build = self._build
         build.links += LINK.findall(output)
+        build.fetches.add_output(output)
         # Under --keep_going, this is the only sign that a wildcard lost a package with its tests.
         if "Target pattern parsing failed" in output:
             build.is_cut_short = True
@@ -218,7 +235,7 @@ class _Reader:
             for one in section.get("optionList", {}).get("option", ()):
                 name, value = str(one.get("optionName", "")), as_written(str(one.get("optionValue", "")))
                 if name == "output_base":
-                    self._build.output_base = value
+                    self._build.output_base = self._build.fetches.output_base = value
                 # The hidden ones are the client's, and hold its whole environment.
                 if section["sectionLabel"] == "command options" and "HIDDEN" not in one.get(
                     "metadataTags", ()

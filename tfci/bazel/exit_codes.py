@@ -6,6 +6,7 @@ TESTS_FAILED = 3
 NO_TESTS = 4
 QUERY_FAILED = 7
 INTERRUPTED = 8
+CRASHED = 37
 EXTERNAL_DEPENDENCY = 48
 # After these, the build events account for every target.
 ENDS_IN_ORDER = (0, BUILD_FAILED, TESTS_FAILED, NO_TESTS)
@@ -24,7 +25,7 @@ _MEANINGS = {
     33: "Bazel ran out of memory",
     34: "remote execution or caching failed",
     36: "Bazel met a fault of the machine",
-    37: "Bazel crashed",
+    CRASHED: "Bazel crashed",
     38: "the build event service failed",
     39: "the remote cache evicted a file that was needed",
     45: "the build event service refused the results",
@@ -35,8 +36,3 @@ _MEANINGS = {
 def meaning(code: int) -> str:
     """Describe an exit code, as part of a sentence."""
     return _MEANINGS.get(code, f"Bazel ended with code {code}")
-
-
-def download_failed(code: int, output: str) -> bool:
-    """Return whether Bazelisk could not fetch Bazel. It then exits as a failed build does."""
-    return code == BUILD_FAILED and "could not download Bazel" in output

@@ -22,6 +22,7 @@ SymptomKind = Literal["case", "error", "output", "needs", "exit"]
 TIMEOUT = "error:it times out\n"
 CUT_SHORT = "error:it stops before its last case\n"
 MACHINE = "error:a download or the machine has failed\n"
+NETWORK = "error:a server has failed to deliver a download\n"
 INCOMPLETE = "error:its report or its log is damaged, missing or too long\n"
 # Of one run of one target.
 MOST_SYMPTOMS, MOST_CHARACTERS = 20_000, 2 << 20

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from tfci.bazel import arguments, test_cases, version
+from tfci.bazel import arguments, downloads, exit_codes, test_cases, version
 from tfci.bazel.build_events import Build
 from tfci.execution.context import BazelTimes, RunContext
 from tfci.jobs.builder import BUILDING_VERBS
@@ -36,6 +36,7 @@ def record(config: Config, plan: Plan, context: RunContext, build: Build) -> Non
         if shown.status == "running"
     )
     _warn_of_surprises(context, step, build)
+    _note_failed_downloads(context, build)
 
     for test in build.tests.values():
         if test.status == "passed" and not test.cached and test_cases.has_flaky_cases(test):
@@ -55,6 +56,16 @@ def record(config: Config, plan: Plan, context: RunContext, build: Build) -> Non
     result.build_failures += build.failures.values()
     if not plan.options.is_probe:
         _record_times(context, build)
+
+
+def _note_failed_downloads(context: RunContext, build: Build) -> None:
+    """Mark the step, and learn the secrets in the URLs before Bazel's errors are quoted."""
+    step = next(step for step in context.result.steps if step.status == "running")
+    failed = downloads.failures(step.bazel_verb, exit_codes.BUILD_FAILED, build.fetches, context.events.tail)
+    if failed and not build.succeeded:
+        step.failed_download = "transient" if downloads.are_transient(failed) else "lasting"
+        masker = context.events.masker
+        masker.add(masker.finder.in_arguments(url for download in failed for url in download.causes))
 
 
 def _record_times(context: RunContext, build: Build) -> None:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tfci.bazel import build_events, exit_codes, messages
+from tfci.bazel import build_events, downloads, exit_codes, messages
 from tfci.bazel.build_events import Build
 from tfci.errors import CommandFailed, UsageError
 from tfci.execution import bazel_caches, build_results, interactive
@@ -265,6 +265,7 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
         cause = exit_codes.meaning(code)
         if code == exit_codes.BUILD_FAILED:
             cause = "Bazelisk could not download Bazel"
+        cause = downloads.describe(downloads.failures(call.verb, code, build.fetches, events.tail)) or cause
         events.warn(f"Trying again ({retries + 1} of {most_retries}), because {cause} (exit code {code}).")
         time.sleep(min(2**retries, _LONGEST_BACKOFF))
         retries += 1
@@ -309,7 +310,9 @@ def _keep_action_log(
 
 
 def _is_transient(call: BazelCall, code: int, build: Build, output: str) -> bool:
-    if exit_codes.download_failed(code, output):
+    if not build.succeeded and (failed := downloads.failures(call.verb, code, build.fetches, output)):
+        return downloads.are_transient(failed) and not build.has_failed_test_or_action
+    if downloads.bazelisk_failed(code, output):
         return not build.complete
     # Once a program has started, the code is its own. And a failed test is never run again.
     program_started = call.verb == "run" and (build.succeeded or not build.complete)

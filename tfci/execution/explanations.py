@@ -8,7 +8,7 @@ from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
-from tfci.bazel import messages, test_cases
+from tfci.bazel import downloads, messages, test_cases
 from tfci.bazel.build_events import Build
 from tfci.bazel.test_cases import numbered, read_cases
 from tfci.diagnostics import symptoms
@@ -47,14 +47,27 @@ def explain(context: RunContext, build: Build) -> None:
     # A test runs although an aspect or a validation of it fails, and then it can fail in both ways.
     of_runs = {test.label: Counter(test.symptoms) for test in notable}
     _explain_unbuilt(build, scanner)
+    failed_downloads = build.fetches.failures()
     for target in (*build.failures.values(), *build.tests.values()):
         if target.status == "unbuilt":
-            of_build = _build_symptoms(target, build, new_symptoms(target.label))
+            of_build = _build_symptoms(target, build, failed_downloads, new_symptoms(target.label))
             target.symptoms = of_build + of_runs.get(target.label, Counter())
 
 
 def unexplained_error(context: RunContext) -> str:
-    """Return Bazel's first error that belongs to no target, such as one in a BUILD or MODULE.bazel file."""
+    """Name the failed downloads, and Bazel's first other error that belongs to no target."""
+    build, step = context.last_build, next(one for one in context.result.steps if one.status == "running")
+    fetches = build.fetches if build else downloads.Fetches()
+    failed = downloads.failures(step.bazel_verb, step.exit_code or 0, fetches, context.events.tail)
+    if not failed:
+        return _error_of_no_target(context)
+    text = downloads.describe(failed)
+    other = _error_of_no_target(context, [url for download in failed for url in download.causes])
+    return f"{text[0].upper()}{text[1:]}.\n{other}".strip()
+
+
+def _error_of_no_target(context: RunContext, failed_urls: Sequence[str] = ()) -> str:
+    """Return the first, such as one in a BUILD or MODULE.bazel file."""
     build = context.last_build
     scanner = Scanner(context.root, context.events.masker)
     errors = build.other_errors if build else []
@@ -62,6 +75,8 @@ def unexplained_error(context: RunContext) -> str:
         errors = [error for error in messages.errors(context.events.tail) if not messages.subject(error)]
     explained = [target.error for target in context.result.failures[:100] if target.error]
     for error in errors:
+        if any(url in error for url in failed_urls):
+            continue
         text = scanner.bazel_message(error).text
         if not any(known in text or text in known for known in explained):
             return text
@@ -225,7 +240,9 @@ def _explain_unbuilt(build: Build, scanner: Scanner) -> None:
             target.error = fallback
 
 
-def _build_symptoms(target: Target, build: Build, found: RunSymptoms) -> Counter[str]:
+def _build_symptoms(
+    target: Target, build: Build, failed_downloads: Sequence[downloads.Download], found: RunSymptoms
+) -> Counter[str]:
     """Return what a target is blocked by, or what each of its failed actions printed."""
     for label in target.needs:
         found.add("needs", label)
@@ -237,6 +254,10 @@ def _build_symptoms(target: Target, build: Build, found: RunSymptoms) -> Counter
     if not (target.needs or target.log_tail.strip()):
         found.add("error", text=target.error)
     found.note_machine_faults()
+    # Bazel names no cause for the targets that need a module extension.
+    is_blocked = any(label.startswith("//external:") for label in (target.label, *target.needs))
+    if failed_downloads and (is_blocked or not (target.needs or logs)):
+        found.add_whole(symptoms.NETWORK if downloads.are_transient(failed_downloads) else symptoms.MACHINE)
     return found.counts
 
 

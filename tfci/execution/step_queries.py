@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tfci.bazel import arguments, queries, target_graph
+from tfci.bazel import arguments, downloads, queries, target_graph
 from tfci.bazel.names import as_written
 from tfci.bazel.narrowing import narrow
 from tfci.errors import Unsure
@@ -19,8 +20,10 @@ from tfci.plan import Command, CommandLine
 from tfci.profiles.config import Config
 from tfci.request import RunOptions
 from tfci.util.files import remove_tree
+from tfci.util.log import logger
 
 _DESCRIBE_TARGET = Path(queries.__file__).with_name("describe_target.cquery")
+_LONGEST_PAUSE = 30
 _OWN_FLAGS = ("--nokeep_going", "--bes_backend=", "--color=no", "--curses=no", "--noshow_progress")
 # With these, a query of the patterns would analyse targets that the step leaves out.
 _FILTERS = ("--build_tag_filters", "--build_tests_only", "--build_manual_tests")
@@ -33,7 +36,8 @@ class QueryFailed(Unsure):
     """Bazel ended with a code other than 0."""
 
     def __init__(self, verb: str, reply: Reply) -> None:
-        super().__init__(f"`bazel {verb}` failed: {reply.error}")
+        cause = downloads.describe(downloads.in_output(reply.exit_code, reply.output)) or reply.error
+        super().__init__(f"`bazel {verb}` failed: {cause}")
         self.exit_code = reply.exit_code
 
 
@@ -106,7 +110,7 @@ class StepQueries:
 
     def build(self) -> bool:
         """Build the step's targets, and return whether that worked."""
-        return not self._try("build").exit_code
+        return not self._try_once("build").exit_code  # `_try` would believe what its actions print.
 
     def universe(self) -> Universe:
         """Return what Bazel makes of the step's patterns."""
@@ -218,6 +222,21 @@ class StepQueries:
         return reply
 
     def _try(self, verb: str, *flags: str, targets: bool = True, stdout: Path | None = None) -> Reply:
+        """Run a command that executes no action, and repeat it while a download fails transiently."""
+        for retries in range(self.config.settings.bazel.retries):
+            reply = self._try_once(verb, *flags, targets=targets, stdout=stdout)
+            failed = downloads.in_output(reply.exit_code, reply.output) if reply.exit_code else []
+            if not (
+                downloads.are_transient(failed) or downloads.bazelisk_failed(reply.exit_code, reply.output)
+            ):
+                return reply
+            logger.debug("Trying again, because %s", downloads.describe(failed) or reply.error)
+            if any(download.is_remembered for download in failed):
+                self.stop_server()
+            time.sleep(min(2**retries, _LONGEST_PAUSE))
+        return self._try_once(verb, *flags, targets=targets, stdout=stdout)
+
+    def _try_once(self, verb: str, *flags: str, targets: bool = True, stdout: Path | None = None) -> Reply:
         line = self._narrowed(verb)
         for path, text in line.files.items():
             path.write_bytes(os.fsencode(text))

@@ -154,7 +154,7 @@ class Bazel(FrozenModel):
     config_prefix: Text = var("", "BAZEL_TARGET_SELECTING_CONFIG_PREFIX",
         "The prefix of the Bazel configs that hold a platform's test suites, such as `linux_cpu`.")
     retries: Count = var(2, "BAZEL_RETRIES",
-        "How often a Bazel command is retried after a transient error of a remote service.")
+        "How often a Bazel command is retried after a transient error of a remote service or a download.")
     hermetic_cuda_umd: Switch = var(False, "BAZEL_HERMETIC_CUDA_UMD_ENABLE",
         "Use the hermetic CUDA user-mode driver.")
 

@@ -60,6 +60,16 @@ def test_a_transient_error_says_nothing_of_the_commit(code, output, cause):
         outcome(result_of(code, bazel("failed", output)), symptom="build")
 
 
+@pytest.mark.parametrize("symptom", ["build", "test"])
+def test_a_failed_download_is_no_evidence(symptom):
+    step = bazel("failed")
+    step.failed_download = "lasting"
+    assert outcome(result_of(1, step), symptom=symptom) == "skip"
+    step.failed_download = "transient"
+    with pytest.raises(CannotRun, match="says nothing of the commit"):
+        outcome(result_of(1, step), symptom=symptom)
+
+
 def test_an_error_of_the_engine_is_no_outcome():
     with pytest.raises(CannotRun, match="The container died"):
         outcome(result_of(125, command("failed"), verdict="error", message="The container died."))

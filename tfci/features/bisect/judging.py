@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tfci.bazel import arguments, exit_codes
+from tfci.bazel import arguments, downloads, exit_codes
 from tfci.errors import CannotRun
 from tfci.execution.repeats import missing_labels, reached_targets
 from tfci.features.bisect.matching import Matcher
@@ -46,7 +46,7 @@ def judge(result: Result, spec: BisectSpec, commit: str, *, matched: bool) -> Pr
     if result.verdict == "error" or step is None:
         raise CannotRun(result.message)
     if step.code_is_bazels:
-        judgement = _judge_bazel(code, step.log_tail, spec, commit)
+        judgement = _judge_bazel(code, step, spec, commit)
     elif spec.symptom == "build":
         judgement = _judge_step_beside_builds(result, step)
     else:
@@ -56,16 +56,19 @@ def judge(result: Result, spec: BisectSpec, commit: str, *, matched: bool) -> Pr
     return judgement
 
 
-def _judge_bazel(code: int, output: str, spec: BisectSpec, commit: str) -> ProbeJudgement:
+def _judge_bazel(code: int, step: StepResult, spec: BisectSpec, commit: str) -> ProbeJudgement:
+    output = step.log_tail
     if code in _CANNOT_START:
         raise Undecidable(f"Bazel cannot start: {_error_line(output)}")
     reason = exit_codes.meaning(code)
-    is_transient = code in exit_codes.TRANSIENT_ERRORS or exit_codes.download_failed(code, output)
-    if is_transient or code == exit_codes.INTERRUPTED:
+    is_transient = code in exit_codes.TRANSIENT_ERRORS or downloads.bazelisk_failed(code, output)
+    if is_transient or step.failed_download == "transient" or code == exit_codes.INTERRUPTED:
         raise CannotRun(
             f"The probe of {short(commit)} says nothing of the commit: {_error_line(output) or reason}",
             "Once that is fixed, go on with `tfci bisect --resume`.",
         )
+    if step.failed_download and code != exit_codes.TESTS_FAILED:
+        return ProbeJudgement("skip", "a download failed")  # Its file may have been there at the time.
     if code == exit_codes.BAD_COMMAND_LINE and spec.is_given_end(commit):
         raise Undecidable(f"Bazel refuses the command line at {short(commit)}: {_error_line(output)}")
     if spec.symptom == "build" and code in (exit_codes.TESTS_FAILED, exit_codes.NO_TESTS):
@@ -148,6 +151,8 @@ def _judge_targets(
     targets: ProbeTargets, result: Result, whole: Sample, matcher: Matcher, spec: BisectSpec, log: Path
 ) -> dict[str, Sample]:
     """Judge each target of a narrowed run."""
+    if spec.symptom == "build" and result.failed_step and result.failed_step.failed_download:
+        return dict.fromkeys(targets.labels, whole)
     reported = {target.label: target for target in (*result.build_failures, *result.tests)}
     missing, is_usable = missing_labels(log), reached_targets(result)
     had_no_tests = result.exit_code == exit_codes.NO_TESTS

@@ -56,6 +56,8 @@ def _judge(facts: FailureFacts) -> Judgement:
         return Judgement("unknown", "the code or its inputs have changed since it failed")
     if base.status == "skipped":
         return Judgement("unknown")
+    if here.status == "unbuilt" and (here.symptoms[symptoms.NETWORK] or base.symptoms[symptoms.NETWORK]):
+        return Judgement("unknown", f"{symptoms.subject_of(symptoms.NETWORK)}, so the code is untried")
     if base.status == "absent":
         return Judgement("new", "the change adds it to the job")
     if here.status == "unbuilt":
