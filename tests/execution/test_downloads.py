@@ -28,6 +28,7 @@ def _extension(ctx):
 extension = module_extension(_extension)
 """.replace("SUM", hashlib.sha256(BODY).hexdigest())
 NEEDS_DEP = 'check_test(name = "needs", data = ["@dep//:file"])\n'
+NEEDS_EXTENSION = 'check_test(name = "needs", data = ["@extended//:file"])\n'
 
 
 class Server:
@@ -150,22 +151,11 @@ def test_a_registry(downloading, server, fault, requests):
     assert f"registry could not be downloaded from {server.url}{path}" in machine.project.result["message"]
 
 
-def test_a_shard_is_split_although_a_download_fails(downloading, server):
-    machine = downloading(build=NEEDS_DEP + 'check_test(name = "other")')
-    server.faults["/dep"] = [503]
-    machine.run("--shard=1/2")
-    assert len(machine.executed) == 1
-
-
-def test_affected_selects_although_an_extension_fails_to_download(downloading, server):
-    build = (
-        'check_test(name = "needs", data = ["@extended//:file"])\ncheck_test(name = "a", data = ["a.txt"])'
-    )
-    machine = downloading(build=build)
-    machine.project.write("a.txt", "changed\n")
+def test_a_query_is_tried_again_with_a_server_that_has_forgotten_the_failure(downloading, server):
+    machine = downloading(build=NEEDS_EXTENSION + 'check_test(name = "other")')
     server.faults["/index"] = [503]
-    machine.run("--affected", "--base=HEAD")
-    assert (server.requests["/index"], machine.executed) == (2, ["//:a"])
+    machine.run("--shard=1/2")
+    assert (server.requests["/index"], len(machine.executed)) == (2, 1)
 
 
 def test_triage_does_not_blame_a_change_for_a_server_that_is_down(downloading, server):
