@@ -89,9 +89,8 @@ def measure(kind: Kind, repetitions: int) -> bool:
         statistics.median(seconds or float("inf") for seconds, _ in runs) for runs in (first, second)
     )
     print(f"{kind.name}: the best is --jobs={jobs} of {kind.jobs}, in {best:.1f} s")
-    print(
-        f"  tfci takes {first_seconds:.1f} s with {[kills for _, kills in first]} kills, then {second_seconds:.1f} s"
-    )
+    counts = [kills for _, kills in first]
+    print(f"  tfci takes {first_seconds:.1f} s with {counts} kills, and then {second_seconds:.1f} s")
     of_all = f"of {repetitions}"
     return all(
         [

@@ -83,7 +83,8 @@ def best_fixed_seconds(actions, width):
     for jobs in range(width, 0, -1):
         machine = Machine(actions, keeps_going=False)
         if not machine.run(Call(jobs))[0]:
-            return machine.seconds
+            break
+    return machine.seconds
 
 
 @pytest.mark.parametrize("kind", ["all", "few"])

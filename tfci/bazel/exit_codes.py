@@ -37,8 +37,3 @@ _MEANINGS = {
 def meaning(code: int) -> str:
     """Describe an exit code, as part of a sentence."""
     return _MEANINGS.get(code, f"Bazel ended with code {code}")
-
-
-def download_failed(code: int, output: str) -> bool:
-    """Return whether Bazelisk could not fetch Bazel. It then exits as a failed build does."""
-    return code == BUILD_FAILED and "could not download Bazel" in output
