@@ -1,0 +1,138 @@
+"""The cgroup's files, the flags, the signs of a kill, and when a lesson holds."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from tfci.bazel.build_events import Build, FailedAction
+from tfci.diagnostics.scanner import Scanner
+from tfci.execution.memory import calls, lessons, victims
+from tfci.execution.memory.policy import Habit
+from tfci.record import Invocation, RunRecord, Tree
+from tfci.runs import memory_lessons
+from tfci.runs.compaction import to_share
+from tfci.runs.record_file import has_lessons, parse_record, record_json
+from tfci.system import memory
+
+GIB = 1 << 30
+EVENTS = "low 0\nhigh 0\nmax 40\noom 3\noom_kill {}\noom_group_kill 0\n"
+CONTROL = "oom_kill_disable 0\nunder_oom 0\noom_kill {}\n"
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "kills", "limit"),
+    [
+        ("0::/", {"memory.events": EVENTS.format(2), "memory.max": f"{GIB}\n"}, 2, (GIB, False)),
+        (
+            "0::/ci/job/step",
+            {
+                "ci/memory.events": EVENTS.format(9),
+                "ci/memory.max": f"{2 * GIB}\n",
+                "ci/job/memory.events": EVENTS.format(1),
+                "ci/job/memory.max": "max\n",
+                "ci/job/step/cgroup.procs": "",
+            },
+            1,
+            (2 * GIB, False),
+        ),
+        (
+            "4:memory:/docker/abc\n0::/",
+            {
+                "memory/memory.oom_control": CONTROL.format(5),
+                "memory/memory.stat": "rss 4096\nhierarchical_memory_limit 9223372036854771712\n",
+            },
+            5,
+            (8 * GIB, True),
+        ),
+        ("", {}, None, (8 * GIB, True)),
+    ],
+)
+def test_the_files_of_both_versions(tmp_path, own, files, kills, limit):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    files |= {"proc/self/cgroup": f"{own}\n", "proc/meminfo": f"MemTotal:        {8 << 20} kB\n"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert (memory.kills_on_host(tmp_path), memory.limit_on_host(tmp_path)) == (kills, limit)
+
+
+@pytest.mark.parametrize(
+    ("own", "added"),
+    [
+        ("", "--jobs=4"),
+        ("--jobs=2", ""),
+        ("-j 3", ""),
+        ("--jobs=HOST_CPUS*.25", ""),
+        ("--jobs=200 --remote_executor=grpc://x", "--local_resources=cpu=4"),
+        ("--remote_executor=grpc://x --local_resources=cpu=2", ""),
+        (
+            "--remote_executor=grpc://x --local_resources=cpu=2 --local_test_jobs=8",
+            "--local_resources=cpu=2 --local_test_jobs=4",
+        ),
+    ],
+)
+def test_only_local_work_is_limited_and_a_lower_number_holds(own, added):
+    assert calls.width_flags(own.split(), 4, cores=16) == added.split()
+
+
+def find(project, log, kills, actions=1):
+    path = str(project.write("stderr", log))
+    build = Build(failed_actions=[FailedAction(f"//:{n}", "o", "", 1, path) for n in range(actions)])
+    return victims.find(build, 1, "", kills, Scanner(project.root, project.compose().new_masker()))
+
+
+@pytest.mark.parametrize(
+    ("log", "is_killed"),
+    [
+        ("gcc: fatal error: Killed signal terminated program cc1plus\n", True),
+        ("collect2: fatal error: ld terminated with signal 9 [Killed]\n", True),
+        (
+            "clang: error: unable to execute command: Killed\nclang: error: linker command failed due to signal\n",
+            True,
+        ),
+        ("a.cc:1:1: error: no\ngcc: fatal error: Killed signal terminated program cc1plus\n", False),
+        ("a.cc:1:1: error: 'Killed' was not declared\n", False),
+    ],
+)
+def test_a_victim_needs_the_count_and_a_sign_and_no_error_of_its_own(project, log, is_killed):
+    assert (bool(find(project, log, kills=1)), bool(find(project, log, kills=0))) == (is_killed, False)
+
+
+def test_more_deaths_than_kills_leave_a_doubt(project):
+    assert [find(project, "Killed\n", kills, actions=2).is_certain for kills in (1, 2)] == [False, True]
+
+
+def new_record():
+    return RunRecord("0123abcd", "run", "", "", "", 1, Invocation("test"), tree=Tree("a" * 40))
+
+
+def test_a_lesson_holds_until_the_machine_or_the_code_has_changed():
+    record, habit = new_record(), Habit(6, ("//:large",), 1)
+    key = lessons.key_of(record, "main-1", 16 * GIB, 16)
+    lessons.learn(record, key, habit)
+    assert lessons.key_of(record, "main-1", 16 * GIB - 4096, 16) == key
+    assert lessons.recall(record, lessons.key_of(record, "main-1", 32 * GIB, 16), 16) is None
+    record.memory = [replace(record.memory[0], learnt_ns=time.time_ns() - 8 * 86400 * 10**9)]
+    assert lessons.recall(record, key, 16) == habit
+    record.tree = Tree("b" * 40)
+    assert [lessons.recall(record, key, 16) for _ in range(2)] == [Habit(8, ("//:large",), 2)] * 2
+
+
+def test_lessons_are_shared_and_joined_and_odd_ones_are_dropped():
+    one, other = new_record(), new_record()
+    assert not has_lessons(record_json(one))
+    lessons.learn(one, "key", Habit(4, ("//:a",), 2))
+    lessons.learn(other, "key", Habit(8, ("//:b",), 1))
+    lessons.learn(other, "odd", Habit(8, ("--flag",), 1))
+    data = record_json(to_share(other))
+    assert has_lessons(data)
+    [lesson] = memory_lessons.joined([one, parse_record(data, "a record")])
+    assert (lesson.jobs, set(lesson.large), lesson.large_jobs) == (4, {"//:a", "//:b"}, 1)
+
+
+def test_bazels_own_heap_has_its_own_remedy(project):
+    project.fake("bazel", "exit 33")
+    project.job("build", '{ bazel = ["build", "//..."] }')
+    assert "--host_jvm_args=-Xmx" in project.tfci("run", "build", code=33).text
+    assert project.result["memory"] is None
