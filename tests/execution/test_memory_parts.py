@@ -88,7 +88,8 @@ def find(project, log, kills, actions=1):
         ("gcc: fatal error: Killed signal terminated program cc1plus\n", True),
         ("collect2: fatal error: ld terminated with signal 9 [Killed]\n", True),
         (
-            "clang: error: unable to execute command: Killed\nclang: error: linker command failed due to signal\n",
+            "clang: error: unable to execute command: Killed\n"
+            "clang: error: linker command failed due to signal\n",
             True,
         ),
         ("a.cc:1:1: error: no\ngcc: fatal error: Killed signal terminated program cc1plus\n", False),

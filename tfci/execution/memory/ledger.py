@@ -28,6 +28,7 @@ class Ledger:
         self.has_failed_test = False
         self._unfinished: set[str] = set()  # The tests that have been seen, and have no result yet.
         self._reported: set[str] = set()  # Of the errors.
+        self._killed_tests: set[str] = set()  # The output still has their lines from earlier calls.
         self._actions = 0
 
     def exit_code(self, last: int) -> int:
@@ -50,7 +51,7 @@ class Ledger:
             label for label, causes in build.unbuilt.items() if not self.errors.isdisjoint([label, *causes])
         )
         if victims.has_bazel:  # Its last events may be lost, but not what it printed.
-            for label in _FAILED_TEST.findall(output):
+            for label in set(_FAILED_TEST.findall(output)) - self._killed_tests:
                 if (
                     label not in self.tests
                     and not build.tests.setdefault(label, Target(label, "skipped")).attempts
@@ -60,6 +61,7 @@ class Ledger:
         self.has_failed_test |= any(
             test.status in ("failed", "timeout") and test.label not in killed for test in build.tests.values()
         )
+        self._killed_tests.update(victims.attempts)
         return killed
 
     def keep_final(self, build: Build, killed_tests: list[str], *, is_last: bool) -> None:
