@@ -61,7 +61,7 @@ class Machine:
         while True:
             victims, finished = self.run(call)
             call = (
-                policy.after_kill(call, victims, finished)
+                policy.after_kill(call, victims, finished, can_wait=len(self.actions) % 2 == 0)
                 if victims
                 else policy.after_success(call, finished)
             )

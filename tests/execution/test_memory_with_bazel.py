@@ -91,6 +91,14 @@ def test_a_test_that_bazel_retried_after_a_kill_is_no_flake(boxed):
     assert len(boxed.result["memory"]["kills"]) == 1
 
 
+def test_the_only_test_is_killed_once(boxed):
+    add_package(
+        boxed, "only", tests=[("once", f"[ -e /tmp/only ] || {{ touch /tmp/only; {eat(TOO_LARGE)}; }}")]
+    )
+    run(boxed, "test", "only")
+    assert (boxed.statuses, boxed.result["rerun_targets"]) == ({"//only:once": "passed"}, [])
+
+
 def test_a_compile_that_does_not_fit_alone(boxed):
     boxed.write("huge/BUILD", 'cc_library(name = "huge", srcs = ["huge.cc"])')
     boxed.write("huge/huge.cc", '#include "/dev/zero"\n')

@@ -171,7 +171,12 @@ class Finisher:
         is_apart &= all(label.startswith(("//", "@")) for label in labels)
         is_apart &= not any(_OTHER_CONFIGURATION.match(action.output) for action in found.actions)
         finished = build.cache.executed - sum(map(len, found.attempts.values()))
-        following = self._policy.after_kill(self._call, labels if is_apart else (), max(0, finished))
+        following = self._policy.after_kill(
+            self._call,
+            labels if is_apart else (),
+            max(0, finished),
+            can_wait=self._can_wait.issuperset(labels),
+        )
         if following is None:
             self._obstacle = (
                 f"The step '{self._step.name}' ran out of memory: {what} does not fit in {size}, "

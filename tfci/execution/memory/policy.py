@@ -31,15 +31,16 @@ class Habit(NamedTuple):
 
 @dataclass
 class Policy:
-    """The widths of one step. Each kill lowers one or sets a new target apart, so the step always ends."""
+    """The widths of one step. Each kill lowers one or sets a target apart, so the step always ends."""
 
     jobs: int  # For the step as a whole.
     large_jobs: int  # For what is built apart.
-    waiting: tuple[str, ...] = ()  # What an earlier run found to be large. It is built last.
+    waiting: tuple[str, ...] = ()  # The large targets that are built last, together.
     large: dict[str, None] = field(default_factory=dict)  # That, and what has been built apart.
     is_last_part: bool = False  # Only the large targets are left.
     _killed: set[str] = field(default_factory=set)
     _untried: list[str] = field(default_factory=list)  # Killed targets, on which to try a width.
+    _built_apart: set[str] = field(default_factory=set)
     _chances: int = 2  # How many early kills may still be put down to bad luck.
     _proven: int = 0  # How many large actions have been seen to fit together.
 
@@ -61,13 +62,17 @@ class Policy:
         if call.without:
             self.is_last_part = True
             return Call(self.large_jobs)
+        if self.is_last_part:
+            self._proven = max(self._proven, min(call.jobs, finished, len(self.waiting)))
         return None
 
-    def after_kill(self, call: Call, victims: Collection[str], finished: int) -> Call | None:
+    def after_kill(
+        self, call: Call, victims: Collection[str], finished: int, *, can_wait: bool = False
+    ) -> Call | None:
         """Return what follows a kill, or None if one action does not fit alone.
 
         `victims` is empty if they cannot be built apart, as when Bazel itself was killed. `finished` is the
-        number of the call's actions that ran to their end.
+        number of the call's actions that ran to their end. `can_wait` says that the victims can be left out.
         """
         if call.jobs == 1:
             return None
@@ -78,22 +83,30 @@ class Policy:
             self.large_jobs = 1 if is_alone else call.jobs // 2
             return Call(self.large_jobs, only=call.only)
         if self.is_last_part:
-            self.large_jobs = _fewer(call.jobs)
+            is_alone = len(self.waiting) == 1 and not finished
+            self.large_jobs = 1 if is_alone else _fewer(call.jobs)
             return Call(self.large_jobs)
         has_returned = len(victims) < call.jobs and self._killed.issuperset(victims)
         self._killed.update(victims)
         # One that is killed again at a lower width may need the machine for itself.
         is_apart = bool(victims) and (self._is_rare(call, len(victims), finished) or has_returned)
-        # If setting it apart has not helped, another target needs it, or needs it in another configuration.
-        if not is_apart or not self.large.keys().isdisjoint(victims):
+        # If building it apart has not helped, another target needs it in another configuration.
+        if not is_apart or not self._built_apart.isdisjoint(victims):
             return self._lowered(_fewer(call.jobs) if victims else call.jobs // 2, list(victims))
+        # One that is killed although it was left out is needed by another target, and so cannot wait.
+        can_wait = can_wait and self.large.keys().isdisjoint(victims)
         self.large |= dict.fromkeys(victims)
         self.large_jobs = min(self.large_jobs, call.jobs // 2)
+        if can_wait:
+            self.waiting += tuple(victims)
+            return self.main_call()
+        self._built_apart.update(victims)
         return Call(self.large_jobs, only=tuple(victims))
 
     def habit(self, can_wait: Collection[str]) -> Habit:
         """Return how the next run should begin. Only the targets in `can_wait` can be left to the end."""
-        large = tuple(label for label in self.large if label in can_wait)
+        needed = self._built_apart.intersection(self.waiting)
+        large = tuple(label for label in self.large if label in can_wait and label not in needed)
         jobs = self.jobs if len(large) == len(self.large) else max(1, self.jobs // 2)
         large_jobs = min(self.large_jobs, self._proven or self.large_jobs, jobs)
         return Habit(jobs, large, large_jobs) if large and large_jobs < jobs else Habit(jobs, (), jobs)
