@@ -20,7 +20,7 @@ sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from support import hungry
 from support.project import Project
 
-REPETITIONS, FIXED_RUNS = 10, 3
+REPETITIONS, FIXED_RUNS = 10, 2
 LARGE = 190  # In MiB. Two fit beside Bazel's server, and three do not.
 
 
@@ -32,7 +32,7 @@ class Kind(NamedTuple):
     small: int
 
 
-KINDS = (Kind("Every action is large", 4, 16, 1.2, 0), Kind("6 of 42 actions are large", 8, 6, 2, 36))
+KINDS = (Kind("Every action is large", 4, 14, 1.2, 0), Kind("6 of 36 actions are large", 8, 6, 2, 30))
 
 
 def start_cold(project: Project) -> float:
