@@ -151,6 +151,13 @@ def test_a_registry(downloading, server, fault, requests):
     assert f"registry could not be downloaded from {server.url}{path}" in machine.project.result["message"]
 
 
+def test_an_extension_is_tried_again_with_a_new_server(downloading, server):
+    machine = downloading(build=NEEDS_EXTENSION)
+    server.faults["/index"] = [503]
+    machine.run()
+    assert (server.requests["/index"], machine.executed) == (2, ["//:needs"])
+
+
 def test_a_query_is_tried_again_with_a_server_that_has_forgotten_the_failure(downloading, server):
     machine = downloading(build=NEEDS_EXTENSION + 'check_test(name = "other")')
     server.faults["/index"] = [503]

@@ -94,7 +94,10 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
         cause = exit_codes.meaning(code)
         if code == exit_codes.BUILD_FAILED:
             cause = "Bazelisk could not download Bazel"
-        cause = downloads.describe(downloads.failures(call.verb, code, build.fetches, events.tail)) or cause
+        failed = downloads.failures(call.verb, code, build.fetches, events.tail)
+        cause = downloads.describe(failed) or cause
+        if any(download.is_remembered for download in failed):
+            launch(context, replace(command, argv=("bazel", *command.line.startup, "shutdown")))
         events.warn(f"Trying again ({retries + 1} of {most_retries}), because {cause} (exit code {code}).")
         time.sleep(min(2**retries, _LONGEST_BACKOFF))
         retries += 1
