@@ -312,7 +312,7 @@ class _Reader:
 
     def _action(self, identity: Event, action: Event) -> None:
         if not action.get("success"):
-            output = str(identity["primaryOutput"])
+            output = str(identity.get("primaryOutput", ""))
             label = _label(identity) if "label" in identity else output
             log = _local_path(action.get("stderr") or action.get("stdout") or {})
             self._failure(label, action.get("failureDetail", {}).get("message", ""), log)
