@@ -90,10 +90,13 @@ def test_logs_count_toward_the_limits_of_the_history_and_of_the_cache(project):
     assert not json.loads(project.read("build_output/result.json"))["cache_dir"]["worth_saving"]
 
 
-def test_a_repeat_that_only_hits_the_cache_stores_nothing(project):
+def test_a_new_server_that_only_hits_the_disk_cache_stores_nothing(project):
     run_with(project, Log().action("a"))
+    project.commit()
     run_with(project, Log().action("a", hit=True))
     assert len(stored_logs(project)) == 1
+    run_with(project, Log().action("a", hit=True), is_cold=False)
+    assert len(stored_logs(project)) == 2
     assert causes(project) == []
 
 

@@ -81,14 +81,9 @@ def keep(
         history = HistoryStore(config.history, lambda _: None)
         header = _header(config, plan, context, build, hider)
         earlier = readable(stored.find(history, config.cache)[:3])
-        if (
-            earlier
-            and not build.cache.executed
-            and build.succeeded
-            and _is_same_build(header, earlier[0].header)
-        ):
+        if same := next((one for one in earlier if _adds_nothing(build, header, one.header)), None):
             if config.cache:
-                os.utime(config.cache.action_logs / earlier[0].path.name)  # The job still needs it.
+                os.utime(config.cache.action_logs / same.path.name)  # The job still needs it.
             return
         log = execution_log.read(source, most_seconds=_SECONDS_AFTER_SIGNAL if was_stopped else math.inf)
         if not log.actions:
@@ -164,20 +159,17 @@ def _matters(option: Option) -> bool:
     return option.name.startswith(_ALSO_MATTER) or not _EFFECTS.isdisjoint(option.effects)
 
 
-def _is_same_build(now: Header, before: Header) -> bool:
-    """Return whether a call that only had cache hits would add nothing to an earlier log."""
+def _adds_nothing(build: Build, now: Header, before: Header) -> bool:
+    """Return whether a call only had cache hits, and an earlier log already tells what the cache holds."""
 
     def facts(header: Header) -> tuple[object, ...]:
-        return (
-            header.tree,
-            header.bazel_version,
-            header.image,
-            header.tools,
-            header.flag_values,
-            header.inherited,
-        )
+        return header.bazel_version, header.image, header.tools, header.flag_values, header.inherited
 
-    return bool(now.tree) and before.is_cold and before.is_whole and facts(now) == facts(before)
+    if build.cache.executed or not (build.succeeded and before.is_cold and before.is_whole):
+        return False
+    # Others fill a remote cache, and a warm server's next build goes on from this one's code.
+    may_have_other_code = now.is_cold and not build.cache.remote_hits
+    return facts(now) == facts(before) and (may_have_other_code or "" != now.tree == before.tree)
 
 
 def _build_files(config: Config) -> dict[str, str]:

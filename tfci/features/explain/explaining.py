@@ -13,13 +13,7 @@ from tfci.result import Rebuild
 def chosen_run(past: PastRuns, name: str | None) -> PastRun:
     """Return the run that a name stands for, or else this checkout's latest."""
     if name:
-        run = past.find(name)
-        if run.entry.kind not in ("run", "import"):
-            raise UsageError(
-                f"{name} is a {run.entry.kind}, and only a run of a job can be explained.",
-                "`tfci history` lists the runs.",
-            )
-        return run
+        return past.named(name)
     runs = past.runs_of(None)
     own = (run for run in runs if run.origin == past.config.checkout.key)
     return past.load(next(own, runs[0]))

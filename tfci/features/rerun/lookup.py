@@ -108,11 +108,11 @@ class PastRuns:
         return PastRun(entry_of(result.record, str(folder)), result.record, folder, Path(name), result)
 
     def named(self, name: str) -> PastRun:
-        """Return the run of `--from`."""
+        """Return the run of a job that a name stands for."""
         run = self.find(name)
         if run.entry.kind not in ("run", "import"):
             raise UsageError(
-                f"{name} is a {run.entry.kind}, and only a run of a job can be taken up again.",
+                f"{name} is a {run.entry.kind}, and not a run of a job.",
                 "`tfci history` lists the runs.",
             )
         return run
