@@ -101,3 +101,4 @@ def test_a_stalled_body_is_told_from_an_interrupt_and_from_another_crash():
 def test_a_login_and_a_query_are_never_shown():
     download = Download({"http://me:p@ss@127.0.0.1/a.zip?sig=abc": "Premature EOF"}, "it")
     assert str(download) == "it could not be downloaded from http://***@127.0.0.1/a.zip?*** (Premature EOF)"
+    assert "abc" not in str(Download({URL: f"Bad redirect of {URL}?sig=abc to ftp://me:abc@127.0.0.1"}, "it"))

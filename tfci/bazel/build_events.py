@@ -85,9 +85,9 @@ class Build:
     succeeded: bool = False
 
     @property
-    def has_failed_test_or_action(self) -> bool:
-        """Whether something has failed that a second call would run again."""
-        return bool(self.action_logs) or any(
+    def has_failed_test(self) -> bool:
+        """Whether a test has failed, which a second call would run again."""
+        return any(
             test.status in ("failed", "timeout")
             # A call that ends early has no summary of a test with several shards or runs.
             or (test.status == "skipped" and not all(attempt.passed for attempt in test.attempts))

@@ -25,6 +25,7 @@ _CRASH_OF_STALL = re.compile(rf"InterruptedException: {_STALL}\s+at \S+\.HttpDow
 _CRASHED_REPOSITORY = re.compile(r"evaluating node 'REPOSITORY_DIRECTORY:@*([^']+)'")
 _REAL_INTERRUPT = re.compile(r"Bazel caught \w+ signal")
 _LOGIN, _QUERY = re.compile(r"(?<=://)[^/?#]*@"), re.compile(r"\?.+")
+_URL = re.compile(r"://\S+")
 _LONGEST_LINE = 8192
 _MOST_URLS = 10_000
 _MOST_SHOWN = 5
@@ -46,7 +47,7 @@ class Download(NamedTuple):
 
     def __str__(self) -> str:
         """Describe it as part of a sentence, without the parts of a URL that can hold a secret."""
-        mirrors = (f"{_masked(url)} ({cause})" for url, cause in self.causes.items())
+        mirrors = (f"{_masked(url)} ({_masked_urls_in(cause)})" for url, cause in self.causes.items())
         return f"{self.owner} could not be downloaded from {' or '.join(mirrors)}"
 
 
@@ -138,6 +139,10 @@ def describe(failed: Sequence[Download]) -> str:
 def bazelisk_failed(code: int, output: str) -> bool:
     """Return whether Bazelisk could not fetch Bazel. It then exits as a failed build does."""
     return code == exit_codes.BUILD_FAILED and "could not download Bazel" in output
+
+
+def _masked_urls_in(text: str) -> str:
+    return _URL.sub(lambda match: _masked(match[0]), text)
 
 
 def _masked(url: str) -> str:

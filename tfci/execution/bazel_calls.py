@@ -138,9 +138,8 @@ def _has_refused_execution_log(command: Command, code: int | None, build: Build,
         return any(bazel_flags.EXECUTION_LOG in line for line in output.splitlines() if "ERROR" in line)
     # For the log it reads every file of a folder that is an input, and fails at a broken link.
     errors = [output, *build.other_errors, *build.messages.values()]
-    has_failed_test = any(test.status in ("failed", "timeout") for test in build.tests.values())
     return any("while logging spawn" in error for error in errors) and not (
-        has_failed_test or build.succeeded
+        build.has_failed_test or build.succeeded
     )
 
 
@@ -171,13 +170,12 @@ def _keep_action_log(
 
 def _is_transient(call: BazelCall, code: int, build: Build, output: str) -> bool:
     if not build.succeeded and (failed := downloads.failures(call.verb, code, build.fetches, output)):
-        return downloads.are_transient(failed) and not build.has_failed_test_or_action
+        return downloads.are_transient(failed) and not (build.has_failed_test or build.action_logs)
     if downloads.bazelisk_failed(code, output):
         return not build.complete
     # Once a program has started, the code is its own. And a failed test is never run again.
     program_started = call.verb == "run" and (build.succeeded or not build.complete)
-    tests_failed = any(test.status in ("failed", "timeout") for test in build.tests.values())
-    return code in exit_codes.TRANSIENT_ERRORS and not (program_started or tests_failed)
+    return code in exit_codes.TRANSIENT_ERRORS and not (program_started or build.has_failed_test)
 
 
 def _modified(path: Path | None) -> int | None:
