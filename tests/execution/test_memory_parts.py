@@ -120,6 +120,13 @@ def test_a_lesson_holds_until_the_machine_or_the_code_has_changed():
     assert [lessons.recall(record, key, 16) for _ in range(2)] == [Habit(8, ("//:large",), 2)] * 2
 
 
+def test_a_lesson_from_the_future_does_not_hold_for_ever():
+    record = new_record()
+    lessons.learn(record, "key", Habit(3, (), 3))
+    record.memory = [replace(record.memory[0], learnt_ns=2 * time.time_ns(), tree="other")]
+    assert lessons.recall(record, "key", 16) == Habit(4, (), 4)
+
+
 def test_lessons_are_shared_and_joined_and_odd_ones_are_dropped():
     one, other = new_record(), new_record()
     assert not has_lessons(record_json(one))

@@ -58,8 +58,6 @@ def test_a_build_is_finished_and_a_new_runner_is_not_killed(boxed, tmp_path):
     assert boxed.result["cache"]["executed"] == 14
     assert record(boxed)["inputs"] == first["inputs"]
 
-    assert run(boxed, "build", "few").out.count("Running the") == 1  # All is cached, so one call does.
-
     add_package(boxed, "few", [("other", "true")])  # The large targets are gone.
     run(boxed, "build", "few")
     assert (boxed.result["build_failures"], boxed.result["cache"]["executed"]) == ([], 1)

@@ -22,6 +22,12 @@ def eat(size, seconds=1):
     return f"python3 eat.py {size} {seconds}"
 
 
+def killed_once(name, after=""):
+    """A script that the kernel kills the first time. It can wait until a test has passed."""
+    wait = f"until grep -qx {after} /tmp/starts; do sleep 0.1; done; sleep 1; " if after else ""
+    return f"[ -e /tmp/{name} ] || {{ touch /tmp/{name}; {wait}{eat(TOO_LARGE)}; }}"
+
+
 def pair(package):
     """Two large scripts. The first time, each waits for the other, so that they are sure to meet."""
     meet = "touch {0}; timeout 20 sh -c 'until [ -e {1} ]; do sleep 0.1; done'; " + eat(LARGE, 3)

@@ -12,6 +12,7 @@ from tfci.plan import CommandLine
 
 # Well below the shortest limit on a command line, which is 8,191 characters for Windows' cmd.
 _LONGEST_LIST = 4000
+_RC_COPY = "narrowed.bazelrc"
 
 
 def narrow(
@@ -22,7 +23,7 @@ def narrow(
     words = flags_without_targets(rc, whole.verb, whole.words, new_verb=verb)
     if rc.names_targets(verb, words):
         # These patterns apply to every command, and no flag takes a pattern back.
-        copy = folder / "narrowed.bazelrc"
+        copy = folder / _RC_COPY
         startup, files[copy] = rc.files.startup_for_copy(copy), rc.copy_without_targets()
     # In a pattern file, # starts a comment.
     if sum(map(len, targets)) > _LONGEST_LIST and not any("#" in target for target in targets):
@@ -30,6 +31,11 @@ def narrow(
         files[listing] = "".join(f"{target}\n" for target in targets)
         return CommandLine(startup, verb, [*words, f"{arguments.PATTERN_FILE}={listing}"], files)
     return CommandLine(startup, verb, [*words, "--", *targets], files)
+
+
+def reads_rc_copy(line: CommandLine) -> bool:
+    """Return whether `narrow` has taken the patterns of the rc files from a command."""
+    return any(Path(name).name == _RC_COPY for name in arguments.values(line.startup, "--bazelrc"))
 
 
 def as_build(rc: BazelRc, whole: CommandLine, *, folder: Path) -> CommandLine:

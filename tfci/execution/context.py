@@ -143,7 +143,6 @@ class RunContext:
     action_logs: dict[str, Path] = field(default_factory=dict)  # The folder of each that it kept, by name.
     refuses_execution_log: bool = False  # Bazel is too old for tfci's flag, or an image's rc file has one.
     has_recalled_lessons: bool = False  # The record has what earlier runs learnt about memory.
-    is_warm: bool = False  # The latest such run passed on this code, and its outputs are still there.
     artifacts: dict[Path, int | None] = field(default_factory=dict)  # With their size limits.
     release: ReleaseState = field(default_factory=ReleaseState)
     bazel_times: list[BazelTimes] = field(default_factory=list)

@@ -115,11 +115,12 @@ class Config:
     def target_patterns(self, verb: str, words: Sequence[str]) -> list[str]:
         """Return a Bazel command's patterns: its own, those of the rc files, and those of a pattern file."""
         file = last_value(self.rc.flags_in_force(verb, words), PATTERN_FILE)
-        lines = (self.checkout.text(file) or "").splitlines() if file else []
-        return [
-            *self.rc.patterns(verb, words),
-            *filter(None, (line.partition("#")[0].strip() for line in lines)),
-        ]
+        return [*self.rc.patterns(verb, words), *(self.patterns_in_file(file) if file else ())]
+
+    def patterns_in_file(self, name: str) -> list[str]:
+        """Return the patterns of a `--target_pattern_file`, or none if it cannot be read."""
+        lines = (self.checkout.text(name) or "").splitlines()
+        return list(filter(None, (line.partition("#")[0].strip() for line in lines)))
 
     def variables(self) -> dict[str, str]:
         """Return the settings as variables, with an absolute output folder."""

@@ -2,13 +2,12 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tfci.bazel import arguments
-from tfci.bazel.narrowing import narrow
-from tfci.execution.memory.policy import Call
+from tfci.bazel.narrowing import narrow, reads_rc_copy
 from tfci.plan import Command
 from tfci.profiles.config import Config
 
@@ -42,27 +41,32 @@ def width_flags(in_force: Sequence[str], jobs: int, cores: int) -> list[str]:
     return [*flags, f"--local_test_jobs={jobs}"] if _test_jobs(in_force, cores) > jobs else flags
 
 
-def command_for(
-    config: Config,
-    step: Command,
-    call: Call,
-    flags: Sequence[str],
-    *,
-    left_out: Collection[str],
-    has_tests: bool,
-    folder: Path,
-) -> Command:
-    """Return the command for a call. `has_tests` is about the targets of a call that has only some."""
+def patterns_of(config: Config, step: Command, fill: Callable[[str], str]) -> list[str]:
+    """Return a step's target patterns, or none if they are in a place that tfci cannot see."""
     assert step.bazel
-    line = step.line
-    if call.only:
-        verb = "build" if line.verb == "test" and not has_tests else line.verb
-        line = narrow(config.rc, line, call.only, verb=verb, folder=folder)
-        # It may be only a dependency of what the filters let through.
-        flags = [*flags, "--nobuild_tests_only", "--build_tag_filters="]
-    elif negatives := [f"-{label}" for label in dict.fromkeys([*call.without, *left_out])]:
-        patterns = config.target_patterns(line.verb, line.words)
-        line = narrow(config.rc, line, [*patterns, *negatives], verb=line.verb, folder=folder)
+    line, root = step.line, config.checkout.root
+    words = list(map(fill, line.words))
+    if reads_rc_copy(line):
+        flags, patterns = (
+            words,
+            arguments.words_of(one for one in arguments.parse(words) if one.kind == "pattern"),
+        )
+    else:
+        flags, patterns = config.rc.flags_in_force(line.verb, words), config.rc.patterns(line.verb, words)
+    file = arguments.last_value(flags, arguments.PATTERN_FILE)
+    if not file:
+        return patterns
+    # A container has a file of its own at any other path.
+    is_shared = (root / file) in step.bazel.files or (root / file).resolve().is_relative_to(root.resolve())
+    return config.patterns_in_file(file) if is_shared or step.where == "host" else []
+
+
+def command_for(
+    config: Config, step: Command, flags: Sequence[str], *, targets: Sequence[str], verb: str, folder: Path
+) -> Command:
+    """Return a step with further flags, and with other targets if there are any."""
+    assert step.bazel
+    line = narrow(config.rc, step.line, targets, verb=verb, folder=folder) if targets else step.line
     line = replace(line, words=arguments.add_flags(line.words, flags))
     return replace(step, argv=line.argv, bazel=replace(step.bazel, verb=line.verb, files=line.files))
 

@@ -1,6 +1,7 @@
 """Taking a Bazel step to its end after a kill, or in the way that an earlier run has learnt."""
 
 import re
+from dataclasses import replace
 
 from tfci.bazel import arguments, exit_codes
 from tfci.bazel.build_events import Build
@@ -20,6 +21,8 @@ from tfci.util.units import format_names, format_size
 
 # The output of a tool, or of another transition. Its label alone would be built in another configuration.
 _OTHER_CONFIGURATION = re.compile(r"bazel-out/[^/]*-(?:exec|ST-)")
+_ASPECT_OPTIONS = ("aspects", "experimental_use_validation_aspect", "use_validation_aspect")
+_PASSED = ("passed", "flaky")
 _BAZEL = "Bazel itself"
 
 
@@ -29,6 +32,7 @@ class Finisher:
     def __init__(
         self, config: Config, plan: Plan, context: RunContext, step: Command, *, may_retry: bool
     ) -> None:
+        config = replace(config)  # A copy reads the rc files again, which an earlier step may have written.
         self._config, self._context, self._step, self._may_retry = config, context, step, may_retry
         self._is_probe = plan.options.is_probe
         self._executor = context.executors[step.where]
@@ -42,7 +46,9 @@ class Finisher:
         self._ledger = Ledger(context.result)
         self._earlier_calls = len(context.bazel_times)
         self._kills: list[Kill] = []
-        self._tests: set[str] = set()
+        self._patterns = calls.patterns_of(config, step, context.environment.fill)
+        self._requested: set[str] = set()  # The step's own targets, as far as they have been seen.
+        self._needs_passed_tests = step.line.verb == "coverage"  # Its report has only the last call's.
         self._can_wait: set[str] = set()  # The targets that a negative pattern can leave out.
         self._is_as_planned = True  # The call has the step's own targets and flags.
         self._obstacle = ""  # Why something that was killed has not finished.
@@ -56,18 +62,20 @@ class Finisher:
 
     @property
     def _can_split(self) -> bool:
-        return self._step.line.verb != "run"
+        # Coverage chooses what it instruments by its targets, so a part would be built for nothing.
+        return self._step.line.verb in ("build", "test")
 
     def first_call(self) -> Command:
         habit = lessons.recall(self._context.record, self._key, self._policy.jobs)
         if habit is None:
             return self._step
         self._can_wait.update(habit.large)
-        waiting = habit.large if self._can_split and self._may_retry and not self._is_probe else ()
-        self._policy = Policy(habit.jobs, habit.large_jobs, waiting)
+        may_wait = self._can_split and self._may_retry and not self._is_probe and bool(self._patterns)
+        # If the only target waited, all that it needs would be built with few jobs too.
+        may_wait &= not (len(self._patterns) == 1 and self._patterns[0] in habit.large)
+        waiting = habit.large if may_wait else ()
+        self._policy = Policy(habit.jobs, habit.large_jobs, waiting, dict.fromkeys(habit.large))
         self._call = self._policy.main_call()
-        if waiting and self._context.is_warm:  # Little is left to do, so one call is quicker than two.
-            self._policy.is_last_part, self._call = True, Call(habit.large_jobs)
         self._use.remembered = True
         return self._command()
 
@@ -91,6 +99,8 @@ class Finisher:
             found = victims.find(build, code, context.events.tail, kills, scanner)
         self._has_stray_kill = bool(kills and not found)
         self._note_kills(found)
+        if not self._requested.issuperset(call.only):
+            self._drop_errors_of_dependencies(build, found)
         killed_tests = ledger.sort_out(build, found, context.events.tail)
         following = None
         if has_lost_a_pattern and code == exit_codes.BUILD_FAILED and found.is_certain:
@@ -108,7 +118,8 @@ class Finisher:
         if self._obstacle:
             ledger.mark_killed(build, found, killed_tests)
             self._use.gave_up = True
-        ledger.keep_final(build, killed_tests, is_last=following is None)
+        has_all = call.is_whole and build.complete
+        ledger.keep_final(build, killed_tests, is_last=following is None, has_all_targets=has_all)
         build.is_cut_short |= not call.is_whole or found.has_bazel
         if not self._is_as_planned:
             build.patterns = []  # They are tfci's own, and no surprise.
@@ -175,7 +186,7 @@ class Finisher:
             self._call,
             labels if is_apart else (),
             max(0, finished),
-            can_wait=self._can_wait.issuperset(labels),
+            can_wait=bool(self._patterns) and self._can_wait.issuperset(labels),
         )
         if following is None:
             self._obstacle = (
@@ -189,10 +200,25 @@ class Finisher:
 
     def _may_go_on(self, code: int | None, build: Build) -> bool:
         """Return whether a call that left nothing killed may be followed by the rest of the step."""
-        # The last call has every target, and so meets an error that belongs to none of them again.
-        is_explained = code != exit_codes.BUILD_FAILED or bool(build.failures) or self._keeps_going
-        is_in_order = code in exit_codes.ENDS_IN_ORDER and build.complete
-        return is_in_order and is_explained and not self._stops_at_failure()
+        # A part that passes never ends the step, even without its events. And the last call has every
+        # target, so it meets an error that belongs to none of them again.
+        has_passed = code in (0, exit_codes.NO_TESTS)
+        is_in_order = has_passed or (code in exit_codes.ENDS_IN_ORDER and build.complete)
+        return is_in_order and not self._stops_at_failure()
+
+    def _drop_errors_of_dependencies(self, build: Build, found: Victims) -> None:
+        """Leave it to the step's own targets whether an error counts.
+
+        A dependency that is named is built whole, and in the top configuration. The step may need neither.
+        """
+        killed = {action.label for action in found.actions}
+        if others := [label for label in build.failures if label not in killed]:
+            self._context.events.warn(
+                f"{format_names(others)} failed while dependencies were built apart, for lack of memory. "
+                "That counts only if the step's own targets meet it too."
+            )
+        build.failures = {label: one for label, one in build.failures.items() if label in killed}
+        build.failed_actions = list(found.actions)
 
     @property
     def _keeps_going(self) -> bool:
@@ -207,10 +233,17 @@ class Finisher:
         return self._ledger.has_failed_test and not goes_on
 
     def _note_targets(self, build: Build) -> None:
-        self._tests.update(build.tests)
-        if not self._call.only and self._can_split:
+        # A test can pass while an aspect of it has not finished.
+        self._needs_passed_tests |= any(
+            option.name in _ASPECT_OPTIONS and option.value not in ("", "0") for option in build.options
+        )
+        if self._call.only:
+            return
+        self._requested |= build.requested
+        if self._can_split and self._patterns:
             # One that is named may be all that there is, and then its dependencies would wait too.
-            self._can_wait |= (build.requested - set(build.patterns)) | build.tests.keys()
+            tests = build.tests.keys() - set(self._patterns if len(self._patterns) == 1 else ())
+            self._can_wait |= (build.requested - set(build.patterns)) | tests
 
     def _note_kills(self, found: Victims) -> None:
         name, jobs = self._step.name, self._call.jobs
@@ -232,23 +265,24 @@ class Finisher:
         else:
             lessons.learn(record, self._key, self._policy.habit(self._can_wait))
 
+    def _settled(self) -> list[str]:
+        """Return the targets that have their result, and that Bazel would try again."""
+        ran = (test for test in self._ledger.tests.values() if not test.cached)
+        tests = (one.label for one in ran if not (self._needs_passed_tests and one.status in _PASSED))
+        return sorted([*self._ledger.unbuilt, *tests])
+
     def _command(self, *, announce: bool = False) -> Command:
-        call, ledger, context = self._call, self._ledger, self._context
-        # A test that has run keeps its result. But only those of the last call are in a coverage report.
-        has_report = self._step.line.verb == "coverage"
-        ran = (test for test in ledger.tests.values() if not test.cached)
-        left_out = [
-            *ledger.unbuilt,
-            *(one.label for one in ran if not (has_report and one.status == "passed")),
-        ]
+        call, context, verb = self._call, self._context, self._step.line.verb
+        flags, targets = calls.width_flags(self._in_force, call.jobs, self._cores), list(call.only)
+        if call.only:
+            # Any other test may be one that the step only builds, and naming it would run it.
+            verb = verb if self._ledger.killed_tests.issuperset(call.only) else "build"
+            # It may be only a dependency of what the filters let through.
+            flags += ["--nobuild_tests_only", "--build_tag_filters="]
+        elif self._patterns and (left_out := dict.fromkeys([*call.without, *self._settled()])):
+            targets = [*self._patterns, *(f"-{label}" for label in left_out)]
         command = calls.command_for(
-            self._config,
-            self._step,
-            call,
-            calls.width_flags(self._in_force, call.jobs, self._cores),
-            left_out=sorted(left_out),
-            has_tests=not self._tests.isdisjoint(call.only),
-            folder=context.new_folder("memory"),
+            self._config, self._step, flags, targets=targets, verb=verb, folder=context.new_folder("memory")
         )
         write_files_of(command)
         self._is_as_planned, self._use.jobs = False, min(self._use.jobs, call.jobs)
@@ -274,8 +308,7 @@ class Finisher:
 
 
 def _has_lost_a_pattern(build: Build, call: Call) -> bool:
-    """Return whether a target that an earlier run found to be large is gone."""
-    errors = [error for error in build.other_errors if "no such " in error]
+    """Return whether a target that an earlier run found to be large is gone, or does not load."""
     packages = {label.partition(":")[0].lstrip("/") for label in call.without}
-    names = [*call.without, *(f"no such package '{package}'" for package in packages)]
-    return any(name in error for error in errors for name in names)
+    names = [*(f"'{label}'" for label in call.without), *(f" package '{one}'" for one in packages)]
+    return any(name in error for error in build.other_errors for name in names)

@@ -52,9 +52,6 @@ class MemoryGuard:
             self._config, self._plan.fingerprint, context.events, may_fetch=not self._plan.options.is_probe
         )
         record.memory = memory_lessons.joined(earlier)
-        if earlier and earlier[0].verdict == "passed" and (context.root / "bazel-out").is_symlink():
-            then = earlier[0]
-            context.is_warm = (then.origin, then.tree, then.scope) == (record.origin, record.tree, "whole")
 
     def _new_finisher(self) -> "Finisher":
         from tfci.execution.memory.finishing import Finisher

@@ -25,10 +25,10 @@ class Ledger:
         self.tests: dict[str, Target] = {}  # Those that have their result.
         self.unbuilt: set[str] = set()  # The requested targets that an error of the code blocks.
         self.errors: set[str] = set()  # The targets that have those errors.
+        self.killed_tests: set[str] = set()  # As they ran, in any call.
         self.has_failed_test = False
         self._unfinished: set[str] = set()  # The tests that have been seen, and have no result yet.
         self._reported: set[str] = set()  # Of the errors.
-        self._killed_tests: set[str] = set()  # The output still has their lines from earlier calls.
         self._actions = 0
 
     def exit_code(self, last: int) -> int:
@@ -51,7 +51,8 @@ class Ledger:
             label for label, causes in build.unbuilt.items() if not self.errors.isdisjoint([label, *causes])
         )
         if victims.has_bazel:  # Its last events may be lost, but not what it printed.
-            for label in set(_FAILED_TEST.findall(output)) - self._killed_tests:
+            # The output still has the lines of the tests that were killed in earlier calls.
+            for label in set(_FAILED_TEST.findall(output)) - self.killed_tests:
                 if (
                     label not in self.tests
                     and not build.tests.setdefault(label, Target(label, "skipped")).attempts
@@ -61,10 +62,12 @@ class Ledger:
         self.has_failed_test |= any(
             test.status in ("failed", "timeout") and test.label not in killed for test in build.tests.values()
         )
-        self._killed_tests.update(victims.attempts)
+        self.killed_tests.update(victims.attempts)
         return killed
 
-    def keep_final(self, build: Build, killed_tests: list[str], *, is_last: bool) -> None:
+    def keep_final(
+        self, build: Build, killed_tests: list[str], *, is_last: bool, has_all_targets: bool
+    ) -> None:
         """Take out of a build what an earlier call has reported, and what a later one will."""
         for label, test in list(build.tests.items()):
             is_open = label in killed_tests or test.status == "skipped"
@@ -78,10 +81,12 @@ class Ledger:
                 self._result.tests = [one for one in self._result.tests if one is not earlier]
             self.tests[label] = test
         build.failures = {label: one for label, one in build.failures.items() if label not in self._reported}
+        build.possible_tests -= self._reported
         self._reported |= self.errors
-        if is_last:
+        # A call with all targets tells of each test that the step runs. The others are only built.
+        if is_last and not has_all_targets:
             build.tests |= {label: Target(label, "skipped") for label in self._unfinished - self.tests.keys()}
-        else:
+        if not is_last:
             build.failures = {label: one for label, one in build.failures.items() if label in self.errors}
             build.unbuilt = {
                 label: causes for label, causes in build.unbuilt.items() if label in self.unbuilt

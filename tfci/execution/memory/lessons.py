@@ -31,7 +31,8 @@ def recall(record: RunRecord, key: str, full_width: int) -> Habit | None:
         return None
     habit = Habit(min(lesson.jobs, full_width), lesson.large, min(lesson.large_jobs, full_width))
     is_other_code = not lesson.tree or lesson.tree != record.tree.id
-    if is_other_code and time.time_ns() - lesson.learnt_ns > _WEEK_NS:
+    # A runner with a wrong clock may have dated it in the future.
+    if is_other_code and abs(time.time_ns() - lesson.learnt_ns) > _WEEK_NS:
         jobs = min(full_width, habit.jobs + math.ceil(habit.jobs / 3))
         large_jobs = min(jobs, 2 * habit.large_jobs) if habit.large else jobs
         habit = Habit(jobs, habit.large if large_jobs < jobs else (), large_jobs)

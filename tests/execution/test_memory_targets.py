@@ -1,0 +1,143 @@
+"""After a real kill, a step's calls together have just the targets that its one call would have had."""
+
+import pytest
+
+from support import hungry
+from support.hungry import add_package, killed_once
+
+pytestmark = pytest.mark.docker
+RULES = """
+def _run(ctx, output, command):
+    inputs = getattr(ctx.files, "data", [])
+    ctx.actions.run_shell(inputs = inputs, outputs = [output], command = command + " >" + output.path)
+
+def _lint(target, ctx):
+    out = ctx.actions.declare_file(target.label.name + ".lint")
+    if ctx.rule.kind == "sh_test":
+        _run(ctx, out, "[ -e /tmp/linted ] || { touch /tmp/linted; sleep 60; }; false")
+        return [OutputGroupInfo(lint = [out])]
+    ctx.actions.write(out, "")
+    return []
+
+def _compiled_test(ctx):
+    _run(ctx, ctx.outputs.executable, ctx.attr.cmd + " && echo 'exit 1'")
+
+def _halves(ctx):
+    good, bad = ctx.actions.declare_file("good"), ctx.actions.declare_file("bad")
+    _run(ctx, good, ctx.attr.cmd + " && true")
+    _run(ctx, bad, "false")
+    return [DefaultInfo(files = depset([bad])), OutputGroupInfo(good = [good])]
+
+_ATTRS = {"cmd": attr.string(), "data": attr.label_list(allow_files = True, default = ["//:eat.py"])}
+lint = aspect(_lint)
+compiled_test = rule(_compiled_test, test = True, attrs = _ATTRS)
+halves = rule(_halves, attrs = _ATTRS)
+"""
+
+
+@pytest.fixture(scope="module")
+def boxed(tmp_path_factory):
+    with hungry.in_tfcis_container(tmp_path_factory.mktemp("boxed")) as project:
+        project.write("odd.bzl", RULES)
+        yield project
+
+
+def add_rules(project, package, *rules):
+    load = 'load("//:odd.bzl", "compiled_test", "halves")\n'
+    project.write(f"{package}/BUILD", load + project.read(f"{package}/BUILD") + "\n".join(rules))
+
+
+def run(project, job, package, *words, code=0):
+    """The variable gives each package its own lessons. Each run here lacks memory, or remembers that."""
+    done = project.tfci("run", job, f"--set=export.PACKAGE={package}", *words, code=code)
+    assert project.result["memory"]
+    return done
+
+
+def add_late_failure(project, package):
+    """One test passes before the kill, and the one that fails can only start after it."""
+    tests = [(f"{package}-fine", "true"), ("bad", "exit 1")]
+    add_package(project, package, [("gen", killed_once(package, after=f"{package}-fine"))], tests)
+    project.replace(f"{package}/BUILD", '["bad.sh"], data = ["//:eat.py"]', '["bad.sh"], data = [":gen"]')
+
+
+def test_patterns_in_a_file_that_only_the_container_has(boxed, tmp_path):
+    add_late_failure(boxed, "file")
+    file = f"/tmp/{tmp_path.name}-patterns"
+    boxed.tfci("exec", "--", "sh", "-c", f"echo //file/... >{file}")
+    run(boxed, "test", "file", "--", f"--target_pattern_file={file}", code=3)
+    assert boxed.statuses == {"//file:file-fine": "passed", "//file:bad": "failed"}
+
+
+def test_patterns_that_an_earlier_step_has_written(boxed):
+    add_late_failure(boxed, "late")
+    boxed.write("late.rc", "test:late -- //late:late-fine //late:gen\n")
+    boxed.append(".bazelrc", "import %workspace%/late.rc")
+    configure = '{ run = ["sh", "-c", "echo test:late //late:bad >>late.rc"] }'
+    boxed.job("late", f'{configure}, {{ bazel = ["test", "--config=late"] }}')
+    run(boxed, "late", "late", code=3)
+    assert boxed.statuses == {"//late:late-fine": "passed", "//late:bad": "failed"}
+
+
+def test_the_aspect_of_a_test_that_has_passed(boxed):
+    add_package(boxed, "lint", [("gen", killed_once("lint", after="linted"))], [("linted", "true")])
+    run(
+        boxed,
+        "test",
+        "lint",
+        "--",
+        "//lint/...",
+        "--aspects=//:odd.bzl%lint",
+        "--output_groups=+lint",
+        code=1,
+    )
+    assert [target["label"] for target in boxed.result["build_failures"]] == ["//lint:linted"]
+
+
+def test_a_test_that_is_only_built_is_not_run(boxed):
+    add_package(boxed, "built", tests=[("fine", "true")])
+    script = killed_once("built")
+    add_rules(boxed, "built", f'compiled_test(name = "manual", tags = ["manual"], cmd = {script!r})')
+    boxed.replace("built/BUILD", 'data = ["//:eat.py"]', 'data = [":manual"]')
+    boxed.append(
+        "built/BUILD", '\ncompiled_test(name = "out", tags = ["out"], cmd = "true", data = [":manual"])'
+    )
+    run(boxed, "test", "built", "--", "//built/...", "--test_tag_filters=-out")
+    assert boxed.statuses == {"//built:fine": "passed"}
+
+
+def test_an_output_of_a_dependency_that_the_step_does_not_need(boxed):
+    add_package(boxed, "half", [(f"half{n}", "true") for n in range(2)])
+    halves = f'halves(name = "lib", tags = ["manual"], cmd = {killed_once("half", after="half1")!r})'
+    add_rules(boxed, "half", halves, 'filegroup(name = "top", srcs = [":lib"], output_group = "good")')
+    run(boxed, "build", "half", "--", "//half/...")
+    [warning] = boxed.result["warnings"]
+    assert (boxed.result["build_failures"], "//half:lib failed while" in warning) == ([], True)
+
+
+def test_a_part_of_a_job_stays_that_part(boxed):
+    tests = [("part-fine", "true"), ("big", killed_once("part", after="part-fine")), ("other", "exit 1")]
+    add_package(boxed, "part", tests=tests)
+    add_package(boxed, "part/apart", tests=[("fine", "true")])
+    rc = boxed.read(".bazelrc")
+    boxed.append(".bazelrc", "test //part/...")
+    try:
+        run(boxed, "test", "part", "--only=//part:part-fine", "--only=//part:big")
+        assert boxed.statuses == {"//part:part-fine": "passed", "//part:big": "passed"}
+
+        assert "with 1 job" not in run(boxed, "test", "part", "--only=//part:big").out
+
+        boxed.write("part/BUILD", 'load(":gone.bzl", "gone")')  # The large target no longer loads.
+        run(boxed, "test", "part", "--only=//part/apart:fine")
+        assert (boxed.statuses, boxed.result["build_failures"]) == ({"//part/apart:fine": "passed"}, [])
+    finally:
+        boxed.write(".bazelrc", rc)
+
+
+def test_a_remembered_step_goes_on_without_build_events(boxed):
+    add_package(boxed, "mute", [("mute-small", "true"), ("big", killed_once("mute", after="mute-small"))])
+    run(boxed, "build", "mute", "--", "//mute/...")
+    events = boxed.home / "cache/tfci/checkouts/*/run/events.json"
+    add_package(boxed, "mute", [("mute-small", f"rm {events}"), ("big", "exit 1")])
+    run(boxed, "build", "mute", "--", "//mute/...", code=1)
+    assert [target["label"] for target in boxed.result["build_failures"]] == ["//mute:big"]
