@@ -23,6 +23,7 @@ _NEEDED_FILES = r".*(\.whl|/test\.xml|/test\.log|/test\.outputs(/.*)?|/_coverage
 _PATH_FLAGS = ("--bazelrc", "--output_base", "--output_user_root", "--disk_cache", "--google_credentials")
 _VARIABLE_FLAGS = ("--action_env", "--host_action_env", "--test_env", "--repo_env")
 EXECUTION_LOG = "--execution_log_compact_file"
+_EXECUTION_LOG_NAME = "execution.log.zst"
 _LABELS_IN_TRACE = "--experimental_profile_include_target_label"
 # By the `id` of a living Config. Planning asks many times, and each later run has a Config of its own.
 _host_identities: dict[int, str] = {}
@@ -223,11 +224,18 @@ def for_kept_cache(config: Config, in_force: Sequence[str]) -> list[str]:
 def own_execution_log(config: Config, in_force: Sequence[str]) -> Path | None:
     """Return where Bazel is to write its execution log, if tfci may ask for one."""
     # Bazel writes only one format at a time.
-    if any(re.fullmatch(r"--\w*execution_log\w*_file", flag.name) for flag in arguments.parse(in_force)):
+    if execution_log_flags(config, in_force):
         return None
     if _uploads_its_logs(in_force) or not version.may_satisfy(config.checkout.root, ">=7.4.0"):
         return None
-    return config.checkout.scratch / "execution.log.zst"
+    return config.checkout.scratch / _EXECUTION_LOG_NAME
+
+
+def execution_log_flags(config: Config, in_force: Sequence[str]) -> list[str]:
+    """Return the names of the project's own flags for an execution log."""
+    ours = str(config.checkout.scratch / _EXECUTION_LOG_NAME)
+    names = (flag.name for flag in arguments.parse(in_force) if flag.value != ours)
+    return [name for name in dict.fromkeys(names) if re.fullmatch(r"--\w*execution_log\w*_file", name)]
 
 
 def _uploads_its_logs(in_force: Sequence[str]) -> bool:

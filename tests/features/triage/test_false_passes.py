@@ -16,6 +16,17 @@ def gate(suite, *args, env=None, code=1):
     return triage(suite, "--base=HEAD~", *args, code=code, env=env)
 
 
+@pytest.mark.parametrize("log", ["compact", "binary"])
+def test_a_new_crash_is_seen_beside_the_projects_own_execution_log(suite, log):
+    old = Case("Login", "renders", "AssertionError: expected 1024")
+    suite.append(".bazelrc", f"build --execution_log_{log}_file=/tmp/own.log")
+    for name in ("same", "crash"):
+        add_test(suite, name, reporting([old]))
+    suite.commit("base")
+    add_test(suite, "crash", reporting([old], then="kill -SEGV $$"))
+    assert gate(suite).verdicts == {"//:same": "already-failing", "//:crash": "unknown"}
+
+
 def test_failures_that_differ_in_their_case_their_error_or_their_report(suite):
     old = Case("Login", "renders", "AssertionError: expected 1024, got 1000 in $$")
     new = Case("Cart", "renders", old.failure)

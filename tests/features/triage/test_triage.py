@@ -30,7 +30,7 @@ def test_a_red_base_a_flaky_test_and_a_change_that_breaks_a_test_and_a_case(tmp_
         project.replace("calendar.cc", "% 400", "% 300")
         project.commit("the change")
         project.tfci("run", "test", code=3, env={"CI": "true"})
-        before = (project.result, project.git("status", "--porcelain"))
+        before = (project.result | {"timing": None}, project.git("status", "--porcelain"))
 
         files = {name: str(project.home / name) for name in ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT")}
         done = triage(project, "--base=HEAD~", code=1, env={"GITHUB_ACTIONS": "true", **files})
@@ -46,7 +46,8 @@ def test_a_red_base_a_flaky_test_and_a_change_that_breaks_a_test_and_a_case(tmp_
         assert "fails only here" in done.evidence["//:calendar_test"]
         assert trials(done) == ["here", "at the base", "here again"]
         assert "remove container" not in done.err
-        assert (project.result, project.git("status", "--porcelain")) == before
+        assert project.result["timing"]["phases"][-1]["name"] == "triage"
+        assert (project.result | {"timing": None}, project.git("status", "--porcelain")) == before
 
         errors = [line for line in done.err.splitlines() if line.startswith("::error")]
         assert ["calendar_test" in errors[0], "days_test" in errors[1], len(errors)] == [True, True, 2]

@@ -17,7 +17,7 @@ from tfci.execution.step_queries import StepQueries, open_queries
 from tfci.execution.subrunner import SubRunner
 from tfci.features.triage.result import Side, TriageListener
 from tfci.features.triage.sampling import MOST_RUNS
-from tfci.jobs import fingerprint
+from tfci.jobs import bazel_flags, fingerprint
 from tfci.jobs.planning import job_steps, make_plan
 from tfci.plan import Command, Plan
 from tfci.profiles.catalog import is_path
@@ -157,10 +157,11 @@ class Site:
         folder = self._new_folder()
         config, calls = self._runner.config(self.config.checkout, folder), itertools.count(1)
         flags = (*EVERY_RUN_COUNTS, *KEEP_GOING)
-        # The first call builds too, which would make its log huge. Bazel refuses to write two.
+        # The first call builds too, which would make its log huge.
         log = config.checkout.scratch / "executions.json"
-        has_own_log = any("execution_log" in flag for flag in self.flags_in_force)
-        later_flags = flags if has_own_log else (*flags, f"{repeats.EXECUTION_LOG_FLAG}={log}")
+        # Bazel refuses to write two, so the project's own is turned off.
+        own_logs = bazel_flags.execution_log_flags(self.config, self.flags_in_force)
+        later_flags = (*flags, *(f"{name}=" for name in own_logs), f"{repeats.EXECUTION_LOG_FLAG}={log}")
 
         @cache
         def plan_for(some: tuple[str, ...], extra_flags: tuple[str, ...]) -> Plan:
