@@ -95,7 +95,7 @@ def test_a_new_server_that_only_hits_the_disk_cache_stores_nothing(project):
     project.commit()
     run_with(project, Log().action("a", hit=True))
     assert len(stored_logs(project)) == 1
-    run_with(project, Log().action("a", hit=True), is_cold=False)
+    run_with(project, Log().action("a", hit=True), is_cold=False, first_seen=0)
     assert len(stored_logs(project)) == 2
     assert causes(project) == []
 

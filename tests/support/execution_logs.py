@@ -77,7 +77,7 @@ def use_stand_in(project):
     )
 
 
-def run_with(project, log, *args, flags=(), is_cold=True, data=None, env=None):
+def run_with(project, log, *args, flags=(), is_cold=True, first_seen=None, data=None, env=None):
     """Run the job as if Bazel had written a log, and had had some flags."""
     options = [
         {
@@ -88,14 +88,14 @@ def run_with(project, log, *args, flags=(), is_cold=True, data=None, env=None):
         }
         for flag in flags
     ]
+    if first_seen is None:
+        first_seen = log.executed + log.hits
     summary = {
         "runnerCount": [
             {"name": "local", "count": log.executed},
             {"name": "disk cache hit", "count": log.hits},
         ],
-        "actionCacheStatistics": {
-            "missDetails": [{"reason": "NOT_CACHED", "count": log.executed + log.hits}]
-        },
+        "actionCacheStatistics": {"missDetails": [{"reason": "NOT_CACHED", "count": first_seen}]},
     }
     events = [
         {

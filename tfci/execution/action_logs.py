@@ -165,10 +165,12 @@ def _adds_nothing(build: Build, now: Header, before: Header) -> bool:
     def facts(header: Header) -> tuple[object, ...]:
         return header.bazel_version, header.image, header.tools, header.flag_values, header.inherited
 
-    if build.cache.executed or not (build.succeeded and before.is_cold and before.is_whole):
+    has_all = before.is_whole and (before.is_cold or before.first_seen >= before.actions)
+    if build.cache.executed or not (build.succeeded and has_all):
         return False
     # Others fill a remote cache, and a warm server's next build goes on from this one's code.
-    may_have_other_code = now.is_cold and not build.cache.remote_hits
+    was_empty = now.is_cold or now.first_seen >= build.cache.disk_hits
+    may_have_other_code = was_empty and not build.cache.remote_hits
     return facts(now) == facts(before) and (may_have_other_code or "" != now.tree == before.tree)
 
 
