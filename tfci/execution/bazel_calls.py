@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import threading
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,14 +11,12 @@ from tfci.bazel.build_events import Build
 from tfci.errors import OutOfMemory
 from tfci.execution import build_results, interactive
 from tfci.execution.context import RunContext
-from tfci.execution.launching import filled_in, launch, write_files_of
+from tfci.execution.launching import filled_in, launch, pause_before_retry, write_files_of
 from tfci.execution.memory.guard import MemoryGuard
 from tfci.jobs import bazel_flags
 from tfci.plan import BazelCall, Command, Plan
 from tfci.profiles.config import Config
 from tfci.result import StepResult
-
-_LONGEST_BACKOFF = 30
 
 
 def run_step(config: Config, plan: Plan, context: RunContext, command: Command, record: StepResult) -> int:
@@ -99,7 +96,7 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
         if any(download.is_remembered for download in failed):
             launch(context, replace(command, argv=("bazel", *command.line.startup, "shutdown")))
         events.warn(f"Trying again ({retries + 1} of {most_retries}), because {cause} (exit code {code}).")
-        time.sleep(min(2**retries, _LONGEST_BACKOFF))
+        pause_before_retry(retries)
         retries += 1
 
 

@@ -1,6 +1,7 @@
 """Starting one command, with what earlier steps have captured or installed."""
 
 import os
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from tfci.plan import Command, Where
 from tfci.profiles.config import Config
 from tfci.system import search_path
 from tfci.workspace.cache_folder import IMAGE_PREFIX
+
+_LONGEST_PAUSE = 30
 
 
 def launch(
@@ -28,6 +31,11 @@ def launch(
         return executor.run(argv, env, sink, root=command.root, stdout=stdout, with_input=with_input)
     finally:
         context.events.flush()
+
+
+def pause_before_retry(earlier_retries: int) -> None:
+    """Wait twice as long each time, up to a limit."""
+    time.sleep(min(2**earlier_retries, _LONGEST_PAUSE))
 
 
 def write_files_of(command: Command) -> None:

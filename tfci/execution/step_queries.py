@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from tfci.bazel.names import as_written
 from tfci.bazel.narrowing import narrow
 from tfci.errors import Unsure
 from tfci.execution.commands import Reply
+from tfci.execution.launching import pause_before_retry
 from tfci.execution.subrunner import run_commands, where_jobs_run
 from tfci.plan import Command, CommandLine
 from tfci.profiles.config import Config
@@ -23,7 +23,6 @@ from tfci.util.files import remove_tree
 from tfci.util.log import logger
 
 _DESCRIBE_TARGET = Path(queries.__file__).with_name("describe_target.cquery")
-_LONGEST_PAUSE = 30
 _OWN_FLAGS = ("--nokeep_going", "--bes_backend=", "--color=no", "--curses=no", "--noshow_progress")
 # With these, a query of the patterns would analyse targets that the step leaves out.
 _FILTERS = ("--build_tag_filters", "--build_tests_only", "--build_manual_tests")
@@ -233,7 +232,7 @@ class StepQueries:
             logger.debug("Trying again, because %s", downloads.describe(failed) or reply.error)
             if any(download.is_remembered for download in failed):
                 self.stop_server()
-            time.sleep(min(2**retries, _LONGEST_PAUSE))
+            pause_before_retry(retries)
         return self._try_once(verb, *flags, targets=targets, stdout=stdout)
 
     def _try_once(self, verb: str, *flags: str, targets: bool = True, stdout: Path | None = None) -> Reply:

@@ -30,7 +30,7 @@ def without_seals(text: str) -> str:
     return re.sub(f"{_SEAL}[0-9a-f]{{{_MARKER_DIGITS}}}", "", text) if is_sealed(text) else text
 
 
-def marked(name: str, value: str) -> str:
+def _marked(name: str, value: str) -> str:
     """Return what is stored of a variable that is no secret. Only a search path keeps its value."""
     if name in tools.VARIABLES:
         return f"{name}={value}"
@@ -80,7 +80,7 @@ class Hider:
     def _variable(self, name: str, value: str, *, is_secret: bool) -> str:
         if is_secret or self._masker.distinctive().text(value) != value:
             return f"{name}={MASK}{self._seal(value)}"
-        return marked(name, value)
+        return _marked(name, value)
 
     def _seal(self, text: str) -> str:
         self.key_name = digest(self._key)

@@ -41,10 +41,10 @@ def _logs_as_of(run: PastRun, logs: list[StoredLog]) -> list[StoredLog]:
     own = [log for log in logs if log.run == record.id]
     if not own and (run.result.cache.executed or record.kind == "import"):
         raise _no_log(run)
-    older = readable(log for log in logs if log.ended_ns < record.started_ns)
-    older = [log for log in older if log.header.project == record.project]
     if any(log.header.is_cold for log in own):
         return own
+    older = readable(log for log in logs if log.ended_ns < record.started_ns)
+    older = [log for log in older if log.header.project == record.project]
     bases = {log.header.output_base for log in own}
     older = [log for log in older if log.header.output_base in bases or not bases]
     warm = list(itertools.takewhile(lambda log: not log.header.is_cold, older))
