@@ -187,3 +187,14 @@ def test_a_log_with_other_fields_than_tfci_writes_is_damaged(project, old, new):
     path.write_bytes(zstandard.compress(text.replace(old, new).encode()))
     run_with(project, edited(2))
     assert [kind for kind, _, _ in causes(project)] == ["unexplained"]
+
+
+@pytest.mark.parametrize(("exit_code", "calls"), [(0, 2), (1, 1)])
+def test_a_fault_of_the_log_repeats_no_action_that_failed_for_itself(project, exit_code, calls):
+    identity = {"actionCompleted": {"label": "//:a", "primaryOutput": "a"}}
+    event = {"id": identity, "action": {"failureDetail": {"spawn": {"spawnExitCode": exit_code}}}}
+    (project.home / "events").write_text(json.dumps(event))
+    copy = f'case $word in --build_event_json_file=*) cp {project.home}/events "${{word#*=}}";; esac'
+    project.fake("bazel", f"echo >>calls; for word; do {copy}; done; echo while logging spawn; exit 36")
+    project.tfci("run", "job", code=36)
+    assert len(project.read("calls")) == calls

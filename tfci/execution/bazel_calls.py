@@ -133,11 +133,12 @@ def _has_refused_execution_log(command: Command, code: int | None, build: Build,
     # It does not know the flag, or has been given another such flag.
     if code == exit_codes.BAD_COMMAND_LINE:
         return any(bazel_flags.EXECUTION_LOG in line for line in output.splitlines() if "ERROR" in line)
+    # What has failed for itself is never run again.
+    if build.succeeded or build.has_failed_test or any(action.exit_code for action in build.failed_actions):
+        return False
     # For the log it reads every file of a folder that is an input, and fails at a broken link.
     errors = [output, *build.other_errors, *build.messages.values()]
-    return any("while logging spawn" in error for error in errors) and not (
-        build.has_failed_test or build.succeeded
-    )
+    return any("while logging spawn" in error for error in errors)
 
 
 def _without_execution_log(command: Command) -> Command:
