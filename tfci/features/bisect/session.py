@@ -11,6 +11,7 @@ from tfci.execution import locks
 from tfci.execution.output_guard import sweep_without_run
 from tfci.execution.results import new_id
 from tfci.features.bisect import resolving
+from tfci.features.bisect.evidence import Evidence
 from tfci.features.bisect.journal import Journal
 from tfci.features.bisect.judging import Undecidable
 from tfci.features.bisect.listener import BisectListener
@@ -20,7 +21,7 @@ from tfci.features.bisect.resolving import BisectArguments
 from tfci.features.bisect.result import BisectResult, combine, notes_on
 from tfci.features.bisect.search import binary
 from tfci.features.bisect.search.line import Method
-from tfci.features.bisect.search.model import RUNS_ONLY, WHOLE, Probe, Range, SearchState, measure_costs
+from tfci.features.bisect.search.model import RUNS_ONLY, WHOLE, Range, SearchState, measure_costs
 from tfci.features.bisect.search.per_test import PerTestSearch, next_search, probe_of_failures
 from tfci.features.bisect.snapshot import Snapshot
 from tfci.features.bisect.spec import WHEEL_SIZE, BisectSpec, ProbeTargets, SearchOptions
@@ -100,7 +101,7 @@ class Bisection:
         self._good_ends = subject.good_ends()
         self._announced: set[str] = set()
         self._prober = Prober(subject, spec)
-        self._outdated = self._outdated_probes()
+        self._evidence = Evidence(spec, journal)
 
     @property
     def config(self) -> Config:
@@ -169,7 +170,7 @@ class Bisection:
         """Return the targets that each have a search, once they are known."""
         if self._spec.targets:
             return self._spec.targets
-        probe = probe_of_failures(self._evidence(), self._spec.bad)
+        probe = probe_of_failures(self._evidence.probes(), self._spec.bad)
         if probe is None:
             return None
         return ProbeTargets(
@@ -202,30 +203,6 @@ class Bisection:
             self._journal.add_probe(replace(probe, flaky=state.flaky))
         self._listener.probe_finished(probe)
 
-    def _outdated_probes(self) -> set[int]:
-        """Return the positions in the journal of the probes that a resume repeats.
-
-        Whatever kept an end, or every commit, from giving a result may have been fixed since.
-        """
-        earlier = self._journal.probes
-        skips = {
-            index
-            for index, probe in enumerate(earlier)
-            if probe.outcome == "skip" and all(one.outcome == "skip" for one in probe.tests.values())
-        }
-        if len(skips) == len(earlier):
-            return skips
-        return {index for index in skips if self._spec.is_given_end(earlier[index].commit)}
-
-    def _evidence(self) -> list[Probe]:
-        """Return the probes that still count. One that hung does not, once the time limit is longer."""
-        limit = self.options.probe_timeout or 0
-        return [
-            probe
-            for index, probe in enumerate(self._journal.probes)
-            if index not in self._outdated and not (probe.outcome == "hang" and (probe.timeout or 0) < limit)
-        ]
-
     def _repeats(self) -> binary.SteadyRepeats:
         # Bazel does not build again what it has built.
         is_single = self.options.single_runs or self._spec.symptom == "build"
@@ -237,7 +214,7 @@ class Bisection:
         return self.options.single_runs or (is_of_build and not self.options.flaky)
 
     def _states(self) -> dict[str, SearchState]:
-        options, evidence, targets = self.options, self._evidence(), self._targets()
+        options, evidence, targets = self.options, self._evidence.probes(), self._targets()
         method = Method(
             flaky=options.flaky,
             repeats=self._repeats(),
@@ -256,7 +233,7 @@ class Bisection:
         return searches.states(targets.labels if targets else (), evidence, known_flaky)
 
     def _result(self, states: Mapping[str, SearchState]) -> BisectResult:
-        spec, probes = self._spec, self._evidence()
+        spec, probes = self._spec, self._evidence.probes()
         states = {
             test: self._subject.withdraw_if_doubtful(test, state, probes) for test, state in states.items()
         }
@@ -275,7 +252,7 @@ class Bisection:
             state = replace(state, message="\n".join([state.message, *subject.hints_for(state.problem)]))
         if self._spec.metric == WHEEL_SIZE and not stopped_because:
             result = self._prober.wheels.add_comparisons(result, self._listener)
-        notes = list(notes_on(self._spec, self._evidence(), result.culprits))
+        notes = list(notes_on(self._spec, self._evidence.probes(), result.culprits))
         result = self._prober.masker.data(replace(result, state=state, notes=notes))
         self._listener.search_finished(result, subject.output)
         subject.finish(has_verdict=not stopped_because)
