@@ -2,6 +2,7 @@
 
 import math
 import re
+from pathlib import Path
 from typing import Any
 
 import click
@@ -13,11 +14,12 @@ from tfci.features.bisect import resolving, session
 from tfci.features.bisect.report import answer, plan
 from tfci.features.bisect.report.progress import BisectReport
 from tfci.features.bisect.resolving import BisectArguments
-from tfci.features.bisect.spec import SECONDS, WHEEL_SIZE, SearchOptions
+from tfci.features.bisect.spec import SECONDS, WHEEL_SIZE, Into, SearchOptions
 from tfci.profiles.config import ProfileSelection
 from tfci.report.screen import Screen
 from tfci.system import signals
 from tfci.util.units import parse_duration
+from tfci.workspace.dependency_clone import check_is_clone
 
 
 def _pattern(text: str) -> str:
@@ -34,6 +36,21 @@ def _metric(text: str) -> str:
             f"write {WHEEL_SIZE}, {SECONDS}, or a pattern with a (group) for the number.{advice}"
         )
     return text
+
+
+def _into(text: str) -> Into:
+    name, has_clone, clone = text.partition("=")
+    name = name.lstrip("@").rstrip("/")
+    if not name or (has_clone and not clone):
+        raise ValueError("write NAME or NAME=CLONE")
+    if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", clone):
+        raise UsageError("--into takes no URL with a login in it.", "Give that to git's credential helper.")
+    folder = Path(clone).expanduser()
+    is_url = re.match(r"[^/]{2,}:", clone) and not folder.exists()
+    if clone and not is_url:
+        check_is_clone(folder)
+        clone = str(folder.resolve())
+    return Into(name, clone)
 
 
 def _not_nan(_ctx: click.Context, _param: click.Parameter, value: float | None) -> float | None:
@@ -89,6 +106,13 @@ def _not_nan(_ctx: click.Context, _param: click.Parameter, value: float | None) 
 )
 @click.option("--package", metavar="NAME", help="Search this package's versions on the index, not commits.")
 @click.option(
+    "--into",
+    metavar="NAME[=CLONE]",
+    type=_into,
+    multiple=True,
+    help="If the culprit bumps this dependency, search its commits too. CLONE is a folder or a URL.",
+)
+@click.option(
     "--flaky/--no-flaky",
     default=None,
     help="Assume that the test is flaky, or that it is not. By default, tfci repeats it to find out.",
@@ -126,6 +150,7 @@ def command(
     confidence: float | None,
     max_probes: int | None,
     probe_timeout: float | None,
+    into: tuple[Into, ...],
     resume: bool,
     yes: bool,
     dry_run: bool,
@@ -139,6 +164,7 @@ def command(
     \b
       tfci bisect --failed
       tfci bisect --good v2.20.0 -- //app:test
+      tfci bisect --resume --into xla
       tfci bisect --with check.sh --command ./check.sh
       tfci bisect --good v2.20.0 --metric wheel-size
       tfci bisect --package tf-nightly --command 'python repro.py'
@@ -147,6 +173,8 @@ def command(
     checkout, report = options.current_checkout(), BisectReport(formats.screen_for(output_format))
     rerun = options.rerun_arguments(selection, arguments["rest"], yes=yes, dry_run=dry_run)
     given = BisectArguments(**arguments, failed=rerun if failed else None)
+    if into and given.package is not None:
+        raise UsageError("--into does not go with --package.")
     if dry_run:
         if resume:
             raise UsageError("--dry-run does not go with --resume.")
@@ -154,7 +182,7 @@ def command(
         if output_format == "json":
             formats.print_json(plan.document(resolved))
         else:
-            Screen().lines(plan.lines(resolved))
+            Screen().lines(plan.lines(resolved, into))
         return
     if resume:
         opened = session.resume(checkout, given if _was_typed(given) else None, selection, report)
@@ -164,7 +192,11 @@ def command(
         with opened as search:
             result = search.run(
                 search.options.updated(
-                    flaky=flaky, confidence=confidence, max_probes=max_probes, probe_timeout=probe_timeout
+                    flaky=flaky,
+                    confidence=confidence,
+                    max_probes=max_probes,
+                    probe_timeout=probe_timeout,
+                    into=into,
                 )
             )
             launch.keep_cache(search.config, None, Screen())
@@ -175,7 +207,7 @@ def command(
             formats.print_json(answer.document(report.result))
     if result.metric and result.state.problem == "end-skipped":
         raise UsageError("An end gives no number.", "Fix that, and go on with `tfci bisect --resume`.")
-    click.get_current_context().exit(0 if result.culprit else 1)
+    click.get_current_context().exit(0 if result.verdict == "culprit" else 1)
 
 
 def _was_typed(given: BisectArguments) -> bool:

@@ -28,11 +28,17 @@ def check_out_base(main: Config, commit: str, files: Iterable[Path], notifier: N
 
 @contextmanager
 def tidying_base(main: Config) -> Iterator[None]:
-    """Remove the base's copies of this machine's files after the block. The caller holds the base's lock."""
+    """After the block, remove the base's copies of this machine's files, and stop its Bazel on the host.
+
+    The caller holds the base's lock.
+    """
     try:
         yield
     finally:
-        _worktree(main).remove_additions()
+        worktree = _worktree(main)
+        if not main.settings.docker.enable:
+            worktree.stop_bazel()
+        worktree.remove_additions()
 
 
 def _worktree(main: Config) -> Worktree:

@@ -10,7 +10,7 @@ from tfci.execution.context import RunContext
 from tfci.execution.launching import launch
 from tfci.plan import Command, Plan
 from tfci.profiles.config import Config
-from tfci.result import StepResult
+from tfci.result import Result, StepResult
 
 _LONGEST_CAPTURE = 100_000
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
@@ -26,6 +26,13 @@ class Reply(NamedTuple):
     exit_code: int
     output: str  # It is masked, and may be only the end.
     image: str = ""  # Its identity.
+
+    @classmethod
+    def of(cls, result: Result) -> "Reply":
+        """Return how a run of one helper program ended."""
+        output = result.failed_step.log_tail if result.failed_step else ""
+        image = result.image.identity if result.image else ""
+        return cls(result.exit_code or 0, output.strip() or result.message, image)
 
     @property
     def error(self) -> str:

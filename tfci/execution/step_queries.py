@@ -15,7 +15,7 @@ from tfci.bazel.narrowing import narrow
 from tfci.errors import Unsure
 from tfci.execution.commands import Reply
 from tfci.execution.launching import pause_before_retry
-from tfci.execution.subrunner import run_commands, where_jobs_run
+from tfci.execution.subrunner import printing_to, run_commands, where_jobs_run
 from tfci.plan import Command, CommandLine
 from tfci.profiles.config import Config
 from tfci.request import RunOptions
@@ -243,8 +243,8 @@ class StepQueries:
         if verb in ("build", "test") and targets:
             parsed = arguments.parse(line.words)
             words += arguments.words_of(one for one in parsed if one.names_targets or one.kind == "separator")
-        redirection = ("sh", "-c", 'exec "$@" >"$0"', str(stdout)) if stdout else ()
-        return self._follow((*redirection, "bazel", *line.startup, verb, *words))
+        argv = ("bazel", *line.startup, verb, *words)
+        return self._follow(printing_to(stdout, argv) if stdout else argv)
 
     def _follow(self, argv: Sequence[str]) -> Reply:
         command = replace(where_jobs_run(self.config, *argv), env=self.step.env)
@@ -252,9 +252,7 @@ class StepQueries:
             return self.run_command(replace(command, bazel=self.step.bazel))
         result = run_commands(self.config, [command], self.options)
         self.options = replace(self.options, keep_image=True)  # One pull is enough.
-        output = result.failed_step.log_tail if result.failed_step else ""
-        image = result.image.identity if result.image else ""
-        return Reply(result.exit_code or 0, output.strip() or result.message, image)
+        return Reply.of(result)
 
 
 def listed_targets(event: dict[str, Any]) -> list[str]:

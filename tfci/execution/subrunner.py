@@ -104,6 +104,11 @@ def where_jobs_run(config: Config, *argv: str) -> Command:
     return Command(argv[0], argv, "container" if config.settings.docker.enable else "host")
 
 
+def printing_to(file: Path, argv: Sequence[str]) -> tuple[str, ...]:
+    """Return a command whose standard output goes to a file."""
+    return ("sh", "-c", 'exec "$@" >"$0"', str(file), *argv)
+
+
 def prepare_worktree(worktree: Worktree, commit: str, notifier: Notifier) -> None:
     """Make one of tfci's worktrees, or take it over from a command that may have been killed."""
     checkout = Checkout(worktree.root)

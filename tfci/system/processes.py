@@ -109,6 +109,14 @@ def stop_tree(pid: int) -> None:
     stop(lambda name: _signal_each(_find(lambda process: process.pid in family), name))
 
 
+def stop_those_with(argument: str) -> None:
+    """Stop the servers that were started with some argument."""
+    servers = {process.pid for process in _find(lambda process: argument in process.cmdline())}
+    family = _in_trees(servers) if servers else []
+    _signal_each(family, "TERM")  # On INT, they would only cancel their work.
+    stop(lambda name: _signal_each(_find(lambda process: process in family), name))
+
+
 def signal_group(leader: "subprocess.Popen[bytes]", name: str) -> None:
     """Send a signal, such as "TERM", to a program from `start_session` and to its helpers."""
     with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -121,6 +121,19 @@ def make_git_ignored_folder(folder: Path) -> None:
         (folder / ".gitignore").write_text("*\n")
 
 
+def copy_over(source: Path, target: Path) -> None:
+    """Copy all of a folder's files over another's."""
+    for file in (path for path in sorted(source.rglob("*")) if path.is_file()):
+        name = file.relative_to(source)
+        # The path, or a folder on the way to it, may be a link or of another kind.
+        for path in (target / part for part in (*reversed(name.parents[:-1]), name)):
+            if path.is_symlink() or path.is_file():
+                path.unlink()
+        remove_tree(target / name)
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, target / name)
+
+
 def folder_size(folder: Path) -> int:
     """Return the bytes in the files below a folder."""
     total = 0

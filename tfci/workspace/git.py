@@ -141,9 +141,26 @@ def _is_as_in_index(top: Path, entry: _IndexEntry) -> bool:
     return run(top, "hash-object", "--", entry.name).stdout.strip() == entry.blob
 
 
-def committed_text(top: Path, name: str) -> str:
-    """Return a file as HEAD has it, or an empty string."""
-    return run(top, "cat-file", "blob", f"HEAD:{name}").stdout
+def committed_text(top: Path, name: str, commit: str = "HEAD") -> str:
+    """Return a file as a commit has it, or an empty string."""
+    return run(top, "cat-file", "blob", f"{commit}:{name}").stdout
+
+
+def submodule_paths(folder: Path, commit: str) -> dict[str, str]:
+    """Return the name of each submodule that a commit declares, by its path."""
+    listing = run(
+        folder, "config", "-z", f"--blob={commit}:.gitmodules", "--get-regexp", r"submodule\..*\.path"
+    )
+    entries = (entry.split("\n", 1) for entry in listing.stdout.split("\0") if "\n" in entry)
+    return {path: key.removeprefix("submodule.").removesuffix(".path") for key, path in entries}
+
+
+def moved_submodules(folder: Path, old: str, new: str) -> dict[str, tuple[str, str]]:
+    """Return the old and the new commit of each submodule that differs between two commits, by its path."""
+    options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
+    fields = check_output(folder, "diff-tree", *options, old, new, "--").split("\0")
+    rows = ((name, line.split()) for line, name in zip(fields[::2], fields[1::2], strict=False))
+    return {name: (row[2], row[3]) for name, row in rows if row[:2] == [":160000", "160000"]}
 
 
 def untracked(top: Path) -> list[str]:
@@ -304,6 +321,14 @@ def files_changed_by(folder: Path, commit: str, *filters: str) -> list[str]:
     return [
         name for name in check_output(folder, "show", *options, *filters, commit, "--").split("\0") if name
     ]
+
+
+def lines_changed_by(folder: Path, commit: str) -> list[str]:
+    """Return the lines that a commit adds or removes, against its first parent. A binary file is one."""
+    options = ("--format=", "-U0", "--diff-merges=first-parent", "--no-show-signature", "--no-color")
+    markers = ("--output-indicator-old=\1", "--output-indicator-new=\1", "--submodule=short", "--no-renames")
+    lines = check_output(folder, "show", *options, *markers, commit, "--").split("\n")
+    return [line for line in lines if line.startswith(("\1", "Binary files "))]
 
 
 def files_shortened_by(folder: Path, commit: str) -> list[str]:

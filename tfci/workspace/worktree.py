@@ -3,10 +3,11 @@
 import os
 import shutil
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from tfci.errors import CannotRun, UsageError
-from tfci.util.files import remove_tree
+from tfci.system import processes
+from tfci.util.files import copy_over, remove_tree
 from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
 
@@ -21,6 +22,8 @@ class Worktree:
         self._repository = repository
         self.top = main.cache_dir / _FOLDER / name
         self.root = self.top / main.root.relative_to(repository.top)
+        # For the files of overridden repositories. The worktree's container has it at the same path.
+        self.dependencies = Checkout(self.root).cache_dir / "dependencies"
 
     def prepare(self, commit: str) -> None:
         """Create the worktree, or take over the one that an earlier search left."""
@@ -35,11 +38,7 @@ class Worktree:
 
     def switch(self, commit: str, untracked: Path | None = None) -> Checkout:
         """Check out exactly this commit, and add the files in the folder `untracked` that it lacks."""
-        checkout = ("checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit)
-        git.check_output(self.top, *_NO_HOOKS, *checkout)
-        # Ignored files go too: what one probe leaves must not decide the next.
-        git.check_output(self.top, "clean", "-ffdxq")
-        _update_submodules(self.top, self._repository.top)
+        _check_out(self.top, commit, self._repository.top)
         if not self.root.is_dir():
             raise UsageError(f"this commit has no {self.root.relative_to(self.top)}")
         if untracked:
@@ -48,6 +47,7 @@ class Worktree:
 
     def remove_additions(self) -> None:
         """Take out all that is not the commit's own, since the copy of an rc file may hold a token."""
+        remove_tree(self.dependencies)
         if (self.top / ".git").is_file():  # Or git would work on a repository around the folder.
             git.run(self.top, *_NO_HOOKS, "checkout", "--quiet", "--force", "--no-recurse-submodules")
             git.run(self.top, "clean", "-ffdxq")
@@ -62,25 +62,43 @@ class Worktree:
 
     def overlay(self, folder: Path) -> None:
         """Copy all of a folder's files over the worktree's."""
-        for source in (path for path in sorted(folder.rglob("*")) if path.is_file()):
-            copy = self.root / source.relative_to(folder)
-            # In this commit, the path or a folder on the way to it may be a link, or of another kind.
-            for part in (*reversed(copy.relative_to(self.root).parents[:-1]), copy.relative_to(self.root)):
-                path = self.root / part
-                if path.is_symlink() or path.is_file():
-                    path.unlink()
-            remove_tree(copy)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source, copy)
+        copy_over(folder, self.root)
+
+    def move_submodule(self, path: PurePosixPath, commit: str, source: Path) -> None:
+        """Check out another commit in the submodule at a path from the top. The clone `source` has it."""
+        folder = self.top / path
+        if not (folder / ".git").exists():
+            raise UsageError(
+                f"The submodule {path} is not initialised.", "Run `git submodule update --init`."
+            )
+        if not git.resolve_commit(folder, commit):
+            fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", str(source), commit)
+            git.check_output(folder, "-c", "protocol.file.allow=always", *fetch)
+        _check_out(folder, commit, self._repository.top / path)
+
+    def from_top(self, path: str) -> PurePosixPath:
+        """Return a path that is given from the checkout's root, as it is from the worktree's top."""
+        return PurePosixPath(Path(os.path.relpath(self.root / path, self.top)).as_posix())
+
+    def stop_bazel(self) -> None:
+        """Stop the worktree's Bazel servers on the host, which would keep their memory for hours."""
+        processes.stop_those_with(f"--workspace_directory={self.root}")
+
+
+def _check_out(folder: Path, commit: str, original: Path) -> None:
+    """Make a repository's files exactly a commit's. `original` is the user's copy of it."""
+    checkout = ("checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit)
+    git.check_output(folder, *_NO_HOOKS, *checkout)
+    # Ignored files go too: what one probe leaves must not decide the next.
+    git.check_output(folder, "clean", "-ffdxq")
+    _update_submodules(folder, original)
 
 
 def _update_submodules(folder: Path, original: Path) -> None:
     """Check out the submodules that the user has initialised, from the user's copies where possible."""
     if not (folder / ".gitmodules").exists():
         return
-    listing = git.run(folder, "config", "-z", "-f", ".gitmodules", "--get-regexp", r"submodule\..*\.path")
-    for key, path in (entry.split("\n", 1) for entry in listing.stdout.split("\0") if "\n" in entry):
-        name = key.removeprefix("submodule.").removesuffix(".path")
+    for path, name in git.submodule_paths(folder, "HEAD").items():
         local = _local_copy(original, name, path)
         if local is None or not git.is_tracked(folder, Path(path)):
             continue

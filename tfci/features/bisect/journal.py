@@ -83,6 +83,9 @@ class Journal:
     relevant: list[str] | None = None  # The commits that touch the targets' dependencies, once known.
     flaky_tests: list[str] | None = None  # Those that the history has seen flake, once known.
     probes: list[Probe] = field(default_factory=list)
+    # Inside a bump: the commits that were probed with its parent, and the probes that check the answer.
+    with_parent: set[str] = field(default_factory=set)
+    controls: list[Probe] = field(default_factory=list)
     finished: bool = False
 
     @classmethod
@@ -105,8 +108,9 @@ class Journal:
                 journal._apply(json.loads(line))
         return journal
 
-    def add_options(self, options: SearchOptions) -> None:
-        self._append({"search": options})
+    def use_options(self, options: SearchOptions) -> None:
+        if options != self.options:
+            self._append({"search": options})
 
     def add_relevant(self, commits: list[str]) -> None:
         self._append({"relevant": commits})
@@ -114,8 +118,11 @@ class Journal:
     def add_flaky_tests(self, labels: list[str]) -> None:
         self._append({"flaky_tests": labels})
 
-    def add_probe(self, probe: Probe) -> None:
-        self._append({"probe": probe})
+    def add_probe(self, probe: Probe, *, with_parent: bool = False) -> None:
+        self._append({"probe": probe, "with_parent": True} if with_parent else {"probe": probe})
+
+    def add_control(self, probe: Probe) -> None:
+        self._append({"control": probe})
 
     def add_verdict(self, verdict: BisectVerdict) -> None:
         self._append({"verdict": verdict})
@@ -137,8 +144,12 @@ class Journal:
         if "probe" in record:
             probe = _PROBE.validate_python(record["probe"])
             self.probes.append(probe)
+            if record.get("with_parent"):
+                self.with_parent.add(probe.commit)
             if probe.flaky and not probe.is_narrowed:
                 self.options = replace(self.options, flaky=True)
+        elif "control" in record:
+            self.controls.append(_PROBE.validate_python(record["control"]))
         elif "search" in record:
             self.options = TypeAdapter(SearchOptions).validate_python(record["search"])
         elif "relevant" in record:

@@ -6,7 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from tfci.features.bisect.search.model import WHOLE, Measurements, MetricStep, Probe, SearchState, short
+from tfci.features.bisect.search.model import (
+    WHOLE,
+    BisectVerdict,
+    Measurements,
+    MetricStep,
+    Probe,
+    SearchState,
+    short,
+)
 from tfci.features.bisect.search.per_test import probe_of_failures
 from tfci.features.bisect.spec import BisectSpec
 from tfci.masking import UNMASKED
@@ -46,6 +54,16 @@ class ReleaseChange:
 
 
 @dataclass(frozen=True)
+class Bump:
+    """A change of a dependency's pin, from one commit or tag to another."""
+
+    name: str
+    old: str
+    new: str
+    command: str = ""  # The bisection that goes on between them, if that is still to do.
+
+
+@dataclass(frozen=True)
 class Culprit:
     """A commit that the search names, and the tests that it explains."""
 
@@ -57,6 +75,8 @@ class Culprit:
     reproduce: str = ""
     step: MetricStep | None = None  # In a search of a metric.
     wheel: WheelChange | None = field(default=None, metadata=UNMASKED)
+    bumps: Sequence[Bump] = ()
+    inside: Sequence["BisectResult"] = ()  # Of the searches inside those.
 
 
 @dataclass(frozen=True)
@@ -74,6 +94,33 @@ class BisectResult:
     metric: str = ""
     package: str = ""
     releases: Sequence[ReleaseChange] = ()
+    # Of a search inside a bump:
+    dependency: str = ""
+    controls: Sequence[Probe] = ()
+    is_cleared: bool = False  # What it has no culprit for is shown not to be the dependency's doing.
+
+    @property
+    def searches(self) -> list["BisectResult"]:
+        """This result, and those of all the searches inside its culprits."""
+        inside = (result for culprit in self.culprits for result in culprit.inside)
+        return [self, *(one for result in inside for one in result.searches)]
+
+    @property
+    def deciding(self) -> "BisectResult":
+        """The search inside that leaves something open, or else this one."""
+        for culprit in self.culprits if self.culprit else ():
+            with_cause = [result for result in culprit.inside if result.culprit]
+            for result in with_cause or culprit.inside:
+                if not (result.deciding.culprit or result.is_cleared):
+                    return result.deciding
+        return self
+
+    @property
+    def verdict(self) -> BisectVerdict:
+        """That of the whole bisection."""
+        verdict = self.deciding.state.verdict
+        # The bump is a culprit still, so that would mislead.
+        return "undecided" if verdict == "no-culprit" and self.deciding is not self else verdict
 
     @property
     def noun(self) -> str:
@@ -92,7 +139,7 @@ class BisectResult:
 
     @property
     def runs(self) -> int:
-        return sum(probe.runs for probe in self.probes)
+        return sum(probe.runs for probe in (*self.probes, *self.controls))
 
 
 class _Describer(Protocol):

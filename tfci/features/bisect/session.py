@@ -1,9 +1,8 @@
-"""A bisection from start to result: choose a commit, probe it, write it in the journal, and repeat."""
+"""Starting or resuming a bisection, and ending it with a report."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from tfci.errors import Interrupted, TfciError, UsageError
@@ -11,24 +10,18 @@ from tfci.execution import locks
 from tfci.execution.output_guard import sweep_without_run
 from tfci.execution.results import new_id
 from tfci.features.bisect import resolving
-from tfci.features.bisect.evidence import Evidence
+from tfci.features.bisect.dependencies.tree import SearchTree
 from tfci.features.bisect.journal import Journal
-from tfci.features.bisect.judging import Undecidable
 from tfci.features.bisect.listener import BisectListener
-from tfci.features.bisect.metric.search import MetricSearch
-from tfci.features.bisect.probing import Prober, remove_old_output
+from tfci.features.bisect.loop import Search
+from tfci.features.bisect.probing import remove_old_output
 from tfci.features.bisect.resolving import BisectArguments
-from tfci.features.bisect.result import BisectResult, combine, notes_on
-from tfci.features.bisect.search import binary
-from tfci.features.bisect.search.line import Method
-from tfci.features.bisect.search.model import RUNS_ONLY, WHOLE, Range, SearchState, measure_costs
-from tfci.features.bisect.search.per_test import PerTestSearch, next_search, probe_of_failures
+from tfci.features.bisect.result import BisectResult
 from tfci.features.bisect.snapshot import Snapshot
-from tfci.features.bisect.spec import WHEEL_SIZE, BisectSpec, ProbeTargets, SearchOptions
-from tfci.features.bisect.subjects.base import ProbeTask, Subject
+from tfci.features.bisect.spec import BisectSpec, SearchOptions
+from tfci.features.bisect.subjects.base import Subject
 from tfci.features.bisect.subjects.commits import Commits
 from tfci.features.bisect.subjects.packages import Versions
-from tfci.features.rerun.lookup import PastRuns
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, ProfileSelection
 from tfci.profiles.overrides import PREFIX
@@ -38,8 +31,6 @@ from tfci.util.files import make_git_ignored_folder, remove_tree
 from tfci.workspace.checkout import Checkout
 
 _JOURNAL = "journal.jsonl"
-# Stands among the unexplained tests for a failure that is no target's.
-_THE_BUILD = "(the build)"
 
 
 @contextmanager
@@ -91,17 +82,13 @@ def resume(
 
 
 class Bisection:
-    """A bisection with its journal. The spec has the secrets that the journal leaves out."""
+    """A search, and those inside the dependencies that its culprits bump."""
 
     def __init__(
         self, subject: Subject, spec: BisectSpec, journal: Journal, listener: BisectListener
     ) -> None:
         self._subject, self._spec, self._journal, self._listener = subject, spec, journal, listener
-        self._range_from = cache(self._commits_between)
-        self._good_ends = subject.good_ends()
-        self._announced: set[str] = set()
-        self._prober = Prober(subject, spec)
-        self._evidence = Evidence(spec, journal)
+        self._search = Search(subject, spec, journal, listener)
 
     @property
     def config(self) -> Config:
@@ -114,18 +101,23 @@ class Bisection:
 
     def run(self, options: SearchOptions) -> BisectResult:
         """Search until there is a verdict. However this ends, the listener gets a result."""
-        self._listener.search_opened(self._subject.config, self._id(), self._spec)
-        if options != self._journal.options:
-            self._journal.add_options(options)
+        if options.into and self._spec.package:
+            raise UsageError("--into does not go with --package.")
+        self._listener.search_opened(self.config, self._id(), self._spec)
+        self._journal.use_options(options)
+        tree = SearchTree(self._search, self._listener)
         try:
-            message = self._search()
-        except Undecidable as reason:
-            message = "\n".join([str(reason), *self._subject.hints_for(None)])
+            for folder in (self.config.output, self._subject.output):
+                make_git_ignored_folder(folder)
+            self.config.checkout.claim_cache_dir()
+            tree.grow(options.into)
+            self._check_names(tree)
         except (TfciError, Interrupted):
             with signals.shielded():
-                self._finish("It was cut short. `tfci bisect --resume` goes on from here.")
+                tree.stop("It was cut short. `tfci bisect --resume` goes on from here.")
+                self._finish(tree)
             raise
-        return self._finish(message)
+        return self._finish(tree)
 
     def _id(self) -> str:
         """Return the search's ID in the history, which is kept beside the journal."""
@@ -134,131 +126,29 @@ class Bisection:
             file.write_text(new_id())
         return file.read_text()
 
-    def _commits_between(self, good: str) -> Range:
-        ends = (self._spec.bad, good) if self._spec.is_fix else (good, self._spec.bad)
-        return self._subject.range_between(*ends)
-
-    def _search(self) -> str:
-        """Probe until every search has a verdict. If it stops before that, return the reason."""
-        journal, listener, spec, subject = self._journal, self._listener, self._spec, self._subject
-        for folder in (subject.config.output, subject.output):
-            make_git_ignored_folder(folder)
-        subject.config.checkout.claim_cache_dir()
-        subject.prepare(listener)
-        commits = self._range_from(self._good_ends[0])
-        if journal.relevant is None:
-            journal.add_relevant(subject.relevant_commits(commits, listener) if spec.good else [])
-        listener.search_started(commits.line if spec.good else (), journal.relevant or (), journal.probes)
-        if spec.branch:
-            listener.info(f"{spec.branch[:12]} is on another branch, so the merge base stands in for it.")
-        while True:
-            self._look_up_flakes()
-            states = self._states()
-            state = next_search(states.values())
-            if state is None:
-                journal.add_verdict(self._result(states).state.verdict)
-                return ""
-            if len(journal.probes) >= self.options.max_probes:
-                more = "`tfci bisect --resume --max-probes N` goes on."
-                return f"It stopped at {self.options.max_probes} probes. {more}"
-            if spec.branch and not (journal.probes or spec.metric):
-                state = replace(state, next_commit=commits.line[0], next_runs=self._repeats().good_end)
-            self._announce_flakes(states)
-            self._probe(state, [test for test, one in states.items() if one.next_commit])
-
-    def _targets(self) -> ProbeTargets | None:
-        """Return the targets that each have a search, once they are known."""
-        if self._spec.targets:
-            return self._spec.targets
-        probe = probe_of_failures(self._evidence.probes(), self._spec.bad)
-        if probe is None:
-            return None
-        return ProbeTargets(
-            tuple(label for label, one in probe.tests.items() if one.outcome != "other"), probe.step
+    def _check_names(self, tree: SearchTree) -> None:
+        """Refuse each name of --into that no culprit has a dependency of, and forget it for a resume."""
+        unknown = [into for into in self.options.into if tree.lacks(into.name)]
+        if not unknown:
+            return
+        kept = tuple(into for into in self.options.into if into not in unknown)
+        self._journal.use_options(replace(self.options, into=kept))
+        names = tree.bumped_names()
+        raise UsageError(
+            f"--into {unknown[0].name}: the culprit has no dependency of that name.",
+            f"It changes the pin of: {', '.join(names)}" if names else "It changes no pin.",
         )
 
-    def _look_up_flakes(self) -> None:
-        targets = self._targets()
-        if targets and self._journal.flaky_tests is None:
-            runs = PastRuns(self._subject.config.checkout, self._subject.selection, self._listener)
-            self._journal.add_flaky_tests(resolving.flaky_among(runs, targets.labels))
-
-    def _announce_flakes(self, states: Mapping[str, SearchState]) -> None:
-        for test, state in states.items():
-            if state.flaky and not self.options.flaky and test not in self._announced:
-                self._announced.add(test)
-                self._listener.warn(
-                    f"{test or 'The test'} has both passed and failed where a steady test would not. "
-                    "The flaky search takes over."
-                )
-
-    def _probe(self, state: SearchState, open_tests: Sequence[str]) -> None:
-        earlier, commit, targets = self._journal.probes, state.next_commit, self._targets()
-        assert commit
-        self._listener.probe_started(state, self._subject.describe([commit])[commit], earlier)
-        narrowed = targets and replace(targets, labels=tuple(open_tests))
-        task = ProbeTask(commit, state.next_runs, narrowed, self.options.probe_timeout)
-        probe = self._prober.probe(task, len(earlier) + 1, self._listener)
-        with signals.shielded():
-            self._journal.add_probe(replace(probe, flaky=state.flaky))
-        self._listener.probe_finished(probe)
-
-    def _repeats(self) -> binary.SteadyRepeats:
-        # Bazel does not build again what it has built.
-        is_single = self.options.single_runs or self._spec.symptom == "build"
-        return binary.SINGLE_RUNS if is_single else binary.REPEATED_RUNS
-
-    def _is_taken_as_exact(self) -> bool:
-        """Return whether one run tells a commit's number."""
-        is_of_build = self._spec.metric == WHEEL_SIZE or self._spec.symptom == "build"
-        return self.options.single_runs or (is_of_build and not self.options.flaky)
-
-    def _states(self) -> dict[str, SearchState]:
-        options, evidence, targets = self.options, self._evidence.probes(), self._targets()
-        method = Method(
-            flaky=options.flaky,
-            repeats=self._repeats(),
-            confidence=options.confidence,
-            costs=RUNS_ONLY if options.single_runs else measure_costs(evidence),
-            is_fix=self._spec.is_fix,
-            is_good_end_given=not self._spec.steps_back,
-            relevant=set(self._journal.relevant or ()),
-        )
-        if self._spec.metric:
-            ends = (self._good_ends, self._spec.bad)
-            search = MetricSearch(self._range_from, *ends, method, self._is_taken_as_exact(), evidence)
-            return {WHOLE: search.state()}
-        searches = PerTestSearch(self._range_from, self._good_ends, self._spec.bad, method)
-        known_flaky = () if options.single_runs else self._journal.flaky_tests or ()
-        return searches.states(targets.labels if targets else (), evidence, known_flaky)
-
-    def _result(self, states: Mapping[str, SearchState]) -> BisectResult:
-        spec, probes = self._spec, self._evidence.probes()
-        states = {
-            test: self._subject.withdraw_if_doubtful(test, state, probes) for test, state in states.items()
-        }
-        shown = probe_of_failures(probes, spec.bad)
-        if error := spec.load_error or (shown.load_error if shown else ""):
-            states[_THE_BUILD] = replace(next(iter(states.values())), verdict="undecided", message=error)
-        return combine(self._subject, spec, states, self._journal.probes)
-
-    def _finish(self, stopped_because: str) -> BisectResult:
-        subject = self._subject
-        result = subject.add_details(self._result(self._states()), self._targets())
-        state = result.state
-        if stopped_because:
-            state = replace(state, verdict="undecided", message=stopped_because)
-        elif state.problem:
-            state = replace(state, message="\n".join([state.message, *subject.hints_for(state.problem)]))
-        if self._spec.metric == WHEEL_SIZE and not stopped_because:
-            result = self._prober.wheels.add_comparisons(result, self._listener)
-        notes = list(notes_on(self._spec, self._evidence.probes(), result.culprits))
-        result = self._prober.masker.data(replace(result, state=state, notes=notes))
+    def _finish(self, tree: SearchTree) -> BisectResult:
+        subject, masker = self._subject, self._search.prober.masker
+        result = masker.data(tree.result())
+        if not tree.has_stopped:
+            self._journal.add_verdict(result.verdict)
         self._listener.search_finished(result, subject.output)
-        subject.finish(has_verdict=not stopped_because)
+        subject.finish(has_verdict=not tree.has_stopped)
         sweep_without_run(subject.config, self._listener)
-        if not stopped_because:
-            Snapshot(self._journal.path.parent).discard_if_private(self._prober.masker)
+        if not tree.has_stopped:
+            Snapshot(self._journal.path.parent).discard_if_private(masker)
         return result
 
 

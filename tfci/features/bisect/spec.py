@@ -1,5 +1,6 @@
 """What a bisection looks for, and how it searches."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -106,6 +107,14 @@ class BisectSpec:
 
 
 @dataclass(frozen=True)
+class Into:
+    """A dependency to go into, if a culprit bumps it. The field names are keys of the journal."""
+
+    name: str
+    clone: str = ""  # An absolute path or a URL. Without one, the pin tells.
+
+
+@dataclass(frozen=True)
 class SearchOptions:
     """How to search, which may change on a resume. The field names are keys of the journal."""
 
@@ -114,6 +123,7 @@ class SearchOptions:
     max_probes: int = 400
     single_runs: bool = False
     probe_timeout: float | None = None
+    into: tuple[Into, ...] = ()
 
     def updated(
         self,
@@ -122,6 +132,7 @@ class SearchOptions:
         confidence: float | None,
         max_probes: int | None,
         probe_timeout: float | None,
+        into: Sequence[Into],
     ) -> "SearchOptions":
         """Return these options with those that the user gave."""
         return SearchOptions(
@@ -130,4 +141,5 @@ class SearchOptions:
             max_probes=max_probes or self.max_probes,
             single_runs=self.single_runs if flaky is None else not flaky,
             probe_timeout=probe_timeout or self.probe_timeout,
+            into=tuple({one.name: one for one in (*self.into, *into)}.values()),
         )

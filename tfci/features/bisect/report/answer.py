@@ -1,11 +1,12 @@
 """The answer of a bisection, as lines for the terminal and as JSON."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 from tfci.features.bisect.report import metric
-from tfci.features.bisect.result import BisectResult, Culprit, PackageChange, ReleaseChange, WheelChange
+from tfci.features.bisect.result import BisectResult, Bump, Culprit, PackageChange, ReleaseChange, WheelChange
 from tfci.features.bisect.search.model import short
 from tfci.report.findings import deep_lines, diff_lines
 from tfci.report.text import Line, counted
@@ -23,32 +24,68 @@ Rows = list[tuple[str, str]]
 
 def document(result: BisectResult) -> dict[str, Any]:
     """Return the JSON of `tfci bisect`."""
-    culprits = [
-        {
-            "commit": one.commit.sha,
-            "tests": list(one.tests),
-            **metric.step_document(result, one.step),
-        }
-        for one in result.culprits
-    ]
+    searches, deciding = result.searches, result.deciding
+    has_answer = deciding is result and result.culprit
+    confidences = [one.state.confidence for one in searches if one.culprit] if has_answer else []
+    measured = [one for one in confidences if one is not None]
+    sentences = (text for one in searches for text in (*summary(one), *one.notes))
     fields: dict[str, Any] = {
         "schema": 1,
-        "verdict": result.state.verdict,
-        "culprit": result.culprit.sha if result.culprit else None,
-        "candidates": list(result.state.candidates),
-        "confidence": result.state.confidence,
-        "probes": len(result.probes),
-        "runs": result.runs,
-        "culprits": culprits,
+        "verdict": result.verdict,
+        "culprit": result.culprits[0].commit.sha if has_answer else None,
+        "candidates": list(deciding.state.candidates),
+        "confidence": math.prod(measured) if measured else deciding.state.confidence,
+        "probes": sum(len(one.probes) + len(one.controls) for one in searches),
+        "runs": sum(one.runs for one in searches),
+        "culprits": [entry for one in result.culprits for entry in _culprit_documents(result, one)],
         "flaky": list(result.flaky_tests),
         "unexplained": list(result.unexplained),
-        "message": "\n".join(filter(None, [*summary(result), *result.notes])),
+        "message": "\n".join(filter(None, sentences)),
     }
     if result.metric:
         fields["metric"] = metric.document(result)
     if result.package:
         fields["releases"] = list(map(_release_document, result.releases))
     return fields
+
+
+def _culprit_documents(result: BisectResult, culprit: Culprit) -> Iterator[dict[str, Any]]:
+    """Yield a culprit once for each of its inner culprits."""
+    bumps = [{**asdict(bump), "command": bump.command or None} for bump in _all_bumps(culprit)]
+    for tests, inner in _causes(culprit):
+        fields = {"commit": culprit.commit.sha, "tests": tests, **metric.step_document(result, culprit.step)}
+        if bumps:
+            fields["bumps"] = bumps
+        if inner:
+            fields["inner"] = inner
+        yield fields
+
+
+def _causes(culprit: Culprit) -> Iterator[tuple[list[str], dict[str, Any] | None]]:
+    """Yield each of a culprit's inner culprits with its tests, and then the tests that have none."""
+    left, has_inner = list(culprit.tests), False
+    for result in culprit.inside:
+        for one in result.culprits:
+            for tests, deeper in _causes(one):
+                inner = {"name": result.dependency, "commit": one.commit.sha}
+                yield tests, {**inner, "inner": deeper} if deeper else inner
+            left, has_inner = [test for test in left if test not in one.tests], True
+    if left or not has_inner:
+        yield left, None
+
+
+def _all_bumps(culprit: Culprit) -> list[Bump]:
+    """Return a culprit's bumps, and then those of the culprits inside it."""
+    inner = (one for result in culprit.inside for one in result.culprits)
+    return [*culprit.bumps, *(bump for one in inner for bump in _all_bumps(one))]
+
+
+def bump_rows(culprit: Culprit) -> Rows:
+    """Return the pins that a culprit changes, and the commands that go into them."""
+    rows = _listed(
+        "Bumps", [f"{one.name} from {short(one.old)} to {short(one.new)}" for one in culprit.bumps]
+    )
+    return rows + _listed("Next", [one.command for one in culprit.bumps if one.command])
 
 
 def _release_document(release: ReleaseChange) -> dict[str, Any]:
@@ -63,6 +100,13 @@ def _release_document(release: ReleaseChange) -> dict[str, Any]:
 
 
 def title(result: BisectResult) -> str:
+    if not result.dependency:
+        return _outcome(result)
+    outcome = "the cause is not here" if result.is_cleared and not result.culprits else _outcome(result)
+    return f"Inside {result.dependency}: {outcome[0].lower()}{outcome[1:]}"
+
+
+def _outcome(result: BisectResult) -> str:
     what, count = "fix" if result.is_fix else "culprit", len(result.culprits)
     if result.unexplained and count:
         return f"Explained only in part: {counted(len(result.unexplained), 'test')} left"
@@ -87,9 +131,8 @@ def describe_confidence(result: BisectResult, confidence: float | None) -> str:
 def lines(result: BisectResult) -> Iterator[Line]:
     """Yield the verdict, each culprit with its tests, and then the tests that have none."""
     state = result.state
-    heading = (
-        f"{title(result)}, after {counted(len(result.probes), 'probe')} and {counted(result.runs, 'run')}."
-    )
+    probes = counted(len(result.probes) + len(result.controls), "probe")
+    heading = f"{title(result)}, after {probes} and {counted(result.runs, 'run')}."
     yield [(heading, "bold green" if result.culprit else "bold yellow")]
     if sentences := summary(result):
         # A test's own reason is shown beside it, below.
@@ -153,6 +196,7 @@ def _culprit_rows(result: BisectResult, culprit: Culprit) -> Rows:
         *_listed("Files", list(culprit.files)),
         ("Confidence", describe_confidence(result, culprit.confidence)),
         ("Reproduce", culprit.reproduce),
+        *bump_rows(culprit),
     ]
 
 

@@ -1,15 +1,16 @@
 """Showing what `tfci bisect --dry-run` would search, and a probe's plan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfci.features.bisect.resolving import ResolvedSpec
+from tfci.features.bisect.spec import Into
 from tfci.report import plans
 from tfci.report.text import Line, counted
 from tfci.workspace import git
 
 
-def lines(resolved: ResolvedSpec) -> Iterator[Line]:
+def lines(resolved: ResolvedSpec, into: Sequence[Into]) -> Iterator[Line]:
     """Yield the ends, the size of the range, and a probe's steps."""
     spec, root, plan = resolved.spec, resolved.config.checkout.root, resolved.plan
     known = list(filter(None, (spec.good, spec.bad)))
@@ -29,6 +30,7 @@ def lines(resolved: ResolvedSpec) -> Iterator[Line]:
     if spec.metric:
         rows.append(("Metric", plan.masker.text(spec.metric)))
     rows += [("With", name) for name in spec.overlay]
+    rows += [("Into", f"{one.name}, if the culprit changes its pin") for one in into]
     yield from ([(f"{name:<7}", "dim"), (text, "")] for name, text in rows)
     yield []
     yield [(f"Each probe runs these steps, in {place} of tfci's own:", "bold")]

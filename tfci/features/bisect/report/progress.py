@@ -106,33 +106,33 @@ class BisectReport(Messages):
 
     def search_finished(self, result: BisectResult, folder: Path) -> None:
         self.result = result
-        page, verdict = folder / output_folder.PAGE, list(answer.lines(result))
+        page = folder / output_folder.PAGE
+        shown: list[Line] = []
+        verdict: list[Line] = []
+        for search in result.searches:
+            shown += [[], *_evidence_lines(search), [], *answer.lines(search)]
+            verdict += [*([[]] if verdict else []), *answer.lines(search)]
         self.screen.status(None)
-        self._log.begin_unfolded(f"Bisection: {answer.title(result)}")
-        self.screen.lines(
-            [[], *_evidence_lines(result), [], *verdict, [("Report     ", "dim"), (short_path(page), "")]]
-        )
+        self._log.begin_unfolded(f"Bisection: {answer.title(result.deciding)}")
+        self.screen.lines([*shown, [("Report     ", "dim"), (short_path(page), "")]])
         content = _page(result, folder)
         OwnedFiles(folder, self.warn).write(page.name, content)
-        self._recording.finish(result.state.verdict, content)
-        host, culprit = self.screen.host, result.culprit.sha if result.culprit else ""
+        self._recording.finish(result.verdict, content)
+        host, culprit = self.screen.host, result.culprits[0].commit.sha if result.verdict == "culprit" else ""
         host.add_summary([job_summary.preformatted(verdict)])
-        host.set_outputs({"verdict": result.state.verdict, "culprit": culprit, "output-dir": str(folder)})
+        host.set_outputs({"verdict": result.verdict, "culprit": culprit, "output-dir": str(folder)})
 
 
 def _page(result: BisectResult, folder: Path) -> bytes:
     return pages.render(
         "bisect.html",
         folder,
-        result=result,
-        title=answer.title(result),
+        searches=[(one, _probes_by_commit(one), _bars(one.state.chances, 128)) for one in result.searches],
         answer=answer,
         metric=metric,
         short=short,
         unstyled=unstyled,
         outcome_of=_outcome_of,
-        evidence=_probes_by_commit(result),
-        bars=_bars(result.state.chances, 128),
     )
 
 

@@ -65,7 +65,9 @@ def advise(
         blocks = _blocks(weights, candidates)
         worth = _worth_of_cuts(blocks)
         builds = build_chances(n, seen, skipped)
-        probes.append((max(untested, key=lambda at: worth[at] * builds[at]), 1))
+        # The last one is beside the change whatever its result, so it gets those runs at once.
+        runs = repeats.beside_change if len(candidates) == 2 else 1
+        probes.append((max(untested, key=lambda at: worth[at] * builds[at]), runs))
         probes_left += log2(len(blocks))
     if confirm:
         missing = ((at, repeats.beside_change - seen[at]) for at in (bad, good) if skips[at] < 2)

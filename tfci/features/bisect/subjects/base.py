@@ -1,7 +1,7 @@
 """What the loop and the prober need of the thing that they step through."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,6 +28,7 @@ class ProbeTask:
     runs: int
     targets: ProbeTargets | None  # None for the whole job.
     timeout: float | None  # For each run.
+    with_parent: bool = False  # Inside a bump, it holds the bump's parent.
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Subject(ABC):
     def __init__(
         self, main: Checkout, spec: BisectSpec, snapshot: Snapshot, selection: ProfileSelection
     ) -> None:
-        self._root, self._spec, self._snapshot = main.root, spec, snapshot
+        self._root, self._spec, self.snapshot = main.root, spec, snapshot
         self.selection = replace(selection, profiles=snapshot.profile_list(spec.profiles))
         # Of the user's own checkout. Reports name the user's own profiles, not the snapshot's copies.
         self.config = replace(compose(main, self.selection, snapshot.profile_dirs), profiles=spec.profiles)
@@ -85,6 +86,14 @@ class Subject(ABC):
     def relevant_commits(self, commits: Range, listener: BisectListener) -> list[str]:
         """Return the commits that are the most likely to matter, if that can be told."""
         return []
+
+    def ways_to_probe(self, task: ProbeTask) -> list[ProbeTask]:
+        """Return the ways in which to try a commit, until one of them is no skip."""
+        return [task]
+
+    def controls(self, states: Mapping[str, SearchState], task: ProbeTask) -> Iterable[ProbeTask]:
+        """Return the variants of a task that are still needed to check the answers of some searches."""
+        return ()
 
     @abstractmethod
     def set_up(self, task: ProbeTask, folder: Path, listener: BisectListener) -> PreparedProbe:

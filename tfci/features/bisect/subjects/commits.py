@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from tfci.bazel import arguments, queries
 from tfci.errors import CannotRun, UsageError
 from tfci.execution.containers import provisioning
+from tfci.execution.repository_queries import RepositoryQueries
 from tfci.execution.runner import check_runnable
 from tfci.execution.subrunner import (
     OutputCollector,
@@ -88,33 +89,42 @@ class Commits(Subject):
     def __init__(
         self, main: Checkout, spec: BisectSpec, snapshot: Snapshot, selection: ProfileSelection
     ) -> None:
-        self._worktree = Worktree(main, main.require_repository())
+        self.worktree = Worktree(main, main.require_repository())
         self._ref = f"refs/tfci/bisect/{main.key}"
         super().__init__(main, spec, snapshot, selection)
         options = replace(spec.run_options(), stop_background_work=True, mounts=(self.output,))
         self.runner = SubRunner(self.config, self.selection, options, snapshot.profile_dirs)
+        self.history = main.root  # Where git has the commits.
+        # Where they are checked out, from the worktree's top. An overridden repository is not in there.
+        self.place: PurePosixPath | None = PurePosixPath()
+        self.held: tuple[str, ...] = ()  # The repositories that a probe overrides.
+        self.own_flags: tuple[str, ...] = ()  # For each call of Bazel.
+
+    @property
+    def is_fix(self) -> bool:
+        return self._spec.is_fix
 
     def good_ends(self) -> list[str]:
         spec = self._spec
         ends = [spec.good] if spec.good else []
         if spec.steps_back:
-            ends += git.list_commits(self._root, "--first-parent", spec.good or spec.bad)[1:]
+            ends += git.list_commits(self.history, "--first-parent", spec.good or spec.bad)[1:]
         return ends
 
     def range_between(self, old: str, new: str) -> Range:
-        return CommitRange(self._root, old, new)
+        return CommitRange(self.history, old, new)
 
     def describe(self, commits: Iterable[str]) -> dict[str, git.Commit]:
-        return git.describe_commits(self._root, commits)
+        return git.describe_commits(self.history, commits)
 
     def oldest_first(self, commits: Iterable[str]) -> list[str]:
-        return sorted(commits, key=lambda commit: git.count_ancestors(self._root, commit))
+        return sorted(commits, key=lambda commit: git.count_ancestors(self.history, commit))
 
     def prepare(self, listener: BisectListener) -> None:
         # A rebase and `git gc` during the search would take its commits away.
-        git.set_ref(self._root, self._ref, self._spec.good if self._spec.is_fix else self._spec.bad)
+        git.set_ref(self.history, self._ref, self._spec.good if self._spec.is_fix else self._spec.bad)
         listener.preparing("Preparing a worktree")
-        prepare_worktree(self._worktree, self._spec.bad, listener)
+        prepare_worktree(self.worktree, self._spec.bad, listener)
 
     def relevant_commits(self, commits: Range, listener: BisectListener) -> list[str]:
         """Return the commits that touch what the targets depend on, or none if Bazel cannot tell."""
@@ -130,7 +140,7 @@ class Commits(Subject):
         matters = queries.file_filter(output.text)
         if not matters:
             return []
-        changes = git.files_changed_in(self._root, f"{commits.line[0]}..{commits.line[-1]}")
+        changes = git.files_changed_in(self.history, f"{commits.line[0]}..{commits.line[-1]}")
         return [commit for commit, files in changes if any(map(matters, files))]
 
     def set_up(self, task: ProbeTask, folder: Path, listener: BisectListener) -> PreparedProbe:
@@ -142,30 +152,42 @@ class Commits(Subject):
             raise Untestable(error.message.rstrip(".")) from None
         return PreparedProbe(config, plan)
 
+    def check_out(self, commit: str, *, with_parent: bool = False) -> Checkout:
+        """Make the worktree ready for a probe of a commit."""
+        checkout = self.worktree.switch(commit, self.snapshot.untracked)
+        self.worktree.overlay(self.snapshot.overlay)
+        return checkout
+
+    def repository_queries(self, commit: str) -> RepositoryQueries:
+        """Check out a commit, in order to ask Bazel about its dependencies."""
+        return self._queries_in(self.check_out(commit))
+
     def withdraw_if_doubtful(self, test: str, state: SearchState, probes: Sequence[Probe]) -> SearchState:
         if self._spec.metric:
             return state
-        return _withdraw_if_moved(self._root, self._spec, test, state, probes)
+        return _withdraw_if_moved(self.history, self._spec, test, state, probes)
 
     def hints_for(self, problem: Problem | None) -> list[str]:
         spec, good = self._spec, self.good_ends()[0]
         if problem == "good-end-fails":
-            return list(_hints_for_failing_good_end(self._root, spec, good))
+            return list(_hints_for_failing_good_end(self.history, spec, good))
         if problem == "bad-end-passes":
             is_from_branch = spec.is_fix and spec.branch
             hint = "That is the merge base, so it broke on the other branch, and not here."
             return [hint] if is_from_branch else []
-        return list(_hints_for_missing_file(self._root, spec, good))
+        return list(_hints_for_missing_file(self.history, spec, good))
 
     def add_details(self, result: BisectResult, targets: ProbeTargets | None) -> BisectResult:
         return replace(result, culprits=[self._with_details(one, targets) for one in result.culprits])
 
     def finish(self, *, has_verdict: bool) -> None:
         if has_verdict:
-            git.set_ref(self._root, self._ref, None)
+            git.set_ref(self.history, self._ref, None)
         if self.config.settings.docker.enable:  # Its Bazel server would keep its memory.
-            provisioning.remove_container(Checkout(self._worktree.root))
-        self._worktree.remove_additions()
+            provisioning.remove_container(Checkout(self.worktree.root))
+        else:
+            self.worktree.stop_bazel()
+        self.worktree.remove_additions()
 
     def _with_details(self, culprit: Culprit, targets: ProbeTargets | None) -> Culprit:
         request, commit = self._spec.request, culprit.commit.sha
@@ -174,14 +196,18 @@ class Commits(Subject):
             flags = tuple(arguments.without_targets(request.arguments))
             request = replace(request, arguments=flags, subset=Subset(only=tuple(culprit.tests)))
         command = repeat_command(self.config, request, allow_publishing=False)
-        files = git.files_changed_by(self._root, commit)
+        files = git.files_changed_by(self.history, commit)
         return replace(culprit, files=files, reproduce=f"git checkout {commit[:12]} && {command}")
 
+    def _queries_in(self, checkout: Checkout) -> RepositoryQueries:
+        config = self.runner.config(checkout, self.output)
+        plan = self.runner.plan(config, self._spec.request_for(self._spec.targets), self.own_flags)
+        return RepositoryQueries(config, plan)
+
     def _plan(self, task: ProbeTask, output: Path) -> tuple[Config, Plan]:
-        checkout = self._worktree.switch(task.commit, self._snapshot.untracked)
-        self._worktree.overlay(self._snapshot.overlay)
-        config = self.runner.config(checkout, output)
-        flags = [f"--runs_per_test={task.runs}"] if task.runs > 1 else []
+        checkout = self.check_out(task.commit, with_parent=task.with_parent)
+        config = self.runner.config(checkout, output / "parent" if task.with_parent else output)
+        flags = [*self.own_flags, *([f"--runs_per_test={task.runs}"] if task.runs > 1 else [])]
         plan = self.runner.plan(config, self._spec.request_for(task.targets), flags)
         plan = for_metric(config, plan, self._spec.metric)
         check_runnable(config, plan)  # Now, so that a commit whose job is refused can be skipped.
@@ -266,7 +292,10 @@ def _hints_for_missing_file(root: Path, spec: BisectSpec, commit: str) -> Iterat
     """Name each file that the command uses, and that the checkout has but a commit lacks."""
     for path in spec.paths_in_command():
         is_given = any(path.is_relative_to(name) for name in spec.overlay)
-        if os.path.isfile(root / path) and not (is_given or git.is_in_commit(root, commit, path)):
+        is_of_submodule = any(os.path.exists(root / folder / ".git") for folder in path.parents[:-1])
+        if is_given or is_of_submodule or not os.path.isfile(root / path):
+            continue
+        if not git.is_in_commit(root, commit, path):
             yield f"{commit[:12]} has no {path}. To give it to every probe, pass --with {path}"
 
 
