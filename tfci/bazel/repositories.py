@@ -22,8 +22,9 @@ _REVISION = r"(?:refs/tags/(?P<tag>.+?)|(?P<revision>[^/]+?))"
 _ARCHIVE_URLS = [
     re.compile(pattern)
     for pattern in (
-        r"(?P<remote>.+)/(?:-/archive|releases/download)/(?P<revision>[^/]+)/[^/]+",  # GitLab; an asset
         rf"(?P<remote>.+)/(?:\+?archive|get)/{_REVISION}{_SUFFIX}",  # GitHub, Gitea, Gitiles, Bitbucket
+        # GitLab's and GitHub's, with a name for the file, and a release's asset.
+        r"(?P<remote>.+?)/(?:(?:-/)?archive|releases/download)/(?P<revision>[^/]+)/[^/]+",
         rf"(?P<remote>.+)/(?:tarball|zipball|tar\.gz|zip)/{_REVISION}",  # GitHub's API and download host
     )
 ]

@@ -23,7 +23,7 @@ class Worktree:
         self.top = main.cache_dir / _FOLDER / name
         self.root = self.top / main.root.relative_to(repository.top)
         # For the files of overridden repositories. The worktree's container has it at the same path.
-        self.dependencies = Checkout(self.root).cache_dir / "dependencies"
+        self.dependencies = Checkout(self.root).run_dir / "dependencies"
 
     def prepare(self, commit: str) -> None:
         """Create the worktree, or take over the one that an earlier search left."""

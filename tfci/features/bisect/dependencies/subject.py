@@ -111,7 +111,8 @@ class Dependency(Commits):
 
     def hints_for(self, problem: Problem | None) -> list[str]:
         if problem == "end-skipped":
-            return [f"That is so with {self._bump}, and with its parent."]
+            error = self._journal.probes[-1].error
+            return [*([error] if error else []), f"The parent of {self._bump} gives none there either."]
         if problem and self._spec.branch:
             return ["The two pins are on different branches, and their merge base stands in for the old one."]
         return []
