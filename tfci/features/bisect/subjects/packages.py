@@ -6,12 +6,13 @@ import shlex
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from tfci.errors import CannotRun, UsageError
+from tfci.errors import UsageError
 from tfci.execution.subrunner import OutputCollector, SubRunner, plan_commands, run_commands
 from tfci.features.bisect.listener import BisectListener
 from tfci.features.bisect.metric.measuring import for_metric
@@ -21,9 +22,9 @@ from tfci.features.bisect.snapshot import Snapshot
 from tfci.features.bisect.spec import BisectSpec, Ends, PackageVersions, ProbeTargets
 from tfci.features.bisect.subjects import pip
 from tfci.features.bisect.subjects.base import PreparedProbe, ProbeTask, Subject, Untestable
+from tfci.features.bisect.subjects.installer import Installer
 from tfci.plan import Command, Plan
 from tfci.profiles.config import Config, ProfileSelection
-from tfci.runs import output_folder
 from tfci.util.files import remove_tree
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.git import Commit
@@ -105,24 +106,26 @@ class VersionPlanner:
     package: PackageVersions
     version: str
 
-    @property
+    @cached_property
     def env(self) -> pip.VirtualEnv:
-        return pip.VirtualEnv(self.config, _environments_folder(self.config) / self.version)
+        return pip.VirtualEnv(
+            self.config, _environments_folder(self.config) / self.version, self.package.folder
+        )
 
     @property
-    def _downloads(self) -> Path:
+    def downloads(self) -> Path:
+        """The folder for the wheels that came whole, from the right indexes, and that did install."""
         # Two indexes may each have a file of one name, and give no hash to tell them apart.
         return pip.packages_folder(self.config.checkout) / "downloads" / self.package.index
 
-    def installation(self) -> list[Command]:
+    @property
+    def requirement(self) -> str:
         extras = f"[{','.join(self.package.extras)}]" if self.package.extras else ""
         # With `==`, pip would take a local version such as 1.0+cpu for 1.0.
-        requirement, env = f"{self.package.name}{extras}==={self.version}", self.env
-        return [
-            env.create(),
-            env.download(requirement, self._downloads),
-            env.install(requirement, self._downloads),
-        ]
+        return f"{self.package.name}{extras}==={self.version}"
+
+    def installation(self) -> list[Command]:
+        return [*self.env.create(), self.env.download(self.requirement), self.env.install(self.requirement)]
 
     def commit_command(self) -> Command | None:
         """Return the command that prints the commit that the version was built from, if one is known."""
@@ -146,9 +149,9 @@ class VersionPlanner:
     def _wheel(self) -> str:
         wanted = (canonicalize_name(self.package.name), Version(self.version))
         files = (
-            file for file in self._downloads.glob("*.whl") if parse_wheel_filename(file.name)[:2] == wanted
+            file for file in self.downloads.glob("*.whl") if parse_wheel_filename(file.name)[:2] == wanted
         )
-        return str(next(files, self._downloads / f"{self.package.name}-{self.version}-*.whl"))
+        return str(next(files, self.downloads / f"{self.package.name}-{self.version}-*.whl"))
 
 
 def _environments_folder(config: Config) -> Path:
@@ -245,20 +248,8 @@ class Versions(Subject):
             del self._installed[oldest]
             remove_tree(_environments_folder(self.config) / oldest)
         planner = self._planner(version, output)
-        config, env = planner.config, planner.env
-        listeners = listener.repeat_listeners(config, config.new_masker())
-        result = run_commands(config, planner.installation(), pip.RUN_OPTIONS, listeners)
-        env.take_log()
-        if result.verdict != "passed":
-            remove_tree(env.folder)
-            error = pip.error_of(result)
-            if result.failed_step is result.steps[0]:
-                raise CannotRun(
-                    f"Cannot make an environment: {error}",
-                    "Once that is fixed, go on with `tfci bisect --resume`.",
-                )
-            reason = f"it does not install ({error.splitlines()[-1] if error else result.message})"
-            raise Untestable(reason, str(output / output_folder.LOG), error)
+        env = planner.env
+        Installer(env, self._package, planner.requirement, planner.downloads, listener).install()
         self._warn_of_shadowing(env, listener)
         return Installed(env.packages(), self._commit_of(planner))
 
