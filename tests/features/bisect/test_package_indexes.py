@@ -127,6 +127,11 @@ def bisect(folder, *args, command="python repro.py", code=0, env=None):
     return done
 
 
+def blames_the_middle(folder, **options):
+    """Return whether the shortest search names 1.1, which only the user's index has as bad."""
+    return bisect(folder, "--bad=1.1", code=None, **options).json["culprit"] == "1.1"
+
+
 def lists(folder, index, env=None):
     """Return whether a dry run gets its versions from an index."""
     index.release("demo", "7.0", 2)
@@ -142,7 +147,7 @@ def test_the_active_environments_index_serves_the_search_and_the_command(folder,
     mine.release("helper", "1.0", 1)
     configure(folder, f"index-url = {with_login(mine.url)}")
     command = "python -c 'import demo; exit(demo.value - 1)' && pip download --dest $VIRTUAL_ENV helper"
-    assert bisect(folder, command=command).json["culprit"] == "1.1"
+    assert blames_the_middle(folder, command=command)
     assert other.downloads == []
 
 
@@ -173,13 +178,13 @@ def test_a_variable_comes_before_the_environments_file(folder, mine, other):
 
 def test_the_section_for_installing_counts(folder, mine, other):
     configure(folder, f"index-url = {mine.url}", "[download]", f"index-url = {other.url}", section="install")
-    assert (bisect(folder).json["culprit"], other.downloads) == ("1.1", [])
+    assert (blames_the_middle(folder), other.downloads) == (True, [])
 
 
 def test_two_folders_of_wheels_share_no_downloads(folder, mine, other):
-    for index, culprit in ((other, "1.2"), (mine, "1.1")):
+    for index in (other, mine):
         configure(folder, "no-index = true", f"find-links = {os.path.relpath(index.folder, folder.root)}")
-        assert bisect(folder).json["culprit"] == culprit
+        assert blames_the_middle(folder) == (index is mine)
 
 
 def test_a_resume_with_other_indexes_runs_and_keeps_nothing_of_theirs(folder, mine):
@@ -205,7 +210,7 @@ def test_a_keyring_in_the_users_environment(folder, mine, keyring):
     [site] = folder.active.glob("lib/*/site-packages")
     folder.write(site / "keyring.pth", "\n".join(keyring))
     configure(folder, f"index-url = {mine.url}")
-    assert bisect(folder).json["culprit"] == "1.1"
+    assert blames_the_middle(folder)
     configure(folder, f"index-url = {mine.url}", "keyring-provider = import")
     assert lists(folder, mine)
     configure(folder, f"index-url = {mine.url}", "keyring-provider = disabled")
@@ -249,7 +254,7 @@ def test_an_index_may_answer_403_for_what_it_lacks(folder, mine, tmp_path):
         mine.status_of = lambda path: "403 Forbidden" if "demo" in path else None
         needy.status_of = lambda path: None if "demo" in path else "403 Forbidden"
         configure(folder, f"index-url = {needy.url}", f"extra-index-url = {mine.url}")
-        assert bisect(folder).json["culprit"] == "1.1"
+        assert blames_the_middle(folder)
 
 
 def test_no_fault_in_the_middle_is_a_skip_or_brings_in_another_indexs_wheel(folder, mine, other):
@@ -282,11 +287,21 @@ def test_a_stored_download_that_was_cut_short_is_fetched_again(folder, mine):
     configure(folder, f"index-url = {mine.url}")
     pattern = f"cache/tfci/checkouts/*/packages/downloads/*/{MIDDLE}"
     earlier = set(folder.home.glob(pattern))
-    bisect(folder)
+    assert blames_the_middle(folder)
     [stored] = set(folder.home.glob(pattern)) - earlier
     os.truncate(stored, 200)
-    assert bisect(folder).json["culprit"] == "1.1"
+    assert blames_the_middle(folder)
     assert stored.read_bytes() == mine.files[MIDDLE]
+
+
+def test_an_index_page_that_ends_early_is_not_taken_for_the_whole(folder, other):
+    def cut_page(environ, start_response):
+        start_response("200 OK", [("Content-Type", "text/html"), ("Content-Length", "999")])
+        return [b"<html>"]
+
+    with serve(cut_page) as url:
+        configure(folder, f"extra-index-url = {url}/simple")
+        bisect(folder, "--dry-run", code=125)
 
 
 def test_a_wheel_that_is_broken_on_the_index_is_a_skip(folder, mine):

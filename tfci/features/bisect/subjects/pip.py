@@ -110,8 +110,11 @@ class VirtualEnv:
         if refusal := log.refusal() or self._refusal_with_403(log, package):
             raise self.refused(refusal)
         if failure := log.no_answer():
+            advice = (
+                "Check `cert` in pip's configuration." if "certificate" in failure else "Try again later."
+            )
             raise CannotRun(
-                f"A package index did not answer: {self._shown(failure)}", f"Try again later. {_SEE_INDEXES}"
+                f"A package index did not answer: {self._shown(failure)}", f"{advice} {_SEE_INDEXES}"
             )
         if ignored := log.ignored_index():
             raise CannotRun(

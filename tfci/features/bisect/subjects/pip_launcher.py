@@ -12,6 +12,8 @@ import os
 import re
 import subprocess
 import sys
+from functools import partialmethod
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, TextIO
 
@@ -87,9 +89,16 @@ def _set_up_keyring(options: Any, environment: str) -> str:
     return "subprocess"
 
 
+def _refuse_short_answers() -> None:
+    """Make a page that ends early an error. An older pip, with urllib3 1, takes it for the whole."""
+    response: Any = import_module("pip._vendor.urllib3").HTTPResponse
+    response.__init__ = partialmethod(response.__init__, enforce_content_length=True)
+
+
 def main(environment: str, folder: str, name: str, *arguments: str) -> int:
     sys.stdout, sys.stderr = _MaskedOutput(sys.stdout), _MaskedOutput(sys.stderr)
     os.chdir(folder)  # The configuration may have relative paths.
+    _refuse_short_answers()
     options, _ = _command(name).parse_args([])
     provider = _set_up_keyring(options, environment)
     return int(_command(name).main(["--no-input", f"--keyring-provider={provider}", *arguments]))

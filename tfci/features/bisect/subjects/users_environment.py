@@ -15,7 +15,8 @@ def users_environment(environ: Mapping[str, str], folder: str) -> Path:
     own = Path(sys.prefix)
     path = environ.get("PATH", os.defpath)
     active = [Path(environ[name]).resolve() for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if environ.get(name)]
-    for prefix in (Path(entry).parent.resolve() for entry in path.split(os.pathsep) if entry.endswith("bin")):
+    on_path = (entry.parent.resolve() for entry in map(Path, path.split(os.pathsep)) if entry.name == "bin")
+    for prefix in on_path:
         # uvx puts tfci's own environment first on the PATH.
         if prefix in active or (prefix != own.resolve() and (prefix / "pyvenv.cfg").is_file()):
             return prefix
