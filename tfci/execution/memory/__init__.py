@@ -1,5 +1,9 @@
 """Finishing a Bazel step although the kernel kills parts of it for lack of memory.
 
-Start at `guard.py`. `victims.py` finds what was killed, `policy.py` chooses the next call and `calls.py`
-words it, `ledger.py` makes one result of all the calls, and `finishing.py` joins those four.
+Start at `guard.py`, which hands each call to `finishing.py`. That one asks the others:
+
+- `victims.py` finds what was killed.
+- `policy.py` chooses the next call, `targets.py` knows what that can leave out, and `calls.py` words it.
+- `ledger.py` makes one result of all the calls.
+- `lessons.py` remembers what worked, and `messages.py` tells the user.
 """

@@ -95,13 +95,17 @@ class Policy:
             return self._lowered(_fewer(call.jobs) if victims else call.jobs // 2, list(victims))
         # One that is killed although it was left out is needed by another target, and so cannot wait.
         can_wait = can_wait and self.large.keys().isdisjoint(victims)
-        self.large |= dict.fromkeys(victims)
-        self.large_jobs = min(self.large_jobs, call.jobs // 2)
+        self.add_large(victims, call)
         if can_wait:
             self.waiting += tuple(victims)
             return self.main_call()
         self._built_apart.update(victims)
         return Call(self.large_jobs, only=tuple(victims))
+
+    def add_large(self, labels: Collection[str], call: Call) -> None:
+        """Note targets that were killed in a call. They get at most half of its jobs."""
+        self.large |= dict.fromkeys(labels)
+        self.large_jobs = min(self.large_jobs, call.jobs // 2)
 
     def habit(self, can_wait: Collection[str]) -> Habit:
         """Return how the next run should begin. Only the targets in `can_wait` can be left to the end."""
