@@ -76,9 +76,9 @@ def test_only_local_work_is_limited_and_a_lower_number_holds(own, added):
     assert calls.width_flags(own.split(), 4, cores=16) == added.split()
 
 
-def find(project, log, kills, actions=1):
+def find(project, log, kills, actions=1, mnemonic="CppCompile", code=1):
     path = str(project.write("stderr", log))
-    build = Build(failed_actions=[FailedAction(f"//:{n}", "o", "", 1, path) for n in range(actions)])
+    build = Build(failed_actions=[FailedAction(f"//:{n}", "o", mnemonic, code, path) for n in range(actions)])
     return victims.find(build, 1, "", kills, Scanner(project.root, project.compose().new_masker()))
 
 

@@ -28,10 +28,18 @@ def _halves(ctx):
     _run(ctx, bad, "false")
     return [DefaultInfo(files = depset([bad])), OutputGroupInfo(good = [good])]
 
+def _chain(ctx):
+    first, second = ctx.actions.declare_file("first"), ctx.actions.declare_file("second")
+    _run(ctx, first, ctx.attr.cmd + " && true")
+    flaky = "[ -e /tmp/chain-seen ] || { touch /tmp/chain-seen; echo a race was lost; exit 1; }; touch "
+    ctx.actions.run_shell(inputs = [first], outputs = [second], command = flaky + second.path)
+    return [DefaultInfo(files = depset([second]))]
+
 _ATTRS = {"cmd": attr.string(), "data": attr.label_list(allow_files = True, default = ["//:eat.py"])}
 lint = aspect(_lint)
 compiled_test = rule(_compiled_test, test = True, attrs = _ATTRS)
 halves = rule(_halves, attrs = _ATTRS)
+chain = rule(_chain, attrs = _ATTRS)
 """
 
 
@@ -43,7 +51,7 @@ def boxed(tmp_path_factory):
 
 
 def add_rules(project, package, *rules):
-    load = 'load("//:odd.bzl", "compiled_test", "halves")\n'
+    load = 'load("//:odd.bzl", "chain", "compiled_test", "halves")\n'
     project.write(f"{package}/BUILD", load + project.read(f"{package}/BUILD") + "\n".join(rules))
 
 
@@ -113,6 +121,16 @@ def test_an_output_of_a_dependency_that_the_step_does_not_need(boxed):
     run(boxed, "build", "half", "--", "//half/...")
     [warning] = boxed.result["warnings"]
     assert (boxed.result["build_failures"], "//half:lib failed while" in warning) == ([], True)
+
+
+def test_the_failure_of_a_dependency_stands_if_the_step_needs_that_output(boxed):
+    add_package(boxed, "chain", [(f"chain{n}", "true") for n in range(2)])
+    chain = f'chain(name = "lib", tags = ["manual"], cmd = {killed_once("chain", after="chain1")!r})'
+    add_rules(boxed, "chain", chain, 'filegroup(name = "top", srcs = [":lib"])')
+    assert "Running //chain:lib with" in run(boxed, "build", "chain", "--", "//chain/...", code=1).text
+    [failure] = boxed.result["build_failures"]
+    assert (failure["label"], failure["killed"]) == ("//chain:lib", False)
+    assert "a race was lost" in boxed.read(f"build_output/{failure['log']}")
 
 
 def test_a_part_of_a_job_stays_that_part(boxed):

@@ -107,11 +107,16 @@ def test_a_compile_that_does_not_fit_alone(boxed):
     assert [target["killed"] for target in boxed.result["build_failures"]] == [True]
 
 
-def test_a_kill_of_something_else_causes_no_retry(boxed):
-    add_package(boxed, "stray", tests=[("stray", f"exec 2>/dev/null; {eat(TOO_LARGE)}; exit 1")])
-    done = run(boxed, "test", "stray", code=3)
-    assert "nothing was retried" in done.text
-    assert (boxed.result["memory"], boxed.statuses) == (None, {"//stray:stray": "failed"})
+@pytest.mark.parametrize(("verb", "code"), [("test", 3), ("build", 1)])
+def test_a_kill_of_something_else_causes_no_retry(boxed, verb, code):
+    package = f"stray-{verb}"
+    fails = f"{eat(TOO_LARGE)} || true; echo 41 is not 42; exit 1"
+    scripts = [("flaky", f"[ -e /tmp/{package} ] || {{ touch /tmp/{package}; {fails}; }}")]
+    add_package(boxed, package, **{"tests" if verb == "test" else "actions": scripts})
+    assert "is not retried" in run(boxed, verb, package, code=code).text
+    [failure] = boxed.result["tests" if verb == "test" else "build_failures"]
+    # Nothing tells it from a failure that the kill has caused, so it is no evidence either.
+    assert (failure["killed"], boxed.result["memory"]["retries"]) == (True, 0)
 
 
 def test_a_killed_server(boxed):

@@ -74,7 +74,9 @@ def _run_bazel(config: Config, plan: Plan, context: RunContext, command: Command
             )
             if not plan.options.is_probe:
                 _keep_action_log(config, plan, context, command, build, was_stopped=code is None)
-            if not retry:
+            if retry:
+                guard.discard(build)
+            else:
                 following = guard.settle(code, build)
                 build_results.record(config, plan, context, build)
         if terminal and record.code_is_bazels:
@@ -133,8 +135,7 @@ def _has_refused_execution_log(command: Command, code: int | None, build: Build,
     # It does not know the flag, or has been given another such flag.
     if code == exit_codes.BAD_COMMAND_LINE:
         return any(bazel_flags.EXECUTION_LOG in line for line in output.splitlines() if "ERROR" in line)
-    # What has failed for itself is never run again.
-    if build.succeeded or build.has_failed_test or any(action.exit_code for action in build.failed_actions):
+    if build.succeeded or _has_own_failure(build):
         return False
     # For the log it reads every file of a folder that is an input, and fails at a broken link.
     errors = [output, *build.other_errors, *build.messages.values()]
@@ -171,9 +172,14 @@ def _is_transient(call: BazelCall, code: int, build: Build, output: str) -> bool
         return downloads.are_transient(failed) and not (build.has_failed_test or build.action_logs)
     if downloads.bazelisk_failed(code, output):
         return not build.complete
-    # Once a program has started, the code is its own. And a failed test is never run again.
+    # Once a program has started, the code is its own.
     program_started = call.verb == "run" and (build.succeeded or not build.complete)
-    return code in exit_codes.TRANSIENT_ERRORS and not (program_started or build.has_failed_test)
+    return code in exit_codes.TRANSIENT_ERRORS and not (program_started or _has_own_failure(build))
+
+
+def _has_own_failure(build: Build) -> bool:
+    """Return whether a test or an action's command has failed. Another call could turn that into a pass."""
+    return build.has_failed_test or any(action.exit_code for action in build.failed_actions)
 
 
 def _modified(path: Path | None) -> int | None:

@@ -10,6 +10,7 @@ from tfci.errors import CannotRun, OutOfMemory
 from tfci.execution.context import RunContext
 from tfci.execution.launching import write_files_of
 from tfci.execution.memory import calls, lessons, messages, victims
+from tfci.execution.memory.dependencies import HeldErrors
 from tfci.execution.memory.ledger import Ledger
 from tfci.execution.memory.policy import Call, Policy
 from tfci.execution.memory.targets import Targets, has_lost_a_pattern
@@ -18,7 +19,6 @@ from tfci.plan import Command, Plan
 from tfci.profiles.config import Config
 from tfci.result import MemoryUse, StepResult
 from tfci.system import cores
-from tfci.util.units import format_names
 
 # The output of a tool, or of another transition. Its label alone would be built in another configuration.
 _OTHER_CONFIGURATION = re.compile(r"bazel-out/[^/]*-(?:exec|ST-)")
@@ -42,6 +42,7 @@ class Finisher:
         self._messages = messages.Messages(step, self._limit)
         self._targets = Targets(step.line.verb, calls.patterns_of(config, step, context.environment.fill))
         self._ledger = Ledger(context.result)
+        self._held = HeldErrors(context, step.bazel.events if step.bazel else None)
 
         self._in_force = config.rc.flags_in_force(step.line.verb, step.line.words)
         self._begin_at(self._full_width)
@@ -70,8 +71,12 @@ class Finisher:
             self._begin_at(self._full_width)
         self._targets.note(self._call, build)
         found = self._find_victims(code, build)
+        if code is not None:
+            self._held.follow(build)
         self._drop_errors_of_other_targets(build, found)
+        self._held.release(build)
         killed_tests = self._ledger.sort_out(build, found, self._context.events.tail)
+        self._mark_suspects(build, found)
 
         following = self._choose_next(code, build, found, killed_tests)
         self._keep_final(build, found, killed_tests, is_last=following is None)
@@ -84,11 +89,17 @@ class Finisher:
             self._use.retries += 1
         return self._command(is_first=False)
 
+    def discard(self, build: Build) -> None:
+        """Take note of a call that is made again for another reason than memory."""
+        self._held.follow(build)
+
     def conclude(self, code: int, record: StepResult) -> int:
         """Return the step's exit code, given its last call's. Raise if only memory kept it from passing."""
         ledger, events = self._ledger, self._context.events
         if self._had_kill and self._may_retry and self._policy.large:
             self._learn_lookalikes()
+        if unneeded := self._held.labels - ledger.errors:
+            events.warn(messages.unneeded_errors(sorted(unneeded)))
         if self._obstacle:
             could_fit = self._call.jobs > 1 and not self._config.settings.bazel.fit_memory
             error = CannotRun(self._obstacle, self._messages.remedy(could_fit=could_fit))
@@ -127,17 +138,19 @@ class Finisher:
                 label: one for label, one in build.failures.items() if label in build.action_logs
             }
         if self._targets.has_dependency(self._call):
-            self._drop_errors_of_dependencies(build, found)
+            self._held.hold(build, found)
 
-    def _drop_errors_of_dependencies(self, build: Build, found: Victims) -> None:
-        killed = {action.label for action in found.actions}
-        if others := [label for label in build.failures if label not in killed]:
-            self._context.events.warn(
-                f"{format_names(others)} failed while dependencies were built apart, for lack of memory. "
-                "That counts only if the step's own targets meet it too."
-            )
-        build.failures = {label: one for label, one in build.failures.items() if label in killed}
-        build.failed_actions = list(found.actions)
+    def _mark_suspects(self, build: Build, found: Victims) -> None:
+        """Keep the failures that a kill may have caused from being evidence against the code."""
+        labels = self._ledger.mark_suspects(build)
+        if not labels:
+            return
+        self._use.gave_up = True
+        if not found:
+            self._use.kills.append(self._messages.unknown_kill(self._call.jobs))
+        self._had_stray_kill = False
+        remedy = self._messages.remedy(could_fit=False)
+        self._context.events.warn(f"{self._messages.suspects(labels, self._call.jobs)} {remedy}")
 
     def _keep_final(self, build: Build, found: Victims, killed_tests: list[str], *, is_last: bool) -> None:
         """Leave in a build only what the run's result takes from this call."""
@@ -217,7 +230,7 @@ class Finisher:
     def _command(self, *, is_first: bool) -> Command:
         """Word the chosen call, and announce it."""
         call, context, verb = self._call, self._context, self._step.line.verb
-        flags = calls.width_flags(self._in_force, call.jobs, self._cores)
+        flags = calls.width_flags(self._in_force, call.jobs, self._cores) + self._held.flags
         if call.only:
             # It may be only a dependency of what the filters let through.
             flags += ["--nobuild_tests_only", "--build_tag_filters="]

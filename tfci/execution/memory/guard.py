@@ -39,6 +39,11 @@ class MemoryGuard:
             self._finisher = self._new_finisher()
         return self._finisher.settle(code, build) if self._finisher else None
 
+    def discard(self, build: Build) -> None:
+        """Take note of a call that is made again for another reason than memory."""
+        if self._finisher:
+            self._finisher.discard(build)
+
     def conclude(self, code: int, record: StepResult) -> int:
         """Return the step's exit code, given its last call's. Raise if only memory kept it from passing."""
         return self._finisher.conclude(code, record) if self._finisher else code

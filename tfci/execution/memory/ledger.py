@@ -7,13 +7,14 @@ what is final: what passed, and what failed for itself. No later call can take a
 import re
 from dataclasses import replace
 
-from tfci.bazel import exit_codes
+from tfci.bazel import exit_codes, messages
 from tfci.bazel.build_events import Build
 from tfci.execution.memory.victims import Victims
 from tfci.record import TARGET_STATUSES
 from tfci.result import Result, Target
 
 _FAILED_TEST = re.compile(r"(?m)^(?:FAIL|TIMEOUT): (@*[\w.~+-]*//\S+)")
+_FAILED_ACTION = re.compile(r".* failed: \((?!Killed)")
 _OWN_FAILURES = ("FAILED", "TIMEOUT", "REMOTE_FAILURE")
 
 
@@ -27,6 +28,8 @@ class Ledger:
         self.errors: set[str] = set()  # The targets that have those errors.
         self.killed_tests: set[str] = set()  # As they ran, in any call.
         self.has_failed_test = False
+        self._killed_actions: set[str] = set()  # By label.
+        self._suspects: set[str] = set()  # Their failures stand, but a kill may have caused them.
         self._unfinished: set[str] = set()  # The tests that have been seen, and have no result yet.
         self._reported: set[str] = set()  # Of the errors.
         self._actions = 0
@@ -45,25 +48,36 @@ class Ledger:
 
     def sort_out(self, build: Build, victims: Victims, output: str) -> list[str]:
         """Note what failed for itself in a call, and return the tests that only a kill kept from passing."""
+        self._suspects.update(victims.suspects)
+        self._killed_actions.update(action.label for action in victims.actions)
+        if victims.has_bazel:
+            self._add_lost_failures(build, output)
         own = {action.label for action in build.failed_actions if action not in victims.actions}
         self.errors |= own | (build.failures.keys() - {action.label for action in victims.actions})
         self.unbuilt.update(
             label for label, causes in build.unbuilt.items() if not self.errors.isdisjoint([label, *causes])
         )
-        if victims.has_bazel:  # Its last events may be lost, but not what it printed.
-            # The output still has the lines of the tests that were killed in earlier calls.
-            for label in set(_FAILED_TEST.findall(output)) - self.killed_tests:
-                if (
-                    label not in self.tests
-                    and not build.tests.setdefault(label, Target(label, "skipped")).attempts
-                ):
-                    build.tests[label].status = "failed"
         killed = [test.label for test in build.tests.values() if _is_only_killed(test, victims)]
         self.has_failed_test |= any(
             test.status in ("failed", "timeout") and test.label not in killed for test in build.tests.values()
         )
         self.killed_tests.update(victims.attempts)
         return killed
+
+    def _add_lost_failures(self, build: Build, output: str) -> None:
+        """Add what a killed server has printed, but has not written to its events any more."""
+        # The output still has the lines of what failed or was killed in earlier calls.
+        for label in set(_FAILED_TEST.findall(output)) - self.killed_tests - self.tests.keys():
+            test = build.tests.setdefault(label, Target(label, "skipped"))
+            if not test.attempts:
+                test.status = "failed"
+                self._suspects.add(label)
+        known = {"", *self._killed_actions, *self.errors, *build.failures}
+        for message in messages.errors(output):
+            label = messages.subject(message)
+            if label not in known and _FAILED_ACTION.match(message):
+                build.failures[label] = Target(label, "unbuilt", error=message)
+                self._suspects.add(label)
 
     def keep_final(
         self, build: Build, killed_tests: list[str], *, is_last: bool, has_all_targets: bool
@@ -102,7 +116,18 @@ class Ledger:
         own = self.errors | self.unbuilt
         for target in (*build.failures.values(), *build.tests.values()):
             is_blocked = target.status == "unbuilt" and target.label not in own
-            target.killed = target.label in killed_tests or (is_blocked and bool(victims))
+            if target.label in killed_tests or (is_blocked and victims):
+                target.killed = True
+
+    def mark_suspects(self, build: Build) -> list[str]:
+        """Mark the failures that a kill may have caused, and what only those block. Return the former."""
+        certain, labels = self.errors - self._suspects, set()
+        for target in (*build.failures.values(), *build.tests.values()):
+            causes = {target.label, *build.unbuilt.get(target.label, ())}
+            if target.status in ("failed", "unbuilt") and causes & self._suspects and not causes & certain:
+                target.killed = True
+                labels.update(causes & self._suspects)
+        return sorted(labels)
 
 
 def _is_only_killed(test: Target, victims: Victims) -> bool:

@@ -29,6 +29,9 @@ class Messages:
             kills.append(Kill(name, "", _BAZEL, jobs))
         return kills
 
+    def unknown_kill(self, jobs: int) -> Kill:
+        return Kill(self._step.name, "", "a process", jobs)
+
     def retrying(self, found: Victims, tests: Sequence[str]) -> str:
         return f"The kernel killed {_names(found, tests)}, because {self._size} is too little."
 
@@ -40,6 +43,13 @@ class Messages:
 
     def does_not_fit(self, found: Victims, tests: Sequence[str]) -> str:
         return self._ran_out(f"{_names(found, tests)} does not fit in {self._size}, even with one job.")
+
+    def suspects(self, labels: Sequence[str], jobs: int) -> str:
+        text = (
+            f"The kernel killed a process at {self._size}, which may be why {format_names(labels)} failed. "
+            "No exit code shows it, so that is not retried."
+        )
+        return f"{text} A lower --jobs may help." if jobs > 1 else text
 
     def stray_kill(self) -> str:
         return (
@@ -75,6 +85,13 @@ def running(call: Call, *, is_first: bool) -> str:
         what += f", apart from {format_names(call.without)},"
     reason = ", since an earlier run lacked memory" if is_first else ""
     return f"Running {what} with {call.jobs} {'job' if call.jobs == 1 else 'jobs'}{reason}."
+
+
+def unneeded_errors(labels: Sequence[str]) -> str:
+    return (
+        f"{format_names(labels)} failed while dependencies were built apart, for lack of memory. "
+        "The step's own targets did not ask for that part, so it does not count."
+    )
 
 
 def _names(found: Victims, tests: Sequence[str]) -> str:

@@ -1,7 +1,7 @@
 """Finding what the kernel killed in a call of Bazel.
 
-The kernel's count says that something was killed, but not what. A sign of SIGKILL says what died, not why.
-A victim needs both, and must show no error of its own.
+The kernel's count says that something was killed, but not what. An exit code says what died, but not why.
+A victim needs both, and must show no error of its own. What a test or a script prints proves nothing.
 """
 
 import re
@@ -15,8 +15,12 @@ from tfci.diagnostics.scanner import Scanner
 from tfci.result import Attempt
 from tfci.util.files import read_tail
 
-_SIGKILL_CODES = (137, -9)
-# As a shell, gcc, clang, collect2, rustc, Go, Python and Bazel's own test.xml put it.
+# The last is what becomes of -9 when a wrapper in Python passes it on.
+_SIGKILL_CODES = (137, -9, 247)
+_TEST_EXIT_CODE = re.compile(r"exited with error code (-?\d+)")
+# The command of such an action is one driver, which fails with 1 when the program that it runs is killed.
+_COMPILER = re.compile(r"(?:Cpp|Cc|Objc|Cuda|Go|Swift)\w*(?:Compile|Link|LTO)\w*|Rustc\w*")
+# As gcc, clang, collect2, nvcc's shell, rustc, Go and Python put it.
 _SIGN = re.compile(
     r"(?m)(?:^|\d )Killed(?:$|  )|Killed signal terminated program|: Killed(?:$| \(program)"
     r"|(?:terminated with|killed by|signal:) (?:signal )?9\b|signal: killed|Signals\.SIGKILL"
@@ -34,12 +38,14 @@ _SIGN_BYTES = 4096  # A process that is killed is among the last to be heard of.
 
 @dataclass
 class Victims:
-    """What looks killed in one call."""
+    """What was killed in one call. It is false if there is nothing to try again."""
 
     actions: list[FailedAction] = field(default_factory=list)
     attempts: dict[str, list[Attempt]] = field(default_factory=dict)  # By the test's label.
     has_bazel: bool = False  # Its server or its client.
     is_certain: bool = True  # Otherwise more died than the kernel killed, and nothing tells which are which.
+    # If the kernel killed more than died, the targets that may have failed because they lost a process.
+    suspects: set[str] = field(default_factory=set)
 
     def __bool__(self) -> bool:
         return bool(self.actions or self.attempts or self.has_bazel)
@@ -50,44 +56,74 @@ def find(build: Build, code: int, output: str, kills: float, scanner: Scanner) -
     victims = Victims()
     if not kills:
         return victims
-    deaths, has_lost_worker = 0, False
-    for action in build.failed_actions:
-        printed = build.messages.get(action.label, "")
-        if _has_own_error(action.log, scanner):
-            continue
-        # Bazel's message stands in for a log that is not on this machine.
-        text = _end_of(action.log) or printed.partition("\n")[2]
-        if _LOST_WORKER.search(printed):
-            has_lost_worker = True  # One worker can have many actions.
-        elif (action.exit_code in _SIGKILL_CODES or _SIGN.search(text)) and not _reports_error(text):
-            deaths += 1
-        else:
-            continue
-        victims.actions.append(action)
-    for test in build.tests.values():
-        if attempts := [attempt for attempt in test.attempts if _looks_killed(attempt, scanner)]:
-            victims.attempts[test.label] = attempts
-            deaths += len(attempts)
     is_lost = code in _SIGKILL_CODES or (code == exit_codes.CRASHED and _LOST_SERVER in output)
     victims.has_bazel = is_lost and not build.complete
-    victims.is_certain = deaths + has_lost_worker + victims.has_bazel <= kills
+    deaths = victims.has_bazel + _add_actions(victims, build, scanner) + _add_tests(victims, build, scanner)
+    victims.is_certain = deaths <= kills
+    if deaths >= kills:
+        victims.suspects.clear()
     return victims
 
 
-def _looks_killed(attempt: Attempt, scanner: Scanner) -> bool:
-    # Bazel itself kills a test that times out, and that has another status.
-    if attempt.status != "FAILED" or attempt.cached or attempt.is_remote:
-        return False
-    has_sign = bool(_SIGN.search(_end_of(attempt.log)))
-    for case in read_cases(attempt.xml):
-        for failure in case.failures:
-            if _SIGN.search(f"{failure.message}\n{failure.text}"):
-                has_sign = True
-            elif not case.is_placeholder:
-                return False
-    if not has_sign or _has_own_error(attempt.log, scanner):
-        return False
-    return all(_SIGN.search(excerpt.text) for excerpt in scanner.test_log(attempt.log))
+def _add_actions(victims: Victims, build: Build, scanner: Scanner) -> int:
+    """Sort the failed actions into victims and suspects, and return how many processes have died."""
+    deaths, has_lost_worker, broken = 0, False, set()
+    for action in build.failed_actions:
+        printed = build.messages.get(action.label, "")
+        # Bazel's message stands in for a log that is not on this machine.
+        text = _end_of(action.log) or printed.partition("\n")[2]
+        is_of_lost_worker = bool(_LOST_WORKER.search(printed))
+        has_died = not is_of_lost_worker and _has_died(action, text)
+        has_lost_worker = has_lost_worker or is_of_lost_worker  # One worker can have many actions.
+        deaths += has_died
+        if _has_own_error(action.log, scanner) or (not is_of_lost_worker and _reports_error(text)):
+            broken.add(action.label)
+        elif has_died or is_of_lost_worker:
+            victims.actions.append(action)
+        else:
+            victims.suspects.add(action.label)
+    victims.suspects -= broken
+    return deaths + has_lost_worker
+
+
+def _has_died(action: FailedAction, last_words: str) -> bool:
+    if action.exit_code in _SIGKILL_CODES:
+        return True
+    return bool(_COMPILER.fullmatch(action.mnemonic) and _SIGN.search(last_words))
+
+
+def _add_tests(victims: Victims, build: Build, scanner: Scanner) -> int:
+    """Sort the failed attempts of tests in the same way."""
+    deaths = 0
+    for test in build.tests.values():
+        for attempt in test.attempts:
+            # Bazel itself kills a test that times out, and that has another status.
+            if attempt.status != "FAILED" or attempt.cached or attempt.is_remote:
+                continue
+            if _exit_code(attempt) not in _SIGKILL_CODES:
+                # Even with an error of its own, since that is how a runner reports a lost process.
+                victims.suspects.add(test.label)
+                continue
+            deaths += 1
+            if not _had_failed(attempt, scanner):
+                victims.attempts.setdefault(test.label, []).append(attempt)
+    return deaths
+
+
+def _exit_code(attempt: Attempt) -> int | None:
+    """Return the code in the XML that Bazel writes for a test which ends without having written its own."""
+    case = next(read_cases(attempt.xml), None)
+    if not (case and case.is_placeholder and case.failures):
+        return None
+    found = _TEST_EXIT_CODE.fullmatch(case.failures[0].message)
+    return int(found[1]) if found else None
+
+
+def _had_failed(attempt: Attempt, scanner: Scanner) -> bool:
+    """Return whether a test had reported a failure before it died."""
+    if _has_own_error(attempt.log, scanner):
+        return True
+    return not all(_SIGN.search(excerpt.text) for excerpt in scanner.test_log(attempt.log))
 
 
 def _has_own_error(log: str, scanner: Scanner) -> bool:
