@@ -1,5 +1,6 @@
 """The cgroup's files, the flags, the signs of a kill, and when a lesson holds."""
 
+import json
 import time
 from dataclasses import replace
 
@@ -8,8 +9,10 @@ import pytest
 from tfci.bazel.build_events import Build, FailedAction
 from tfci.diagnostics.scanner import Scanner
 from tfci.execution.memory import calls, lessons, victims
+from tfci.execution.memory.ledger import Ledger
 from tfci.execution.memory.policy import Habit
 from tfci.record import Invocation, RunRecord, Tree
+from tfci.result import Attempt, Target
 from tfci.runs import memory_lessons
 from tfci.runs.compaction import to_share
 from tfci.runs.record_file import has_lessons, parse_record, record_json
@@ -102,6 +105,75 @@ def test_a_victim_needs_the_count_and_a_sign_and_no_error_of_its_own(project, lo
 
 def test_more_deaths_than_kills_leave_a_doubt(project):
     assert [find(project, "Killed\n", kills, actions=2).is_certain for kills in (1, 2)] == [False, True]
+
+
+@pytest.mark.parametrize(("code", "is_killed"), [(137, True), (247, True), (1, False)])
+def test_only_the_exit_code_shows_that_a_script_was_killed(project, code, is_killed):
+    found = find(project, "Killed\n", 1, mnemonic="Genrule", code=code)
+    assert (bool(found), found.suspects) == (is_killed, set() if is_killed else {"//:0"})
+
+
+BAZELS_XML = """<testsuites><testsuite name="t"><testcase name="t" status="run" duration="1">
+<error message="exited with error code {}"></error></testcase></testsuite></testsuites>"""
+OWN_XML = (
+    '<testsuite><testcase name="a"><failure message="exited with error code 137"/></testcase></testsuite>'
+)
+ATTEMPTS = {
+    "killed": (BAZELS_XML.format(137), ""),
+    "failed first": (BAZELS_XML.format(137), "[  FAILED  ] A.b\n"),
+    "says so": (BAZELS_XML.format(1), "Killed\n"),
+    "own xml": (OWN_XML, "Killed\n"),
+}
+
+
+@pytest.mark.parametrize(
+    ("tests", "kills", "killed", "suspects", "is_certain"),
+    [
+        (["says so", "own xml"], 1, [], ["says so", "own xml"], True),
+        (["killed", "says so"], 1, ["killed"], [], True),
+        (["killed", "says so"], 2, ["killed"], ["says so"], True),
+        (["failed first", "says so"], 1, [], [], True),
+        (["killed", "failed first"], 1, ["killed"], [], False),
+    ],
+)
+def test_each_kill_is_put_down_to_one_test(project, tests, kills, killed, suspects, is_certain):
+    build = Build()
+    for name in tests:
+        xml, log = (str(project.write(f"{name}.{n}", text)) for n, text in enumerate(ATTEMPTS[name]))
+        attempt = Attempt(1, 1, passed=False, is_last=True, log=log, xml=xml, status="FAILED")
+        build.tests[name] = Target(name, "failed", attempts=[attempt])
+    found = victims.find(build, 3, "", kills, Scanner(project.root, project.compose().new_masker()))
+    assert (list(found.attempts), found.suspects, found.is_certain) == (killed, set(suspects), is_certain)
+
+
+def test_a_failure_stands_although_the_server_was_killed_before_it_wrote_the_event():
+    line = (
+        "ERROR: BUILD:1:8: Executing genrule {0} failed: ({1}): bash failed: error (from target {0}) bash\n"
+    )
+    output = (
+        line.format("//:flaky", "Exit 1") + line.format("//:large", "Killed") + "FAIL: //:test (see log)\n"
+    )
+    ledger, build = Ledger(None), Build()
+    ledger.sort_out(build, victims.Victims(has_bazel=True), output)
+    assert (ledger.errors, ledger.has_failed_test, ledger.exit_code(0)) == ({"//:flaky"}, True, 1)
+    assert ledger.mark_suspects(build) == ["//:flaky", "//:test"]
+
+
+def test_a_transient_error_repeats_no_action_that_has_failed(project):
+    failure = {"failureDetail": {"spawn": {"spawnExitCode": 1}}}
+    event = {"id": {"actionCompleted": {"primaryOutput": "out", "label": "//:flaky"}}, "action": failure}
+    events = project.write("events", json.dumps(event) + "\n")
+    project.fake(
+        "bazel",
+        f"""
+        [ ! -e called ] || exit 0
+        for word; do case $word in --build_event_json_file=*) cp {events} "${{word#*=}}" ;; esac; done
+        touch called; exit 39
+        """,
+    )
+    project.job("build", '{ bazel = ["build", "--keep_going", "//..."] }')
+    project.tfci("run", "build", "--set=bazel.retries=1", code=39)
+    assert [target["label"] for target in project.result["build_failures"]] == ["//:flaky"]
 
 
 def new_record():

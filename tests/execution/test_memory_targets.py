@@ -3,7 +3,7 @@
 import pytest
 
 from support import hungry
-from support.hungry import add_package, killed_once
+from support.hungry import TOO_LARGE, add_package, eat, killed_once
 
 pytestmark = pytest.mark.docker
 RULES = """
@@ -131,6 +131,7 @@ def test_the_failure_of_a_dependency_stands_if_the_step_needs_that_output(boxed)
     [failure] = boxed.result["build_failures"]
     assert (failure["label"], failure["killed"]) == ("//chain:lib", False)
     assert "a race was lost" in boxed.read(f"build_output/{failure['log']}")
+    assert boxed.result["warnings"] == []
 
 
 def test_a_part_of_a_job_stays_that_part(boxed):
@@ -159,3 +160,29 @@ def test_a_remembered_step_goes_on_without_build_events(boxed):
     add_package(boxed, "mute", [("mute-small", f"rm {events}"), ("big", "exit 1")])
     run(boxed, "build", "mute", "--", "//mute/...", code=1)
     assert [target["label"] for target in boxed.result["build_failures"]] == ["//mute:big"]
+
+
+def test_the_build_of_a_program_is_retried_and_the_program_is_not(boxed):
+    boxed.job("start", '{ bazel = ["run", "//start:program"] }')
+    boxed.write(
+        "start/in.sh", f"#!/bin/sh\necho began; cd $BUILD_WORKSPACE_DIRECTORY; {eat(TOO_LARGE)}", True
+    )
+    command = f"{killed_once('start')}; cp start/in.sh $@"
+    files = 'srcs = ["//:eat.py", "in.sh"], outs = ["out.sh"], executable = True'
+    boxed.write("start/BUILD", f'genrule(name = "program", {files}, cmd = {command!r})')
+    done = run(boxed, "start", "start", code=125)
+    assert (done.text.splitlines().count("began"), boxed.result["memory"]["retries"]) == (1, 1)
+
+
+def test_coverage_has_the_tests_of_every_call(boxed):
+    rules = []
+    for name, script in (("early", "echo early >>/tmp/starts"), ("big", killed_once("cover", after="early"))):
+        boxed.write(f"cover/{name}.c", "int covered() { return 0; }\n")
+        main = f'return covered() || system("{script}") ? 137 : 0;'
+        boxed.write(f"cover/{name}_test.c", f"#include <stdlib.h>\nint covered();\nint main() {{ {main} }}\n")
+        rules.append(f'cc_library(name = "{name}", srcs = ["{name}.c"], data = ["//:eat.py"])')
+        rules.append(f'cc_test(name = "{name}_test", srcs = ["{name}_test.c"], deps = [":{name}"])')
+    boxed.write("cover/BUILD", "\n".join(rules))
+    run(boxed, "test", "cover", "--mode=coverage", "--", "//cover/...")
+    report = boxed.read("build_output/coverage.lcov")
+    assert [report.count(f"SF:cover/{name}.c\nDA:1,1\n") for name in ("early", "big")] == [1, 1]

@@ -6,7 +6,8 @@ from collections import Counter
 import pytest
 
 from support import hungry
-from support.hungry import TOO_LARGE, add_package, eat, pair
+from support.hungry import TOO_LARGE, add_package, eat, killed_once, pair
+from support.workers import two_workers
 
 pytestmark = pytest.mark.docker
 
@@ -153,10 +154,11 @@ def test_a_signal_alone_proves_nothing(host):
 def test_a_killed_test_blames_no_commit_and_is_not_excused(boxed):
     boxed.append(".bazelrc", "build --jobs=1")
     commits = []
-    for script in ("true", eat(TOO_LARGE), "exit 1"):
+    loses_a_child = f"exec 2>/dev/null; {eat(TOO_LARGE)} || exit 1"
+    for script in ("true", eat(TOO_LARGE), loses_a_child, "exit 1"):
         add_package(boxed, "search", tests=[("test", script)])
         commits.append(boxed.commit())
-    words = ["test", "--good", commits[0], "--bad", commits[2], "--format=json", "--", "//search/..."]
+    words = ["test", "--good", commits[0], "--bad", commits[3], "--format=json", "--", "//search/..."]
     answer = boxed.tfci("bisect", *words, code=None).json
     assert (answer["culprit"], set(answer["candidates"])) == (None, set(commits[1:]))
 
@@ -166,3 +168,21 @@ def test_a_killed_test_blames_no_commit_and_is_not_excused(boxed):
     assert record(boxed)["tests"]["//search:test"][:3] == ["failed", 0, 0]
     triage = boxed.tfci("triage", "--base", commits[1], "--format=json", code=None).json
     assert (triage["cleared"], [test["verdict"] for test in triage["tests"]]) == (False, ["unknown"])
+
+    # The base fails in just the same way as the change, but only for lack of memory.
+    boxed.git("checkout", "-q", commits[3])
+    run(boxed, "test", "search", code=3)
+    triage = boxed.tfci("triage", "--base", commits[2], "--format=json", code=None).json
+    assert (triage["cleared"], [test["verdict"] for test in triage["tests"]]) == (False, ["unknown"])
+
+
+def test_with_remote_execution_only_a_local_kill_is_retried(tmp_path):
+    with hungry.in_tfcis_container(tmp_path) as boxed, two_workers(tmp_path) as (worker, _):
+        boxed.replace("tfci.toml", "--network=none", "--network=host")
+        far = "[ -e /worker/seen ] || { touch /worker/seen; kill -9 $$; }"
+        add_package(boxed, "remote", tests=[("near", killed_once("near")), ("far", far)])
+        boxed.replace("remote/BUILD", 'name = "near"', 'name = "near", tags = ["no-remote-exec"]')
+        flags = [f"--remote_executor=grpc://127.0.0.1:{worker.port}", "--spawn_strategy=remote,local"]
+        run(boxed, "test", "remote", *flags, code=3)
+        assert boxed.statuses == {"//remote:near": "passed", "//remote:far": "failed"}
+        assert [kill["label"] for kill in boxed.result["memory"]["kills"]] == ["//remote:near"]
