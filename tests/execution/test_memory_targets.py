@@ -3,7 +3,7 @@
 import pytest
 
 from support import hungry
-from support.hungry import add_package, killed_once
+from support.hungry import TOO_LARGE, add_package, eat, killed_once
 
 pytestmark = pytest.mark.docker
 RULES = """
@@ -28,10 +28,18 @@ def _halves(ctx):
     _run(ctx, bad, "false")
     return [DefaultInfo(files = depset([bad])), OutputGroupInfo(good = [good])]
 
+def _chain(ctx):
+    first, second = ctx.actions.declare_file("first"), ctx.actions.declare_file("second")
+    _run(ctx, first, ctx.attr.cmd + " && true")
+    flaky = "[ -e /tmp/chain-seen ] || { touch /tmp/chain-seen; echo a race was lost; exit 1; }; touch "
+    ctx.actions.run_shell(inputs = [first], outputs = [second], command = flaky + second.path)
+    return [DefaultInfo(files = depset([second]))]
+
 _ATTRS = {"cmd": attr.string(), "data": attr.label_list(allow_files = True, default = ["//:eat.py"])}
 lint = aspect(_lint)
 compiled_test = rule(_compiled_test, test = True, attrs = _ATTRS)
 halves = rule(_halves, attrs = _ATTRS)
+chain = rule(_chain, attrs = _ATTRS)
 """
 
 
@@ -43,7 +51,7 @@ def boxed(tmp_path_factory):
 
 
 def add_rules(project, package, *rules):
-    load = 'load("//:odd.bzl", "compiled_test", "halves")\n'
+    load = 'load("//:odd.bzl", "chain", "compiled_test", "halves")\n'
     project.write(f"{package}/BUILD", load + project.read(f"{package}/BUILD") + "\n".join(rules))
 
 
@@ -115,6 +123,17 @@ def test_an_output_of_a_dependency_that_the_step_does_not_need(boxed):
     assert (boxed.result["build_failures"], "//half:lib failed while" in warning) == ([], True)
 
 
+def test_the_failure_of_a_dependency_stands_if_the_step_needs_that_output(boxed):
+    add_package(boxed, "chain", [(f"chain{n}", "true") for n in range(2)])
+    chain = f'chain(name = "lib", tags = ["manual"], cmd = {killed_once("chain", after="chain1")!r})'
+    add_rules(boxed, "chain", chain, 'filegroup(name = "top", srcs = [":lib"])')
+    assert "Running //chain:lib with" in run(boxed, "build", "chain", "--", "//chain/...", code=1).text
+    [failure] = boxed.result["build_failures"]
+    assert (failure["label"], failure["killed"]) == ("//chain:lib", False)
+    assert "a race was lost" in boxed.read(f"build_output/{failure['log']}")
+    assert boxed.result["warnings"] == []
+
+
 def test_a_part_of_a_job_stays_that_part(boxed):
     tests = [("part-fine", "true"), ("big", killed_once("part", after="part-fine")), ("other", "exit 1")]
     add_package(boxed, "part", tests=tests)
@@ -141,3 +160,29 @@ def test_a_remembered_step_goes_on_without_build_events(boxed):
     add_package(boxed, "mute", [("mute-small", f"rm {events}"), ("big", "exit 1")])
     run(boxed, "build", "mute", "--", "//mute/...", code=1)
     assert [target["label"] for target in boxed.result["build_failures"]] == ["//mute:big"]
+
+
+def test_the_build_of_a_program_is_retried_and_the_program_is_not(boxed):
+    boxed.job("start", '{ bazel = ["run", "//start:program"] }')
+    boxed.write(
+        "start/in.sh", f"#!/bin/sh\necho began; cd $BUILD_WORKSPACE_DIRECTORY; {eat(TOO_LARGE)}", True
+    )
+    command = f"{killed_once('start')}; cp start/in.sh $@"
+    files = 'srcs = ["//:eat.py", "in.sh"], outs = ["out.sh"], executable = True'
+    boxed.write("start/BUILD", f'genrule(name = "program", {files}, cmd = {command!r})')
+    done = run(boxed, "start", "start", code=125)
+    assert (done.text.splitlines().count("began"), boxed.result["memory"]["retries"]) == (1, 1)
+
+
+def test_coverage_has_the_tests_of_every_call(boxed):
+    rules = []
+    for name, script in (("early", "echo early >>/tmp/starts"), ("big", killed_once("cover", after="early"))):
+        boxed.write(f"cover/{name}.c", "int covered() { return 0; }\n")
+        main = f'return covered() || system("{script}") ? 137 : 0;'
+        boxed.write(f"cover/{name}_test.c", f"#include <stdlib.h>\nint covered();\nint main() {{ {main} }}\n")
+        rules.append(f'cc_library(name = "{name}", srcs = ["{name}.c"], data = ["//:eat.py"])')
+        rules.append(f'cc_test(name = "{name}_test", srcs = ["{name}_test.c"], deps = [":{name}"])')
+    boxed.write("cover/BUILD", "\n".join(rules))
+    run(boxed, "test", "cover", "--mode=coverage", "--", "//cover/...")
+    report = boxed.read("build_output/coverage.lcov")
+    assert [report.count(f"SF:cover/{name}.c\nDA:1,1\n") for name in ("early", "big")] == [1, 1]
