@@ -113,6 +113,15 @@ def test_only_the_exit_code_shows_that_a_script_was_killed(project, code, is_kil
     assert (bool(found), found.suspects) == (is_killed, set() if is_killed else {"//:0"})
 
 
+@pytest.mark.parametrize(
+    "log",
+    ["g++: fatal error: Killed signal terminated program cc1plus\n", "make: *** [Makefile:2: a] Killed\n"],
+)
+def test_a_driver_in_a_script_tells_of_its_kill(project, log):
+    assert find(project, log, 1, mnemonic="Genrule").actions
+    assert not find(project, log, 0, mnemonic="Genrule")
+
+
 BAZELS_XML = """<testsuites><testsuite name="t"><testcase name="t" status="run" duration="1">
 <error message="exited with error code {}"></error></testcase></testsuite></testsuites>"""
 OWN_XML = (

@@ -58,7 +58,8 @@ def explain(context: RunContext, build: Build) -> None:
         if target.killed:
             target.symptoms = Counter([symptoms.MACHINE])
             if not target.needs:
-                target.error = f"The kernel killed it for lack of memory.\n{target.error}".strip()
+                cause = "The kernel killed it, or maybe one of its processes, for lack of memory."
+                target.error = f"{cause}\n{target.error}".strip()
 
 
 def unexplained_error(context: RunContext) -> str:

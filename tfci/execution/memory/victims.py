@@ -1,7 +1,7 @@
 """Finding what the kernel killed in a call of Bazel.
 
 The kernel's count says that something was killed, but not what. An exit code says what died, but not why.
-A victim needs both, and must show no error of its own. What a test or a script prints proves nothing.
+A victim needs both, and must show no error of its own. What a test prints proves nothing.
 """
 
 import re
@@ -18,6 +18,11 @@ from tfci.util.files import read_tail
 # The last is what becomes of -9 when a wrapper in Python passes it on.
 _SIGKILL_CODES = (137, -9, 247)
 _TEST_EXIT_CODE = re.compile(r"exited with error code (-?\d+)")
+# In any action, a compiler's driver or make names the program that was killed.
+_DRIVERS_REPORT = re.compile(
+    r"(?m)Killed signal terminated program \S|: Killed \(program |unable to execute command: Killed$"
+    r"|ld terminated with signal 9\b|\*\*\* \[.*\] Killed$"
+)
 # The command of such an action is one driver, which fails with 1 when the program that it runs is killed.
 _COMPILER = re.compile(r"(?:Cpp|Cc|Objc|Cuda|Go|Swift)\w*(?:Compile|Link|LTO)\w*|Rustc\w*")
 # As gcc, clang, collect2, nvcc's shell, rustc, Go and Python put it.
@@ -87,7 +92,7 @@ def _add_actions(victims: Victims, build: Build, scanner: Scanner) -> int:
 
 
 def _has_died(action: FailedAction, last_words: str) -> bool:
-    if action.exit_code in _SIGKILL_CODES:
+    if action.exit_code in _SIGKILL_CODES or _DRIVERS_REPORT.search(last_words):
         return True
     return bool(_COMPILER.fullmatch(action.mnemonic) and _SIGN.search(last_words))
 
