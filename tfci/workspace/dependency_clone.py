@@ -7,8 +7,10 @@ from pathlib import Path
 from tfci.errors import UsageError
 from tfci.util.files import digest, remove_tree
 from tfci.workspace import git
+from tfci.workspace.checkout import Checkout
 from tfci.workspace.git_remote import Remote
 
+_FOLDER = "clones"
 _FETCH_SECONDS = 3600
 # An archive has a commit's bytes, whatever this machine's settings are.
 _OWN_SETTINGS = {"core.hooksPath": os.devnull, "core.autocrlf": "false", "core.fsmonitor": "false"}
@@ -26,11 +28,20 @@ def check_is_clone(folder: Path) -> None:
         )
 
 
+def forget_logins(main: Checkout) -> None:
+    """Take each URL that may hold a token out of a checkout's clones. The next search adds it again."""
+    for config in main.cache_dir.glob(f"{_FOLDER}/*/.git/config"):
+        in_file = (config.parent, "config", f"--file={config}")
+        keys = git.run(*in_file, "--name-only", "--get-regexp", r"^remote\..*\.url$", "://.*[@?]").stdout
+        for key in keys.splitlines():
+            git.run(*in_file, "--unset", key)
+
+
 class DependencyClone:
     """A repository with no files checked out."""
 
-    def __init__(self, parent: Path, source: str) -> None:
-        self.folder = parent / digest(os.fsencode(source))
+    def __init__(self, main: Checkout, source: str) -> None:
+        self.folder = main.cache_dir / _FOLDER / digest(os.fsencode(source))
 
     def borrow(self, original: Path) -> None:
         """Read the objects of a user's clone in place, which does not change it."""

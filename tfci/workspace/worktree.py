@@ -75,6 +75,8 @@ class Worktree:
             fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", str(source), commit)
             git.check_output(folder, "-c", "protocol.file.allow=always", *fetch)
         _check_out(folder, commit, self._repository.top / path)
+        # In the worktree's own index, so that a script's `git submodule update` does not undo this.
+        git.check_output(folder.parent, "update-index", "--", folder.name)
 
     def from_top(self, path: str) -> PurePosixPath:
         """Return a path that is given from the checkout's root, as it is from the worktree's top."""

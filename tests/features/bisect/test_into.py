@@ -8,6 +8,7 @@ import pytest
 
 from support.browser import opened
 from support.bumping import CHECK_SUBMODULE, Upstream, add_submodule, pin_submodule
+from support.planting import files_with
 
 
 @pytest.fixture
@@ -118,6 +119,66 @@ def test_an_innocent_dependency_is_cleared(project, upstream):
     assert "Inside dep: the cause is not here" in done.err
 
 
+def test_a_bump_that_only_fits_the_project_to_the_new_pin_is_not_blamed(project, upstream):
+    upstream.add({"renamed": ""})
+    upstream.with_culprit(before=1, after=1)
+    good, _ = bump(project, upstream, after={"own.sh": "test -e ext/dep/renamed || exit 1"})
+    done = bisect(project, good, "--no-flaky", "--into", "dep", code=1)
+    assert (done.json["verdict"], inner_of(done)) == ("undecided", None)
+    assert "But its parent fails with the new commit" in done.json["message"]
+
+
+def test_a_merge_is_not_blamed_for_a_branch_that_builds_only_with_the_parent(project, upstream):
+    dependency = upstream.repository
+    dependency.git("checkout", "-qb", "side")
+    dependency.write("trap", "")
+    dependency.commit("the cause")
+    dependency.git("checkout", "-q", "main")
+    upstream.add({"api": 2})
+    dependency.git("merge", "-q", "--no-edit", "side")
+    upstream.add()
+    good, _ = bump(project, upstream, after={"apis": 2, "own.sh": "test ! -e ext/dep/trap || exit 1"})
+    done = bisect(project, good, "--no-flaky", "--into", "dep", code=1)
+    assert (done.json["verdict"], inner_of(done)) == ("ambiguous", None)
+
+
+def test_a_command_that_updates_the_submodules_does_not_undo_a_probe(project, upstream):
+    planted = upstream.with_culprit(before=1, after=1)
+    good, _ = bump(project, upstream)
+    command = f"git submodule update || exit 125; {CHECK_SUBMODULE}"
+    done = bisect(project, good, "--no-flaky", "--into", "dep", command=command)
+    assert inner_of(done)["commit"] == planted
+    assert not project.git("status", "--porcelain")
+
+
+def test_of_two_pins_neither_an_innocent_one_nor_a_refused_one_holds_up_the_other(project, upstream):
+    planted = upstream.with_culprit(before=1, after=1)
+    other = Upstream(project, "other")
+    other.add(count=2)
+    add_submodule(project, other, "other")
+    project.git("-C", "other", "checkout", "-q", other.commits[0])
+    add_submodule(project, upstream)
+    good = pin_submodule(project, upstream.commits[0], {"apis": 1, "own.sh": ""})
+    project.git("-C", "other", "checkout", "-q", other.commits[-1])
+    pin_submodule(project, upstream.commits[-1])
+    # `deeper` might have been a dependency of `other`.
+    cleared = bisect(project, good, "--no-flaky", "--into", "other", "--into", "deeper")
+    assert "Inside other: the cause is not here" in cleared.err
+    assert "Next       tfci bisect --resume --into ext/dep" in cleared.err
+    assert "does not have" in resume(project, "--into", f"other={upstream.path}", code=2).err
+    assert inner_of(resume(project, "--into", "dep")) == {"name": "dep", "commit": planted}
+
+
+def test_a_culprit_with_no_parent_bumps_nothing(project):
+    good = project.commit()
+    project.git("checkout", "-q", "--orphan", "imported")
+    project.write("broken", "")
+    first = project.commit("the first of another history")
+    project.git("checkout", "-q", "main")
+    project.git("merge", "-q", "--no-edit", "--allow-unrelated-histories", "imported")
+    assert bisect(project, good, "--no-flaky", command="test ! -e broken").json["culprit"] == first
+
+
 def test_a_bump_that_goes_back_loses_a_fix(project, upstream):
     upstream.add({"code": 1}, count=3)
     fix = upstream.add({"code": 0}, count=3)
@@ -134,6 +195,13 @@ def test_the_fix_inside_a_bump(project, upstream):
     bad, _ = bump(project, upstream, old=1)
     done = bisect(project, "HEAD", "--fixed", "--bad", bad, "--into", "dep")
     assert inner_of(done)["commit"] == fix
+
+
+def test_a_fix_beside_a_bump_clears_the_dependency(project, upstream):
+    upstream.add(count=2)
+    bad, fix = bump(project, upstream, before={"own.sh": "exit 1"}, after={"own.sh": ""})
+    done = bisect(project, "HEAD", "--no-flaky", "--fixed", "--bad", bad, "--into", "dep")
+    assert (done.json["culprit"], inner_of(done)) == (fix, None)
 
 
 def test_a_flaky_failure_is_followed_inside(project, upstream):
@@ -155,6 +223,16 @@ def test_a_number_is_followed_inside(project, upstream):
         project, good, "--metric", r"(\d+)", "--no-flaky", "--into", "dep", command="cat ext/dep/size"
     )
     assert inner_of(done)["commit"] == planted
+
+
+def test_a_small_step_inside_does_not_explain_a_large_one(project, upstream):
+    upstream.add({"size": 10})
+    upstream.add({"size": 12}, count=2)
+    good, _ = bump(project, upstream, old=1, before={"size": 0}, after={"size": 18})
+    words = ("--metric", r"(\d+)", "--no-flaky", "--into", "dep")
+    done = bisect(project, good, *words, command="echo $(($(cat size) + $(cat ext/dep/size)))", code=1)
+    assert inner_of(done) is None
+    assert "makes only 10% of the step" in done.json["message"]
 
 
 def test_a_bump_inside_a_bump(project, upstream):
@@ -210,6 +288,19 @@ def test_a_users_clone_is_only_read_and_must_have_the_commits(project, upstream)
     before = upstream.state()
     assert inner_of(resume(project, "--into", "dep=../dep"))["commit"] == planted
     assert upstream.state() == before
+
+
+def test_the_login_of_a_users_clone_without_blobs_is_not_kept(project, upstream):
+    planted = upstream.with_culprit(before=1, after=1)
+    url = "https://me:hunter22@127.0.0.1/dep"
+    project.git("clone", "-q", "--filter=blob:none", f"file://{upstream.path}", "../my clone")
+    project.git("-C", "../my clone", "remote", "set-url", "origin", url)
+    project.env["GIT_CONFIG_PARAMETERS"] = f"'url.file://{upstream.path}.insteadOf'='{url}'"
+    good, _ = bump(project, upstream)
+    done = bisect(project, good, "--no-flaky", "--into", "dep=../my clone")
+    assert inner_of(done)["commit"] == planted
+    assert "hunter22" not in done.text
+    assert not files_with([b"hunter22"], [*project.home.rglob("*"), *project.root.rglob("*")])
 
 
 @pytest.mark.parametrize(

@@ -195,10 +195,13 @@ class Search:
 
     def _combined(self, states: Mapping[str, SearchState]) -> BisectResult:
         spec, probes = self.spec, self._evidence.probes()
+        cleared = {test for test, state in states.items() if self.subject.clears(test, state)}
         states = {
             test: self.subject.withdraw_if_doubtful(test, state, probes) for test, state in states.items()
         }
         shown = probe_of_failures(probes, spec.bad)
         if error := spec.load_error or (shown.load_error if shown else ""):
             states[_THE_BUILD] = replace(next(iter(states.values())), verdict="undecided", message=error)
-        return combine(self.subject, spec, states, self.journal.probes)
+        result = combine(self.subject, spec, states, self.journal.probes)
+        without_culprit = {test for test, state in states.items() if state.verdict != "culprit"}
+        return replace(result, is_cleared=bool(cleared) and without_culprit <= cleared)

@@ -128,14 +128,14 @@ class Bisection:
 
     def _check_names(self, tree: SearchTree) -> None:
         """Refuse each name of --into that no culprit has a dependency of, and forget it for a resume."""
-        unknown = [into for into in self.options.into if tree.lacks(into.name)]
+        unknown = tree.unknown_names()
         if not unknown:
             return
-        kept = tuple(into for into in self.options.into if into not in unknown)
+        kept = tuple(into for into in self.options.into if into.name not in unknown)
         self._journal.use_options(replace(self.options, into=kept))
         names = tree.bumped_names()
         raise UsageError(
-            f"--into {unknown[0].name}: the culprit has no dependency of that name.",
+            f"--into {unknown[0]}: the culprit has no dependency of that name.",
             f"It changes the pin of: {', '.join(names)}" if names else "It changes no pin.",
         )
 

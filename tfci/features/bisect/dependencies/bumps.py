@@ -45,13 +45,17 @@ class Bumps:
         self, subject: Commits, commit: str, wanted: Collection[str], listener: BisectListener
     ) -> None:
         self.subject, self.commit, self._wanted, self._listener = subject, commit, wanted, listener
-        self.parent = git.parents(subject.history, commit)[0]
+        # A first commit has none. It is a culprit if a merge has brought in its history.
+        self.parent = next(iter(git.parents(subject.history, commit)), "")
         self._definitions: dict[str, dict[str, Repository]] = {}
         self.pins: list[ChangedPin] = []
         self.obstacle = ""  # Why Bazel did not answer.
+        self.has_bazel_step = False  # Whether a probe calls Bazel itself. It is known once Bazel was asked.
 
     def find(self) -> None:
         """Fill in `pins`."""
+        if not self.parent:
+            return
         self.pins = list(self._of_submodules())
         is_wanted = any(not any(pin.is_called(name) for pin in self.pins) for name in self._wanted)
         if self._has_workspace and (is_wanted or self._files_with_pins):
@@ -90,6 +94,7 @@ class Bumps:
                 asker = self.subject.repository_queries(commit)
             except (UsageError, Untestable) as cause:
                 raise Unsure(str(cause)) from None
+            self.has_bazel_step = asker.step is not None
             self._definitions[commit] = asker.definitions(self.subject.held, self._is_wanted)
         return self._definitions[commit]
 

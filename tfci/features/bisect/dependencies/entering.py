@@ -12,7 +12,7 @@ from tfci.features.bisect.listener import BisectListener
 from tfci.features.bisect.loop import Search
 from tfci.features.bisect.result import Culprit
 from tfci.features.bisect.search.model import short
-from tfci.features.bisect.spec import Ends, Into
+from tfci.features.bisect.spec import BisectSpec, Ends, Into
 from tfci.util.files import digest
 from tfci.workspace import git
 from tfci.workspace.dependency_clone import DependencyClone
@@ -24,17 +24,7 @@ def search_inside(
     """Return the search of a pin's range for a culprit's tests, with what an earlier one had found."""
     clone = _clone(bumps, pin, into, listener)
     old, new = (_commit_of(clone, revision, into) for revision in (pin.old, pin.new))
-    base = git.merge_base(clone.folder, old, new)
-    if old == new or not base:
-        relation = "are the same commit" if base else "share no history"
-        raise UsageError(f"The old and the new pin of {into.name} {relation}, so there is nothing to search.")
-    # Where the bump goes back, a break is the loss of a fix, and a fix is the loss of a break.
-    goes_back = base == new
-    older, newer = (new, old) if goes_back else (base, new)
-    is_fix = outer.spec.is_fix != goes_back and not outer.spec.metric
-    branch = "" if base in (old, new) else old
-    ends = Ends(newer, older, branch) if is_fix else Ends(older, newer, branch)
-
+    ends, is_fix = _ends(clone, old, new, outer.spec, into)
     targets = outer.targets()
     targets = replace(targets, labels=tuple(culprit.tests)) if targets and culprit.tests else None
     changes = {
@@ -59,7 +49,22 @@ def search_inside(
     # The outer search has measured its confidence only if the test is flaky.
     is_flaky = culprit.confidence is not None and not spec.metric
     journal.use_options(replace(outer.journal.options, flaky=outer.journal.options.flaky or is_flaky))
-    return outer.beside(Dependency(bumps, pin, into.name, clone, spec, journal), spec, journal)
+    return outer.beside(Dependency(culprit, bumps, pin, into.name, clone, spec, journal), spec, journal)
+
+
+def _ends(clone: DependencyClone, old: str, new: str, outer: BisectSpec, into: Into) -> tuple[Ends, bool]:
+    """Return the ends of the search between two pins, and whether it looks for a fix."""
+    base = git.merge_base(clone.folder, old, new)
+    if old == new or not base:
+        relation = "are the same commit" if base else "share no history"
+        raise UsageError(f"The old and the new pin of {into.name} {relation}, so there is nothing to search.")
+    branch = "" if base in (old, new) else old
+    if base != new:
+        return Ends(new, base, branch) if outer.is_fix else Ends(base, new, branch), outer.is_fix
+    # The bump goes back. So a break is the loss of a fix, and a fix is the loss of a break.
+    if outer.is_fix or outer.metric:
+        return Ends(new, old), False
+    return Ends(old, new), True
 
 
 def _clone(bumps: Bumps, pin: ChangedPin, into: Into, listener: BisectListener) -> DependencyClone:
@@ -73,7 +78,7 @@ def _clone(bumps: Bumps, pin: ChangedPin, into: Into, listener: BisectListener) 
             f"The pin of {into.name} does not tell where its git repository is.",
             f"Go on with `tfci bisect --resume --into {into.name}=CLONE`, where CLONE is a folder or a URL.",
         )
-    clone = DependencyClone(main.cache_dir / "clones", sources[-1])
+    clone = DependencyClone(main, sources[-1])
     if Path(sources[-1]).is_absolute():
         clone.borrow(Path(sources[-1]))
         return clone

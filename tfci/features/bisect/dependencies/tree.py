@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tfci.errors import CannotRun
+from tfci.errors import CannotRun, TfciError
 from tfci.features.bisect.dependencies import entering
 from tfci.features.bisect.dependencies.bumps import Bumps, ChangedPin
 from tfci.features.bisect.listener import BisectListener
@@ -46,16 +46,20 @@ class SearchTree:
     def has_stopped(self) -> bool:
         return any(tree._search.stopped_because for tree in self._trees())
 
-    def lacks(self, name: str) -> bool:
-        """Return whether there are culprits, and none has a dependency with some name."""
+    def unknown_names(self) -> list[str]:
+        """Return the names of --into that no culprit has a dependency of, if that can be told."""
         every = [bumps for tree in self._trees() for bumps in tree._bumps.values()]
-        if not every or self.has_stopped or any(bumps.named(name) for bumps in every):
-            return False
-        if any(bumps.is_known(name) for bumps in every):
-            return False
+        if not every or self.has_stopped:
+            return []
+        names = [into.name for into in self._into]
+        unknown = [name for name in names if not any(one.named(name) or one.is_known(name) for one in every)]
+        # They may be inside a dependency whose own culprit, and so whose pins, the search did not get to.
+        reached = {result.dependency for result in self.result().searches if result.culprits}
+        if not unknown or not set(names) <= {*unknown, *reached}:
+            return []
         if obstacle := next((bumps.obstacle for bumps in every if bumps.obstacle), ""):
-            raise CannotRun(f"Bazel does not tell the pin of {name}. {obstacle}")
-        return True
+            raise CannotRun(f"Bazel does not tell the pin of {unknown[0]}. {obstacle}")
+        return unknown
 
     def bumped_names(self) -> list[str]:
         return [pin.name for tree in self._trees() for bumps in tree._bumps.values() for pin in bumps.pins]
@@ -69,15 +73,26 @@ class SearchTree:
         """Search the pins that a culprit changes and --into names, until one of them has the cause."""
         bumps.find()
         trees = self._inside[bumps.commit] = {}
+        refusals: list[TfciError] = []
         for into in self._into:
             pin = bumps.named(into.name)
             if pin is None or pin.name in trees:
                 continue
-            search = entering.search_inside(self._search, culprit, bumps, pin, into, self._listener)
-            tree = trees[pin.name] = SearchTree(search, self._listener)
-            tree.grow([other for other in self._into if other != into])
+            try:
+                search = entering.search_inside(self._search, culprit, bumps, pin, into, self._listener)
+                tree = trees[pin.name] = SearchTree(search, self._listener)
+                tree.grow([other for other in self._into if other != into])
+            except TfciError as error:
+                if pin.name in trees and trees[pin.name]._search.journal.probes:
+                    raise
+                # A resume keeps each name, so one that cannot be gone into must not hold up the next.
+                trees.pop(pin.name, None)
+                refusals.append(error)
+                continue
             if tree._found and tree._found.culprit:
                 return
+        if refusals:
+            raise refusals[-1]
 
     def _trees(self) -> Iterator["SearchTree"]:
         yield self

@@ -39,7 +39,7 @@ def document(result: BisectResult) -> dict[str, Any]:
         "runs": sum(one.runs for one in searches),
         "culprits": [entry for one in result.culprits for entry in _culprit_documents(result, one)],
         "flaky": list(result.flaky_tests),
-        "unexplained": list(result.unexplained),
+        "unexplained": list({**result.unexplained, **deciding.unexplained}),
         "message": "\n".join(filter(None, sentences)),
     }
     if result.metric:

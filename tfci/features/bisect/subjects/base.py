@@ -95,6 +95,10 @@ class Subject(ABC):
         """Return the variants of a task that are still needed to check the answers of some searches."""
         return ()
 
+    def clears(self, test: str, state: SearchState) -> bool:
+        """Return whether the controls show that a test's cause is not in this subject."""
+        return False
+
     @abstractmethod
     def set_up(self, task: ProbeTask, folder: Path, listener: BisectListener) -> PreparedProbe:
         """Get a commit ready, and plan a run with its output in `folder`. Raise Untestable to skip it."""

@@ -32,6 +32,7 @@ from tfci.profiles.config import Config, ProfileSelection
 from tfci.request import RunOptions, Subset
 from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
+from tfci.workspace.dependency_clone import forget_logins
 from tfci.workspace.worktree import Worktree
 
 
@@ -188,6 +189,7 @@ class Commits(Subject):
         else:
             self.worktree.stop_bazel()
         self.worktree.remove_additions()
+        forget_logins(self.config.checkout)
 
     def _with_details(self, culprit: Culprit, targets: ProbeTargets | None) -> Culprit:
         request, commit = self._spec.request, culprit.commit.sha
