@@ -8,6 +8,7 @@ import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The searches run side by side.
 
+import math
 import random
 import statistics
 import sys
@@ -36,6 +37,7 @@ COMMITS = 1024
 SEARCHES = 500
 RELEVANT = 32
 MOVE = 100
+MOST_INNOCENT = 0.02
 GIVE_UP_AFTER = 3000  # Runs.
 RIVAL_SEARCHES, RIVAL_GIVES_UP_AFTER = 100, 600
 
@@ -145,7 +147,10 @@ def flaky_table(title: str, costs: Costs, targets: Sequence[tuple[int, int, floa
     for before, after, most in targets:
         mean, _ = measure(partial(simulate, Method(flaky=True, costs=costs), before, after))
         cost = costs.move * mean.builds + mean.runs
-        results.append(cost <= most and mean.is_right >= max(0.95, mean.confidence - 0.03))
+        # A share of so few searches is only known to within its sampling error.
+        error = math.sqrt(mean.confidence * (1 - mean.confidence) / SEARCHES)
+        is_honest = mean.is_right >= mean.confidence - error and mean.blames_innocent <= MOST_INNOCENT
+        results.append(cost <= most and is_honest)
         figures = f"{cost:8.1f}{mean.builds:8.1f}{mean.runs:8.1f}{mean.is_right:8.1%}{mean.confidence:8.1%}"
         print(
             f"{before:5}%{after:6}%{figures}{mean.blames_innocent:10.1%}{most:9}  {mark(results[-1])}",
@@ -171,7 +176,7 @@ def unflagged_table() -> bool:
     method, results = Method(repeats=binary.REPEATED_RUNS, costs=BUILDS), []
     for before, after in UNFLAGGED_ROWS:
         mean, found = measure(partial(simulate, method, before, after))
-        holds = mean.is_right >= 0.9 and mean.blames_innocent <= 0.02
+        holds = mean.is_right >= 0.9 and mean.blames_innocent <= MOST_INNOCENT
         if (before, after) == (0, 100):
             holds = all(one.is_right and one.probes <= 14 and one.runs <= 24 for one in found)
         results.append(holds)

@@ -174,6 +174,19 @@ def test_a_few_lucky_runs_do_not_pass_for_a_large_rise():
     assert bayesian.advise(weights_for(8, ()), evidence * 2).verdict == "culprit"
 
 
+def test_a_rise_from_10_to_30_percent_is_not_ruled_out_early():
+    # 6 of 30 at each end is no rare sight for it.
+    evidence = [(end, outcome) for end in (0, 64) for outcome in [BAD] * 6 + [GOOD] * 24]
+    assert bayesian.advise(weights_for(64, ()), evidence).verdict == "undecided"
+    assert bayesian.advise(weights_for(64, ()), evidence * 4).verdict == "no-culprit"
+
+
+@pytest.mark.parametrize("costs", [Costs(), COSTLY_BUILDS])
+def test_a_verdict_states_less_than_the_priors_give_it(costs):
+    advice, _ = run(bayesian, 64, 20, rates=(0.1, 0.6), costs=costs)
+    assert bayesian.DEFAULT_CONFIDENCE <= advice.confidence < advice.chances[20]
+
+
 def test_a_lone_commit_is_not_blamed_for_chance_failures():
     assert bayesian.advise([0, 1], [(1, BAD), (0, GOOD)] * 2).verdict == "undecided"
 
@@ -183,7 +196,7 @@ def test_a_lone_commit_is_not_blamed_for_chance_failures():
 def test_one_rate_everywhere_has_no_culprit(n, rate, at_most):
     advice, evidence = run(bayesian, n, 1, rates=(rate, rate))
     assert (advice.verdict, advice.candidates) == ("no-culprit", ())
-    assert 0.7 < advice.confidence == advice.chances[0] < 1
+    assert 0.7 < advice.confidence <= advice.chances[0] < 1
     assert len(evidence) <= at_most
 
 
@@ -214,7 +227,7 @@ def test_an_unfinished_search_lists_the_fewest_candidates_best_first():
     assert advice.candidates[0] == 40
     assert chances == sorted(chances, reverse=True)
     assert advice.confidence == pytest.approx(sum(chances))
-    assert sum(chances[:-1]) < 0.99 <= sum(chances) + advice.chances[0]
+    assert sum(chances[:-1]) < 1 - 0.01 / 4 <= sum(chances) + advice.chances[0]
 
 
 @pytest.mark.parametrize(

@@ -1,267 +1,244 @@
-"""Searching one line of commits for the steps of a number."""
+"""Searching a line of commits for the steps of a number, and confirming each with fresh measurements."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
-from statistics import NormalDist
+from statistics import fmean
+from typing import NamedTuple
 
-from tfci.features.bisect.metric.levels import (
-    FEWEST_RUNS,
-    Levels,
-    NextProbe,
-    RepeatedMeasurements,
-    pooled,
-    z_score,
-)
+from tfci.features.bisect.metric.visits import NoNumber, Visits, estimate
 from tfci.features.bisect.search import binary
 from tfci.features.bisect.search.line import Method
 from tfci.features.bisect.search.model import Estimate, MetricStep, SearchOutcome, weights_for
 
-# A search compares values many times, and so has about this many chances to be fooled.
-_COMPARISONS = 30
-# A change of this many standard errors is worth more runs, though it proves nothing yet.
-_Z_OF_A_LEAD = 2.6
-_Z_OF_95_PERCENT_POWER = 1.65
+# A change of this many standard errors is worth following. Only a confirmation names a commit.
+_Z = 3
 # The share of the whole change that a step must explain. It takes more to stand out of noise, or of
 # the few commits of a short range.
 _LEAST_SHARE, _LEAST_NOISY_SHARE, _LEAST_SHARE_OF_FEW = 0.1, 0.2, 0.3
-_DOUBT_WORTH_A_MOVE = 0.25
+# A change is slow only if no commit can hold this share of it.
+_SHARE_OF_NO_STEP = 0.4
+# The ends are alike only if they cannot differ by this share of their value.
+_NEGLIGIBLE = 0.05
+# The rounds that any comparison gets, that show two ends to be alike, and the most for ends and for a cut.
+_FEWEST_ROUNDS, _ROUNDS_IF_ALIKE, _MOST_ROUNDS_AT_ENDS, _MOST_ROUNDS_AT_CUT = 3, 6, 24, 8
+# A cut has had enough rounds when the change that it divides is this many times their error.
+_CLEAR_CHANGE = 5
+# After this many careful passes over a line, or visits in rounds, the noise has won.
+_CAREFUL_PASSES, _MOST_VISITS = 2, 280
+# How often a real step may win a round of its confirmation, and the odds at which that is given up.
+_WIN_RATES, _HOPELESS_ODDS = (0.75, 0.9, 1.0), 0.05
+_ROUNDS_PER_DETOUR = 3
 
 
-@dataclass(frozen=True)
-class LineProgress:
-    """The steps that a line is known to have, and the next probe if there may be more."""
-
-    steps: Sequence[MetricStep] = ()
-    probe: NextProbe | None = None
-    suspects: Sequence[str] = ()  # The commits that the probe is to narrow.
-
-
-@dataclass(frozen=True)
-class _Gap:
-    """Two neighbours among the measured positions, between which the number most probably changes."""
+class _Gap(NamedTuple):
+    """Two positions on a line, and the change between them."""
 
     left: int
     right: int
-    sides: tuple[Sequence[int], Sequence[int]]  # The measured positions of the plateaus around it.
-    change: Estimate  # Between the level stretches on its two sides, which is more precise than its own.
-    chance: float  # That the change is in this gap, and not in one nearby.
-    doubts: Mapping[int, float]  # By measured position, the chance that it is on the other side.
+    change: Estimate
 
 
 @dataclass(frozen=True)
+class Finding:
+    """What one pass over a line has shown."""
+
+    whole: Estimate  # The change from one end to the other.
+    ends_differ: bool
+    steps: Sequence[MetricStep]  # Oldest first.
+    unseen: float  # The largest change that may have gone unnamed.
+    is_rest_slow: bool  # The change that is in no step is known to be spread over many commits.
+    is_settled: bool  # Another pass would add nothing.
+
+
 class LineSearch:
-    """Narrows the largest change first, confirms it on the two commits beside it, and goes on to the next."""
+    """Searches lines in passes, and remembers the steps that it has confirmed.
 
-    line: Sequence[str]
-    skipped: Collection[str]
-    method: Method
-    repeats: RepeatedMeasurements
+    A quick pass visits each commit once, which is enough on a steady machine. A careful one compares only
+    values of the same round.
+    """
 
-    def progress(self, least: float | None = None) -> LineProgress:
-        """Return what is known. A merged branch is given its main line's `least_step`."""
-        ends, repeats = (self.line[-1], self.line[0]), self.repeats
-        if probe := repeats.to_outvote_outliers() or repeats.at_end(ends[0]) or repeats.at_end(ends[1]):
-            return LineProgress((), probe, self.line[1:])
-        if self.ends_differ or abs(z_score(self._overall)) >= _Z_OF_A_LEAD:
-            found = self._find_steps(least or self.least_step)
-            if found.steps or found.probe:
-                return found
-        return LineProgress((), None if self.ends_differ else repeats.more_of_pair(ends), self.line[1:])
+    def __init__(self, visits: Visits, method: Method, spare: Sequence[str]) -> None:
+        """`spare` are commits for a detour, if only two have been measured."""
+        self.steps: dict[tuple[str, str], MetricStep] = {}  # By their two commits.
+        self.suspects: Sequence[str] = ()  # The commits that the latest visit was to narrow.
+        self._visits, self._method, self._spare = visits, method, spare
+        self._confirmations = 0
 
     @property
-    def whole(self) -> Estimate:
-        """The change from one end to the other. Both must have been measured."""
-        return self._own_change(0, len(self.line) - 1)
+    def visits_to_confirm(self) -> float:
+        """About how many visits a confirmation takes, if the step wins every round."""
+        return 0.0 if self._visits.is_exact else 2 * math.log2(4 / (1 - self._method.confidence))
 
-    @property
-    def ends_differ(self) -> bool:
-        return abs(z_score(self.whole)) >= self._z
+    def passes(self) -> Iterator[bool]:
+        """Yield whether each pass that a line may get is careful."""
+        yield False
+        for _ in range(_CAREFUL_PASSES):
+            if not self._visits.is_exact and self._visits.count < _MOST_VISITS:
+                yield True
 
-    @property
-    def resolution(self) -> float:
-        """The change between the ends that would have been seen 19 times in 20."""
-        return (self._z + _Z_OF_95_PERCENT_POWER) * self.whole.error
+    def search(
+        self, line: Sequence[str], *, careful: bool, least: float = 0.0, brief: bool = False
+    ) -> Finding:
+        """Make one pass. `least` is the smallest step to name. `brief` soon gives up on ends that look alike."""
+        self.suspects = line[1:]
+        if careful:
+            whole, level = self._compare_ends(line, brief=brief)
+        else:
+            new, old = self._visits.first(line[-1]), self._visits.first(line[0])
+            whole, level = new.minus(old), old.value
+        if not _is_clear(whole):
+            unseen = _at_most(whole) if careful or self._visits.is_exact else math.inf
+            return Finding(
+                whole, False, self._steps_on(line), unseen, False, unseen <= _NEGLIGIBLE * abs(level)
+            )
 
-    @property
-    def least_step(self) -> float:
-        """The smallest step that is worth naming, with the sign of the whole change."""
-        share = _LEAST_SHARE if self._levels.is_exact else _LEAST_NOISY_SHARE
-        twice_the_mean = 2 / (len(self.line) - 1)
-        # Under slow growth, the outer plateaus lie closer together than the ends.
-        change = max(self._overall.value, self.whole.value, key=abs)
-        return change * min(max(share, twice_the_mean), _LEAST_SHARE_OF_FEW)
+        least = least or least_step(whole, len(line) - 1)
+        rests = [gap.change for gap in self._narrow(line, whole, least, careful=careful)]
+        steps = self._steps_on(line)
+        # If the parts do not add up to the whole, the noise has swallowed some of it.
+        lost = whole.value - sum(one.value for one in rests) - sum(step.change.value for step in steps)
+        unseen = max([abs(lost), *map(_at_most, rests)]) if careful or not whole.error else math.inf
+        rest = self._less_steps(line, whole).value
+        is_slow = self._visits.is_exact or unseen <= max(abs(least), _SHARE_OF_NO_STEP * abs(rest))
+        return Finding(whole, True, steps, unseen, is_slow, is_slow or self._is_explained(line, whole, least))
 
-    @property
-    def _levels(self) -> Levels:
-        return self.repeats.levels
-
-    @cached_property
-    def _z(self) -> float:
-        """How many standard errors apart two values must be to differ."""
-        return NormalDist().inv_cdf(1 - (1 - self.method.confidence) / _COMPARISONS)
-
-    @cached_property
-    def _measured(self) -> dict[int, Estimate]:
-        by_commit = self._levels.by_commit
-        return {at: by_commit[commit] for at, commit in enumerate(self.line) if commit in by_commit}
-
-    @cached_property
-    def _plateaus(self) -> list[list[int]]:
-        return _group_into_plateaus(self._measured, _Z_OF_A_LEAD)
-
-    @cached_property
-    def _overall(self) -> Estimate:
-        """The change from the first plateau to the last."""
-        return _change_between(self._measured, self._plateaus[0], self._plateaus[-1])
-
-    @cached_property
-    def _weights(self) -> list[float]:
-        relevant = [at for at, commit in enumerate(self.line) if commit in self.method.relevant]
-        return weights_for(len(self.line) - 1, relevant)
-
-    def _own_change(self, left: int, right: int) -> Estimate:
-        return self._measured[right].minus(self._measured[left])
-
-    def _find_steps(self, least: float) -> LineProgress:
-        located = (_locate(self._measured, *pair, self._weights) for pair in pairwise(self._plateaus))
-        steps: dict[int, MetricStep] = {}
-        waiting = []
-        for gap in located:
-            if not self._may_hold_step(gap, least):
+    def _compare_ends(self, line: Sequence[str], *, brief: bool) -> tuple[Estimate, float]:
+        """Return the change between the ends, and the value at the older one."""
+        changes: list[float] = []
+        while True:
+            old, new = self._visits.round((line[0], line[-1]))
+            changes.append(new - old)
+            if len(changes) < _FEWEST_ROUNDS:
                 continue
-            if probe := self._next_probe(gap, least):
-                waiting.append((gap, probe))
-            elif self._is_confirmed(gap, least):
-                steps[gap.right] = self._step(gap)
-        found = [steps[at] for at in sorted(steps)]
-        if not waiting:
-            return LineProgress(found)
-        # A probe that needs no move goes first.
-        gap, probe = max(
-            waiting, key=lambda one: (self._levels.is_current(one[1].commit), abs(one[0].change.value))
-        )
-        return LineProgress(found, probe, self.line[gap.left + 1 : gap.right + 1])
+            whole = estimate(changes)
+            is_alike = len(changes) >= _ROUNDS_IF_ALIKE and _at_most(whole) <= _NEGLIGIBLE * abs(old)
+            is_precise = abs(whole.value) > _CLEAR_CHANGE * whole.error
+            has_no_lead = brief and abs(whole.value) <= whole.error
+            if is_alike or is_precise or has_no_lead or len(changes) >= _MOST_ROUNDS_AT_ENDS:
+                return whole, old
 
-    def _may_hold_step(self, gap: _Gap, least: float) -> bool:
-        """Return whether a gap may have a change that is large enough to name, and to see."""
-        if not least:
-            return False
-        direction = math.copysign(1, least)
-        smallest = max(abs(least), _Z_OF_A_LEAD * self.repeats.best_error)
-        between_plateaus = direction * gap.change.value
-        # Slow growth makes plateaus differ too, but then the gap itself has little of that.
-        own = self._own_change(gap.left, gap.right)
-        own_at_most = direction * own.value + _Z_OF_A_LEAD * own.error
-        return between_plateaus >= smallest and own_at_most >= max(smallest, between_plateaus / 2)
+    def _narrow(self, line: Sequence[str], whole: Estimate, least: float, *, careful: bool) -> list[_Gap]:
+        """Cut the gap with the largest change until it is a step or too small. Return the gaps with no step."""
+        relevant = [at for at, commit in enumerate(line) if commit in self._method.relevant]
+        weights = weights_for(len(line) - 1, relevant)
+        gaps, rests = [_Gap(0, len(line) - 1, self._less_steps(line, whole))], []
+        while gaps and not (careful and self._visits.count >= _MOST_VISITS):
+            gap = max(gaps, key=lambda gap: gap.change.value / least)
+            gaps.remove(gap)
+            part = line[gap.left : gap.right + 1]
+            self.suspects = part[1:]
+            is_stray = not _is_clear(gap.change) and self._is_explained(line, whole, least)
+            if gap.change.value / least < 1 or is_stray or (part[0], part[-1]) in self.steps:
+                rests.append(gap)
+            elif cut := self._cut(part, weights[gap.left : gap.right + 1]):
+                gaps += self._split(line, gap, gap.left + cut, careful=careful)
+            elif change := self._confirm(part, gap.change, least):
+                rests.append(gap._replace(change=change))
+                if not careful:  # The machine is not steady.
+                    break
+        return rests + gaps
 
-    def _is_confirmed(self, gap: _Gap, least: float) -> bool:
-        own = self._own_change(gap.left, gap.right)
-        at_least = math.copysign(1, least) * own.value - own.margin
-        is_large = at_least >= abs(least) and abs(z_score(own)) >= self._z
-        return is_large and self._confidence(gap) >= self.method.confidence
+    def _cut(self, part: Sequence[str], weights: Sequence[float]) -> int | None:
+        """Return the position at which the binary search would divide some commits, if one can be tested."""
+        evidence = [(0, SearchOutcome.GOOD), (len(part) - 1, SearchOutcome.BAD)]
+        evidence += [(at, SearchOutcome.SKIP) for at, one in enumerate(part) if one in self._visits.skipped]
+        return binary.advise(weights, evidence, confirm=False).probe
 
-    def _confidence(self, gap: _Gap) -> float:
-        return gap.chance * NormalDist().cdf(abs(z_score(self._own_change(gap.left, gap.right))))
+    def _split(self, line: Sequence[str], gap: _Gap, cut: int, *, careful: bool) -> list[_Gap]:
+        """Return the two halves of a gap, or the gap itself if the commit at the cut gives no number."""
+        commits = (line[gap.left], line[cut], line[gap.right])
+        try:
+            older, newer = self._changes_across(commits, gap.change.value, careful=careful)
+        except NoNumber:
+            if line[cut] not in self._visits.skipped:
+                raise
+            return [gap]
+        return [
+            _Gap(gap.left, cut, self._less_steps(line[gap.left : cut + 1], older)),
+            _Gap(cut, gap.right, self._less_steps(line[cut : gap.right + 1], newer)),
+        ]
 
-    def _next_probe(self, gap: _Gap, least: float) -> NextProbe | None:
-        """Return the probe that settles a doubt, or else narrows the gap, or else confirms its step."""
-        for at in sorted(gap.doubts, key=lambda at: -gap.doubts[at]):
-            commit = self.line[at]
-            limit = self.repeats.tolerated_doubt if self._levels.is_current(commit) else _DOUBT_WORTH_A_MOVE
-            if gap.doubts[at] > limit and (probe := self.repeats.more(commit)):
-                return probe
-        if abs(z_score(gap.change)) < self._z and (probe := self._follow_lead(gap)):
-            return probe
-        if commit := self._cut(gap):
-            return self.repeats.visit(commit, gap.change.value)
-        return self._confirm(gap, least)
+    def _changes_across(
+        self, commits: Sequence[str], change: float, *, careful: bool
+    ) -> tuple[Estimate, Estimate]:
+        """Return the change from the first of three commits to the second, and from that to the third."""
+        if not careful:
+            old, middle, new = (self._visits.first(commit, change) for commit in commits)
+            return middle.minus(old), new.minus(middle)
+        rounds = [self._visits.round(commits, change) for _ in range(_FEWEST_ROUNDS)]
+        while True:
+            older = estimate([middle - old for old, middle, _ in rounds])
+            newer = estimate([new - middle for _, middle, new in rounds])
+            is_precise = _CLEAR_CHANGE * max(older.error, newer.error) <= abs(change)
+            if is_precise or _is_clear(older.minus(newer)) or len(rounds) >= _MOST_ROUNDS_AT_CUT:
+                return older, newer
+            rounds.append(self._visits.round(commits, change))
 
-    def _follow_lead(self, gap: _Gap) -> NextProbe | None:
-        """Return more runs for the side of a gap whose value is the less certain, or else for the other."""
-        for side in sorted(gap.sides, key=lambda side: -pooled([self._measured[at] for at in side]).error):
-            for commit in sorted((self.line[at] for at in side), key=self._levels.is_current, reverse=True):
-                if probe := self.repeats.more(commit):
-                    return probe
+    def _confirm(self, part: Sequence[str], change: Estimate, least: float) -> Estimate | None:
+        """Keep the step between the ends of some commits if fresh rounds show it. If not, return their change.
+
+        This is a sequential sign test. Where the two are alike, the random order lets the newer one win at
+        most half the rounds. Then the odds reach N in no more than one of N tests, however long it runs.
+        """
+        pair = (part[0], part[-1])
+        if self._visits.is_exact:
+            self.steps[pair] = MetricStep(*pair, *map(self._visits.first, pair), part[1:], None)
+            return None
+        # The tests get 1/2, 1/6, 1/12 and so on of the doubt that is allowed, which adds up to all of it.
+        self._confirmations += 1
+        needed = self._confirmations * (self._confirmations + 1) / (1 - self._method.confidence)
+        rounds: list[list[float]] = []
+        odds = 1.0
+        while len(rounds) < _FEWEST_ROUNDS or (
+            _HOPELESS_ODDS < odds < needed and len(rounds) < 5 * math.log2(needed)
+        ):
+            rounds.append(self._visits.round(pair, change.value, self._detour(pair, len(rounds) + 1)))
+            wins = sum((new - old) / least > 0.5 for old, new in rounds)
+            odds = fmean((2 * rate) ** wins * (2 - 2 * rate) ** (len(rounds) - wins) for rate in _WIN_RATES)
+        change = estimate([new - old for old, new in rounds])
+        if odds < needed or change.value / least < 1:
+            return change
+        before, after = (estimate(values) for values in zip(*rounds, strict=True))
+        self.steps[pair] = MetricStep(*pair, before, after, part[1:], self._method.confidence)
         return None
 
-    def _cut(self, gap: _Gap) -> str:
-        """Return the commit at which the binary search would divide a gap, if one can be tested."""
-        part = self.line[gap.left : gap.right + 1]
-        evidence = [(0, SearchOutcome.GOOD), (len(part) - 1, SearchOutcome.BAD)]
-        evidence += [(at, SearchOutcome.SKIP) for at, one in enumerate(part[1:-1], 1) if one in self.skipped]
-        advice = binary.advise(self._weights[gap.left : gap.right + 1], evidence, confirm=False)
-        return "" if advice.probe is None else part[advice.probe]
+    def _detour(self, pair: Sequence[str], number: int) -> str:
+        """Return the third commit that a round visits between a pair, if it has one.
 
-    def _confirm(self, gap: _Gap, least: float) -> NextProbe | None:
-        """Measure the two sides in turn. A change in the machine's speed does not follow them."""
-        levels, repeats = self._levels, self.repeats
-        if repeats.single_runs:
-            return None
-        pair = (self.line[gap.left], self.line[gap.right])
-        for commit in sorted(pair, key=levels.is_current, reverse=True):
-            if levels.runs_at(commit) < FEWEST_RUNS:
-                return NextProbe(commit, FEWEST_RUNS - levels.runs_at(commit))
-        # A drifting machine shows as further changes, or as one visit that is unlike all others.
-        is_suspect = len(_group_into_plateaus(self._measured, self._z)) > 2 or min(map(len, gap.sides)) == 1
-        if levels.revisits_to(pair) < repeats.revisits_to_confirm(is_suspect=is_suspect):
-            other = min(pair, key=lambda commit: (levels.is_current(commit), levels.visits_to(commit)))
-            return repeats.visit(other, gap.change.value)
-        if self._is_confirmed(gap, least):
-            return None
-        return repeats.more_of_pair(pair, cap=2 * repeats.cap)
+        In any order, a pair's builds take turns. A load that comes back every second build would always
+        fall on the same one.
+        """
+        if number % _ROUNDS_PER_DETOUR:
+            return ""
+        others = [*reversed(self._visits.measured()), *self._spare]
+        return next((one for one in others if one not in pair and one not in self._visits.skipped), "")
 
-    def _step(self, gap: _Gap) -> MetricStep:
-        return MetricStep(
-            self.line[gap.left],
-            self.line[gap.right],
-            self._measured[gap.left],
-            self._measured[gap.right],
-            self.line[gap.left + 1 : gap.right + 1],
-            None if self._levels.is_exact else self._confidence(gap),
-        )
+    def _steps_on(self, line: Sequence[str]) -> list[MetricStep]:
+        own = [step for step in self.steps.values() if step.old in line and step.new in line]
+        return sorted(own, key=lambda step: line.index(step.new))
+
+    def _less_steps(self, line: Sequence[str], change: Estimate) -> Estimate:
+        """Return what is left of the change along a line, without its confirmed steps."""
+        for step in self._steps_on(line):
+            change = change.minus(step.change)
+        return change
+
+    def _is_explained(self, line: Sequence[str], whole: Estimate, least: float) -> bool:
+        rest = self._less_steps(line, whole)
+        return bool(self._steps_on(line)) and abs(rest.value) < max(abs(least), rest.margin)
 
 
-def _group_into_plateaus(levels: Mapping[int, Estimate], z: float) -> list[list[int]]:
-    """Group the measured positions into two or more stretches. Past two, each is `z` errors from the next."""
-    groups = [[at] for at in sorted(levels)]
-    means = [levels[at] for at in sorted(levels)]
-    while len(groups) > 2:
-        scores = [abs(z_score(right.minus(left))) for left, right in pairwise(means)]
-        index = scores.index(min(scores))
-        if scores[index] >= z:
-            break
-        groups[index : index + 2] = [groups[index] + groups[index + 1]]
-        means[index : index + 2] = [pooled(means[index : index + 2])]
-    return groups
+def least_step(whole: Estimate, commits: int) -> float:
+    """Return the smallest step that is worth naming, with the sign of the whole change."""
+    share = _LEAST_NOISY_SHARE if whole.error else _LEAST_SHARE
+    twice_the_mean = 2 / commits
+    return whole.value * min(max(share, twice_the_mean), _LEAST_SHARE_OF_FEW) or whole.value
 
 
-def _change_between(levels: Mapping[int, Estimate], left: Sequence[int], right: Sequence[int]) -> Estimate:
-    return pooled([levels[at] for at in right]).minus(pooled([levels[at] for at in left]))
+def _is_clear(change: Estimate) -> bool:
+    return abs(change.value) > _Z * change.error
 
 
-def _locate(
-    levels: Mapping[int, Estimate], left: Sequence[int], right: Sequence[int], weights: Sequence[float]
-) -> _Gap:
-    """Return the gap that most probably holds the change between two neighbouring plateaus."""
-    change = _change_between(levels, left, right)
-    if not change.error:
-        return _Gap(left[-1], right[0], (left, right), change, 1.0, {})
-    positions = [*left, *right]
-    changes = [_change_between(levels, positions[:cut], positions[cut:]) for cut in range(1, len(positions))]
-    # The log-likelihood of one step in each gap, plus the log of that gap's prior.
-    scores = [
-        max(0.0, math.copysign(1, change.value) * z_score(one)) ** 2 / 2
-        + math.log(sum(weights[before + 1 : after + 1]))
-        for one, (before, after) in zip(changes, pairwise(positions), strict=True)
-    ]
-    odds = [math.exp(score - max(scores)) for score in scores]
-    chances = [one / sum(odds) for one in odds]
-    best = chances.index(max(chances))
-    doubts = {
-        at: min(sum(chances[:index]), sum(chances[index:])) for index, at in enumerate(positions[1:-1], 1)
-    }
-    sides = (positions[: best + 1], positions[best + 1 :])
-    return _Gap(positions[best], positions[best + 1], sides, changes[best], chances[best], doubts)
+def _at_most(change: Estimate) -> float:
+    return abs(change.value) + _Z * change.error

@@ -1,13 +1,16 @@
-"""The search of a metric: between which ends, into which merges, and with what verdict."""
+"""The search of a metric: between which ends, into which merges, and with what verdict.
+
+It is written as if it measured commits itself, and is run again from its start for each probe. Its path
+depends only on the numbers that it has read, so it takes the same one until the journal ends.
+"""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 
-from tfci.features.bisect.metric.levels import ENOUGH_REVISITS, Levels, RepeatedMeasurements
-from tfci.features.bisect.metric.line import LineProgress, LineSearch
+from tfci.features.bisect.metric.line import Finding, LineSearch, least_step
+from tfci.features.bisect.metric.visits import NoNumber, ProbeNeeded, Visits
 from tfci.features.bisect.search.line import Method
 from tfci.features.bisect.search.model import (
     DEEP_NESTING,
@@ -21,8 +24,7 @@ from tfci.features.bisect.search.model import (
 )
 from tfci.features.bisect.search.per_test import steps_back
 
-# A commit that has given a number is given up only after this many probes in a row give none.
-_TRIES = 3
+_NOISE = "Noise may hide a step, so no commit is named. Try a quieter machine, or a longer benchmark."
 
 
 @dataclass(frozen=True)
@@ -37,19 +39,10 @@ class MetricSearch:
     probes: Sequence[Probe]
 
     def state(self) -> SearchState:
-        if self.bad in self._skipped:
-            return self._end_skipped("bad", self.bad)
-        state = None
-        for index in steps_back(len(self.good_ends)):
-            if self.good_ends[index] not in self._skipped:
-                state = self._state_from(self.good_ends[index])
-                if state.verdict != "no-culprit" or (state.measurements and state.measurements.is_gradual):
-                    break
-        return state or self._end_skipped("good", self.good_ends[0])
+        return Replay(self, Visits(self._readings(), self.method.costs, is_exact=self.single_runs)).state()
 
-    @cached_property
     def _readings(self) -> list[tuple[str, Sequence[float]]]:
-        """Each probe's commit and numbers. A failed run's number counts only if an end gives such ones."""
+        """Return each probe's commit and numbers. A failed run's number counts only if an end gives such."""
         ends = {self.bad, self.good_ends[0]} if self.method.is_good_end_given else {self.bad}
         failures_count = any(probe.failed_values for probe in self.probes if probe.commit in ends)
         return [
@@ -57,106 +50,123 @@ class MetricSearch:
             for probe in self.probes
         ]
 
-    @cached_property
-    def _skipped(self) -> set[str]:
-        counts = defaultdict(list)
-        for commit, values in self._readings:
-            counts[commit].append(len(values))
-        return {commit for commit, own in counts.items() if not any(own[-_TRIES:])}
 
-    @cached_property
-    def _repeats(self) -> RepeatedMeasurements:
-        usable = [(commit, values) for commit, values in self._readings if values]
-        levels = Levels(reading for reading in usable if reading[0] not in self._skipped)
-        return RepeatedMeasurements(levels, self.method.costs, self.method.confidence, self.single_runs)
+class Replay:
+    """One run of a search, as far as its visits go."""
 
-    def _line_search(self, line: Sequence[str]) -> LineSearch:
-        return LineSearch(line, self._skipped, self.method, self._repeats)
+    def __init__(self, search: MetricSearch, visits: Visits) -> None:
+        self._search, self._visits = search, visits
+        self._lines = LineSearch(visits, search.method, spare=search.good_ends[1:2])
+        self._commits = search.range_from(search.good_ends[0])
+        self._is_merge_blurred = False
 
-    def _state_from(self, good: str) -> SearchState:
-        commits = self.range_from(good)
-        search = self._line_search(commits.line)
-        progress = search.progress()
-        if progress.steps and not progress.probe:
-            progress = self._into_merges(commits, progress.steps, search.least_step, depth=0)
+    def state(self) -> SearchState:
+        try:
+            while True:
+                # If a commit that the search rests on gives no number, it starts over without that one.
+                with suppress(NoNumber):
+                    return self._verdict()
+        except ProbeNeeded as probe:
+            suspects, steps = self._lines.suspects, self._lines.steps.values()
+            # A merge is named only when its branches have been searched.
+            named = [step for step in steps if len(self._commits.parents(step.new)) == 1]
+            state = self._state("undecided", suspects, Measurements(self._visits.levels(), steps=named))
+            left = math.log2(len(suspects)) + 1 + self._lines.visits_to_confirm
+            return replace(state, next_commit=probe.commit, next_runs=probe.runs, probes_left=left)
 
-        by_commit = self._repeats.levels.by_commit
-        found = Measurements(by_commit, steps=progress.steps)
-        if good in by_commit and self.bad in by_commit:
-            found = replace(found, whole=search.whole)
-        if not (progress.probe or progress.steps):
-            resolution = None if search.ends_differ else search.resolution
-            found = replace(found, is_gradual=search.ends_differ, resolution=resolution)
-        if not self._repeats.levels.is_exact:
-            revisits = (self._repeats.levels.revisits_to((step.old, step.new)) for step in progress.steps)
-            found = replace(found, may_be_drift=any(count < ENOUGH_REVISITS for count in revisits))
-        return _to_state(commits.line, progress, found)
+    def _verdict(self) -> SearchState:
+        search, skipped = self._search, self._visits.skipped
+        ends = [search.good_ends[index] for index in steps_back(len(search.good_ends))]
+        if search.bad in skipped:
+            return self._end_skipped("bad", search.bad)
+        if skipped.issuperset(ends):
+            return self._end_skipped("good", ends[0])
 
-    def _into_merges(
-        self, commits: Range, steps: Sequence[MetricStep], least: float, depth: int
-    ) -> LineProgress:
+        main = self._search_main_line([end for end in ends if end not in skipped])
+        least = least_step(main.whole, len(self._commits.line) - 1)
+        steps = self._into_merges(main.steps, least, depth=0)
+        found = Measurements(self._visits.levels(), main.whole, steps, is_gradual=main.is_rest_slow)
+        if not (steps or main.ends_differ):
+            found = replace(found, resolution=main.unseen)
+
+        hidden = [step for step in steps if len(step.candidates) > 1]
+        if self._is_merge_blurred or not (steps or main.is_settled):
+            suspects = hidden[0].candidates if hidden else self._commits.line[1:]
+            return replace(self._state("undecided", suspects, found), message=_NOISE)
+        if not steps:
+            return self._state("no-culprit", (), found)
+        state = self._state("ambiguous" if hidden else "culprit", (hidden or steps)[0].candidates, found)
+        return replace(state, confidence=steps[0].confidence)
+
+    def _search_main_line(self, ends: Sequence[str]) -> Finding:
+        """Search from the first good end that differs from the bad one."""
+        for careful in self._lines.passes():
+            for good in ends:
+                self._commits = self._search.range_from(good)
+                found = self._lines.search(self._commits.line, careful=careful, brief=good != ends[-1])
+                if found.ends_differ:
+                    break
+            if found.is_settled:
+                break
+            if found.steps or not found.ends_differ:
+                ends = [good]
+        return found
+
+    def _into_merges(self, steps: Sequence[MetricStep], least: float, depth: int) -> list[MetricStep]:
         """Replace each step that is a merge by the steps of its branches, if those explain most of it."""
         found: list[MetricStep] = []
         for step in steps:
-            brought_in = commits.between(step.new, (step.old,))
+            brought_in = self._commits.between(step.new, (step.old,))
             if len(step.candidates) > 1:
                 found.append(replace(step, candidates=brought_in))
                 continue
-            inner: dict[str, MetricStep] = {}
-            for line in self._branches(commits, step, depth + 1):
-                progress = self._line_search(line).progress(least)
-                if not progress.probe:
-                    progress = self._into_merges(commits, progress.steps, least, depth + 1)
-                if progress.probe:
-                    return replace(progress, steps=found)
-                # A branch may have taken in a step that the merge's parent had already.
-                inner |= {one.new: one for one in progress.steps if one.new in brought_in}
-            named = [one for one in inner.values() if len(one.candidates) == 1]
-            is_explained = sum(one.change.value for one in named) / step.change.value > 0.5
-            found += named if is_explained else [step]
-        return LineProgress(found)
+            branches = [self._search_branch(line, least) for line in self._branches(step, depth + 1)]
+            inner = self._into_merges([one for branch in branches for one in branch.steps], least, depth + 1)
+            # A branch may have taken in a step that the merge's parent had already.
+            named = {one.new: one for one in inner if one.new in brought_in and len(one.candidates) == 1}
+            if sum(one.change.value for one in named.values()) / step.change.value > 0.5:
+                found += named.values()
+            elif step.confidence and any(branch.unseen > abs(step.change.value) / 2 for branch in branches):
+                self._is_merge_blurred = True
+                found.append(replace(step, candidates=brought_in))
+            else:
+                found.append(step)
+        return found
 
-    def _branches(self, commits: Range, merge: MetricStep, depth: int) -> Iterator[Sequence[str]]:
+    def _search_branch(self, line: Sequence[str], least: float) -> Finding:
+        for careful in self._lines.passes():
+            found = self._lines.search(line, careful=careful, least=least)
+            if found.is_settled:
+                break
+        return found
+
+    def _branches(self, merge: MetricStep, depth: int) -> Iterator[Sequence[str]]:
         """Yield a line for each branch that a commit merged, if both its ends can be measured."""
-        for tip in commits.parents(merge.new):
+        skipped = self._visits.skipped
+        for tip in self._commits.parents(merge.new):
             if tip == merge.old:
                 continue
-            lines = commits.lines_to(tip, (merge.old,), longest=depth >= DEEP_NESTING)
-            usable = [line for line in lines if len(line) > 1 and not self._skipped & {line[0], line[-1]}]
-            yield from usable[:1]
+            lines = self._commits.lines_to(tip, (merge.old,), longest=depth >= DEEP_NESTING)
+            yield from [line for line in lines if len(line) > 1 and not skipped & {line[0], line[-1]}][:1]
 
     def _end_skipped(self, end: str, commit: str) -> SearchState:
-        probe = next(probe for probe in reversed(self.probes) if probe.commit == commit)
+        probe = next(probe for probe in reversed(self._search.probes) if probe.commit == commit)
         message = f"The {end} end, {short(commit)}, gives no number: {probe.reason}."
         if probe.error:
             message += f" Its output ends with:\n{probe.error}"
-        found = Measurements(self._repeats.levels.by_commit)
-        state = _to_state(self.range_from(self.good_ends[0]).line, LineProgress(), found)
-        return replace(state, verdict="undecided", problem="end-skipped", message=message)
+        state = self._state("undecided", (), Measurements(self._visits.levels()))
+        return replace(state, problem="end-skipped", message=message)
 
-
-def _to_state(line: Sequence[str], progress: LineProgress, found: Measurements) -> SearchState:
-    hidden = [step for step in progress.steps if len(step.candidates) > 1]
-    verdict: BisectVerdict
-    if progress.probe:
-        verdict, candidates = "undecided", progress.suspects
-    elif hidden:
-        verdict, candidates = "ambiguous", hidden[0].candidates
-    elif progress.steps:
-        verdict, candidates = "culprit", progress.steps[0].candidates
-    else:
-        verdict, candidates = "no-culprit", ()
-    suspects = set(candidates)
-    confidences = [step.confidence for step in progress.steps if step.confidence is not None]
-    return SearchState(
-        line=line,
-        chances=[1 / len(suspects) if commit in suspects else 0.0 for commit in line],
-        candidates=candidates,
-        next_commit=progress.probe.commit if progress.probe else None,
-        probes_left=math.log2(len(suspects)) + 1 if progress.probe else 0.0,
-        verdict=verdict,
-        confidence=math.prod(confidences) if confidences and not progress.probe else None,
-        flaky=False,
-        next_runs=progress.probe.runs if progress.probe else 1,
-        measurements=found,
-    )
+    def _state(self, verdict: BisectVerdict, candidates: Sequence[str], found: Measurements) -> SearchState:
+        line, suspects = self._commits.line, set(candidates)
+        return SearchState(
+            line=line,
+            chances=[1 / len(suspects) if commit in suspects else 0.0 for commit in line],
+            candidates=candidates,
+            next_commit=None,
+            probes_left=0.0,
+            verdict=verdict,
+            confidence=None,
+            flaky=False,
+            measurements=found,
+        )

@@ -66,36 +66,33 @@ def step_rows(result: BisectResult, step: MetricStep) -> list[tuple[str, str]]:
 def sentences(result: BisectResult) -> Iterator[str]:
     """Say how the ends compare, and what the steps leave unexplained."""
     found, metric, state = result.state.measurements, result.metric, result.state
-    if not (found and found.whole) or state.verdict == "undecided":
+    if not (found and found.whole):
         return
     old, new = found.by_commit[state.line[0]], found.by_commit[state.line[-1]]
     ends = f"{format_estimate(metric, old)} at the good end and {format_estimate(metric, new)} at the bad end"
     if found.resolution is not None:
-        yield f"The ends do not differ: it is {ends}."
+        yield f"The ends {'could not be told apart' if state.verdict == 'undecided' else 'do not differ'}: it is {ends}."
         yield _describe_resolution(metric, found.resolution, old.value)
         return
     yield f"It is {ends}: {_describe_change(metric, found.whole, old.value)}."
-    if found.is_gradual:
+    if state.verdict == "no-culprit":
         course = "slow growth" if found.whole.value > 0 else "a slow decline"
         yield f"That is {course} with no step: no one {result.noun} stands out."
-    elif rest := _rest(found):
+    elif found.steps and (rest := _rest(found)):
         others = f"other {result.noun}s"
-        if rest > 0:
+        if rest < 0:
+            yield f"{others.capitalize()} took some of the steps' change back."
+        elif found.is_gradual:
             yield f"The remaining {rest:.0%} is spread over {others}, of which none stands out."
         else:
-            yield f"{others.capitalize()} took some of the steps' change back."
-    if found.may_be_drift:
-        yield (
-            "Switching commits is slow, so the two sides of a step were compared only briefly. "
-            "If this machine's speed varies, check again with `tfci bisect --resume --confidence 0.999`."
-        )
+            yield f"Noise hides where the remaining {rest:.0%} is. There may be another step."
 
 
 def _describe_resolution(metric: str, resolution: float, value: float) -> str:
     if not resolution:
-        return "The number is exact, so any change would have shown."
+        return "The number did not vary, so any change in it would have shown."
     relative = f" ({resolution / abs(value):.1%})" if value else ""
-    return f"A change of {format_number(metric, resolution)}{relative} or more would have shown."
+    return f"The noise leaves room for a change of up to {format_number(metric, resolution)}{relative}."
 
 
 def _rest(found: Measurements) -> float:
@@ -143,8 +140,8 @@ def document(result: BisectResult) -> dict[str, Any] | None:
         "name": result.metric,
         "good": _interval(found.by_commit.get(line[0])),
         "bad": _interval(found.by_commit.get(line[-1])),
-        "gradual": found.is_gradual,
-        "resolution": found.resolution,
+        "gradual": found.is_gradual and not found.steps,
+        "resolution": found.resolution if result.state.verdict == "no-culprit" else None,
     }
 
 

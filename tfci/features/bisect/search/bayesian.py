@@ -8,7 +8,7 @@ This module loads numpy, so only a search that is flaky imports it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import comb
+from math import comb, nextafter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,8 @@ _NEVER_FAILED_BEFORE = 0.35
 _ALWAYS_FAILS_AFTER = 0.25
 # A higher power blames fewer innocent commits, and takes more runs than scripts/bench allows.
 _DOUBT_OF_LARGE_RISES = 1.5
+# The priors are guesses. For the smallest rises, an answer is wrong up to this many times as often as they say.
+_OVERCONFIDENCE = 4
 
 # Low on purpose: calling off the search for a real culprit is worse than a few more probes.
 _NO_CULPRIT = 0.1
@@ -114,8 +116,8 @@ def _favouring_small_rises(prior: _RatePrior) -> _RatePrior:
 
 # Fully from 0 -> 9%, or 30% -> 59%.
 _SMALL_RISES = _rate_prior(0.1, 0.3)
-# Fully from 0 -> 23%, or 30% -> 78%.
-_LARGE_RISES = _rate_prior(0.2, 0.5)
+# Fully from 0 -> 15%, or 30% -> 69%. It must not overlook 10% -> 30%.
+_LARGER_RISES = _favouring_small_rises(_rate_prior(0.2, 0.4))
 # Single runs show little of a rise's size, and one that is overrated puts the blame on a neighbour.
 _MOSTLY_SMALL_RISES = _favouring_small_rises(_SMALL_RISES)
 
@@ -221,19 +223,31 @@ def advise(
     confidence: float = DEFAULT_CONFIDENCE,
     costs: Costs = RUNS_ONLY,
 ) -> Advice:
-    """Probe where the most can be learnt for the cost, until one answer holds `confidence` of the chance."""
+    """Probe where the most can be learnt for the cost, until one answer can be given with `confidence`."""
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must lie between 0 and 1, not {confidence}")
+    strict = min(1 - (1 - confidence) / _OVERCONFIDENCE, nextafter(1, 0))
     if costs.move >= _CHEAP_RUNS * costs.run:
-        return _advise(weights, evidence, confidence, costs, _SMALL_RISES)
+        return _with_doubt(_advise(weights, evidence, strict, costs, _SMALL_RISES))
     # Ruling out a small rise would double the runs. The stated confidence still allows for one.
-    advice = _advise(weights, evidence, confidence, costs, _LARGE_RISES)
+    advice = _advise(weights, evidence, strict, costs, _LARGER_RISES)
     if advice.probe is not None:
         return advice
+    advice_if_small = _advise(weights, evidence, strict, costs, _MOSTLY_SMALL_RISES)
     if advice.verdict == "no-culprit":
-        chances = _advise(weights, evidence, confidence, costs, _SMALL_RISES).chances
-        return replace(advice, confidence=chances[0], chances=chances)
-    return _advise(weights, evidence, confidence, costs, _MOSTLY_SMALL_RISES)
+        chances = advice_if_small.chances
+        return replace(advice, confidence=min(confidence, chances[0]), chances=chances)
+    return _with_doubt(advice_if_small)
+
+
+def _with_doubt(advice: Advice) -> Advice:
+    """Return an advice whose verdict, if it has one, states a confidence that allows for wrong priors."""
+    if advice.probe is not None:
+        return advice
+    # An ambiguous verdict leaves "no culprit" out of its confidence, although it may not be ruled out.
+    assert advice.confidence is not None
+    doubt = 1 - advice.confidence - (advice.chances[0] if advice.verdict == "ambiguous" else 0.0)
+    return replace(advice, confidence=max(0.0, advice.confidence - (_OVERCONFIDENCE - 1) * max(0.0, doubt)))
 
 
 def _advise(
