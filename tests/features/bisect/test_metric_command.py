@@ -21,7 +21,7 @@ def measure(project, values, *args, command=PRINT, metric=SIZE, code=0):
 def test_two_steps_with_their_values_shares_and_charts(project):
     commits, done = measure(project, [100] * 3 + [175] * 4 + ["none"] + [175] * 2 + [200] * 2)
     answer = done.json
-    assert (answer["verdict"], answer["culprit"], answer["confidence"]) == ("culprit", commits[3], None)
+    assert (answer["verdict"], answer["culprit"], answer["confidence"]) == ("culprit", commits[3], 0.98)
     assert [
         (one["commit"], one["before"]["value"], one["after"]["high"], one["share"])
         for one in answer["culprits"]
@@ -43,17 +43,17 @@ def test_two_steps_with_their_values_shares_and_charts(project):
 
 def test_seconds_are_the_commands(project):
     commits, done = measure(
-        project, [0.01, 0.01, 0.25, 0.25], command='sleep "$(cat code)"', metric="seconds"
+        project, [0.01, 0.01, 0.15, 0.15], command='sleep "$(cat code)"', metric="seconds"
     )
     [culprit] = done.json["culprits"]
     assert culprit["commit"] == commits[2]
-    assert 0.01 <= culprit["before"]["value"] < 0.25 <= culprit["after"]["value"]
+    assert 0.01 <= culprit["before"]["value"] < 0.15 <= culprit["after"]["value"]
 
 
 @pytest.mark.parametrize(
     ("values", "said", "gradual", "resolution"),
     [
-        ([5] * 4, "any change would have shown", False, 0),
+        ([5] * 4, "any change in it would have shown", False, 0),
         (range(100, 112), "slow growth with no step", True, None),
     ],
 )
@@ -62,6 +62,15 @@ def test_no_step_is_no_culprit(project, values, said, gradual, resolution):
     assert (answer["verdict"], said in answer["message"]) == ("no-culprit", True)
     assert (answer["metric"]["gradual"], answer["metric"]["resolution"]) == (gradual, resolution)
     assert answer["runs"] == answer["probes"]
+
+
+def test_noise_that_could_hide_a_step_is_undecided(project, tmp_path):
+    # The number follows only how often the command has run.
+    count = tmp_path / "count"
+    command = f'echo >> {count}; echo "size: $(( $(wc -l < {count}) / 8 * 37 % 101 )) bytes"'
+    _, done = measure(project, [1, 2], command=command, code=1)
+    assert (done.json["verdict"], done.json["culprits"], done.json["confidence"]) == ("undecided", [], None)
+    assert "Noise may hide a step" in done.json["message"]
 
 
 def test_an_end_with_no_number_is_an_error_that_shows_the_output_and_a_resume_tries_it_again(

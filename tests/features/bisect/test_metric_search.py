@@ -118,7 +118,7 @@ def test_no_machine_blames_the_innocent_or_explains_a_step_away(machine, has_goo
         steps: [machines.simulate(machine, steps, seed, has_good=has_good, commits=32) for seed in range(12)]
         for steps in [(), (0.2,), (0.15, 0.1)]
     }
-    assert sum(one.blames_innocent for row in found.values() for one in row) <= (machine is machines.periodic)
+    assert not any(one.blames_innocent for row in found.values() for one in row)
     assert not any(one.state.verdict == "no-culprit" for one in found[0.2,] + found[0.15, 0.1])
     assert all("Noise may hide" in one.state.message for one in found[()] if one.is_undecided)
     if machine is not machines.periodic:

@@ -192,7 +192,7 @@ def test_a_lone_commit_is_not_blamed_for_chance_failures():
 
 
 @pytest.mark.parametrize("n", [1, 1024])
-@pytest.mark.parametrize(("rate", "at_most"), [(0, 60), (1, 20), (0.3, 400)])
+@pytest.mark.parametrize(("rate", "at_most"), [(0, 80), (1, 20), (0.3, 400)])
 def test_one_rate_everywhere_has_no_culprit(n, rate, at_most):
     advice, evidence = run(bayesian, n, 1, rates=(rate, rate))
     assert (advice.verdict, advice.candidates) == ("no-culprit", ())

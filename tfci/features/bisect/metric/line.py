@@ -28,7 +28,6 @@ _CLEAR_CHANGE = 5
 _CAREFUL_PASSES, _MOST_VISITS = 2, 280
 # How often a real step may win a round of its confirmation, and the odds at which that is given up.
 _WIN_RATES, _HOPELESS_ODDS = (0.75, 0.9, 1.0), 0.05
-_ROUNDS_PER_DETOUR = 3
 
 
 class _Gap(NamedTuple):
@@ -80,7 +79,11 @@ class LineSearch:
     def search(
         self, line: Sequence[str], *, careful: bool, least: float = 0.0, brief: bool = False
     ) -> Finding:
-        """Make one pass. `least` is the smallest step to name. `brief` soon gives up on ends that look alike."""
+        """Make one pass.
+
+        `least` is the smallest step to name, if the line is not to decide that. With `brief`, ends that look
+        alike get only a few rounds.
+        """
         self.suspects = line[1:]
         if careful:
             whole, level = self._compare_ends(line, brief=brief)
@@ -119,7 +122,7 @@ class LineSearch:
                 return whole, old
 
     def _narrow(self, line: Sequence[str], whole: Estimate, least: float, *, careful: bool) -> list[_Gap]:
-        """Cut the gap with the largest change until it is a step or too small. Return the gaps with no step."""
+        """Cut the gap with the largest change until it is a step or too small. Return the other gaps."""
         relevant = [at for at, commit in enumerate(line) if commit in self._method.relevant]
         weights = weights_for(len(line) - 1, relevant)
         gaps, rests = [_Gap(0, len(line) - 1, self._less_steps(line, whole))], []
@@ -176,7 +179,7 @@ class LineSearch:
             rounds.append(self._visits.round(commits, change))
 
     def _confirm(self, part: Sequence[str], change: Estimate, least: float) -> Estimate | None:
-        """Keep the step between the ends of some commits if fresh rounds show it. If not, return their change.
+        """Keep the step across some commits if fresh rounds show it. If not, return their change.
 
         This is a sequential sign test. Where the two are alike, the random order lets the newer one win at
         most half the rounds. Then the odds reach N in no more than one of N tests, however long it runs.
@@ -193,7 +196,7 @@ class LineSearch:
         while len(rounds) < _FEWEST_ROUNDS or (
             _HOPELESS_ODDS < odds < needed and len(rounds) < 5 * math.log2(needed)
         ):
-            rounds.append(self._visits.round(pair, change.value, self._detour(pair, len(rounds) + 1)))
+            rounds.append(self._visits.round(pair, change.value, self._detour(pair)))
             wins = sum((new - old) / least > 0.5 for old, new in rounds)
             odds = fmean((2 * rate) ** wins * (2 - 2 * rate) ** (len(rounds) - wins) for rate in _WIN_RATES)
         change = estimate([new - old for old, new in rounds])
@@ -203,14 +206,12 @@ class LineSearch:
         self.steps[pair] = MetricStep(*pair, before, after, part[1:], self._method.confidence)
         return None
 
-    def _detour(self, pair: Sequence[str], number: int) -> str:
-        """Return the third commit that a round visits between a pair, if it has one.
+    def _detour(self, pair: Sequence[str]) -> str:
+        """Return the third commit that some rounds visit between a pair, if there is one.
 
         In any order, a pair's builds take turns. A load that comes back every second build would always
         fall on the same one.
         """
-        if number % _ROUNDS_PER_DETOUR:
-            return ""
         others = [*reversed(self._visits.measured()), *self._spare]
         return next((one for one in others if one not in pair and one not in self._visits.skipped), "")
 

@@ -70,7 +70,7 @@ class Replay:
             suspects, steps = self._lines.suspects, self._lines.steps.values()
             # A merge is named only when its branches have been searched.
             named = [step for step in steps if len(self._commits.parents(step.new)) == 1]
-            state = self._state("undecided", suspects, Measurements(self._visits.levels(), steps=named))
+            state = self._state("undecided", suspects, self._measurements(named))
             left = math.log2(len(suspects)) + 1 + self._lines.visits_to_confirm
             return replace(state, next_commit=probe.commit, next_runs=probe.runs, probes_left=left)
 
@@ -85,7 +85,7 @@ class Replay:
         main = self._search_main_line([end for end in ends if end not in skipped])
         least = least_step(main.whole, len(self._commits.line) - 1)
         steps = self._into_merges(main.steps, least, depth=0)
-        found = Measurements(self._visits.levels(), main.whole, steps, is_gradual=main.is_rest_slow)
+        found = replace(self._measurements(steps), is_gradual=main.is_rest_slow)
         if not (steps or main.ends_differ):
             found = replace(found, resolution=main.unseen)
 
@@ -124,9 +124,11 @@ class Replay:
             inner = self._into_merges([one for branch in branches for one in branch.steps], least, depth + 1)
             # A branch may have taken in a step that the merge's parent had already.
             named = {one.new: one for one in inner if one.new in brought_in and len(one.candidates) == 1}
-            if sum(one.change.value for one in named.values()) / step.change.value > 0.5:
+            explained = sum(one.change.value for one in named.values())
+            unseen = max((branch.unseen for branch in branches if not branch.steps), default=0.0)
+            if step.change.value and explained / step.change.value > 0.5:
                 found += named.values()
-            elif step.confidence and any(branch.unseen > abs(step.change.value) / 2 for branch in branches):
+            elif not self._visits.is_exact and unseen > abs(step.change.value) / 2:
                 self._is_merge_blurred = True
                 found.append(replace(step, candidates=brought_in))
             else:
@@ -156,6 +158,11 @@ class Replay:
             message += f" Its output ends with:\n{probe.error}"
         state = self._state("undecided", (), Measurements(self._visits.levels()))
         return replace(state, problem="end-skipped", message=message)
+
+    def _measurements(self, steps: Sequence[MetricStep]) -> Measurements:
+        levels = self._visits.levels()
+        old, new = levels.get(self._commits.line[0]), levels.get(self._search.bad)
+        return Measurements(levels, new.minus(old) if old and new else None, steps)
 
     def _state(self, verdict: BisectVerdict, candidates: Sequence[str], found: Measurements) -> SearchState:
         line, suspects = self._commits.line, set(candidates)

@@ -53,13 +53,15 @@ class Visits:
         return Estimate(_midmean(values), self._noise() / math.sqrt(len(values)))
 
     def round(self, commits: Sequence[str], change: float = 0.0, detour: str = "") -> list[float]:
-        """Return a fresh value for each commit. A `detour` is visited after the first of them.
+        """Return a fresh value for each commit. Half the time, a `detour` is visited after the first.
 
         Their order is random, so that no trend of the machine favours one of them.
         """
         chance, values = random.Random(f"{commits[0]} {commits[-1]} {self.count}"), {}
         order = sorted(commits, key=lambda _: chance.random())
-        for commit in [order[0], detour, *order[1:]] if detour else order:
+        if detour and chance.random() < 0.5:
+            order.insert(1, detour)
+        for commit in order:
             self.count += 1
             values[commit] = _midmean(self._take(commit, self._unread, change))
         return [values[commit] for commit in commits]

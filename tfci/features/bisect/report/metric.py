@@ -66,12 +66,13 @@ def step_rows(result: BisectResult, step: MetricStep) -> list[tuple[str, str]]:
 def sentences(result: BisectResult) -> Iterator[str]:
     """Say how the ends compare, and what the steps leave unexplained."""
     found, metric, state = result.state.measurements, result.metric, result.state
-    if not (found and found.whole):
+    if not (found and found.whole) or state.next_commit:
         return
     old, new = found.by_commit[state.line[0]], found.by_commit[state.line[-1]]
     ends = f"{format_estimate(metric, old)} at the good end and {format_estimate(metric, new)} at the bad end"
     if found.resolution is not None:
-        yield f"The ends {'could not be told apart' if state.verdict == 'undecided' else 'do not differ'}: it is {ends}."
+        relation = "could not be told apart" if state.verdict == "undecided" else "do not differ"
+        yield f"The ends {relation}: it is {ends}."
         yield _describe_resolution(metric, found.resolution, old.value)
         return
     yield f"It is {ends}: {_describe_change(metric, found.whole, old.value)}."

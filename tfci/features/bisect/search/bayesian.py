@@ -32,7 +32,7 @@ _NEVER_FAILED_BEFORE = 0.35
 _ALWAYS_FAILS_AFTER = 0.25
 # A higher power blames fewer innocent commits, and takes more runs than scripts/bench allows.
 _DOUBT_OF_LARGE_RISES = 1.5
-# The priors are guesses. For the smallest rises, an answer is wrong up to this many times as often as they say.
+# The priors are guesses. With a small rise, the chance of a wrong answer may be this many times theirs.
 _OVERCONFIDENCE = 4
 
 # Low on purpose: calling off the search for a real culprit is worse than a few more probes.
