@@ -15,8 +15,6 @@ from tfci.features.bisect.search.model import Costs, Estimate
 _TRIES = 3
 # The fewest runs among which an outlier can be told, and the bounds of the most that a visit gets.
 _FEWEST_RUNS, _LEAST_CAP, _GREATEST_CAP = 3, 8, 32
-# Runs for this many seconds count as cheap, whatever a move costs.
-_CHEAP_SECONDS = 10
 # A visit has enough runs when the change that is sought is this many times its error.
 _CLEAR_CHANGE = 10
 
@@ -116,7 +114,8 @@ class Visits:
         if not self._has_varied:
             return 1
         noise, costs = self._noise(), self._costs
-        cap = min(max(max(costs.move, _CHEAP_SECONDS) / costs.run, _LEAST_CAP), _GREATEST_CAP)
+        # Where moves are cheap, short visits are better: the machine has less time to change between them.
+        cap = min(max(costs.move / costs.run, _LEAST_CAP), _GREATEST_CAP)
         if _CLEAR_CHANGE * noise >= math.sqrt(cap) * abs(change):
             return int(cap) if noise else _FEWEST_RUNS
         return max(_FEWEST_RUNS, math.ceil((_CLEAR_CHANGE * noise / change) ** 2))
