@@ -260,10 +260,10 @@ def _test_lines(lines: Iterable[str], *, has_cases: bool, has_report: bool) -> I
                 yield from (("output", count) for count in _FAILURE_COUNT.findall(line))
         elif _PROGRESS.match(line):
             has_ended, unfinished = False, line
-        elif not _FRAMING.match(line) and (has_ended or not has_report or _speaks_of_failure(line)):
+        elif not _FRAMING.match(line) and (has_ended or not has_report or speaks_of_failure(line)):
             is_error = _FATAL.search(line) or (_FAILED_CHECK.match(line) and not has_cases)
             # A bare "FAILED" is about the line before it.
-            is_bare = not has_cases and len(line.split()) <= _MOST_BARE_WORDS and _speaks_of_failure(line)
+            is_bare = not has_cases and len(line.split()) <= _MOST_BARE_WORDS and speaks_of_failure(line)
             text = _AROUND_NAME.sub("", line)
             yield ("error" if is_error else "output"), f"{previous} {text}" if is_bare else text
         previous = line
@@ -280,10 +280,11 @@ def _action_lines(lines: Iterable[str], *, has_errors: bool) -> Iterator[_LogLin
             yield "error", _COMPILERS_MARGIN.sub("", line)
         elif not has_errors:
             yield "output", line
-        elif _speaks_of_failure(line) and "warning: " not in line:
+        elif speaks_of_failure(line) and "warning: " not in line:
             yield "output", _COMPILERS_MARGIN.sub("", line)
 
 
-def _speaks_of_failure(line: str) -> bool:
+def speaks_of_failure(line: str) -> bool:
+    """Return whether a line has a word that failures use, or is a part of a diff."""
     lower = line.lower()
     return line.startswith(_DIFFERENCE) or any(word in lower for word in _FAILURE_WORDS)

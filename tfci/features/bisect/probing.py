@@ -13,6 +13,8 @@ from tfci.features.bisect.listener import BisectListener
 from tfci.features.bisect.matching import Matcher
 from tfci.features.bisect.metric.measuring import KeptWheels, Meter
 from tfci.features.bisect.search.model import WHOLE, Probe, Sample, short
+from tfci.features.bisect.search.signatures import pooled
+from tfci.features.bisect.signing import Signer, edit_of
 from tfci.features.bisect.spec import BisectSpec, ProbeTargets
 from tfci.features.bisect.subjects.base import OUTPUT_FOLDER, PreparedProbe, ProbeTask, Subject, Untestable
 from tfci.profiles.config import Config
@@ -58,8 +60,12 @@ class Prober:
                 remove_tree(folder / f"run-{done}")
         seconds = time.monotonic() - started
         run_seconds = round((seconds - first_seconds) / (done - 1), 4) if done > 1 else None
+        probe = _merged(calls)
+        is_signed = probe.signature or any(sample.signature for sample in probe.tests.values())
+        has_diff = is_signed and not self._spec.package
         return replace(
-            _merged(calls),
+            probe,
+            edit=edit_of(self._subject.config.checkout.root, task.commit) if has_diff else None,
             seconds=round(seconds, 3),
             first_seconds=round(first_seconds, 3),
             run_seconds=run_seconds,
@@ -102,7 +108,8 @@ class Prober:
             log = config.output / output_folder.LOG
             if meter:
                 return meter.add_number(probe_of(task, whole, {}, str(log)), result)
-            return probe_by_test(task, result, whole, matcher, spec, log)
+            probe = probe_by_test(task, result, whole, matcher, spec, log)
+            return probe if spec.match else Signer(result, config.checkout.root, plan.masker).sign(probe)
 
 
 class _ArtifactRemover(Listener):
@@ -164,7 +171,9 @@ def _merged(calls: Sequence[Probe]) -> Probe:
             probe, runs=sum(call.runs for call in calls), passes=max(one.passes for one in tests.values())
         )
     whole = _total([sample for call in calls if (sample := call.sample(WHOLE))])
-    return replace(probe, outcome=whole.outcome, runs=whole.runs, passes=whole.passes)
+    return replace(
+        probe, outcome=whole.outcome, runs=whole.runs, passes=whole.passes, signature=whole.signature
+    )
 
 
 def _total(samples: Sequence[Sample]) -> Sample:
@@ -173,7 +182,10 @@ def _total(samples: Sequence[Sample]) -> Sample:
     passes = sum(sample.runs for sample in samples if sample.outcome == "good")
     if bad:
         return replace(
-            bad[0], runs=passes + sum(one.runs for one in bad), passes=passes + sum(one.passes for one in bad)
+            bad[0],
+            runs=passes + sum(one.runs for one in bad),
+            passes=passes + sum(one.passes for one in bad),
+            signature=pooled(bad),
         )
     first = next((sample for sample in samples if sample.outcome == "good"), samples[0])
     return replace(first, runs=sum(sample.runs for sample in samples if sample.outcome == first.outcome))

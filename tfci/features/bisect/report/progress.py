@@ -4,12 +4,14 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfci.events import Listener
 from tfci.features.bisect.report import answer, metric
 from tfci.features.bisect.result import BisectResult
 from tfci.features.bisect.search.model import WHOLE, Probe, SearchState, short
+from tfci.features.bisect.search.signatures import with_other_failures
 from tfci.features.bisect.spec import BisectSpec
 from tfci.masking import Masker
 from tfci.plan import Plan
@@ -39,7 +41,8 @@ class BisectReport(Messages):
         self.result: BisectResult | None = None
         self._log = JobLog(screen)
         self._warnings = DistinctWarnings(self._log)
-        self._probe_heading = self._probe_subject = self._metric = self._noun = ""
+        self._probe_heading = self._probe_subject = self._metric = self._noun = self._bad = ""
+        self._earlier: Sequence[Probe] = ()
 
     def warn(self, text: str, /) -> None:
         self._warnings.warn(text)
@@ -51,6 +54,7 @@ class BisectReport(Messages):
     def search_opened(self, config: Config, search_id: str, spec: BisectSpec) -> None:
         self._recording = BisectionRecording(Recorder(config, self.warn), search_id, spec.request.job.name)
         self._metric, self._noun = spec.metric, "version" if spec.package else "commit"
+        self._bad = spec.bad
 
     def preparing(self, activity: str) -> None:
         self.info(f"{activity}.")
@@ -68,6 +72,7 @@ class BisectReport(Messages):
         self.info(text)
 
     def probe_started(self, state: SearchState, commit: Commit, probes: Sequence[Probe]) -> None:
+        self._earlier = tuple(probes)
         left = f"{counted(len(state.candidates), self._noun)} left"
         if state.flaky:
             left += f", {state.chances[0]:.0%} that there is no culprit"
@@ -94,6 +99,7 @@ class BisectReport(Messages):
     def probe_finished(self, probe: Probe) -> None:
         self.screen.status(None)
         self._log.end_section()
+        probe = with_other_failures(probe, [*self._earlier, probe], self._bad)
         outcome = (f"{probe.outcome:<5} ", f"bold {_STYLES.get(probe.outcome, 'yellow')}")
         if numbers := (*probe.values, *probe.failed_values):
             outcome = (
@@ -106,6 +112,9 @@ class BisectReport(Messages):
 
     def search_finished(self, result: BisectResult, folder: Path) -> None:
         self.result = result
+        result = replace(
+            result, probes=[with_other_failures(one, result.probes, self._bad) for one in result.probes]
+        )
         page, verdict = folder / output_folder.PAGE, list(answer.lines(result))
         self.screen.status(None)
         self._log.begin_unfolded(f"Bisection: {answer.title(result)}")

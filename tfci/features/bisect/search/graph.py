@@ -1,6 +1,6 @@
 """Choosing one test's next probe, or its verdict: first along a line of commits, then inside a merge."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -26,6 +26,7 @@ class GraphSearch:
     commits: Range
     samples: Sequence[tuple[str, Sample]]  # With their commits, in the order in which they were taken.
     method: Method
+    presumed: Collection[str] = ()  # The commits whose outcome gives way to what those around them show.
 
     def state(self) -> SearchState:
         """Return what the samples show. After a mixed one, or a contradiction, the search is flaky."""
@@ -89,7 +90,28 @@ class GraphSearch:
         return replace(side, verdict="ambiguous", candidates=candidates, message=_NO_START, problem=None)
 
     def _advise(self, line: Sequence[str], *, confirm: bool) -> Advice:
-        return advise_on_line(line, self._runs, self.method, confirm=confirm)
+        runs = self._runs_in_order(line) if self.presumed and not self.method.flaky else self._runs
+        return advise_on_line(line, runs, self.method, confirm=confirm)
+
+    def _runs_in_order(self, line: Sequence[str]) -> list[tuple[str, SearchOutcome]]:
+        """Return a line's runs. A presumed one is good before a pass, and bad after a failure."""
+        good, bad = SearchOutcome.GOOD, SearchOutcome.BAD
+        at = {commit: index for index, commit in enumerate(line[::-1] if self.method.is_fix else line)}
+        runs = [(commit, outcome) for commit, outcome in self._runs if commit in at]
+        last_pass = max(
+            (at[one] for one, seen in runs if seen == good and one not in self.presumed), default=0
+        )
+        failures = (at[one] for one, seen in runs if seen == bad and at[one] >= last_pass)
+        first_failure = min(failures, default=len(line))
+
+        def in_order(commit: str, outcome: SearchOutcome) -> SearchOutcome:
+            if commit not in self.presumed or outcome == SearchOutcome.SKIP:
+                return outcome
+            if at[commit] < last_pass:
+                return good
+            return bad if at[commit] > first_failure else outcome
+
+        return [(commit, in_order(commit, outcome)) for commit, outcome in runs]
 
     @cached_property
     def _runs(self) -> list[tuple[str, SearchOutcome]]:

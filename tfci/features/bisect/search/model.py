@@ -18,7 +18,7 @@ from typing import Literal, Protocol
 from tfci.masking import UNMASKED
 
 BisectVerdict = Literal["culprit", "ambiguous", "no-culprit", "undecided"]
-# "other" means that it failed, but without the --match text.
+# "other" means that it failed, but without the --match text. Reports use it for any other failure too.
 ProbeOutcome = Literal["good", "bad", "skip", "other", "hang"]
 Problem = Literal["good-end-fails", "bad-end-passes", "end-skipped", "contradiction"]
 # Stands for a test's label where the job or the command is searched as a whole.
@@ -40,6 +40,23 @@ def short(commit: str) -> str:
 
 
 @dataclass(frozen=True)
+class Signature:
+    """How some runs failed. Its symptoms are those of `diagnostics/symptoms.py`, masked as they are found."""
+
+    symptoms: tuple[tuple[str, int], ...]  # Each with how often it was seen.
+    runs: int = 1
+    passed: tuple[str, ...] = ()  # A hash of the name of each case that passed in those runs.
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What a commit's diff takes out and puts in, as a hash of each word. A diff may hold secrets."""
+
+    removed: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Sample:
     """Some runs of one test, or of the whole job, at one commit. It is bad if any of them failed."""
 
@@ -49,6 +66,8 @@ class Sample:
     passes: int = 0  # Of a bad sample's runs.
     error: str = ""
     is_missing: bool = False  # The commit has no such test.
+    # Of a bad sample. Without one, as with --match, it counts as the failure that is sought.
+    signature: Signature | None = field(default=None, metadata=UNMASKED)
 
 
 @dataclass(frozen=True)
@@ -83,6 +102,8 @@ class Probe:
     values: tuple[float, ...] = ()  # A metric's number from each run that passed.
     failed_values: tuple[float, ...] = ()  # The same, from those that failed and still gave one.
     installed: Installed | None = field(default=None, metadata=UNMASKED)
+    signature: Signature | None = field(default=None, metadata=UNMASKED)  # Of the job as a whole.
+    edit: Edit | None = field(default=None, metadata=UNMASKED)  # Of its commit, if it has a signature.
 
     def sample(self, test: str) -> Sample | None:
         """Return what the probe shows of a test, or of the WHOLE job."""
@@ -90,7 +111,7 @@ class Probe:
             return self.tests[test]
         if self.is_narrowed or (test != WHOLE and self.outcome != "good"):
             return None
-        return Sample(self.outcome, self.reason, self.runs, self.passes, self.error)
+        return Sample(self.outcome, self.reason, self.runs, self.passes, self.error, signature=self.signature)
 
 
 class Range(Protocol):

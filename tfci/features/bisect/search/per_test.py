@@ -1,11 +1,11 @@
 """The searches of one bisection: one for each failing test, or one for the whole job. They share probes."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tfci.features.bisect.search.graph import GraphSearch
 from tfci.features.bisect.search.line import Method
-from tfci.features.bisect.search.model import WHOLE, Probe, Range, Sample, SearchState
+from tfci.features.bisect.search.model import WHOLE, Edit, Probe, Range, Sample, SearchState
+from tfci.features.bisect.search.same_failure import FailureSearch
 
 # Nobody vouches for a good end that was found by stepping back. A flaky test may pass there by luck, with
 # its culprit in any of the steps still to come, so the chance of an error counts this many times.
@@ -29,23 +29,24 @@ class PerTestSearch:
         """Return each test's state. Tests that have behaved alike are worked out once."""
         found: dict[tuple[Samples, bool], SearchState] = {}
         states = {}
+        edits = {probe.commit: probe.edit for probe in probes if probe.edit}
         for test in tests or [WHOLE]:
             samples = tuple((probe.commit, sample) for probe in probes if (sample := probe.sample(test)))
             key = (samples, self.method.flaky or test in known_flaky)
             if key not in found:
-                found[key] = self._state(*key)
+                found[key] = self._state(*key, edits)
             states[test] = found[key]
         return states
 
-    def _state(self, samples: Samples, flaky: bool) -> SearchState:
+    def _state(self, samples: Samples, flaky: bool, edits: Mapping[str, Edit]) -> SearchState:
         """Search from the first good end that passes, at 1, 2, 4 and so on steps back."""
 
         def search_from(index: int) -> SearchState:
             commits, method = self.range_from(self.good_ends[index]), replace(self.method, flaky=flaky)
             if index == len(self.good_ends) - 1:
-                return GraphSearch(commits, samples, method).state()
+                return FailureSearch(commits, samples, method, edits).state()
             strict = replace(method, confidence=1 - (1 - method.confidence) / _DOUBT_OF_A_GUESS)
-            state = GraphSearch(commits, samples, strict).state()
+            state = FailureSearch(commits, samples, strict, edits).state()
             if state.confidence is None:
                 return state
             return replace(state, confidence=max(0.0, 1 - (1 - state.confidence) * _DOUBT_OF_A_GUESS))

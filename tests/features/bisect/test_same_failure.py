@@ -1,0 +1,183 @@
+"""A bisection follows the bad end's failure, among others and through changes of its wording."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from support.bisecting import bisect
+from support.failures import KINDS, METHOD, History
+from support.graphs import Graph, grow
+from support.leaks import TOKEN, leaks
+from support.suites import add_test
+from tfci.features.bisect.search.model import Sample, Signature
+from tfci.features.bisect.search.same_failure import FailureSearch
+
+OLD, NEW = "echo 'FAIL: the table is missing'; exit 1", "echo 'FAIL: expected 1, got 2'; exit 1"
+
+
+@pytest.mark.parametrize("steps_back", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_culprit_is_named_unless_another_failure_hides_it(kind, steps_back):
+    for seed in range(8):
+        history = History(kind, seed, 40)
+        state, _ = history.search(replace(METHOD, is_good_end_given=not steps_back), steps_back=steps_back)
+        expected = ("culprit", [str(history.culprit)])
+        if kind == "the older one hides it":
+            older = history.bugs[0]
+            expected = ("ambiguous", list(history.line[older.start : older.end + 1]))
+        assert (state.verdict, state.candidates, state.flaky) == (*expected, False), seed
+
+
+@pytest.mark.parametrize(
+    "kind", ["an older one was mended", "a later one hid it for a time", "reworded twice"]
+)
+def test_a_flaky_search_sees_how_the_bad_end_fails(kind):
+    for seed in range(3):
+        history = History(kind, seed, 40, percent=60)
+        state, _ = history.search(replace(METHOD, flaky=True))
+        assert (state.verdict, state.candidates) == ("culprit", [str(history.culprit)]), seed
+
+
+@pytest.mark.parametrize("is_fix", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_among_merges_the_culprit_is_a_candidate_whatever_else_fails(project, seed, is_fix):
+    chance, graph, named = random.Random(seed), Graph(project), 0
+    old, new = grow(graph, chance)
+    commits, suspects = graph.range(old, new), sorted(graph.ancestors[new] - graph.ancestors[old])
+    method = replace(METHOD, is_fix=is_fix)
+    for _ in range(40):
+        change, start, end = (chance.choice(suspects) for _ in range(3))
+        sought = graph.has(graph.root, change) if is_fix else graph.has(change)
+        # The other failure comes first in the test, and stops it.
+        bugs = [(graph.has(start, end), "error:\nno table"), (sought, "error:\nwrong sum")]
+        samples = []
+        while asked := (state := FailureSearch(commits, samples, method, {}).state()).next_commit:
+            text, runs = next((text for has, text in bugs if has(asked)), ""), state.next_runs
+            signature = Signature(((text, runs),), runs) if text else None
+            samples.append((asked, Sample("bad" if text else "good", runs=runs, signature=signature)))
+            assert len(samples) < 200
+        assert change in state.candidates
+        named += state.verdict == "culprit"
+    assert named > 15
+
+
+def scripts(project, *texts):
+    """A commit for each text that check.sh is to have."""
+    return [(project.write("check.sh", text), project.commit())[1] for text in texts]
+
+
+def search(project, commits, *args, code=0, command="sh check.sh"):
+    return bisect(project, commits, "--no-flaky", *args, command=command, code=code)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new"), [(OLD, NEW), ("echo one; exit 1", "echo two; exit 1"), ("exit 1", "exit 2")]
+)
+def test_a_failure_that_was_mended_is_not_blamed(project, old, new):
+    commits = scripts(project, "", old, old, old, old, "", new, new)
+    done = search(project, commits)
+    assert done.json["culprit"] == commits[6]
+    assert f"{commits[3][:12]}  1 other" in done.err or f"{commits[4][:12]}  1 other" in done.err
+
+
+@pytest.mark.slow
+def test_a_failure_that_may_hide_the_sought_one_is_shown_and_match_overrides(project):
+    both = f"{OLD}\n{NEW}"
+    commits = scripts(project, "", "", OLD, both, both, NEW, NEW)
+    answer = search(project, commits, code=1).json
+    assert (answer["verdict"], answer["candidates"]) == ("ambiguous", commits[2:6])
+    assert all(text in answer["message"] for text in ("the table is missing", "expected 1, got 2", "--match"))
+    assert search(project, commits, "--match=.").json["culprit"] == commits[2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_fix", [False, True])
+def test_a_rewording_is_told_by_its_diff(project, is_fix):
+    reworded = "echo 'FAIL: the sum is off by one'; exit 1"
+    if is_fix:
+        commits = scripts(project, NEW, NEW, reworded, reworded, "", "")
+        done = search(project, commits[::-1], "--fixed")
+    else:
+        commits = scripts(project, "", "", NEW, NEW, reworded, reworded)
+        done = search(project, commits)
+    assert done.json["culprit"] == commits[4 if is_fix else 2]
+    assert f"reads differently from {commits[2 if is_fix else 4][:12]} on" in done.json["message"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "noise", ["git rev-parse HEAD | tr 0-9 g-p", "echo error: cannot write $(mktemp -u) after $$ ms"]
+)
+def test_output_that_always_differs_is_no_other_failure(project, noise):
+    commits = scripts(project, "", "", *["exit 1"] * 6)
+    assert search(project, commits, command=f"{noise}; sh check.sh").json["culprit"] == commits[2]
+
+
+@pytest.mark.slow
+def test_a_bad_end_that_hangs_is_not_explained_by_a_failure(project):
+    commits = scripts(project, "", OLD, OLD, OLD, "", "sleep 600")
+    assert search(project, commits, "--probe-timeout=1s").json["culprit"] == commits[5]
+
+
+@pytest.mark.slow
+def test_a_signature_holds_no_secret_of_the_output_or_of_a_diff(project):
+    fails = 'echo "error: $MY_TOKEN is refused"; exit 1'
+    commits = scripts(project, f"# {TOKEN}", fails)
+    done = bisect(project, commits, "--no-flaky", command="sh check.sh", env={"MY_TOKEN": TOKEN})
+    assert done.json["culprit"] == commits[1]
+    assert "error: *** is refused" in project.state("bisect/journal.jsonl").read_text()
+    assert leaks(project.state("bisect")) == []
+
+
+def with_cases(*failing):
+    """A test that reports the cases `load` and `sum`."""
+    cases = "".join(
+        f'<testcase name="{name}">{f"<failure>{name} is wrong</failure>" * (name in failing)}</testcase>'
+        for name in ("load", "sum")
+    )
+    return f"echo '<testsuite>{cases}</testsuite>' >$XML_OUTPUT_FILE; exit {len(failing)}"
+
+
+def versions(suite, *texts):
+    return [(add_test(suite, "t", text), suite.commit())[1] for text in texts]
+
+
+@pytest.mark.docker
+def test_failed_names_the_commit_that_broke_the_case_of_the_red_run(suite):
+    passes, load, total = with_cases(), with_cases("load"), with_cases("sum")
+    commits = versions(suite, *[passes] * 4, *[load] * 6, *[passes] * 2, *[total] * 3)
+    suite.tfci("run", "test", code=3)
+    done = suite.tfci("bisect", "--failed", "--format=json")
+    assert done.json["culprits"] == [{"commit": commits[12], "tests": ["//:t"]}]
+
+
+@pytest.mark.docker
+def test_a_case_that_is_seen_to_pass_is_good_even_at_a_good_end_that_fails(suite):
+    load, both = with_cases("load"), with_cases("load", "sum")
+    commits = versions(suite, load, load, both, both)
+    assert search(suite, commits, "test", command=None).json["culprit"] == commits[2]
+
+
+@pytest.mark.docker
+def test_a_crash_may_hide_a_case(suite):
+    commits = versions(suite, with_cases(), "kill -SEGV $$", with_cases("sum"))
+    answer = search(suite, commits, "test", command=None, code=1).json
+    assert (answer["verdict"], answer["candidates"]) == ("ambiguous", commits[1:])
+
+
+@pytest.mark.docker
+def test_a_compile_error_that_was_mended_is_not_blamed(suite):
+    suite.append("BUILD", 'cc_library(name = "lib", srcs = ["lib.c"])')
+    suite.append("BUILD", 'cc_binary(name = "app", srcs = ["app.c"], deps = [":lib"])')
+    suite.write("app.c", "int main() {}")
+    fine, old, new = "int a;", "int a = table;", "int a = sum;"
+    commits = [
+        (suite.write("lib.c", text), suite.commit())[1]
+        for text in (fine, old, old, old, old, fine, new, f"\n\n{new}")
+    ]
+    done = search(suite, commits, "--symptom=build", "--", "//:app", command=None)
+    assert (done.json["culprit"], done.json["message"]) == (commits[6], "")
+    suite.tfci("run", "test", code=1)
+    assert search(suite, commits, "--failed", command=None).json["culprit"] == commits[6]
