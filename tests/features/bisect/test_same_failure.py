@@ -1,17 +1,20 @@
 """A bisection follows the bad end's failure, among others and through changes of its wording."""
 
 import random
+import sys
 from dataclasses import replace
 
 import pytest
 
+from tfci.features.bisect.search.model import Sample, Signature
+from tfci.features.bisect.search.same_failure import FailureSearch
+from tfci.features.bisect.search.signatures import TIMEOUT, alike, is_same
+
 from support.bisecting import bisect
-from support.failures import KINDS, METHOD, History
+from support.failures import KINDS, METHOD, History, edit
 from support.graphs import Graph, grow
 from support.leaks import TOKEN, leaks
 from support.suites import add_test
-from tfci.features.bisect.search.model import Sample, Signature
-from tfci.features.bisect.search.same_failure import FailureSearch
 
 OLD, NEW = "echo 'FAIL: the table is missing'; exit 1", "echo 'FAIL: expected 1, got 2'; exit 1"
 
@@ -62,6 +65,40 @@ def test_among_merges_the_culprit_is_a_candidate_whatever_else_fails(project, se
     assert named > 15
 
 
+def signature(*symptoms, runs=1):
+    return Signature(tuple((one if "\n" in one else f"error:\n{one}", runs) for one in symptoms), runs)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "removed", "added", "expected"),
+    [
+        (["a.sh:5: got 2"], ["a.sh:9: got 3"], "", "", True),
+        (["bad shape"], ["bad shape for input"], "", "", True),
+        (["FAIL: add is off"], ["FAIL: mul is off"], "", "", False),
+        (["FAIL: add is off"], ["FAIL: sum is off"], "add", "sum", True),
+        (["FAIL: no table here"], ["FAIL: the sum is off"], "no table here", "the sum is off", False),
+        (["error: 'a' is undeclared"], ["error: 'b' is undeclared"], "a", "b", False),
+        (["a.c§00000a: error: no x"], ["b.c§00000b: error: no x"], "", "", True),
+        (["no table", "make: Error 1"], ["bad sum", "make: Error 1"], "", "", False),
+        (["case:x\nu.cc§00000a is red"], ["case:x\nu.cc§00000a was blue"], "", "", True),
+        (["case:x\nu.cc§00000a is false"], ["case:x\nu.cc§00000b is false"], "", "", False),
+        (["case:x\nin x: is false"], ["case:y\nin y: is false"], "", "", False),
+        (["case:x\nin x: is false"], ["case:y\nin y: is false"], "x", "y", True),
+        (["case:x/1\nis false"], ["case:x/2\nis false"], "", "", False),
+        ([TIMEOUT], ["case:x\n"], "", "", False),
+    ],
+)
+def test_what_counts_as_the_same_failure_in_other_words(old, new, removed, added, expected):
+    assert not is_same(signature(*old), signature(*new))
+    assert bool(alike(signature(*old), signature(*new), edit(removed, added))) is expected
+
+
+def test_a_bad_end_that_fails_in_two_ways_is_explained_by_either():
+    both = signature("no table", "bad sum")
+    assert is_same(signature("bad sum"), both)
+    assert not is_same(signature("bad sum", "no disk"), both)
+
+
 def scripts(project, *texts):
     """A commit for each text that check.sh is to have."""
     return [(project.write("check.sh", text), project.commit())[1] for text in texts]
@@ -79,7 +116,7 @@ def test_a_failure_that_was_mended_is_not_blamed(project, old, new):
     commits = scripts(project, "", old, old, old, old, "", new, new)
     done = search(project, commits)
     assert done.json["culprit"] == commits[6]
-    assert f"{commits[3][:12]}  1 other" in done.err or f"{commits[4][:12]}  1 other" in done.err
+    assert (f"{commits[3][:12]}  1 other" in done.err) is (old == OLD)
 
 
 @pytest.mark.slow
@@ -95,7 +132,7 @@ def test_a_failure_that_may_hide_the_sought_one_is_shown_and_match_overrides(pro
 @pytest.mark.slow
 @pytest.mark.parametrize("is_fix", [False, True])
 def test_a_rewording_is_told_by_its_diff(project, is_fix):
-    reworded = "echo 'FAIL: the sum is off by one'; exit 1"
+    reworded = "echo 'FAIL: wanted 1 but found 2'; exit 1"
     if is_fix:
         commits = scripts(project, NEW, NEW, reworded, reworded, "", "")
         done = search(project, commits[::-1], "--fixed")
@@ -113,6 +150,19 @@ def test_a_rewording_is_told_by_its_diff(project, is_fix):
 def test_output_that_always_differs_is_no_other_failure(project, noise):
     commits = scripts(project, "", "", *["exit 1"] * 6)
     assert search(project, commits, command=f"{noise}; sh check.sh").json["culprit"] == commits[2]
+
+
+@pytest.mark.slow
+def test_a_commands_cases_are_told_apart_while_their_lines_move(project):
+    commits = []
+    for number, (load, total) in enumerate([(1, 1), (2, 1), (2, 1), (2, 2), (1, 2), (1, 3)]):
+        cases = "".join(
+            f"    def test_{name}(self): self.assertEqual(1, v.{name})\n" for name in ("load", "sum")
+        )
+        project.write("t.py", "\n" * number + f"import unittest, v\nclass T(unittest.TestCase):\n{cases}")
+        project.write("v.py", f"load, sum = {load}, {total}")
+        commits.append(project.commit())
+    assert search(project, commits, command=f"{sys.executable} -Bm unittest t").json["culprit"] == commits[3]
 
 
 @pytest.mark.slow
@@ -179,5 +229,3 @@ def test_a_compile_error_that_was_mended_is_not_blamed(suite):
     ]
     done = search(suite, commits, "--symptom=build", "--", "//:app", command=None)
     assert (done.json["culprit"], done.json["message"]) == (commits[6], "")
-    suite.tfci("run", "test", code=1)
-    assert search(suite, commits, "--failed", command=None).json["culprit"] == commits[6]

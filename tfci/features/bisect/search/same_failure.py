@@ -159,9 +159,9 @@ class FailureSearch:
         parents = (parent for commit in state.candidates for parent in self.commits.parents(commit))
         return [parent for parent in dict.fromkeys(parents) if parent not in candidates]
 
-    def _failing_side(self, state: SearchState) -> str:
-        """Return the commit that fails beside an answer."""
-        return self._before(state)[0] if self.method.is_fix else state.candidates[-1]
+    def _failing_side(self, state: SearchState) -> Sequence[str]:
+        """Return the commits that fail beside an answer."""
+        return self._before(state) if self.method.is_fix else state.candidates[-1:]
 
     def _changes(self, state: SearchState, bad: Collection[str]) -> Iterator[_Change]:
         """Yield each place where an answer rests on another failure."""
@@ -204,7 +204,7 @@ class FailureSearch:
         state = self._search(self._failures.keys() - cleared)
         if state.next_commit or state.verdict == "undecided" or state.candidates == found.candidates:
             return state
-        if state.candidates and self._failing_side(state) in self._failing_as(wordings):
+        if state.candidates and self._failing_as(wordings).issuperset(self._failing_side(state)):
             return state  # The sought failure shows again behind the other one.
         seen = (
             f"It fails as the bad end does at {short(change.sought)}:\n{self._quoted(change.sought)}\n"
@@ -238,7 +238,7 @@ class FailureSearch:
         if rewordings:
             commit = rewordings[0].other if self.method.is_fix else rewordings[0].sought
             remarks.append(f"The failure reads differently from {short(commit)} on, with no pass between.")
-        edge = self._failing_side(state)
+        edge = self._failing_side(state)[0]
         if self._sought and edge in self._failures:
             passed = set(self._failures[edge].passed)
             if rest := [one for one in signatures.cases_of(self._sought) if signatures.hashed(one) in passed]:

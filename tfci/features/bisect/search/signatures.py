@@ -22,6 +22,8 @@ CONTEXT = "output:\n"
 
 WORD = re.compile(r"\b[^\W\d]\w*")
 _PLACE = re.compile(r"(?:[\w.+@~-]*/)*([\w.+@~-]+)(§[0-9a-f]{6})")
+_QUOTED = re.compile(r"(\w+)['\"`\u2019]")
+_NUMBER = re.compile(r"\b\d+\b")
 _HASH = re.compile(r"\b(?=[a-f]*\d)[0-9a-f]{7,}\b")
 
 
@@ -137,19 +139,24 @@ def _is_enough(ours: Signature, our_part: set[str], theirs: Signature, their_par
 
 
 class _Wording(NamedTuple):
-    """A symptom without its numbers."""
+    """The parts of a symptom."""
 
     case: str
     words: set[str]
     places: list[tuple[str, str]]  # Each file's name, with the mark of the line.
+    quoted: set[str]
+    numbers: list[str]
 
 
 def _wordings(signature: Signature) -> dict[str, _Wording]:
     found, counts = {}, Counter[str]()
     for symptom, count in signature.symptoms:
         text = symptom.partition("\n")[2]
-        words = set(WORD.findall(_HASH.sub("", _PLACE.sub(" ", text))))
-        found[symptom] = _Wording(case_of(symptom), words, _PLACE.findall(text))
+        rest = _HASH.sub("", _PLACE.sub(" ", text))
+        words, quoted = set(WORD.findall(rest)), set(_QUOTED.findall(rest))
+        found[symptom] = _Wording(
+            case_of(symptom), words, _PLACE.findall(text), quoted, _NUMBER.findall(rest)
+        )
         counts.update(dict.fromkeys(words, count))
     for symptom, wording in found.items():
         # A few words that only one of several runs has are random, as a temporary name is.
@@ -169,6 +176,8 @@ def _is_reworded(old: _Wording, new: _Wording, removed: set[str], added: set[str
     is_longer = not (gone and come) and len(gone | come) <= len(old.words & new.words)
     if is_longer:
         gone, come = set(), set()
+    elif not (old.case or _is_about_the_same(old, new)):
+        return False
     if old.case != new.case:
         old_name, new_name = set(re.findall(r"\w+", old.case)), set(re.findall(r"\w+", new.case))
         if gone - old_name or come - new_name or not (old_name - new_name and new_name - old_name):
@@ -178,3 +187,14 @@ def _is_reworded(old: _Wording, new: _Wording, removed: set[str], added: set[str
         # A line that has changed in a file that has not is another assertion.
         gone |= {file_word(name) for name, _ in set(old.places) - set(new.places)}
     return set(map(hashed, gone)) <= removed and set(map(hashed, come)) <= added
+
+
+def _is_about_the_same(old: _Wording, new: _Wording) -> bool:
+    """Return whether two errors keep their names, and half their words or all their values.
+
+    A diff that trades one error for another also takes out the words of one and puts in those of the other.
+    """
+    if old.quoted - new.words:
+        return False
+    has_same_values = len(old.numbers) > 1 and old.numbers == new.numbers
+    return has_same_values or 2 * len(old.words & new.words) >= min(len(old.words), len(new.words))
