@@ -1,6 +1,7 @@
 """Simulated histories in which a test fails in several ways, with an oracle for who is to blame."""
 
 import random
+from collections import Counter
 from typing import NamedTuple
 
 from tfci.features.bisect.search import binary
@@ -23,7 +24,9 @@ KINDS = (
     "reworded twice",
     "its case is renamed",
     "mended, and then drift",
+    "each run fails another case",
 )
+_MANY_CASES = [f"case_{number}" for number in range(30)]
 
 
 class Bug(NamedTuple):
@@ -73,6 +76,7 @@ class History:
             ),
             "its case is renamed": (a, [sought(a, c), sought(c, case="total")]),
             "mended, and then drift": (c, [other(a, b), sought(c, d), sought(d, text=f"{got} 3")]),
+            "each run fails another case": (b, [sought(b)]),
         }[kind]
         if kind == "reworded twice":
             self.edits = {b: edit("expected", "wanted"), c: edit("wanted got", "odd total")}
@@ -90,6 +94,11 @@ class History:
         failures = sum(self.chance.random() * 100 < self.percent for _ in range(runs)) if bugs else 0
         if not failures:
             return Sample("good", runs=runs)
+        if self.kind == "each run fails another case":
+            failed = Counter(self.chance.choices(_MANY_CASES, k=failures))
+            symptoms = tuple((f"case:{case}\nout of memory", count) for case, count in failed.items())
+            passed = tuple(hashed(case) for case in _MANY_CASES if case not in failed)
+            return Sample("bad", "", runs, runs - failures, signature=Signature(symptoms, failures, passed))
         texts = [f"{f'case:{bug.case}' if bug.case else 'error:'}\n{bug.text.format(at=at)}" for bug in bugs]
         failed = {bug.case for bug in bugs}
         passed = () if self.stops_early or "" in failed else {"load", "rest"} - failed

@@ -109,10 +109,29 @@ class FailureSearch:
         }
 
     @cached_property
+    def _erratic(self) -> set[str]:
+        """The commits whose failure changes from run to run."""
+        return {commit for commit, failure in self._failures.items() if signatures.is_erratic(failure)}
+
+    @property
+    def _is_erratic(self) -> bool:
+        """Whether the sought failure changes from run to run. A case that passes then clears no commit."""
+        return bool(self._same & self._erratic)
+
+    @cached_property
     def _cleared(self) -> set[str]:
         """The commits that fail, but at which the sought cases are seen to pass."""
-        sought = self._sought
-        return {at for at, one in self._failures.items() if sought and signatures.passes_cases(one, sought)}
+        return self._passing([self._sought] if self._sought else [])
+
+    def _passing(self, wordings: Sequence[Signature]) -> set[str]:
+        """Return the commits that fail, but pass the cases of one of some failures."""
+        if self._is_erratic:
+            return set()
+        return {
+            commit
+            for commit, failure in self._failures.items()
+            if commit not in self._erratic and any(signatures.passes_cases(failure, one) for one in wordings)
+        }
 
     def _state_without_sought(self) -> SearchState:
         """Search for any failure, but first see how the bad end fails, if there is one to compare it with."""
@@ -175,7 +194,9 @@ class FailureSearch:
     def _may_hide(self, change: _Change, wordings: Sequence[Signature]) -> bool:
         """Return whether the other failure may be the sought one or hide it, as it never shows beside it."""
         other, beside = signatures.telling(self._failures[change.other]), self._failures.get(change.sought)
-        if not (beside and other.symptoms) or any(signatures.shared(other, one) for one in wordings):
+        if self._is_erratic or not (beside and other.symptoms):
+            return True
+        if any(signatures.shared(other, one) for one in wordings):
             return True
         return len(signatures.shared(other, beside)) < len(other.symptoms)
 
@@ -196,15 +217,13 @@ class FailureSearch:
         self, change: _Change, found: SearchState, wordings: Sequence[Signature]
     ) -> SearchState:
         """Find the nearest pass behind another failure, and return all in between as candidates."""
-        cleared = {
-            commit
-            for commit, failure in self._failures.items()
-            if any(signatures.passes_cases(failure, one) for one in wordings)
-        }
-        state = self._search(self._failures.keys() - cleared)
+        state = self._search(self._failures.keys() - self._passing(wordings))
         if state.next_commit or state.verdict == "undecided" or state.candidates == found.candidates:
             return state
-        if state.candidates and self._failing_as(wordings).issuperset(self._failing_side(state)):
+        bad = self._failing_as(wordings)
+        if self._is_erratic:
+            bad |= self._erratic
+        if state.candidates and bad.issuperset(self._failing_side(state)):
             return state  # The sought failure shows again behind the other one.
         seen = (
             f"It fails as the bad end does at {short(change.sought)}:\n{self._quoted(change.sought)}\n"
@@ -239,7 +258,7 @@ class FailureSearch:
             commit = rewordings[0].other if self.method.is_fix else rewordings[0].sought
             remarks.append(f"The failure reads differently from {short(commit)} on, with no pass between.")
         edge = self._failing_side(state)[0]
-        if self._sought and edge in self._failures:
+        if self._sought and edge in self._failures and not self._is_erratic:
             passed = set(self._failures[edge].passed)
             if rest := [one for one in signatures.cases_of(self._sought) if signatures.hashed(one) in passed]:
                 remarks.append(

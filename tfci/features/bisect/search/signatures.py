@@ -112,6 +112,14 @@ def passes_cases(ours: Signature, sought: Signature) -> bool:
     return "" not in cases and set(map(hashed, cases)) <= set(ours.passed)
 
 
+def is_erratic(signature: Signature) -> bool:
+    """Return whether no way of failing is in more than half of the runs, as when a race hits any case."""
+    counts, ways = dict(signature.symptoms), Counter[object]()
+    for symptom, wording in _wordings(telling(signature)).items():
+        ways[wording.case or frozenset(wording.words)] += counts[symptom]
+    return bool(ways) and 2 * max(ways.values()) <= signature.runs
+
+
 def alike(ours: Signature, theirs: Signature, edit: Edit | None = None) -> Signature | None:
     """Return the part of our failure that is theirs in other words, if there is one.
 
