@@ -19,7 +19,7 @@ def test_it_names_the_culprit_and_confirms_both_sides(project):
     done = bisect(project, commits, command=f'git rev-parse HEAD >>"{seen}"; {CHECK}')
     answer, probed = done.json, seen.read_text().split()
     assert (answer["verdict"], answer["culprit"], answer["confidence"]) == ("culprit", commits[11], None)
-    assert (answer["probes"], answer["runs"], len(probed)) == (8, 18, 18)
+    assert (answer["probes"], answer["runs"], len(probed)) == (7, 18, 18)
     assert probed[:6] == [commits[-1]] * 4 + [commits[0]] * 2
     assert probed[-8:] == [commits[11]] * 4 + [commits[10]] * 4
     assert answer["culprits"] == [{"commit": commits[11], "tests": []}]
@@ -187,7 +187,7 @@ def test_resume_repeats_no_finished_probe(project, number):
         journal.write('{"probe": {"commit": "cut off by the ki')
     project.commit("HEAD moves on")
     answer = project.tfci("bisect", "--resume", "--format", "json").json
-    assert (answer["culprit"], answer["probes"], len(seen.read_text())) == (commits[11], 8, 9)
+    assert (answer["culprit"], answer["probes"], len(seen.read_text())) == (commits[11], 7, 9)
     assert project.tfci("bisect", "--resume", "--format", "json").json == answer
 
 

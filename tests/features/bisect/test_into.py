@@ -128,6 +128,38 @@ def test_a_bump_that_only_fits_the_project_to_the_new_pin_is_not_blamed(project,
     assert "But its parent fails with the new commit" in done.json["message"]
 
 
+def test_commits_that_fail_in_another_way_with_the_bump_are_tested_with_its_parent(project, upstream):
+    planted = upstream.with_culprit(before=2, after=2)
+    upstream.add({"renamed": ""}, count=2)
+    needs_name = "test -e ext/dep/renamed || { echo 'ImportError: cannot import name renamed'; exit 1; }"
+    good, _ = bump(project, upstream, after={"own.sh": needs_name})
+    command = ". ./own.sh; grep -qx 0 ext/dep/code || { echo 'AssertionError: the sum is wrong'; exit 1; }"
+    done = bisect(project, good, "--no-flaky", "--into", "dep", command=command)
+    assert inner_of(done)["commit"] == planted
+
+
+def test_a_copy_that_fails_in_another_way_than_the_bump_blames_nothing(project, upstream):
+    upstream.with_culprit(before=2, after=2)
+    good, _ = bump(project, upstream)
+    project.write(error := project.home / "error", "AssertionError: the sum is wrong")
+    command = f"grep -qx 0 ext/dep/code || {{ cat {error}; exit 1; }}"
+    bisect(project, good, "--no-flaky", command=command)
+    project.write(error, "OSError: a licence server refuses")
+    done = resume(project, "--into", "dep", code=1)
+    assert (done.json["verdict"], inner_of(done)) == ("undecided", None)
+    assert "it fails in another way than it did" in done.json["message"]
+
+
+def test_a_reworded_failure_is_followed_by_the_dependencys_diff(project, upstream):
+    upstream.add({"says": "ValueError: the shapes of both operands differ"}, count=2)
+    planted = upstream.add({"code": 1}, count=2)
+    upstream.add({"says": "ValueError: the sizes of both operands mismatch"}, count=2)
+    good, _ = bump(project, upstream, old=1)
+    command = "grep -qx 0 ext/dep/code || { cat ext/dep/says; exit 1; }"
+    done = bisect(project, good, "--no-flaky", "--into", "dep", command=command)
+    assert inner_of(done)["commit"] == planted
+
+
 def test_a_merge_is_not_blamed_for_a_branch_that_builds_only_with_the_parent(project, upstream):
     dependency = upstream.repository
     dependency.git("checkout", "-qb", "side")

@@ -94,8 +94,9 @@ def test_it_goes_on_while_much_is_left_and_ignores_the_rest():
 
 
 @pytest.mark.parametrize("count", [8, 30, 500])
-@pytest.mark.parametrize("blur", [lambda value: value, noisy(2)])
-def test_slow_growth_blames_nobody(count, blur):
+@pytest.mark.parametrize("is_noisy", [False, True])
+def test_slow_growth_blames_nobody(count, is_noisy):
+    blur = noisy(2) if is_noisy else float
     state, _ = along(count, lambda at, _: blur(100 + 20 * at / count))
     assert (state.verdict, state.measurements.is_gradual) == ("no-culprit", True)
 

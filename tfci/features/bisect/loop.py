@@ -16,6 +16,7 @@ from tfci.features.bisect.search import binary
 from tfci.features.bisect.search.line import Method
 from tfci.features.bisect.search.model import RUNS_ONLY, WHOLE, Probe, Range, SearchState, measure_costs
 from tfci.features.bisect.search.per_test import PerTestSearch, next_search, probe_of_failures
+from tfci.features.bisect.search.signatures import with_other_failures
 from tfci.features.bisect.spec import WHEEL_SIZE, BisectSpec, ProbeTargets, SearchOptions
 from tfci.features.bisect.subjects.base import ProbeTask, Subject
 from tfci.features.rerun.lookup import PastRuns
@@ -69,7 +70,7 @@ class Search:
         if self.spec.metric == WHEEL_SIZE and not self.stopped_because:
             result = self.prober.wheels.add_comparisons(result, self._listener)
         notes = [*result.notes, *notes_on(self.spec, self._evidence.probes(), result.culprits)]
-        return replace(result, state=state, notes=notes)
+        return replace(result, state=state, notes=notes, probes=list(map(self._as_shown, result.probes)))
 
     @property
     def _options(self) -> SearchOptions:
@@ -136,7 +137,10 @@ class Search:
         task, probe = self._first_result(state, tasks)
         with signals.shielded():
             self.journal.add_probe(replace(probe, flaky=state.flaky), with_parent=task.with_parent)
-        self._listener.probe_finished(probe)
+        self._listener.probe_finished(self._as_shown(probe))
+
+    def _as_shown(self, probe: Probe) -> Probe:
+        return with_other_failures(probe, self.journal.probes, self.spec.bad)
 
     def _run_controls(self, states: Mapping[str, SearchState]) -> None:
         for task in self.subject.controls(states, self._task("", 1, list(states))):
@@ -153,14 +157,14 @@ class Search:
         return ProbeTask(commit, runs, narrowed, self._options.probe_timeout)
 
     def _first_result(self, state: SearchState, tasks: Sequence[ProbeTask]) -> tuple[ProbeTask, Probe]:
-        """Try one commit in each of some ways, until one is no skip. If all are, return the first."""
+        """Try one commit in each of some ways, until one gives a result. If none does, return the first."""
         commit = tasks[0].commit
         earlier = [probe for journal in self._journals for probe in (*journal.probes, *journal.controls)]
         self._listener.probe_started(state, self.subject.describe([commit])[commit], earlier)
         tried: list[Probe] = []
         for task in tasks:
             tried.append(self.prober.probe(task, len(earlier) + 1, self._listener))
-            if tried[-1].outcome != "skip":
+            if self.subject.is_conclusive(tried[-1]):
                 return task, replace(tried[-1], seconds=sum(probe.seconds for probe in tried))
         return tasks[0], tried[0]
 

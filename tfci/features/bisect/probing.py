@@ -14,7 +14,7 @@ from tfci.features.bisect.matching import Matcher
 from tfci.features.bisect.metric.measuring import KeptWheels, Meter
 from tfci.features.bisect.search.model import WHOLE, Probe, Sample, short
 from tfci.features.bisect.search.signatures import pooled
-from tfci.features.bisect.signing import Signer, edit_of
+from tfci.features.bisect.signing import Signer
 from tfci.features.bisect.spec import BisectSpec, ProbeTargets
 from tfci.features.bisect.subjects.base import OUTPUT_FOLDER, PreparedProbe, ProbeTask, Subject, Untestable
 from tfci.profiles.config import Config
@@ -62,10 +62,9 @@ class Prober:
         run_seconds = round((seconds - first_seconds) / (done - 1), 4) if done > 1 else None
         probe = _merged(calls)
         is_signed = probe.signature or any(sample.signature for sample in probe.tests.values())
-        has_diff = is_signed and not self._spec.package
         return replace(
             probe,
-            edit=edit_of(self._subject.config.checkout.root, task.commit) if has_diff else None,
+            edit=self._subject.edit_of(task.commit) if is_signed else None,
             seconds=round(seconds, 3),
             first_seconds=round(first_seconds, 3),
             run_seconds=run_seconds,

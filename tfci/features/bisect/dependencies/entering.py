@@ -11,7 +11,8 @@ from tfci.features.bisect.journal import Journal
 from tfci.features.bisect.listener import BisectListener
 from tfci.features.bisect.loop import Search
 from tfci.features.bisect.result import Culprit
-from tfci.features.bisect.search.model import short
+from tfci.features.bisect.search.model import WHOLE, Signature, short
+from tfci.features.bisect.search.signatures import signature_at
 from tfci.features.bisect.spec import BisectSpec, Ends, Into
 from tfci.util.files import digest
 from tfci.workspace import git
@@ -49,7 +50,14 @@ def search_inside(
     # The outer search has measured its confidence only if the test is flaky.
     is_flaky = culprit.confidence is not None and not spec.metric
     journal.use_options(replace(outer.journal.options, flaky=outer.journal.options.flaky or is_flaky))
-    return outer.beside(Dependency(culprit, bumps, pin, into.name, clone, spec, journal), spec, journal)
+    seen = {test: _failures_seen(outer, bumps, test) for test in culprit.tests or [WHOLE]}
+    return outer.beside(Dependency(culprit, bumps, pin, into.name, clone, spec, journal, seen), spec, journal)
+
+
+def _failures_seen(outer: Search, bumps: Bumps, test: str) -> list[Signature]:
+    """Return how a test fails beside the bump, and at the outer search's bad end."""
+    commits = (bumps.parent if outer.spec.is_fix else bumps.commit, outer.spec.bad)
+    return [found for commit in commits if (found := signature_at(outer.journal.probes, commit, test))]
 
 
 def _ends(clone: DependencyClone, old: str, new: str, outer: BisectSpec, into: Into) -> tuple[Ends, bool]:

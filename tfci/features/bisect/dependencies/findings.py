@@ -11,7 +11,8 @@ from pathlib import Path
 from tfci.features.bisect.dependencies.bumps import Bumps
 from tfci.features.bisect.journal import Journal
 from tfci.features.bisect.result import Culprit
-from tfci.features.bisect.search.model import WHOLE, Probe, Problem, SearchState, short
+from tfci.features.bisect.search import signatures
+from tfci.features.bisect.search.model import WHOLE, Probe, Problem, SearchState, Signature, short
 from tfci.features.bisect.spec import BisectSpec
 from tfci.workspace import git
 
@@ -33,6 +34,7 @@ class Findings:
     spec: BisectSpec
     journal: Journal
     is_copy_used: bool  # Nothing shows that for a script or a command, if the override makes no difference.
+    seen: Mapping[str, Sequence[Signature]]  # How each test failed in the outer search.
 
     @property
     def old_end(self) -> str:
@@ -53,6 +55,10 @@ class Findings:
         runs = max(self._runs_to_see_failure(test) if state.flaky else 1 for test, state in states.items())
         return {commit: runs for commit in needed if commit not in done}
 
+    def fails_otherwise(self, probe: Probe) -> bool:
+        """Return whether every test fails in a way that may hide what the outer search saw."""
+        return all(self._hides_failure([probe], probe.commit, test) for test in probe.tests or [WHOLE])
+
     def clears(self, test: str, state: SearchState) -> bool:
         """Return whether the pin is shown to make no difference, with the bump or with its parent."""
         if not (self.is_copy_used and self._is_same_at_both_ends(state)):
@@ -61,6 +67,13 @@ class Findings:
 
     def qualified(self, test: str, state: SearchState, probes: Sequence[Probe]) -> SearchState:
         """Return a search's state in the terms of the bump, and withdraw a commit that is not proven."""
+        if state.verdict == "culprit" and self._hides_failure(probes, self.spec.bad, test):
+            message = (
+                f"With tfci's copy of {self.name} at {short(self.spec.bad)}, it fails in another way than it "
+                f"did in the search that found {self._bump}. So no commit of {self.name} is named. "
+                "To say which failures count, start again with --match REGEX."
+            )
+            return replace(state, verdict="undecided", message=message)
         if message := self._on_inseparable_changes(state):
             return replace(_without_steps(state), verdict="ambiguous", message=message)
         if message := self._on_small_share(state):
@@ -97,8 +110,8 @@ class Findings:
             commit = self._first_as_bumped(culprit.commit.sha)
             if commit in self.journal.with_parent:
                 yield (
-                    f"{short(commit)} of {self.name} does not build with {self._bump}, so it was tested with "
-                    "that commit's parent."
+                    f"{short(commit)} of {self.name} cannot be judged with {self._bump}, so it was tested "
+                    "with that commit's parent."
                 )
             elif any(self._is_as_before(commit, test) for test in culprit.tests or [WHOLE]):
                 together, alone = ("pass", "fails") if self._bump_fixes else ("fail", "passes")
@@ -114,6 +127,14 @@ class Findings:
     @property
     def _bump_fixes(self) -> bool:
         return self.bumps.subject.is_fix
+
+    def _hides_failure(self, probes: Sequence[Probe], commit: str, test: str) -> bool:
+        """Return whether a commit has another failure than the outer search saw, which may hide that."""
+        ours, seen = signatures.signature_at(probes, commit, test), self.seen.get(test)
+        if not (ours and seen) or any(map(signatures.is_erratic, seen)):
+            return False
+        is_passing = commit != self.spec.bad and any(signatures.passes_cases(ours, one) for one in seen)
+        return not is_passing and all(signatures.is_other(ours, one) for one in seen)
 
     def _commits_to_control(self, state: SearchState) -> list[str]:
         if self._is_same_at_both_ends(state):
@@ -174,9 +195,9 @@ class Findings:
         for old, new in self._sides_of_changes(state):
             if (old in with_parent) != (new in with_parent):
                 return (
-                    f"It changes between {short(old)} and {short(new)} of {self.name}. One of them does not "
-                    f"build with {self._bump}, and was tested with its parent. So the two changes can only "
-                    "be tested together, and either may be the cause."
+                    f"It changes between {short(old)} and {short(new)} of {self.name}. One of them cannot "
+                    f"be judged with {self._bump}, and was tested with its parent. So the two changes "
+                    "can only be tested together, and either may be the cause."
                 )
         return ""
 

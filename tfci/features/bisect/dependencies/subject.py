@@ -1,7 +1,8 @@
 """A dependency's commits as the subject of a bisection, under the commit that bumped its pin.
 
 That commit is the *bump*. A probe holds it, and puts another commit of the dependency in place of its pin. If
-that does not build, as on the far side of a change of API, the probe holds the bump's parent.
+that does not build, or fails in another way than the bump did, as on the far side of a change of API, the
+probe holds the bump's parent.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from tfci.features.bisect.dependencies.patching import Recipe
 from tfci.features.bisect.journal import Journal
 from tfci.features.bisect.listener import BisectListener
 from tfci.features.bisect.result import BisectResult, Culprit
-from tfci.features.bisect.search.model import Probe, Problem, Range, SearchState, short
+from tfci.features.bisect.search.model import Probe, Problem, Range, SearchState, Signature, short
 from tfci.features.bisect.spec import BisectSpec, ProbeTargets
 from tfci.features.bisect.subjects.base import ProbeTask, Untestable
 from tfci.features.bisect.subjects.commits import Commits
@@ -43,6 +44,7 @@ class Dependency(Commits):
         clone: DependencyClone,
         spec: BisectSpec,
         journal: Journal,
+        seen: Mapping[str, Sequence[Signature]],
     ) -> None:
         outer = bumps.subject
         super().__init__(outer.config.checkout, spec, outer.snapshot, outer.selection)
@@ -58,7 +60,9 @@ class Dependency(Commits):
         self._proven: set[str] = set()
         is_copy_used = bumps.has_bazel_step or pin.submodule is not None
         goes_back = git.is_ancestor(self.history, pin.new, pin.old)
-        self._findings = Findings(name, self.history, culprit, bumps, goes_back, spec, journal, is_copy_used)
+        self._findings = Findings(
+            name, self.history, culprit, bumps, goes_back, spec, journal, is_copy_used, seen
+        )
 
     def prepare(self, listener: BisectListener) -> None:
         listener.info(f"Going into {self._name}, from {short(self._pin.old)} to {short(self._pin.new)}.")
@@ -75,6 +79,9 @@ class Dependency(Commits):
         if has_result or task.commit == self._findings.new_end:
             return [task]
         return [task, with_parent]
+
+    def is_conclusive(self, probe: Probe) -> bool:
+        return super().is_conclusive(probe) and not self._findings.fails_otherwise(probe)
 
     def controls(self, states: Mapping[str, SearchState], task: ProbeTask) -> Iterator[ProbeTask]:
         for commit, runs in self._findings.missing_controls(states).items():

@@ -186,7 +186,8 @@ class LineSearch:
         """
         pair = (part[0], part[-1])
         if self._visits.is_exact:
-            self.steps[pair] = MetricStep(*pair, *map(self._visits.first, pair), part[1:], None)
+            before, after = map(self._visits.first, pair)
+            self.steps[pair] = MetricStep(*pair, before, after, part[1:], None)
             return None
         # The tests get 1/2, 1/6, 1/12 and so on of the doubt that is allowed, which adds up to all of it.
         self._confirmations += 1

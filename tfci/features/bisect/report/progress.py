@@ -4,14 +4,12 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from tfci.events import Listener
 from tfci.features.bisect.report import answer, metric
 from tfci.features.bisect.result import BisectResult
 from tfci.features.bisect.search.model import WHOLE, Probe, SearchState, short
-from tfci.features.bisect.search.signatures import with_other_failures
 from tfci.features.bisect.spec import BisectSpec
 from tfci.masking import Masker
 from tfci.plan import Plan
@@ -41,8 +39,7 @@ class BisectReport(Messages):
         self.result: BisectResult | None = None
         self._log = JobLog(screen)
         self._warnings = DistinctWarnings(self._log)
-        self._probe_heading = self._probe_subject = self._metric = self._noun = self._bad = ""
-        self._earlier: Sequence[Probe] = ()
+        self._probe_heading = self._probe_subject = self._metric = self._noun = ""
 
     def warn(self, text: str, /) -> None:
         self._warnings.warn(text)
@@ -54,7 +51,6 @@ class BisectReport(Messages):
     def search_opened(self, config: Config, search_id: str, spec: BisectSpec) -> None:
         self._recording = BisectionRecording(Recorder(config, self.warn), search_id, spec.request.job.name)
         self._metric, self._noun = spec.metric, "version" if spec.package else "commit"
-        self._bad = spec.bad
 
     def preparing(self, activity: str) -> None:
         self.info(f"{activity}.")
@@ -72,7 +68,6 @@ class BisectReport(Messages):
         self.info(text)
 
     def probe_started(self, state: SearchState, commit: Commit, probes: Sequence[Probe]) -> None:
-        self._earlier = tuple(probes)
         left = f"{counted(len(state.candidates), self._noun)} left"
         if state.flaky:
             left += f", {state.chances[0]:.0%} that there is no culprit"
@@ -99,7 +94,6 @@ class BisectReport(Messages):
     def probe_finished(self, probe: Probe) -> None:
         self.screen.status(None)
         self._log.end_section()
-        probe = with_other_failures(probe, [*self._earlier, probe], self._bad)
         outcome = (f"{probe.outcome:<5} ", f"bold {_STYLES.get(probe.outcome, 'yellow')}")
         if numbers := (*probe.values, *probe.failed_values):
             outcome = (

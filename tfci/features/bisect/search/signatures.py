@@ -63,12 +63,12 @@ def signature_at(probes: Iterable[Probe], commit: str, test: str) -> Signature |
 def with_other_failures(probe: Probe, probes: Sequence[Probe], bad: str) -> Probe:
     """Return a probe as reports show it: a failure that is not like the bad end's is "other"."""
 
-    def is_other(test: str) -> bool:
+    def differs(test: str) -> bool:
         ours, sought = signature_at(probes, probe.commit, test), signature_at(probes, bad, test)
-        return bool(ours and sought and not (is_same(ours, sought) or alike(ours, sought)))
+        return bool(ours and sought and is_other(ours, sought))
 
     failed = [test for test, sample in probe.tests.items() if sample.outcome == "bad"]
-    if probe.outcome != "bad" or not all(map(is_other, failed or [WHOLE])):
+    if probe.outcome != "bad" or not all(map(differs, failed or [WHOLE])):
         return probe
     tests = {test: replace(probe.tests[test], outcome="other") for test in failed}
     return replace(probe, outcome="other", reason="it fails in another way", tests={**probe.tests, **tests})
@@ -104,6 +104,11 @@ def shared(ours: Signature, theirs: Signature) -> set[str]:
 def is_same(ours: Signature, theirs: Signature) -> bool:
     """Return whether a case fails alike on both sides, or one side has all that the other has."""
     return _is_enough(ours, shared(ours, theirs), theirs, shared(theirs, ours))
+
+
+def is_other(ours: Signature, theirs: Signature) -> bool:
+    """Return whether two failures are not the same, nor the same in other words."""
+    return not (is_same(ours, theirs) or alike(ours, theirs))
 
 
 def passes_cases(ours: Signature, sought: Signature) -> bool:

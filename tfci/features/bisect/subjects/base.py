@@ -8,7 +8,7 @@ from pathlib import Path
 from tfci.execution.subrunner import SubRunner
 from tfci.features.bisect.listener import BisectListener
 from tfci.features.bisect.result import BisectResult
-from tfci.features.bisect.search.model import Installed, Probe, Problem, Range, SearchState
+from tfci.features.bisect.search.model import Edit, Installed, Probe, Problem, Range, SearchState
 from tfci.features.bisect.snapshot import Snapshot
 from tfci.features.bisect.spec import BisectSpec, ProbeTargets
 from tfci.plan import Plan
@@ -88,8 +88,16 @@ class Subject(ABC):
         return []
 
     def ways_to_probe(self, task: ProbeTask) -> list[ProbeTask]:
-        """Return the ways in which to try a commit, until one of them is no skip."""
+        """Return the ways in which to try a commit, until one of them is conclusive."""
         return [task]
+
+    def is_conclusive(self, probe: Probe) -> bool:
+        """Return whether a probe makes other ways to try its commit needless."""
+        return probe.outcome != "skip"
+
+    def edit_of(self, commit: str) -> Edit | None:
+        """Return the words that a commit takes out and puts in, if they are known."""
+        return None
 
     def controls(self, states: Mapping[str, SearchState], task: ProbeTask) -> Iterable[ProbeTask]:
         """Return the variants of a task that are still needed to check the answers of some searches."""

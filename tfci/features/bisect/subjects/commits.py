@@ -22,7 +22,8 @@ from tfci.execution.subrunner import (
 from tfci.features.bisect.listener import BisectListener
 from tfci.features.bisect.metric.measuring import for_metric
 from tfci.features.bisect.result import BisectResult, Culprit
-from tfci.features.bisect.search.model import Probe, Problem, Range, SearchState
+from tfci.features.bisect.search.model import Edit, Probe, Problem, Range, SearchState
+from tfci.features.bisect.signing import edit_of
 from tfci.features.bisect.snapshot import Snapshot
 from tfci.features.bisect.spec import BisectSpec, Ends, ProbeTargets
 from tfci.features.bisect.subjects.base import PreparedProbe, ProbeTask, Subject, Untestable
@@ -120,6 +121,9 @@ class Commits(Subject):
 
     def oldest_first(self, commits: Iterable[str]) -> list[str]:
         return sorted(commits, key=lambda commit: git.count_ancestors(self.history, commit))
+
+    def edit_of(self, commit: str) -> Edit | None:
+        return edit_of(self.history, commit)
 
     def prepare(self, listener: BisectListener) -> None:
         # A rebase and `git gc` during the search would take its commits away.
