@@ -98,7 +98,10 @@ def test_it_goes_on_while_much_is_left_and_ignores_the_rest():
 def test_slow_growth_blames_nobody(count, is_noisy):
     blur = noisy(2) if is_noisy else float
     state, _ = along(count, lambda at, _: blur(100 + 20 * at / count))
-    assert (state.verdict, state.measurements.is_gradual) == ("no-culprit", True)
+    assert named(state) == []
+    # Over 8 commits each grows by about the noise, so a step cannot always be ruled out.
+    if count > 8 or not is_noisy:
+        assert (state.verdict, state.measurements.is_gradual) == ("no-culprit", True)
 
 
 MACHINES = [

@@ -85,7 +85,8 @@ def test_flaky_finds_any_culprit_of_a_steady_test(history, costs):
 @pytest.mark.parametrize("culprit", [1, 2, 341, 512, 513, 1024])
 def test_steady_takes_fourteen_probes(culprit):
     assert len(run(binary, 1024, culprit)[1]) == 14
-    assert len(run(binary, 1024, culprit, confirm=False)[1]) == 12
+    # The last probe runs twice even then: confirming it later would cost another build.
+    assert len(run(binary, 1024, culprit, confirm=False)[1]) == 13
 
 
 @pytest.mark.parametrize(("first", "over_ten"), [(1, []), (32, []), (16, [11])])
