@@ -63,7 +63,7 @@ def main(programs: list[str]) -> str | None:
         sections[" ".join(sorted(commands[spelling] - refused_by[spelling]))].append(
             f"{spelling}=" if takes_value[spelling] else spelling
         )
-    versions = " and ".join(ask(bazel, "--version").split()[1].rstrip("-") for bazel in programs)
+    versions = ", ".join(ask(bazel, "--version").split()[1].rstrip("-") for bazel in programs)
     lines = [
         f"# Written by scripts/flag_table.py from Bazel {versions}.",
         "# A heading lists the commands that accept the flags below it, in each version that has both.",
