@@ -120,7 +120,8 @@ class Plan:
     masker: Masker = field(repr=False)
     warnings: tuple[str, ...]
     fingerprint: str  # Two plans with the same one test in the same way.
-    inherited: Mapping[str, str]  # The variables that Bazel passes on, each with a marker for its value.
+    # The variables that Bazel passes on, and the flags that name outside folders, each with a marker.
+    inherited: Mapping[str, str]
 
 
 def bazel_calls(steps: Iterable[Step]) -> list[BazelCall]:

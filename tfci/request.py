@@ -156,7 +156,7 @@ class Inputs:
     """
 
     fingerprint: str  # Of the settings, the steps and Bazel's flags.
-    variables: Mapping[str, str] | None  # As `jobs/inherited.py` gives them.
+    variables: Mapping[str, str] | None  # As `jobs/inherited.py` gives them, with `jobs/outside_folders.py`.
     mentioned_variables: Mapping[str, str] | None
     image: str = ""
     bazel_version: str = ""
@@ -174,12 +174,20 @@ class Inputs:
         return list(dict.fromkeys(changes))
 
 
+def names_folder(key: str) -> bool:
+    """Return whether a key of `Inputs.variables` is a flag, which stands for its outside folder."""
+    return key.startswith("--")
+
+
 def _variable_changes(before: Mapping[str, str] | None, now: Mapping[str, str] | None) -> list[str]:
     if before is None or now is None:
         return []
     changes = []
     for name in sorted(before.keys() | now.keys()):
-        if name not in now:
+        if names_folder(name):
+            if before.get(name) != now.get(name):
+                changes.append(f"The folder of {name} has changed since that run.")
+        elif name not in now:
             changes.append(f"The variable {name} was set in that run, and is not now.")
         elif name not in before:
             changes.append(f"The variable {name} is set now, and was not in that run.")

@@ -1,7 +1,9 @@
 """Podman, rootless Docker, and engines that do not see this machine's files or users."""
 
+import json
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -175,6 +177,34 @@ def test_podman_builds_pushes_and_pulls(boxed, tmp_path):
             assert "Try 1" not in done.out
         missing = boxed.tfci("run", "job", f"--set=docker.image={address}/absent", code=125)
     assert "manifest unknown" in missing.err
+
+
+if os.getuid() == 0:
+
+    @on("rootful podman")
+    def test_doctor_finds_a_gpu_that_only_cdi_provides(boxed):
+        def gpu(args, image=BUSYBOX):
+            out = boxed.tfci("doctor", f"--set=docker.args={args}", f"--set=docker.image={image}", code=1).out
+            return next(line for line in out.splitlines() if line.split()[1:2] == ["gpu"])
+
+        device = "--device nvidia.com/gpu=all"
+        assert gpu(device).startswith("failed")
+        assert gpu("--volume /tmp:/nvidia").startswith("skipped")
+        # The engine has a /run of its own. The device is /dev/null, under a GPU's name.
+        edits = {"deviceNodes": [{"path": "/dev/nvidia0", "hostPath": "/dev/null"}]}
+        spec = {
+            "cdiVersion": "0.5.0",
+            "kind": "nvidia.com/gpu",
+            "devices": [
+                {"name": "all", "containerEdits": edits},
+                {"name": "empty", "containerEdits": {"env": ["A=1"]}},
+            ],
+        }
+        write = [*boxed.engine.launcher, "sh", "-c", "mkdir /run/cdi && cat >/run/cdi/nvidia.json"]
+        subprocess.run(write, input=json.dumps(spec), text=True, check=True)
+        assert gpu(device).split() == ["ok", "gpu", "The", "container", "has", "/dev/nvidia0."]
+        assert gpu(device, "tfci-absent").startswith("ok")
+        assert "the container has none" in gpu("--device=nvidia.com/gpu=empty")
 
 
 @on(DOCKER, PODMAN)

@@ -1,5 +1,8 @@
+import contextlib
+import http.client
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,10 +16,12 @@ from tfci.execution.containers.engine import Engine
 from tfci.masking import Masker
 
 from support.engines import derive, engine_proxy, own_image, registry
+from support.private_engines import DOCKER, PODMAN, on
 from support.project import BUSYBOX, docker, wait_for
-from support.servers import free_port
+from support.servers import free_port, serve
 
 pytestmark = pytest.mark.docker
+MANIFEST = "application/vnd.docker.distribution.manifest"
 
 
 @pytest.fixture
@@ -111,7 +116,7 @@ def test_a_pull_tells_its_progress(boxed, remote):
         derive(image, BUSYBOX, "head -c 3000000 /dev/urandom >/stamp")
         docker("push", image)
         docker("rmi", image)
-        images.pull(Engine("docker"), image, Events([listener], Masker()), 0.1, may_fail=False)
+        images.pull(Engine("docker"), image, "", Events([listener], Masker()), 0.1, may_fail=False)
     assert seen[-1].endswith(" of 2.9 MiB")
 
 
@@ -122,25 +127,154 @@ def test_a_stream_that_falls_silent_has_a_deadline(remote, monkeypatch):
         engine.timeout = 0.1
         proxy.flowing.clear()
         with pytest.raises(CannotRun, match=r"No answer came .* in 1 seconds"):
-            list(engine.pull(remote[0]))
+            list(engine.pull(remote[0], None))
+
+
+def with_helper(project, script):
+    if script:
+        project.fake("docker-credential-mine", script)
+    config = project.write(project.home / "docker/config.json", json.dumps({"credsStore": "mine"}))
+    project.env["DOCKER_CONFIG"] = str(config.parent)
 
 
 @pytest.mark.parametrize(
     ("script", "expected"),
-    [("echo the login has expired; exit 1", "login has expired"), ("echo hello", "other than credentials")],
+    [
+        ("echo the login has expired; exit 1", "login has expired"),
+        ("echo hello", "other than credentials"),
+        ("", "docker-credential-mine not installed"),
+    ],
 )
-def test_a_failing_credential_helper_is_quoted_and_the_local_image_serves(boxed, remote, script, expected):
-    image, _ = remote
-    boxed.fake("docker-credential-mine", script)
-    config = boxed.write(boxed.home / "docker/config.json", json.dumps({"credsStore": "mine"}))
-    env = {"DOCKER_CONFIG": str(config.parent)}
-    done = boxed.tfci("run", "job", env=env, code=125)
+def test_a_public_image_is_pulled_although_the_credential_helper_fails(boxed, remote, script, expected):
+    image, start_registry = remote
+    with start_registry():
+        publish(image, "public")
+        with_helper(boxed, script)
+        done = boxed.tfci("run", "job")
+    assert "\npublic\n" in done.out
+    assert "without a login" in done.err
     assert expected in done.err
-    assert "Try 1" not in done.out
-    derive(image, BUSYBOX, "echo local >/stamp")
-    done = boxed.tfci("run", "job", env=env)
-    assert "going on with the local copy: the credential helper failed" in done.err
-    assert "\nlocal\n" in done.out
+    assert "UserWarning" not in done.err
+
+
+def test_a_private_image_and_a_push_name_the_failing_credential_helper(boxed, monkeypatch):
+    def refuse(_, start_response):
+        start_response("401 Unauthorized", [("WWW-Authenticate", 'Basic realm="private"')])
+        return []
+
+    boxed.job("job", "true")
+    with serve(refuse) as url, own_image(f"{url.removeprefix('http://')}/private:latest") as image:
+        boxed.env["TFCI_DOCKER_IMAGE"] = image
+        with_helper(boxed, "echo the login has expired; exit 1")
+        done = boxed.tfci("run", "job", "--set=docker.pull=1", code=125)
+        assert "login has expired" in done.err
+        assert "no basic auth credentials" in done.err
+        assert "Try 1" not in done.out
+        for name in ("DOCKER_CONFIG", "PATH"):
+            monkeypatch.setenv(name, boxed.env[name])
+        with pytest.raises(CannotRun, match=r"Cannot push.*has expired"):
+            images.push(Engine("docker"), image, Events([], Masker()), 0.1)
+
+
+def publish_for(architectures, address, folder):
+    """Publish one name for several platforms. Each image says its own, but has this machine's programs."""
+    (folder / "root/bin").mkdir(parents=True)
+    shutil.copy("/bin/busybox", folder / "root/bin")
+    for tool in ("cat", "ls", "sh", "sleep"):
+        (folder / "root/bin" / tool).symlink_to("busybox")
+    (folder / "Dockerfile").write_text("FROM scratch\nCOPY root /\n")
+    listed = []
+    for name in architectures:
+        (folder / "root/stamp").write_text(f"{name}\n")
+        with own_image(f"{address}/multi:{name}") as image:
+            docker("build", "-q", "--force-rm", f"--platform=linux/{name}", "-t", image, folder)
+            digest, size = re.search(r"digest: (\S+) size: (\d+)", docker("push", image)).groups()
+        platform = {"os": "linux", "architecture": name}
+        listed.append(
+            {"mediaType": f"{MANIFEST}.v2+json", "digest": digest, "size": int(size), "platform": platform}
+        )
+    index = {"schemaVersion": 2, "mediaType": f"{MANIFEST}.list.v2+json", "manifests": listed}
+    connection = http.client.HTTPConnection(address)
+    with contextlib.closing(connection):
+        connection.request(
+            "PUT", "/v2/multi/manifests/latest", json.dumps(index), {"Content-Type": index["mediaType"]}
+        )
+        assert connection.getresponse().status == 201
+
+
+@on(DOCKER, PODMAN)
+def test_the_platform_chooses_the_image(boxed, tmp_path):
+    def stamp(*args, platform=""):
+        done = boxed.tfci("exec", *args, "--", "cat", "/stamp", env={"DOCKER_DEFAULT_PLATFORM": platform})
+        return done.out.strip()
+
+    boxed.job("job", "cat /stamp")
+    riscv = "--set=docker.args+=--platform linux/riscv64"
+    with contextlib.ExitStack() as stack:
+        with registry(tmp_path / "registry") as address:
+            image = stack.enter_context(own_image(f"{address}/multi:latest"))
+            stack.callback(boxed.tfci, "container", "remove")
+            publish_for(["amd64", "arm64", "riscv64"], address, tmp_path / "image")
+            if boxed.owner is not None:
+                boxed.engine.trust(address)
+            boxed.env |= {
+                "TFCI_DOCKER_IMAGE": image,
+                "TFCI_DOCKER_PULL_ENABLE": "1",
+                "TFCI_DOCKER_PULL_BACKOFF": "0.01",
+            }
+            assert stamp(platform="aarch64") == "arm64"
+            stack.callback(boxed.engine, "rmi", "-f", boxed.engine("inspect", "-f", "{{.Id}}", image))
+            assert stamp(riscv, platform="linux/arm64") == "riscv64"
+            absent = boxed.tfci("run", "job", "--set=docker.args+=--platform=linux/s390x", code=125)
+            assert "for linux/s390x, and there is no local copy" in absent.err
+            assert "Try 1" not in absent.out
+        assert "going on with the local copy" in boxed.tfci("run", "job", riscv).err
+        arm = {"DOCKER_DEFAULT_PLATFORM": "linux/arm64", "TFCI_DOCKER_PULL_ENABLE": "0"}
+        assert f"has no image {image} for linux/arm64" in boxed.tfci("run", "job", env=arm, code=125).err
+        assert "failed   image" in boxed.tfci("doctor", env=arm, code=1).out
+
+
+def test_the_platform_reaches_a_build(boxed):
+    boxed.job("job", "true")
+    boxed.write("image/Dockerfile", "FROM scratch\nCOPY Dockerfile /\n")
+    sets = ["docker.rebuild=1", "docker.rebuild_args=image", "docker.args+=--platform=linux/riscv64"]
+    with own_image() as image:
+        boxed.env["TFCI_DOCKER_IMAGE"] = image
+        # It has no shell.
+        assert "Cannot start" in boxed.tfci("run", "job", *(f"--set={one}" for one in sets), code=125).err
+        assert docker("inspect", "-f", "{{.Architecture}}", image) == "riscv64"
+
+
+def test_the_platforms_of_one_id_in_the_containerd_store_are_kept_apart(monkeypatch):
+    """That store describes only one of them. This engine is too old to have it."""
+    data = {"Id": "sha256:own", "RepoDigests": ["multi@sha256:own"], "Size": 1, "RootFS": {}}
+    data |= {"Os": "linux", "Architecture": "amd64"}
+    monkeypatch.setattr("docker.APIClient.inspect_image", lambda *_: data)
+    own, amd, arm = (
+        Engine("docker").image("multi", one).content for one in ("", "linux/amd64", "linux/arm64")
+    )
+    assert own == amd != arm
+
+
+def test_a_skipped_entrypoint_is_named_with_the_way_to_its_variables(boxed):
+    boxed.job("job", 'echo "CC is $CC."')
+    with own_image() as image:
+        boxed.env["TFCI_DOCKER_IMAGE"] = image
+        relabel(image, 'ENTRYPOINT ["sh", "-c", "export CC=clang; exec $0"]')
+        assert "tfci skips the image's ENTRYPOINT" in boxed.tfci("doctor", code=1).out
+        done = boxed.tfci("run", "job")
+        assert "CC is ." in done.out
+        program, *listing = re.search(r"ENTRYPOINT.*?`(.*?)`", done.err)[1].split()
+        assert (program, "CC=clang" in docker(*listing).split()) == ("docker", True)
+        done = boxed.tfci("run", "job", "--set=export.CC=clang", "--set=docker.args+=--entrypoint=")
+        assert "CC is clang." in done.out
+        assert "ENTRYPOINT" not in done.text
+        boxed.tfci("container", "remove")
+        docker("rmi", image)
+        relabel(image, 'ENTRYPOINT ["/usr/local/bin/bazel"]')
+        assert "ENTRYPOINT" not in boxed.tfci("run", "job").text
+        assert "ENTRYPOINT, /setup" in boxed.tfci("run", "job", "--set=docker.args+=--entrypoint /setup").err
+        boxed.tfci("container", "remove")
 
 
 def relabel(image, instruction):

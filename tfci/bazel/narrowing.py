@@ -24,7 +24,7 @@ def narrow(
     if rc.names_targets(verb, words):
         # These patterns apply to every command, and no flag takes a pattern back.
         copy = folder / _RC_COPY
-        startup, files[copy] = rc.files.startup_for_copy(copy), rc.copy_without_targets()
+        startup, files[copy] = rc.files.startup_for_copy(startup, copy), rc.copy_without_targets()
     # In a pattern file, # starts a comment.
     if sum(map(len, targets)) > _LONGEST_LIST and not any("#" in target for target in targets):
         listing = folder / "targets.txt"

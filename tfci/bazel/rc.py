@@ -68,9 +68,9 @@ class RcFiles:
         for path in dict.fromkeys(self._top_level_files()):
             self._read(path, importers=())
 
-    def startup_for_copy(self, copy: Path) -> list[str]:
-        """Return the startup flags with which Bazel reads a copy in place of these files."""
-        kept = arguments.words_of(one for one in arguments.parse(self._startup) if one.name != "--bazelrc")
+    def startup_for_copy(self, startup: Sequence[str], copy: Path) -> list[str]:
+        """Return a command's startup flags, changed so that Bazel reads a copy in place of these files."""
+        kept = arguments.words_of(one for one in arguments.parse(startup) if one.name != "--bazelrc")
         replaced = ["--nosystem_rc", "--nohome_rc"] if self._home else []
         return [*kept, *replaced, "--noworkspace_rc", f"--bazelrc={copy}"]
 

@@ -16,6 +16,7 @@ class PullImage(Action):
 
     kind = "pull-image"
     image: str
+    platform: str  # Empty for the engine's own.
     only_if_missing: bool
     may_fail: bool  # Go on even with no local copy, since the image is built next.
     backoff: float = field(metadata=DETAIL)
@@ -27,6 +28,7 @@ class BuildImage(Action):
 
     kind = "build-image"
     image: str = field(metadata=DESTINATION)
+    platform: str
     arguments: tuple[str, ...]
     only_if_missing: bool
 
@@ -47,11 +49,14 @@ class StartContainer(Action):
 
     kind = "start-container"
     image: str
+    platform: str
     arguments: tuple[str, ...]
     package_lists: tuple[str, ...]
     as_root: bool = field(metadata=DETAIL)
     folders: tuple[str, ...] = field(metadata=DETAIL)  # To mount, besides the checkout.
     disk_caches: tuple[str, ...] = field(metadata=DETAIL)  # At each, the image sees a folder of its own.
+    outside_markers: tuple[str, ...]  # An entry of each folder to mount read-only, unless the image has it.
+    may_see_more: bool = field(metadata=DETAIL)  # A container with further such folders will do.
     home_rc: tuple[str, ...] = field(metadata=DETAIL)  # Lines to add to the home folder's rc file.
     bazel_output: str | None = field(metadata=DETAIL)  # To mount, if the project chose that folder.
     shared_output_base: str = field(metadata=DETAIL)  # If other images may have used it.

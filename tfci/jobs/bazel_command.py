@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 
 from tfci.bazel import arguments, flag_table
-from tfci.jobs import bazel_flags
+from tfci.jobs import bazel_flags, inner_cache
 from tfci.profiles.config import Config
 
 _WRAPPER = """\
@@ -49,4 +49,4 @@ def wrapper_script(config: Config) -> str:
 
 
 def _startup(config: Config) -> list[str]:
-    return bazel_flags.anchored(config, config.settings.bazel.startup_args)
+    return bazel_flags.anchored(config, inner_cache.startup_args(config))

@@ -288,8 +288,13 @@ def for_terminal(terminal: TerminalSpec, in_force: Sequence[str]) -> Iterator[st
 
 def path_of(config: Config, flags: Sequence[str], name: str) -> Path | None:
     """Return the host's path for the last value of a flag, if it has one."""
+    return path_from(config, arguments.last_value(flags, name))
+
+
+def path_from(config: Config, value: str) -> Path | None:
+    """Return the host's path for a path in a flag, if it has one."""
     root = config.checkout.root
-    value = arguments.last_value(flags, name).replace("%workspace%", str(root))
+    value = value.replace("%workspace%", str(root))
     if not value or (value.startswith("~") and config.settings.docker.enable):
         return None  # That home is the container's own.
     return Path(os.path.abspath(root / os.path.expanduser(value)))
@@ -314,10 +319,10 @@ def shared_output_base(config: Config) -> str:
     for flag, below in (("--output_base", ""), ("--output_user_root", name)):
         if value := arguments.last_value(startup, flag):
             return str(Path(path_of(config, startup, flag) or value, below))
-    return name if config.settings.docker.enable and not _reads_home_rc(config) else ""
+    return name if config.settings.docker.enable and not reads_home_rc(config) else ""
 
 
-def _reads_home_rc(config: Config) -> bool:
+def reads_home_rc(config: Config) -> bool:
     """Return whether Bazel in the container reads the rc file that gives each image its own output."""
     settings = config.settings
     if "HOME" in settings.export or any(

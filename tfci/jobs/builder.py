@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tfci.bazel import arguments
 from tfci.bazel.narrowing import as_build, narrow
-from tfci.jobs import bazel_flags
+from tfci.jobs import bazel_flags, inner_cache
 from tfci.plan import TESTING_VERBS, Action, ActionStep, BazelCall, Command, CommandLine, Step, Where
 from tfci.profiles.config import Config
 from tfci.profiles.specs import StepSpec
@@ -130,7 +130,7 @@ class Builder:
             verb = self.verb_for(verb)
         if verb != "run":
             words = arguments.protect_negatives(words)
-        line = CommandLine(self.settings.bazel.startup_args, verb, words)
+        line = CommandLine(inner_cache.startup_args(self.config), verb, words)
         folder = self.config.checkout.scratch
         if targets := self._narrowed.get(verb):
             only_builds = only_builds or not targets.tests  # `bazel test` fails when it has no test.

@@ -8,7 +8,7 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,7 +40,7 @@ class Caches:
         self._guessed_builds: list[list[str]] = []
         for step in steps:
             if isinstance(step, Command) and step.where == "container":
-                self._builds += filter(None, map(self._flags_of, _commands_in(step.argv)))
+                self._builds += filter(None, map(self._flags_of, commands_in(step.argv)))
                 self._guessed_builds += self._builds_in_scripts(step.argv)
                 if not step.bazel and bazel_flags.with_private_cache(config, "test", ()):
                     # A script that passes no settings still fills the rc files' cache.
@@ -61,7 +61,7 @@ class Caches:
         """Return a step with the flag for the salt, if it is a build that needs it."""
         if not (isinstance(step, Command) and step.where == "container"):
             return step
-        at = _verb_index(step.argv)
+        at = verb_index(step.argv, BUILDING_VERBS)
         if at is None or not self._needs_salt(self._flags_of(step.argv)):
             return step
         flag = f"{SALT_FLAG}={SALT_IN_CONTAINER}"
@@ -83,7 +83,7 @@ class Caches:
 
     def _flags_of(self, argv: Sequence[str]) -> list[str]:
         """Return the flags in force for a command, if it is a build."""
-        at = _verb_index(argv)
+        at = verb_index(argv, BUILDING_VERBS)
         return [] if at is None else self._config.rc.flags_in_force(argv[at], argv[at + 1 :])
 
     def _builds_in_scripts(self, argv: Sequence[str]) -> list[list[str]]:
@@ -138,7 +138,7 @@ def _remote_cache(flags: Sequence[str]) -> str:
     return last_value(flags, "--remote_cache") or last_value(flags, "--remote_http_cache")
 
 
-def _commands_in(argv: Sequence[str]) -> Iterator[Sequence[str]]:
+def commands_in(argv: Sequence[str]) -> Iterator[Sequence[str]]:
     """Yield a command, and those in any of its words that are shell text."""
     yield argv
     for text in argv:
@@ -177,11 +177,11 @@ def _script_text(path: Path) -> str:
     return re.sub(r"(?m)^\s*#.*", "", text).replace("\\\n", "")
 
 
-def _verb_index(argv: Sequence[str]) -> int | None:
-    """Return where the verb is, if a command calls Bazel to build."""
+def verb_index(argv: Sequence[str], verbs: Container[str]) -> int | None:
+    """Return where the verb is, if a command calls Bazel with one of some verbs."""
     has_bazel = False
     for index, word in enumerate(argv):
         if has_bazel and word in flag_table.commands():
-            return index if word in BUILDING_VERBS else None
+            return index if word in verbs else None
         has_bazel = has_bazel or os.path.basename(word) in ("bazel", "bazelisk")
     return None

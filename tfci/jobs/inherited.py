@@ -13,6 +13,7 @@ from tfci.jobs.variables import passed_from_host
 from tfci.masking import Masker
 from tfci.plan import Command, Step
 from tfci.profiles.config import Config
+from tfci.request import names_folder
 from tfci.util.files import digest
 from tfci.workspace import git
 from tfci.workspace.checkout import Checkout
@@ -61,7 +62,8 @@ def digest_of(variables: Mapping[str, str]) -> str:
 
 def named_with_values(variables: Mapping[str, str]) -> list[str]:
     """Return the names of those that a project chose to pass on, and that are no secrets."""
-    return [name for name, marker in variables.items() if marker != _SECRET and name not in _SEARCH_PATHS]
+    names = (name for name, marker in variables.items() if marker != _SECRET)
+    return [name for name in names if name not in _SEARCH_PATHS and not names_folder(name)]
 
 
 def _texts_that_ask(checkout: Checkout) -> list[str]:

@@ -11,9 +11,21 @@ from pathlib import Path
 from tfci.bazel import arguments
 from tfci.bazel.arguments import last_value
 from tfci.errors import UsageError
-from tfci.jobs import actions, bazel_flags, fingerprint, inherited, publishing, registry, sharding
+from tfci.jobs import (
+    actions,
+    bazel_flags,
+    docker_args,
+    fingerprint,
+    inherited,
+    inner_cache,
+    outside_folders,
+    publishing,
+    registry,
+    sharding,
+)
 from tfci.jobs.builder import Builder, JobFunction, Steps
 from tfci.jobs.caches import Caches
+from tfci.jobs.outside_folders import OutsideFolder
 from tfci.jobs.validation import validate
 from tfci.jobs.variables import exported_variables, path_in_container
 from tfci.masking import Finder, Masker
@@ -52,17 +64,20 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     steps = _with_ids(list(job(builder)))
     masker.add(_secrets_in(config, masker.finder, steps))
     identity = _fingerprint(builder, job, steps, masker)
-    passed_on = inherited.of_steps(config, steps, masker)
+    # A single program only needs somewhere to run: no set-up steps, no push of the image, and no record.
+    is_job = not isinstance(request.job, Program)
+    outside = outside_folders.of_steps(config, steps)
+    passed_on = inherited.of_steps(config, steps, masker) | outside_folders.digests(
+        config, outside if is_job else ()
+    )
     left_out = _steps_left_out(builder, steps)
     if request.subset or request.affected:
         steps = _without_skipped(request.subset, _narrowed(builder, job, steps))
-    # A single program only needs somewhere to run: no set-up steps, and no push of the image.
-    is_job = not isinstance(request.job, Program)
     setup = list(registry.own_jobs(config).setup(builder, request.job.name)) if is_job else []
     masker.add(_secrets_in(config, masker.finder, setup))
     steps = [step for step in steps if step.id not in left_out]
     if any(step.where == "container" for step in steps):
-        steps = list(_in_container(builder, steps, push=is_job))
+        steps = list(_in_container(builder, steps, outside, is_job=is_job))
     steps = _with_setup_ids([*setup, *steps])
     if not may_publish:
         steps = [step for step in steps if not step.publishes]
@@ -70,7 +85,7 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     validate(builder, steps)
     _check_cache_dir(builder, steps)
     variables = exported_variables(config, may_publish=may_publish)
-    warnings = (*config.warnings, *dict.fromkeys(builder.warnings))
+    warnings = (*config.warnings, *inner_cache.warnings(config), *dict.fromkeys(builder.warnings))
     return Plan(request, options, tuple(steps), may_publish, variables, masker, warnings, identity, passed_on)
 
 
@@ -212,22 +227,27 @@ def _secrets_in(config: Config, finder: Finder, steps: Iterable[Step]) -> Iterat
             yield from finder.in_arguments(arguments.words_of(one for one in flags if "header" in one.name))
 
 
-def _in_container(builder: Builder, steps: Sequence[Step], *, push: bool) -> Steps:
+def _in_container(
+    builder: Builder, steps: Sequence[Step], outside: Sequence[OutsideFolder], *, is_job: bool
+) -> Steps:
     """Get the image, start a container that sees the run's folders and caches, and run some steps."""
     config, docker = builder.config, builder.settings.docker
-    yield from _image_steps(builder, push=push)
+    yield from _image_steps(builder, push=is_job)
     folders = (config.output, *builder.options.mounts, *([config.cache.downloads] if config.cache else []))
     caches = Caches(config, steps, folders)
     whole = (one for one in (*folders, *caches.disk_caches) if one not in caches.split_disk_caches)
     output = bazel_flags.own_output_folder(config)
     start = actions.StartContainer(
         image=_pinned_image(builder) or builder.required_text("docker.image"),
+        platform=docker_args.platform(docker.args, config.environ),
         arguments=docker.args,
         package_lists=docker.packages,
         as_root=docker.root,
         folders=tuple(map(str, whole)),
         disk_caches=tuple(map(str, caches.split_disk_caches)),
-        home_rc=caches.home_rc(),
+        outside_markers=tuple(sorted({str(one.marker) for one in outside})),
+        may_see_more=not is_job,
+        home_rc=(*caches.home_rc(), *inner_cache.home_rc(config)),
         bazel_output=str(output) if output and not bazel_flags.is_mounted(config, output) else None,
         shared_output_base=bazel_flags.shared_output_base(config),
         has_output_user_root=bool(last_value(config.rc.startup_flags(), "--output_user_root")),
@@ -249,6 +269,7 @@ def _image_steps(builder: Builder, *, push: bool) -> Steps:
     """Get the image as the settings say."""
     docker, keep_image = builder.settings.docker, builder.options.keep_image
     image = builder.required_text("docker.image")
+    platform = docker_args.platform(docker.args, builder.config.environ)
     if "PATH" in builder.settings.export and path_in_container(builder.config) is None:
         builder.warnings.append(
             "A shell profile replaces PATH, which has no effect in the container. "
@@ -256,17 +277,23 @@ def _image_steps(builder: Builder, *, push: bool) -> Steps:
         )
     if pinned := _pinned_image(builder):
         pull = actions.PullImage(
-            image=pinned, only_if_missing=True, may_fail=False, backoff=docker.pull_backoff
+            image=pinned, platform=platform, only_if_missing=True, may_fail=False, backoff=docker.pull_backoff
         )
         yield builder.action("pull the image", pull)
     elif docker.pull:
         pull = actions.PullImage(
-            image=image, only_if_missing=keep_image, may_fail=docker.rebuild, backoff=docker.pull_backoff
+            image=image,
+            platform=platform,
+            only_if_missing=keep_image,
+            may_fail=docker.rebuild,
+            backoff=docker.pull_backoff,
         )
         yield builder.action("pull the image", pull)
     if docker.rebuild:
         arguments = builder.required_words("docker.rebuild_args")
-        build = actions.BuildImage(image=image, arguments=arguments, only_if_missing=keep_image)
+        build = actions.BuildImage(
+            image=image, platform=platform, arguments=arguments, only_if_missing=keep_image
+        )
         yield builder.action("build the image", build)
         if docker.push and push:
             yield builder.action(

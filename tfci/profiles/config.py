@@ -94,7 +94,8 @@ class Config:
         cache = (
             self.wanted_cache if self.wanted_cache and os.path.isdir(self.wanted_cache.top) else self.cache
         )
-        return [self.output, self.history, *([cache.outermost()] if cache else [])]
+        homes = self.checkout.homes_inside()
+        return [self.output, self.history, *([cache.outermost()] if cache else []), *homes]
 
     def _absolute(self, folder: Path) -> Path:
         return Path(os.path.abspath(self.checkout.root / os.path.expanduser(folder)))

@@ -172,8 +172,15 @@ class Checkout:
         """Return a folder of the checkout as a Bazel package, which is empty for the root."""
         return "/".join(folder.resolve().relative_to(self.root).parts)
 
+    def homes_inside(self) -> list[Path]:
+        """Return those of tfci's own folders that the XDG variables have put into the checkout."""
+        return [home for home in (cache_home(), state_home()) if self.root in home.parents]
+
     def claim_cache_dir(self) -> None:
-        """Record in the cache folder whose it is, so that `clean` can tell."""
+        """Record in the cache folder whose it is, so that `clean` can tell, and hide it from git."""
+        for home in self.homes_inside():
+            if not (home / ".gitignore").exists():
+                write_atomically(home / ".gitignore", b"*\n")
         if not (self.cache_dir / _OWNER_FILE).exists():
             write_atomically(self.cache_dir / _OWNER_FILE, os.fsencode(self.root))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tfci.errors import CannotRun
 from tfci.execution import bazel_caches
-from tfci.execution.containers import images, provisioning
+from tfci.execution.containers import entrypoint, images, provisioning
 from tfci.execution.containers.alterations import KeptResults
 from tfci.execution.containers.endpoint import NO_DOCKER_HINT
 from tfci.execution.containers.engine import ImageInfo
@@ -19,15 +19,15 @@ from tfci.util.files import make_git_ignored_folder
 
 
 def pull_image(context: RunContext, action: actions.PullImage) -> None:
-    if not (action.only_if_missing and context.engine.image(action.image)):
-        images.pull(context.engine, action.image, context.events, action.backoff, may_fail=action.may_fail)
+    engine, name, platform = context.engine, action.image, action.platform
+    if not (action.only_if_missing and engine.image(name, platform)):
+        images.pull(engine, name, platform, context.events, action.backoff, may_fail=action.may_fail)
 
 
 def build_image(context: RunContext, action: actions.BuildImage) -> None:
-    if not (action.only_if_missing and context.engine.image(action.image)):
-        images.build(
-            context.engine, context.executors["host"], action.image, action.arguments, context.events
-        )
+    engine, name, platform = context.engine, action.image, action.platform
+    if not (action.only_if_missing and engine.image(name, platform)):
+        images.build(engine, context.executors["host"], name, platform, action.arguments, context.events)
 
 
 def push_image(context: RunContext, action: actions.PushImage) -> None:
@@ -39,20 +39,32 @@ def check_package_lists(root: Path, action: actions.StartContainer) -> None:
 
 
 def start_container(context: RunContext, action: actions.StartContainer) -> None:
-    name = action.image
-    image = _local_image(context, name)
+    name, platform = action.image, action.platform
+    image = _local_image(context, name, platform)
+    if skipped := entrypoint.skipped(context.engine.program, name, image, action.arguments):
+        context.events.warn(" ".join(skipped))
     context.record.image = context.record.invocation.image or _with_digest(name, image)
     if packages := images.read_packages(context.root / file for file in action.package_lists):
         host, folder = context.executors["host"], context.new_folder("image")
-        name = images.with_packages(context.engine, host, image, packages, folder, context.events)
-        image = _local_image(context, name)
+        name = images.with_packages(context.engine, host, image, platform, packages, folder, context.events)
+        image = _local_image(context, name, platform)
     context.result.image = Image(name, image.id, next(iter(image.digests), None), image.content)
     context.record.inputs = replace(context.record.inputs, image=image.content)
     folders = [Path(folder) for folder in action.folders]
+    for folder in folders:  # A disk cache inside one would make it without its .gitignore.
+        make_git_ignored_folder(folder)
     if action.bazel_output:
         folders.append(_writable_output(Path(action.bazel_output)))
     spec = ContainerSpec(
-        context.checkout, name, image, action.arguments, action.as_root, folders, action.has_output_user_root
+        context.checkout,
+        name,
+        image,
+        action.arguments,
+        action.as_root,
+        folders,
+        action.has_output_user_root,
+        outside_markers=list(map(Path, action.outside_markers)),
+        may_see_more=action.may_see_more,
     )
     caches = [Path(cache) for cache in action.disk_caches]
     if context.checkout.has_shell_ci and root_files.closed(caches):
@@ -107,10 +119,10 @@ def _writable_output(folder: Path) -> Path:
     return folder
 
 
-def _local_image(context: RunContext, name: str) -> ImageInfo:
-    if image := context.engine.image(name):
+def _local_image(context: RunContext, name: str, platform: str) -> ImageInfo:
+    if image := context.engine.image(name, platform):
         return image
     raise CannotRun(
-        f"T{context.engine.title[1:]} has no image {name}.",
+        f"T{context.engine.title[1:]} has no image {images.described(name, platform)}.",
         f"Build or pull it, or set docker.pull. {NO_DOCKER_HINT}",
     )

@@ -1,5 +1,6 @@
 """The Docker SDK's client, with a limit on every wait. Importing this loads the SDK, which is slow."""
 
+import warnings
 from typing import Any
 
 import docker
@@ -43,7 +44,8 @@ def credentials_for(repository: str) -> dict[str, str] | None:
     """Return the credentials that `docker login` has for a repository's registry, if any."""
     registry, _ = auth.resolve_repository_name(repository)
     try:
-        found: dict[str, str] | None = auth.load_config().resolve_authconfig(registry)
+        with warnings.catch_warnings(action="ignore"):  # The SDK warns of a missing helper, and then raises.
+            found: dict[str, str] | None = auth.load_config().resolve_authconfig(registry)
     except docker.errors.DockerException as error:
         raise CredentialsError(str(error.__cause__ or error).strip()) from None
     except (ValueError, KeyError, TypeError):

@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +31,8 @@ _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _STDOUT = 1
 _HEADER_BYTES = 8
 
+Login = dict[str, str]  # For a registry. An empty one is anonymous.
+
 
 class EngineInfo(NamedTuple):
     """The engine's version and features."""
@@ -38,6 +41,7 @@ class EngineInfo(NamedTuple):
     runtimes: tuple[str, ...]
     seems_rootless: bool  # Only a look from inside a container tells for sure.
     has_selinux: bool
+    cdi_folders: tuple[str, ...]  # Where it looks for descriptions of devices, if it says.
 
 
 class ImageInfo(NamedTuple):
@@ -48,6 +52,14 @@ class ImageInfo(NamedTuple):
     digests: tuple[str, ...]  # Only of an image that is known to have come from a registry, or gone to one.
     size: int
     content: str  # A hash of its files and variables. Unlike the ID, it survives an identical rebuild.
+    platform: str = ""  # As OS/ARCH[/VARIANT].
+    entrypoint: tuple[str, ...] = ()
+
+    def is_for(self, platform: str) -> bool:
+        """Return whether it is the image for a platform. Any image is the one for an empty string."""
+        own, wanted = self.platform.split("/"), platform.split("/")
+        has_variants = own[1:2] == ["arm"] and len(own) == len(wanted)
+        return not platform or (own == wanted if has_variants else own[:2] == wanted[:2])
 
 
 class ContainerInfo(NamedTuple):
@@ -102,12 +114,21 @@ class Engine:
             runtimes=tuple(data.get("Runtimes") or ()),
             seems_rootless="name=rootless" in security or bool(data.get("Rootless")),
             has_selinux="name=selinux" in security,
+            cdi_folders=tuple(data.get("CDISpecDirs") or ()),
         )
 
-    def image(self, name: str) -> ImageInfo | None:
-        """Return a local image, if there is one of that name."""
+    def image(self, name: str, platform: str = "") -> ImageInfo | None:
+        """Return a local image, if there is one of that name that may serve a platform."""
         data = self._inspect(f"inspect image {name}", self._api.inspect_image, name)
-        return _image_info(data) if data else None
+        if not data:
+            return None
+        image = _image_info(data)
+        if image.is_for(platform):
+            return image
+        # The containerd store has all platforms under one ID, which is their digest, and describes only one.
+        if any(digest.endswith(f"@{image.id}") for digest in data.get("RepoDigests") or ()):
+            return image._replace(content=_hash([image.id, platform]))
+        return None
 
     def images(self, repository: str) -> list[ImageInfo]:
         """Return the local images of one repository."""
@@ -119,13 +140,26 @@ class Engine:
         with self._request(f"remove image {name}"):
             self._api.remove_image(name)
 
-    def pull(self, name: str) -> Iterator[TransferUpdate]:
-        """Pull an image, and yield its progress."""
-        return self._transfer(f"pull {name}", self._api.pull, name)
+    def login_for(self, name: str) -> Login | None:
+        """Return what `docker login` has for an image's registry. Raise Refused if its helper fails."""
+        from docker.utils import parse_repository_tag
 
-    def push(self, name: str) -> Iterator[TransferUpdate]:
+        from tfci.execution.containers.client import CredentialsError, credentials_for
+
+        try:
+            with self._translating_errors():
+                return credentials_for(parse_repository_tag(name)[0])
+        except CredentialsError as cause:
+            raise Refused(self.title, f"the credential helper failed: {cause}") from None
+
+    def pull(self, name: str, login: Login | None, platform: str = "") -> Iterator[TransferUpdate]:
+        """Pull an image, and yield its progress."""
+        start = partial(self._api.pull, auth_config=login, platform=platform or None)
+        return self._transfer(f"pull {name}", start, name)
+
+    def push(self, name: str, login: Login | None) -> Iterator[TransferUpdate]:
         """Push an image, and yield its progress."""
-        return self._transfer(f"push {name}", self._api.push, name)
+        return self._transfer(f"push {name}", partial(self._api.push, auth_config=login), name)
 
     def container(self, name: str) -> ContainerInfo | None:
         """Return a container, if there is one of that name or ID."""
@@ -280,17 +314,9 @@ class Engine:
     ) -> Iterator[TransferUpdate]:
         from docker.utils import parse_repository_tag
 
-        from tfci.execution.containers.client import CredentialsError, credentials_for
-
         repository, tag = parse_repository_tag(name)
         with self._allowing_long_silence(), self._request(description):
-            try:
-                credentials = credentials_for(repository)
-            except CredentialsError as cause:
-                raise Refused(self.title, f"the credential helper failed: {cause}") from None
-            for message in start(
-                repository, tag or "latest", stream=True, decode=True, auth_config=credentials
-            ):
+            for message in start(repository, tag or "latest", stream=True, decode=True):
                 # The SDK raises nothing for an error that comes inside the stream.
                 if error := message.get("errorDetail", {}).get("message") or message.get("error"):
                     raise Refused(self.title, error)
@@ -343,8 +369,14 @@ def _image_info(data: dict[str, Any]) -> ImageInfo:
         tags=tuple(data.get("RepoTags") or ()),
         digests=tuple(one for one in data.get("RepoDigests") or () if _is_from_registry(one, data["Id"])),
         size=data["Size"],
-        content=hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16],
+        content=_hash(content),
+        platform="/".join(filter(None, map(data.get, ("Os", "Architecture", "Variant")))),
+        entrypoint=tuple(config.get("Entrypoint") or ()),
     )
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
 def _is_from_registry(digest: str, image_id: str) -> bool:

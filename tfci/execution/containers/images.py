@@ -5,6 +5,7 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from tfci.errors import CannotRun, ConfigErrors
@@ -12,6 +13,7 @@ from tfci.events import Events
 from tfci.execution.containers.endpoint import NO_DOCKER_HINT, require_program
 from tfci.execution.containers.engine import Engine, ImageInfo, Refused, TransferUpdate
 from tfci.executor import Executor
+from tfci.jobs import docker_args
 from tfci.util.files import read_text
 from tfci.util.units import format_size
 
@@ -20,19 +22,26 @@ PACKAGES_REPOSITORY = "tfci-packages"
 _TRIES = 4
 _TRIES_WITH_LOCAL_COPY = 2
 _PERMANENT_ERROR = re.compile(
-    r"not found|manifest unknown|denied|unauthorized|no basic auth|invalid reference|credential helper",
+    r"not found|manifest unknown|denied|unauthorized|no basic auth|invalid reference|no matching manifest"
+    r"|no image found|does not match the specified platform",
     re.IGNORECASE,
 )
 _PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.*-]*(:[a-z0-9]+)?([=/][\w.:~+*-]+)?", re.ASCII)
 
 
-def pull(engine: Engine, name: str, events: Events, backoff: float, *, may_fail: bool) -> None:
+def pull(engine: Engine, name: str, platform: str, events: Events, backoff: float, *, may_fail: bool) -> None:
     """Pull an image. A failure is only a warning if there is a local copy, or with `may_fail`."""
-    local = engine.image(name)
-    if local and "@" in name:
+    local = engine.image(name, platform)
+    if local and local.is_for(platform) and "@" in name:
         return  # A digest always names the same image.
     try:
-        _transfer(engine, engine.pull, name, events, backoff, _TRIES_WITH_LOCAL_COPY if local else _TRIES)
+        login = engine.login_for(name)
+    except Refused as error:
+        events.warn(f"Pulling {name} without a login, because {error.reason}")
+        login = {}
+    start = partial(engine.pull, name, login, platform)
+    try:
+        _transfer(engine, start, name, events, backoff, _TRIES_WITH_LOCAL_COPY if local else _TRIES)
     except Refused as error:
         if local:
             events.warn(f"Cannot pull {name}, so going on with the local copy: {error.reason}")
@@ -40,15 +49,20 @@ def pull(engine: Engine, name: str, events: Events, backoff: float, *, may_fail:
             events.warn(f"Cannot pull {name}, so going on without it: {error.reason}")
         else:
             raise CannotRun(
-                f"Cannot pull {name}, and there is no local copy: {error.reason}",
+                f"Cannot pull {described(name, platform)}, and there is no local copy: {error.reason}",
                 f"Check docker.image, the network and `{engine.program} login`. {NO_DOCKER_HINT}",
             ) from None
+
+
+def described(name: str, platform: str) -> str:
+    """Return an image's name for a message."""
+    return f"{name} for {platform}" if platform else name
 
 
 def push(engine: Engine, name: str, events: Events, backoff: float) -> None:
     """Push an image to its registry."""
     try:
-        _transfer(engine, engine.push, name, events, backoff, _TRIES)
+        _transfer(engine, partial(engine.push, name, engine.login_for(name)), name, events, backoff, _TRIES)
     except Refused as error:
         raise CannotRun(
             f"Cannot push {name}: {error.reason}", f"Check the network and `{engine.program} login`."
@@ -57,7 +71,7 @@ def push(engine: Engine, name: str, events: Events, backoff: float) -> None:
 
 def _transfer(
     engine: Engine,
-    start: Callable[[str], Iterable[TransferUpdate]],
+    start: Callable[[], Iterable[TransferUpdate]],
     name: str,
     events: Events,
     backoff: float,
@@ -65,7 +79,7 @@ def _transfer(
 ) -> None:
     for attempt in range(1, tries + 1):
         try:
-            if not _is_complete(engine, name, _show_progress(start(name), events)):
+            if not _is_complete(engine, name, _show_progress(start(), events)):
                 raise Refused(engine.title, "the transfer was cut short")
             return
         except Refused as error:
@@ -107,7 +121,9 @@ def _show_progress(updates: Iterable[TransferUpdate], events: Events) -> Transfe
     return summary or update
 
 
-def build(engine: Engine, host: Executor, name: str, arguments: Sequence[str], events: Events) -> None:
+def build(
+    engine: Engine, host: Executor, name: str, platform: str, arguments: Sequence[str], events: Events
+) -> None:
     """Run the engine's `build`, with an earlier image of the same name as its cache."""
     program = require_program(engine.program)
     env, cache = {}, []
@@ -117,6 +133,8 @@ def build(engine: Engine, host: Executor, name: str, arguments: Sequence[str], e
         client = re.search(r"version (\d+)", engine.run_program("--version", timeout=engine.timeout).stdout)
         env = {"DOCKER_BUILDKIT": "1"} if client and int(client[1]) < 23 else {}
         cache = ["--cache-from", name] if engine.image(name) else []
+    if platform and not docker_args.values(arguments, "--platform"):  # A second one would add a platform.
+        arguments = [f"--platform={platform}", *arguments]
     if code := host.run([program, "build", *cache, "-t", name, *arguments], env, events.output):
         raise CannotRun(
             f"Cannot build {name}: {program} build ended with code {code}.", "Its output is above."
@@ -138,7 +156,13 @@ def read_packages(lists: Iterable[Path]) -> list[str]:
 
 
 def with_packages(
-    engine: Engine, host: Executor, base: ImageInfo, packages: Sequence[str], folder: Path, events: Events
+    engine: Engine,
+    host: Executor,
+    base: ImageInfo,
+    platform: str,
+    packages: Sequence[str],
+    folder: Path,
+    events: Events,
 ) -> str:
     """Return the name of an image that adds packages to a base. If there is none, build it from `folder`."""
     digest = hashlib.sha256(json.dumps([base.content, packages]).encode()).hexdigest()
@@ -157,5 +181,5 @@ def with_packages(
         f"RUN {json.dumps(['sh', '-c', install, 'sh', *packages])}",
     ]
     (folder / "Dockerfile").write_text("\n".join(lines) + "\n")
-    build(engine, host, name, ["--force-rm", str(folder)], events)
+    build(engine, host, name, platform, ["--force-rm", str(folder)], events)
     return name

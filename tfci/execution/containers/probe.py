@@ -7,6 +7,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from tfci.errors import CannotRun
@@ -27,6 +28,7 @@ for file; do
 done
 echo end
 """
+_MISSING = 'for file; do [ -e "$file" ] && echo seen || echo missing; done'
 _INODE = 'ls -id "$1"'
 
 
@@ -58,6 +60,14 @@ def find_caller(
         f"Cannot tell whose files the container sees: {log.masker.text(output).strip()[:1000]}",
         "Check that the image has a POSIX shell and its basic tools, such as `ls`.",
     )
+
+
+def missing(engine: Engine, container: str, paths: Sequence[Path]) -> list[Path]:
+    """Return those of some paths that a container lacks."""
+    if not paths:
+        return []
+    _, output = engine.run_script(container, _MISSING, list(map(str, paths)), user=ROOT)
+    return [path for path, word in zip_longest(paths, output.split()[: len(paths)]) if word != "seen"]
 
 
 def cannot_see(engine: Engine, folder: Path | str) -> CannotRun:

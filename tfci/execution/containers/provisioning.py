@@ -8,6 +8,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from tfci.bazel import rc
@@ -36,6 +37,7 @@ _FINGERPRINT_LABEL = "tfci.spec"
 _IMAGE_LABEL = "tfci.image"
 _MOUNTS_LABEL = "tfci.mounts"
 _CACHES_LABEL = "tfci.disk-caches"
+_OUTSIDE_LABEL = "tfci.outside"
 _ENGINE_FILE = "engine"
 _NO_SOURCE = re.compile(r"source path does not exist|statfs .*no such file|is not shared from the host")
 # Python build actions need the entry, and `rbe` mounts credentials under root's home.
@@ -143,7 +145,22 @@ def _reason_to_recreate(container: ContainerInfo, spec: ContainerSpec) -> str | 
         return "its folders changed"
     if not _cache_stamps(spec).items() <= json.loads(container.labels[_CACHES_LABEL]).items():
         return "its disk cache changed"
+    seen, wanted = (
+        json.loads(container.labels.get(_OUTSIDE_LABEL, "{}")).items(),
+        _outside_stamps(spec).items(),
+    )
+    if not (wanted <= seen if spec.may_see_more else wanted == seen):
+        return "the folders that Bazel's flags name changed"
     return None
+
+
+def _outside_stamps(spec: ContainerSpec) -> dict[str, str]:
+    """Return a text for each outside folder that changes if another takes its place.
+
+    The mount holds on to the old one, so no other can get its inode.
+    """
+    folders = (marker.parent for marker in spec.outside_markers)
+    return {str(folder): f"{_inode(folder)} {folder.resolve()}" for folder in folders}
 
 
 def _cache_stamps(spec: ContainerSpec) -> dict[str, int]:
@@ -171,27 +188,37 @@ def _create(engine: Engine, spec: ContainerSpec) -> ContainerExecutor:
     _write_home_files(spec)
     for stale in (checkout.step_pid_file, *checkout.run_dir.glob("ready-*")):
         stale.unlink(missing_ok=True)
-    container = _start_as_caller(engine, info, spec, mounts)
+    container, outside = _start_as_caller(engine, info, spec, mounts, ()), []
+    # A path that the image or docker.args provides is the one that is meant, so a mount must not hide it.
+    if missing := probe.missing(engine, container.id, spec.outside_markers):
+        _remove_and_wait(engine, container.name)
+        outside = spec.outside_mounts(missing)
+        container = _start_as_caller(engine, info, spec, mounts, outside)
+        if missing := probe.missing(engine, container.id, missing):
+            engine.remove_container(container.name)
+            raise probe.cannot_see(engine, missing[0].parent)
     executor = _executor(engine, container, spec)
     uid, gid = _user_of(spec, executor.caller).split(":")
     if uid != "0":
         executor.run_root_script(_ADD_USER, uid, gid, _user_name(), str(spec.home))
-    _link_root_mounts_into_home(container, spec.home, [*mounts, *spec.disk_caches])
+    _link_root_mounts_into_home(container, spec.home, [*mounts, *outside, *spec.disk_caches])
     _salt_images_caches(engine, container, checkout)
     _ready_file(checkout, container).touch()
     return executor
 
 
 def _start_as_caller(
-    engine: Engine, info: EngineInfo, spec: ContainerSpec, mounts: list[Path]
+    engine: Engine, info: EngineInfo, spec: ContainerSpec, mounts: list[Path], outside: Sequence[Path]
 ) -> ContainerInfo:
     """Start a container as the user that the caller is likely to be there, and again if a look disagrees."""
     name = container_name(spec.checkout)
     writable = [mount for mount in mounts if not spec.is_borrowed(mount)]
     uid, gid = machine.user_ids()
     caller = ROOT if info.seems_rootless else f"{uid}:{gid}"
+    read_only = [f"--mount={_bind_mount(path, path, read_only=True)}" for path in outside]
     for _ in range(2):
-        container = _docker_run(engine, spec, [*_options(info, spec, mounts, caller), *spec.arguments])
+        options = [*_options(info, spec, mounts, caller), *read_only, *spec.arguments]
+        container = _docker_run(engine, spec, options)
         try:
             seen = probe.find_caller(engine, container.id, spec.checkout, writable, caller)
         except CannotRun:
@@ -223,6 +250,7 @@ def _options(info: EngineInfo, spec: ContainerSpec, mounts: list[Path], caller: 
         _FINGERPRINT_LABEL: spec.fingerprint,
         _MOUNTS_LABEL: json.dumps({str(path): _inode(path) for path in mounts}),
         _CACHES_LABEL: json.dumps(_cache_stamps(spec)),
+        _OUTSIDE_LABEL: json.dumps(_outside_stamps(spec)),
         _IMAGE_LABEL: spec.image.content,
         _CALLER_LABEL: caller,
     }
@@ -247,7 +275,7 @@ def _options(info: EngineInfo, spec: ContainerSpec, mounts: list[Path], caller: 
 def _docker_run(engine: Engine, spec: ContainerSpec, options: list[str]) -> ContainerInfo:
     """Start a container that idles until it is removed."""
     name = container_name(spec.checkout)
-    idle = ("--entrypoint", "sh", spec.image.id, "-c", "while sleep 86400; do :; done")
+    idle = ("--pull=never", "--entrypoint", "sh", spec.image.id, "-c", "while sleep 86400; do :; done")
     done = engine.run_program(
         "run", "--detach", "--init", "--name", name, *options, *idle, timeout=5 * engine.timeout
     )
@@ -257,7 +285,7 @@ def _docker_run(engine: Engine, spec: ContainerSpec, options: list[str]) -> Cont
     logs = engine.run_program("logs", name, timeout=engine.timeout) if container else done
     engine.remove_container(name)
     if _NO_SOURCE.search(done.stderr):
-        for mount in (*spec.mounts(), *spec.disk_caches.values()):
+        for mount in (*spec.mounts(), *spec.disk_caches.values(), *spec.outside_mounts(spec.outside_markers)):
             if re.search(rf"{re.escape(str(mount))}(?![\w/-])", done.stderr):
                 raise probe.cannot_see(engine, mount)
     output = log.masker.text(done.stderr or logs.stdout + logs.stderr)

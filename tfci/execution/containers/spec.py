@@ -4,7 +4,7 @@ import codecs
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,6 +36,8 @@ class ContainerSpec:
     has_output_user_root: bool  # The project gives Bazel that startup flag, so tfci does not.
     disk_caches: Mapping[Path, Path] = field(default_factory=dict)  # Each with the folder to mount there.
     home_rc: Sequence[str] = ()
+    outside_markers: Sequence[Path] = ()  # An entry of each folder that Bazel only reads.
+    may_see_more: bool = False  # A container with further such folders will do.
 
     @property
     def home(self) -> Path:
@@ -63,6 +65,12 @@ class ContainerSpec:
         if repository := self.checkout.repository:
             paths |= _borrowed_folders(repository.common_dir)
         return sorted(path for path in paths if paths.isdisjoint(path.parents))
+
+    def outside_mounts(self, markers: Iterable[Path]) -> list[Path]:
+        """Return the mounts that make some of the outside folders show, by their own paths and by links."""
+        paths = {path for marker in markers for path in (marker.parent, marker.parent.resolve())}
+        others = paths.union(mounts := self.mounts())
+        return sorted(path for path in paths.difference(mounts) if others.isdisjoint(path.parents))
 
     def is_borrowed(self, mount: Path) -> bool:
         """Return whether a mount holds only another repository's objects, which a run must not change."""

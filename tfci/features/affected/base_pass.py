@@ -14,6 +14,7 @@ from tfci.jobs import inherited
 from tfci.plan import Plan
 from tfci.profiles.config import Config
 from tfci.record import NOT_NARROWED
+from tfci.request import names_folder
 from tfci.runs.entries import Entry
 from tfci.runs.project_history import ProjectHistory
 from tfci.runs.store import HistoryStore
@@ -40,6 +41,11 @@ def check(config: Config, plan: Plan, setup: BazelSetup, base: str, history: Pro
         # Another machine's inputs are seldom this one's, so its pass only counts in favour.
         own = [run for run in passes if not history.is_shared(run)][:1]
         passes = own and [*own, *_nearest_to(config, base, list(filter(history.is_shared, passes)))]
+    if not passes and (flags := list(filter(names_folder, plan.inherited))):
+        raise Unsure(
+            f"git does not show what has changed in the folder of {format_names(flags)}, "
+            "and the history has no pass of the job with that folder."
+        )
     changes = [next(_changes_since(run, plan, setup), "") for run in passes]
     if changes and all(changes):
         raise Unsure(f"{changes[0]} since the job last passed, in run {passes[0].id}.")
@@ -98,7 +104,9 @@ def _changes_since(run: Entry, plan: Plan, setup: BazelSetup) -> Iterator[str]:
     if run.bazel and run.bazel != setup.bazel_version:
         yield f"Bazel has changed from {run.bazel} to {setup.bazel_version}"
     if run.variables and run.variables != inherited.digest_of(plan.inherited):
-        yield "A variable that Bazel passes on has changed"
+        flags = list(filter(names_folder, plan.inherited))
+        folders = f", or the folder of {format_names(flags)}," if flags else ""
+        yield f"A variable that Bazel passes on{folders} has changed"
 
 
 def _check_without_record(config: Config, plan: Plan) -> None:

@@ -7,9 +7,13 @@ from pathlib import Path
 
 from tfci.bazel import arguments, version
 from tfci.errors import CannotRun, TfciError, did_you_mean
+from tfci.execution.containers import entrypoint
 from tfci.execution.containers.endpoint import require_program
-from tfci.execution.containers.engine import Engine, EngineInfo, ImageInfo
+from tfci.execution.containers.engine import Engine, ImageInfo
+from tfci.execution.containers.images import described
 from tfci.execution.subrunner import OutputCollector, run_commands, where_jobs_run
+from tfci.features.maintenance import gpu_check
+from tfci.jobs import docker_args
 from tfci.jobs.builder import BUILDING_VERBS
 from tfci.profiles.config import Config
 from tfci.profiles.settings import Docker
@@ -32,13 +36,13 @@ def findings(config: Config) -> Iterator[Finding]:
 
 
 def _all_checks(config: Config) -> Iterator[Finding]:
+    owners = _check_owners(config)
     if config.settings.docker.enable:
-        container = _check_container(config.settings.docker)
+        container = _check_container(config, owners)
     else:
         container = [Finding("engine", Status.SKIPPED, "Jobs run on the host.")]
     yield _check_git()
     yield from container
-    owners = _check_owners(config)
     yield owners
     if owners.status is Status.FAILED:
         yield Finding("bazel", Status.SKIPPED, "Root's files are in the way.")
@@ -58,44 +62,38 @@ def _can_start(container: Sequence[Finding]) -> bool:
     )
 
 
-def _check_container(docker: Docker) -> list[Finding]:
+def _check_container(config: Config, owners: Finding) -> list[Finding]:
+    docker = config.settings.docker
+    platform = docker_args.platform(docker.args, config.environ)
     try:
         engine = Engine(docker.engine, docker.timeout)
         require_program(engine.program)
         info = engine.info()
-        image = engine.image(docker.image) if docker.image else None
+        image = engine.image(docker.image, platform) if docker.image else None
     except CannotRun as error:
         return [
             Finding(
                 "engine", Status.FAILED, error.message, fix=error.hint or "Check the engine's configuration."
             )
         ]
-    return [
+    found = [
         _check_version("engine", engine.program, info.version, f"Version {info.version} of {engine.title}"),
-        _check_image(docker, image),
-        _check_gpu(docker, info),
+        _check_image(docker, platform, image),
     ]
+    if image and (skipped := entrypoint.skipped(engine.program, docker.image or "", image, docker.args)):
+        found.append(Finding("entry", Status.WARNING, skipped.message, fix=skipped.fix))
+    return [*found, gpu_check.check(config, info, can_start=_can_start([*found, owners]))]
 
 
-def _check_image(docker: Docker, image: ImageInfo | None) -> Finding:
+def _check_image(docker: Docker, platform: str, image: ImageInfo | None) -> Finding:
     if image:
         return Finding("image", Status.PASSED, f"{docker.image} ({image.id[:19]})")
     if docker.image and (docker.pull or docker.rebuild):
-        return Finding(
-            "image", Status.WARNING, f"{docker.image} is not here yet.", fix="The first run gets it."
-        )
+        message = f"{described(docker.image, platform)} is not here yet."
+        return Finding("image", Status.WARNING, message, fix="The first run gets it.")
     fix = "Build it, or set docker.image and docker.pull."
-    return Finding("image", Status.FAILED, f"There is no image '{docker.image}'.", fix=fix)
-
-
-def _check_gpu(docker: Docker, info: EngineInfo) -> Finding:
-    if not re.search(r"--gpus|nvidia", " ".join(docker.args)):
-        return Finding("gpu", Status.SKIPPED, "docker.args asks for no GPU.")
-    if "nvidia" in info.runtimes or shutil.which("nvidia-container-runtime-hook"):
-        return Finding("gpu", Status.PASSED, "NVIDIA's container runtime is installed.")
-    message = "docker.args asks for a GPU, but the engine has no NVIDIA runtime."
-    fix = "Install the NVIDIA Container Toolkit, or build without a GPU: --set docker.args="
-    return Finding("gpu", Status.FAILED, message, fix=fix)
+    name = described(f"'{docker.image}'", platform)
+    return Finding("image", Status.FAILED, f"There is no image {name}.", fix=fix)
 
 
 def _check_owners(config: Config) -> Finding:

@@ -306,7 +306,7 @@ def _inputs_of_parts() -> Iterator[tuple[str, Callable[[Part], Hashable]]]:
     yield "other arguments or overrides", lambda part: portable.job_key_of(part.record.invocation)
     yield "other steps", lambda part: part.record.definition
     yield "other settings or flags", lambda part: part.record.inputs.fingerprint
-    yield "other variables", variables
+    yield "other variables or outside folders", variables
     yield "another image", lambda part: part.record.inputs.image or None
     yield "another version of Bazel", lambda part: part.record.inputs.bazel_version or None
 

@@ -1,0 +1,148 @@
+"""Repositories that Bazel's flags find outside the checkout: mounted, and counted as inputs."""
+
+import os
+import shutil
+
+import pytest
+
+from tfci.workspace.folder_digest import folder_digest
+
+from support.private_engines import DOCKER, PODMAN, on
+from support.suites import add_test, triage
+
+READS_DEP = 'grep -x good "$TEST_SRCDIR/dep/value.txt"'
+
+
+def repository(project, name, value="good"):
+    folder = project.root.with_name(name)
+    project.write(folder / "WORKSPACE", "")
+    project.write(folder / "BUILD", 'exports_files(["value.txt"])\n')
+    project.write(folder / "value.txt", f"{value}\n")
+    return folder
+
+
+def mounted(project, *args):
+    [start] = [step for step in project.plan(*args) if step.get("action") == "start-container"]
+    return [os.path.basename(os.path.dirname(marker)) for marker in start["inputs"]["outside_markers"]]
+
+
+@pytest.mark.parametrize(
+    ("rc", "words", "expected"),
+    [
+        ("", "--override_repository=x={up}/one", ["one"]),
+        ("", "--override_module x=../one --inject_repository=y=%workspace%/../two", ["one", "two"]),
+        ("common --override_module=x={up}/one", "", ["one"]),
+        ("build:dev --override_module=x={up}/one", "--config=dev", ["one"]),
+        ("common --registry=file://%workspace%/../registry --registry=https://127.0.0.1", "", ["registry"]),
+        ("build:dev --override_module=x={up}/one", "", []),
+        ("build --override_module=x={up}/one", "--override_module=x={up}/two", ["two"]),
+        ("build --override_module=x={up}/one", "--override_module=x=", []),
+        ("", "--override_repository=x={up} --override_repository=y={up}/absent", []),
+        ("", "--override_repository=x=%workspace%/inside", []),
+        ("", "--override_repository=x=%workspace%/link", ["link"]),
+    ],
+)
+def test_only_the_repositories_in_force_are_mounted(boxed, rc, words, expected):
+    for name in ("one", "two"):
+        repository(boxed, name)
+    boxed.write("../registry/bazel_registry.json", "{}")
+    boxed.write("inside/MODULE.bazel", "")
+    (boxed.root / "link").symlink_to("../one")
+    boxed.write(".bazelrc", rc.format(up=boxed.root.parent))
+    boxed.job("test", '{ bazel = ["test", "//..."] }')
+    assert mounted(boxed, "test", "--", *words.format(up=boxed.root.parent).split()) == expected
+
+
+def test_a_folders_hash_follows_its_sources_and_nothing_else(project, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.home))
+    monkeypatch.setattr("tfci.workspace.folder_digest._SETTLED_NS", 0)
+    folder, far = repository(project, "dep"), repository(project, "far")
+    project.write(folder / ".bazelignore", "build/\r\n")
+    (folder / "linked").symlink_to(far)
+    (folder / "loop").symlink_to(".")
+    seen = [folder_digest(folder, ())]
+
+    for name in (".git/index", "build/a.o", "MODULE.bazel.lock"):
+        project.write(folder / name, "left by a tool")
+    (folder / "bazel-out").symlink_to(project.root)
+    os.utime(folder / "value.txt", (0, 0))
+    assert folder_digest(folder, ()) == seen[0]
+    assert folder_digest(shutil.copytree(folder, folder.with_name("copy"), symlinks=True), ()) == seen[0]
+
+    for change in (
+        lambda: os.utime(project.write(folder / "value.txt", "evil\n"), (0, 0)),
+        lambda: (folder / "value.txt").chmod(0o755),
+        lambda: (folder / "value.txt").rename(folder / "other.txt"),
+        lambda: project.write(far / "value.txt", "edited"),
+    ):
+        change()
+        seen.append(folder_digest(folder, ()))
+    assert len(set(seen)) == len(seen)
+
+
+@pytest.mark.docker
+@on(DOCKER, PODMAN)
+def test_a_mount_is_read_only_and_shows_no_more_than_the_job_names(boxed):
+    dep = repository(boxed, "a dep")
+    boxed.write("../neighbour.txt", "")
+    (boxed.root / "link").symlink_to(dep)
+    boxed.job("look", "ls ..; cat link/value.txt || true; touch link/written || true")
+    boxed.write(".bazelrc", "common --override_repository=dep=%workspace%/link\n")
+    out = boxed.tfci("run", "look").out
+    assert "\ngood\n" in out
+    assert "Read-only file system" in out
+    assert "neighbour.txt" not in out
+
+    dep.rename(dep.with_name("old"))
+    repository(boxed, "a dep", "cloned again")
+    assert "\ncloned again\n" in boxed.tfci("run", "look").out
+    boxed.write(".bazelrc", "")
+    assert "Replacing" not in boxed.tfci("exec", "--", "true").text
+    assert "cloned again" not in boxed.tfci("run", "look").out
+
+
+@pytest.mark.docker
+def test_a_path_that_the_container_has_already_is_not_hidden(boxed):
+    dep, other = repository(boxed, "dep"), repository(boxed, "other", "the user's mount")
+    boxed.write(".bazelrc", f"common --override_repository=dep={dep}\n")
+    boxed.job("look", f"cat {dep}/value.txt")
+    assert "\nthe user's mount\n" in boxed.tfci("run", "look", f"--set=docker.args+=-v {other}:{dep}").out
+
+
+@pytest.fixture
+def dependent(suite):
+    """The suite, with a test of a sibling's file, and a change that has nothing to do with it."""
+    dep = repository(suite, "dep")
+    suite.write(".bazelrc", f"common --override_repository=dep={dep}\n")
+    suite.write("WORKSPACE", 'local_repository(name = "dep", path = "/absent")\n')
+    add_test(suite, "uses", READS_DEP, data=["@dep//:value.txt"])
+    suite.commit()
+    suite.git("checkout", "-qB", "change")
+    suite.write("notes.txt", "")
+    suite.commit()
+    return suite
+
+
+@pytest.mark.docker
+def test_an_edit_in_the_folder_is_seen_by_the_selection_and_the_caches(dependent):
+    run = ("run", "test", "-p", "disk_cache", "--affected", "--base=main")
+    assert "no pass of the job with that folder" in dependent.tfci(*run).text
+    assert dependent.statuses == {"//:fine": "passed", "//:uses": "passed"}
+    assert dependent.git("status", "--porcelain") == ""
+    assert "Nothing is affected" in dependent.tfci(*run).text
+    repository(dependent, "dep", "evil")
+    assert "the folder of --override_repository=dep, has changed" in dependent.tfci(*run, code=3).text
+    assert dependent.statuses["//:uses"] == "failed"
+
+
+@pytest.mark.docker
+def test_a_pass_with_another_folder_is_no_flake_and_closes_nothing(dependent):
+    repository(dependent, "dep", "evil")
+    dependent.tfci("run", "test", code=3)
+    assert triage(dependent, "--base=main", code=0).verdicts == {"//:uses": "already-failing"}
+    repository(dependent, "dep", "good")
+    changed = "The folder of --override_repository=dep has changed"
+    done = triage(dependent, "--base=main", code=1)
+    assert done.verdicts == {"//:uses": "unknown"}
+    assert changed in done.text
+    assert changed in dependent.tfci("run", "--failed", code=1).err
