@@ -1,4 +1,4 @@
-"""tfci's reading of flags and rc files, compared with what Bazel 7 and 9 say that they understood."""
+"""tfci's reading of flags and rc files, compared with what Bazel 7, 8 and 9 say that they understood."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from tfci.bazel.narrowing import narrow
 from tfci.bazel.rc import BazelRc
 from tfci.plan import CommandLine
 
-from support.bazel9 import make_offline_for_bazel9
+from support.later_bazels import use_for_mini_tensorflow
 from support.project import REPOSITORY, Project
 
 pytestmark = pytest.mark.docker
@@ -40,14 +40,12 @@ VALUES = (
 CONFIGS = ("one", "two", "three")
 
 
-@pytest.fixture(scope="module", params=["latest", "bazel9"])
+@pytest.fixture(scope="module", params=[7, 8, 9])
 def bazel(request, tmp_path_factory):
     with Project.new(tmp_path_factory.mktemp("rc")) as project:
         project.copy_example("mini_tensorflow")
-        project.replace("tfci.toml", "latest", request.param)
-        project.write(".bazelrc", "common --noenable_bzlmod\n")
-        if request.param == "bazel9":
-            make_offline_for_bazel9(project.root)
+        project.write(".bazelrc", "common --noenable_bzlmod\ncommon --enable_workspace\n")
+        use_for_mini_tensorflow(project, request.param)
         home = Path(project.tfci("exec", "--", "sh", "-c", "echo $HOME").out.strip())
         [container] = project.containers()
 

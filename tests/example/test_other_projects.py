@@ -8,6 +8,7 @@ import pytest
 
 from support.browser import opened
 from support.engines import server
+from support.later_bazels import use_for_plain
 from support.project import REPOSITORY, Project, need
 from support.servers import free_port
 
@@ -29,6 +30,19 @@ def test_init_then_run_with_nothing_of_tensorflow(plain):
         assert word not in everything.lower()
     assert plain.read("tfci.toml") == (REPOSITORY / "examples/plain/tfci.toml").read_text()
     assert "exists already" in plain.tfci("init", code=2).err
+
+
+@pytest.mark.parametrize("version", [8, 9])
+def test_the_ordinary_example_on_later_bazels(project, version):
+    project.copy_example("plain")
+    use_for_plain(project, version)
+    project.commit()
+    assert ".bazelversion" not in project.tfci("run", "test").err
+    assert project.statuses == PASSED
+    project.replace("calendar.cc", "% 400", "% 300")
+    project.tfci("run", "test", "--affected", "--base=HEAD", code=3)
+    assert project.statuses == PASSED | dict.fromkeys(["//:calendar_test", "//:days_test"], "failed")
+    assert "calendar_test.cc" in project.read("build_output/junit.xml")
 
 
 def test_no_docker_runs_the_same_plan_with_the_hosts_bazel(project):

@@ -10,6 +10,7 @@ import pytest
 
 from tfci.util.files import remove_tree
 
+from support.later_bazels import use_for_mini_tensorflow
 from support.project import REPOSITORY
 from support.releases import names
 from support.servers import BUCKET, gcs_emulator, gcs_environment, pypi_server
@@ -165,3 +166,11 @@ def test_a_bisection_tests_each_commits_own_wheel(project):
     sets = ("--set=wheel.audit=0", "--set=wheel.import_test=0")
     done = project.tfci("bisect", "--good", good, "--bad", project.commit(), "wheel", *sets, "--format=json")
     assert done.json["culprit"] == culprit
+
+
+@pytest.mark.parametrize("version", [8, 9])
+def test_a_wheel_is_built_and_tested_on_later_bazels(project, version):
+    project.copy_example("mini_tensorflow")
+    use_for_mini_tensorflow(project, version)
+    project.tfci("run", "wheel")
+    assert project.statuses == {"//tensorflow/tools/pip_package:prebuilt_wheel_test": "passed"}

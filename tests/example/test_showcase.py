@@ -1,4 +1,4 @@
-"""A failing, a flaky, a timed-out and an unbuildable target, in every format, on Bazel 7 and 9."""
+"""A failing, a flaky, a timed-out and an unbuildable target, in every format, on Bazel 7, 8 and 9."""
 
 import re
 import shlex
@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 from junitparser import JUnitXml
 
-from support.bazel9 import make_offline_for_bazel9
 from support.browser import opened
+from support.later_bazels import use_for_mini_tensorflow
 from support.project import Project
 
 pytestmark = pytest.mark.docker
@@ -22,19 +22,18 @@ EXPECTED = {
 FAILURES = {label for label, status in EXPECTED.items() if status not in ("passed", "flaky")}
 
 
-@pytest.fixture(scope="module", params=["latest", "bazel9"])
+@pytest.fixture(scope="module", params=[7, 8, 9])
 def run(request, tmp_path_factory):
     with Project.new(tmp_path_factory.mktemp("showcase")) as project:
         project.copy_example("mini_tensorflow")
-        project.replace("tfci.toml", "latest", request.param)
-        if request.param == "bazel9":
-            make_offline_for_bazel9(project.root)
+        use_for_mini_tensorflow(project, request.param)
         files = {
             "GITHUB_STEP_SUMMARY": str(project.root / "summary"),
             "GITHUB_OUTPUT": str(project.root / "outputs"),
         }
         arguments = ["--config=showcase", "//showcase/..."]
         done = project.tfci("run", "any", "--", *arguments, env={"GITHUB_ACTIONS": "true", **files}, code=1)
+        assert ".bazelversion" not in done.err  # It would warn of another Bazel.
         yield SimpleNamespace(project=project, out=done.out, output=project.root / "build_output")
 
 

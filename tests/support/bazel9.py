@@ -2,20 +2,9 @@
 
 from pathlib import Path
 
-_BAZELRC = """\
+BZLMOD_RC = """\
 common --lockfile_mode=off --registry=file:///nonexistent
 common --repository_disable_download --incompatible_autoload_externally=
-"""
-
-_ROOT_MODULE = """\
-module(name = "mini_tensorflow")
-
-build_env = use_repo_rule("//tools:repositories.bzl", "build_env")
-build_env(name = "build_env")
-
-cuda_flags = use_repo_rule("//tools:repositories.bzl", "cuda_flags")
-cuda_flags(name = "local_config_cuda")
-
 """
 
 _MODULES = [
@@ -61,20 +50,24 @@ def sh_binary(name, srcs = [], **kwargs):
 
 def make_offline_for_bazel9(workspace: Path) -> None:
     """Turn a copy of examples/mini_tensorflow into one that runs on Bazel 9 with no network."""
-    add_stub_modules(workspace, _ROOT_MODULE)
+    add_stub_modules(workspace, (workspace / "MODULE.bazel").read_text())
+
+
+def stub_modules() -> dict[str, str]:
+    """Return the text of each file of the stand-ins, by a path that starts with its module's name."""
+    return _FILES | {f"{name}/MODULE.bazel": f'module(name = "{name}")\n' for name in _MODULES}
 
 
 def add_stub_modules(workspace: Path, root_module: str) -> None:
     """Give a workspace whose .bazelrc turns Bzlmod off a MODULE.bazel, and all that Bazel 9 asks for."""
-    files = {f"stubs/{path}": text for path, text in _FILES.items()}
+    files = {f"stubs/{path}": text for path, text in stub_modules().items()}
     files["MODULE.bazel"] = root_module
     for name in _MODULES:
-        files[f"stubs/{name}/MODULE.bazel"] = f'module(name = "{name}")\n'
         files["MODULE.bazel"] += f'bazel_dep(name = "{name}")\n'
         files["MODULE.bazel"] += f'local_path_override(module_name = "{name}", path = "stubs/{name}")\n'
     files[".bazelignore"] = "stubs\n"
     files[".bazelversion"] = "9.0.0\n"
-    files[".bazelrc"] = (workspace / ".bazelrc").read_text().replace("common --noenable_bzlmod\n", _BAZELRC)
+    files[".bazelrc"] = (workspace / ".bazelrc").read_text().replace("common --noenable_bzlmod\n", BZLMOD_RC)
 
     for path, text in files.items():
         (workspace / path).parent.mkdir(parents=True, exist_ok=True)

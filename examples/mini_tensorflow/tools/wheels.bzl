@@ -1,7 +1,7 @@
 """Gives the wheel in dist/ to the wheel tests in TensorFlow's way: by its real path, with no hash."""
 
 def _local_wheel(ctx):
-    dist = ctx.path(Label("//:WORKSPACE")).dirname.get_child("dist")
+    dist = ctx.path(Label("//:BUILD")).dirname.get_child("dist")
     names = [entry.basename for entry in dist.readdir()] if dist.exists else []
 
     # The highest file name wins, not the newest file.
