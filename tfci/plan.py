@@ -122,6 +122,7 @@ class Plan:
     fingerprint: str  # Two plans with the same one test in the same way.
     # The variables that Bazel passes on, and the flags that name outside folders, each with a marker.
     inherited: Mapping[str, str]
+    folders: Mapping[str, Sequence[Path | None]]  # What the markers of those flags are hashes of.
 
 
 def bazel_calls(steps: Iterable[Step]) -> list[BazelCall]:

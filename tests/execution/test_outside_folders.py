@@ -1,15 +1,18 @@
 """Repositories that Bazel's flags find outside the checkout: mounted, and counted as inputs."""
 
+import json
 import os
 import shutil
 
 import pytest
 
+from tfci.jobs import docker_args
 from tfci.workspace.folder_digest import folder_digest
 
 from support.private_engines import DOCKER, PODMAN, on
 from support.suites import add_test, triage
 
+CHANGED = "The folder of --override_repository=dep has changed"
 READS_DEP = 'grep -x good "$TEST_SRCDIR/dep/value.txt"'
 
 
@@ -19,6 +22,11 @@ def repository(project, name, value="good"):
     project.write(folder / "BUILD", 'exports_files(["value.txt"])\n')
     project.write(folder / "value.txt", f"{value}\n")
     return folder
+
+
+def relink(link, target):
+    link.unlink()
+    link.symlink_to(target)
 
 
 def mounted(project, *args):
@@ -60,11 +68,13 @@ def test_a_folders_hash_follows_its_sources_and_nothing_else(project, monkeypatc
     project.write(folder / ".bazelignore", "build/\r\n")
     (folder / "linked").symlink_to(far)
     (folder / "loop").symlink_to(".")
+    (folder / "bazel-skylib").symlink_to(repository(project, "skylib"))
+    (folder / "newest").symlink_to("linked")
     seen = [folder_digest(folder, ())]
 
-    for name in (".git/index", "build/a.o", "MODULE.bazel.lock"):
+    for name in (".git/index", "MODULE.bazel.lock"):
         project.write(folder / name, "left by a tool")
-    (folder / "bazel-out").symlink_to(project.root)
+    (folder / "bazel-out").symlink_to(repository(project, "execroot"))
     os.utime(folder / "value.txt", (0, 0))
     assert folder_digest(folder, ()) == seen[0]
     assert folder_digest(shutil.copytree(folder, folder.with_name("copy"), symlinks=True), ()) == seen[0]
@@ -74,10 +84,83 @@ def test_a_folders_hash_follows_its_sources_and_nothing_else(project, monkeypatc
         lambda: (folder / "value.txt").chmod(0o755),
         lambda: (folder / "value.txt").rename(folder / "other.txt"),
         lambda: project.write(far / "value.txt", "edited"),
+        lambda: project.write(folder / "bazel-skylib/value.txt", "edited"),
+        lambda: project.write(folder / "build/named_by_a_label.h", ""),
+        lambda: relink(folder / "newest", "bazel-skylib"),
+        lambda: relink(folder / "newest", "/only/in/the/image"),
+        lambda: relink(folder / "newest", "/elsewhere/in/the/image"),
     ):
         change()
         seen.append(folder_digest(folder, ()))
     assert len(set(seen)) == len(seen)
+
+
+@pytest.mark.parametrize(
+    ("args", "expected"),
+    [
+        ("-v /a:/b -v/c:/d:ro --volume=./e:/f", [("/a", "/b"), ("/c", "/d"), ("e", "/f")]),
+        ("--mount type=bind,src=/a,dst=/b --mount=source=named,target=/c", [("/a", "/b"), ("None", "/c")]),
+        ("-v named:/a -v /anonymous --mount type=tmpfs,target=/b --volume-driver x", [("None", "/a")]),
+    ],
+)
+def test_the_mounts_of_docker_args_are_read(args, expected):
+    assert [tuple(map(str, mount)) for mount in docker_args.mounts(args.split())] == expected
+
+
+def inputs_of(project, *args):
+    """Run a job, and return the hash that its record has for the repository `dep`."""
+    project.tfci("run", "job", *args)
+    variables = json.loads(project.read("build_output/tfci-record.json"))["inputs"]["variables"]
+    return variables.get("--override_repository=dep")
+
+
+@pytest.mark.parametrize("place", ["../dep", "ignored", "nested"])
+def test_an_edit_that_git_does_not_show_changes_the_inputs(project, place):
+    project.write(".gitignore", "ignored\n")
+    project.write(".bazelrc", f"common --override_repository=dep=%workspace%/{place}\n")
+    project.job("job", "true")
+    project.commit()
+    project.write(f"{place}/WORKSPACE", "")
+    if place == "nested":
+        project.git("-C", place, "init", "-q")
+    before = inputs_of(project)
+    assert inputs_of(project) == before
+    project.write(f"{place}/value.txt", "")
+    assert inputs_of(project) != before
+
+
+def test_a_tracked_folder_is_code_and_no_input(project):
+    project.write(".bazelrc", "common --override_repository=dep=%workspace%/dep\n")
+    project.write("dep/WORKSPACE", "")
+    project.job("job", "true")
+    project.commit()
+    assert inputs_of(project) is None
+
+
+def test_a_run_does_not_vouch_for_a_folder_that_changes_under_it(project):
+    dep = repository(project, "dep")
+    project.write(".bazelrc", f"common --override_repository=dep={dep}\n")
+    project.job("job", f"echo edited >{dep}/value.txt")
+    during, after = inputs_of(project), inputs_of(project)
+    repository(project, "dep")
+    project.write("tfci.toml", project.read("tfci.toml").replace("edited", "good"))
+    assert len({inputs_of(project), during, after}) == 3
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(
+    ("mount", "path"), [("/dep:/dep", "/dep"), (":/deps", "/deps/dep"), ("/dep:/root/dep", "~/dep")]
+)
+def test_a_folder_that_docker_args_mounts_is_an_input_too(boxed, mount, path):
+    deps = boxed.root.with_name("deps")
+    dep = shutil.copytree(repository(boxed, "dep"), deps / "dep")
+    boxed.write(".bazelrc", f"common --override_repository=dep={path}\n")
+    boxed.job("job", f"grep good {path}/value.txt")
+    args = f"--set=docker.args+=-v {deps}{mount}"
+    before = inputs_of(boxed, args)
+    assert inputs_of(boxed, args) == before
+    boxed.write(dep / "value.txt", "still good")
+    assert inputs_of(boxed, args) != before
 
 
 @pytest.mark.docker
@@ -141,8 +224,7 @@ def test_a_pass_with_another_folder_is_no_flake_and_closes_nothing(dependent):
     dependent.tfci("run", "test", code=3)
     assert triage(dependent, "--base=main", code=0).verdicts == {"//:uses": "already-failing"}
     repository(dependent, "dep", "good")
-    changed = "The folder of --override_repository=dep has changed"
     done = triage(dependent, "--base=main", code=1)
     assert done.verdicts == {"//:uses": "unknown"}
-    assert changed in done.text
-    assert changed in dependent.tfci("run", "--failed", code=1).err
+    assert CHANGED in done.text
+    assert CHANGED in dependent.tfci("run", "--failed", code=1).err

@@ -20,7 +20,7 @@ from tfci.execution.kept_files import KeptFiles
 from tfci.execution.launching import for_present_tools
 from tfci.execution.output_guard import OutputGuard
 from tfci.execution.results import complete_record, new_record, new_result, now
-from tfci.jobs import inherited
+from tfci.jobs import inherited, outside_folders
 from tfci.jobs.actions import BumpNightly, Stage
 from tfci.jobs.bazel_flags import shared_output_base
 from tfci.jobs.repeat_command import repeat_on_date
@@ -34,6 +34,7 @@ from tfci.system import root_files, signals
 from tfci.system.machine import HOST_OS
 from tfci.util.files import sha256
 from tfci.util.units import today
+from tfci.workspace.folder_digest import unknown_digest
 
 _NEARLY_FULL = 1 << 20
 # Gives the command to run in place of a planned one, once the steps before it have run.
@@ -127,6 +128,13 @@ class Runner:
     def _record_mentioned_variables(self) -> None:
         mentioned = inherited.mentioned(self._config, self._plan.masker)
         self._record.inputs = replace(self._record.inputs, mentioned_variables=mentioned)
+
+    def _record_edited_folders(self) -> None:
+        """Keep the run from vouching for an outside folder that has changed since the plan was made."""
+        planned, present = self._plan.inherited, outside_folders.digests(self._config, self._plan.folders)
+        edited = {flag: unknown_digest() for flag in present if present[flag] != planned[flag]}
+        if edited:
+            self._record.inputs = replace(self._record.inputs, variables={**planned, **edited})
 
     def _record_date(self, date: str) -> None:
         self._record.invocation = replace(self._record.invocation, nightly_date=date)
@@ -305,6 +313,8 @@ class Runner:
             for executor in context.executors.values():
                 with self._record_errors():
                     executor.stop_background_work()
+        with self._record_errors():
+            self._record_edited_folders()
         with self._record_errors():
             self._check_rerun()
         with self._record_errors():

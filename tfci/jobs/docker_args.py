@@ -1,7 +1,10 @@
 """What tfci must know of `docker.args`, which otherwise go to `docker run` unread."""
 
+import csv
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 # Other names that the engines accept for an architecture.
 _ARCHITECTURES = {
@@ -14,15 +17,42 @@ _ARCHITECTURES = {
 }
 
 
+class Mount(NamedTuple):
+    """What a container has at a path."""
+
+    source: Path | None  # None for one of the engine's volumes.
+    target: Path
+
+
 def values(args: Sequence[str], name: str) -> list[str]:
-    """Return each value that an option is given, as `--name=value` or as `--name value`."""
+    """Return each value that an option is given, as `--name=value`, `--name value` or `-nvalue`."""
     found = []
     for word, following in itertools.pairwise([*args, ""]):
         if word == name:
             found.append(following)
         elif word.startswith(f"{name}="):
             found.append(word.partition("=")[2])
+        elif not name.startswith("--") and word.startswith(name):
+            found.append(word.removeprefix(name))
     return found
+
+
+def mounts(args: Sequence[str]) -> Iterator[Mount]:
+    """Yield each bind mount and named volume."""
+    for value in (*values(args, "-v"), *values(args, "--volume")):
+        source, *rest = value.split(":")
+        if rest:
+            yield _mount(source, rest[0])
+    for row in csv.reader(values(args, "--mount")):
+        fields = {key.lower(): value for key, _, value in (field.partition("=") for field in row)}
+        source = fields.get("source") or fields.get("src", "")
+        target = fields.get("target") or fields.get("destination") or fields.get("dst")
+        if source and target:
+            yield _mount(source, target)
+
+
+def _mount(source: str, target: str) -> Mount:
+    return Mount(Path(source) if source.startswith(("/", ".")) else None, Path(target))
 
 
 def platform(args: Sequence[str], environ: Mapping[str, str]) -> str:

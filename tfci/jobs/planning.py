@@ -25,7 +25,7 @@ from tfci.jobs import (
 )
 from tfci.jobs.builder import Builder, JobFunction, Steps
 from tfci.jobs.caches import Caches
-from tfci.jobs.outside_folders import OutsideFolder
+from tfci.jobs.outside_folders import NamedFolder
 from tfci.jobs.validation import validate
 from tfci.jobs.variables import exported_variables, path_in_container
 from tfci.masking import Finder, Masker
@@ -67,9 +67,8 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     # A single program only needs somewhere to run: no set-up steps, no push of the image, and no record.
     is_job = not isinstance(request.job, Program)
     outside = outside_folders.of_steps(config, steps)
-    passed_on = inherited.of_steps(config, steps, masker) | outside_folders.digests(
-        config, outside if is_job else ()
-    )
+    folders = outside_folders.sources(config, outside) if is_job else {}
+    passed_on = inherited.of_steps(config, steps, masker) | outside_folders.digests(config, folders)
     left_out = _steps_left_out(builder, steps)
     if request.subset or request.affected:
         steps = _without_skipped(request.subset, _narrowed(builder, job, steps))
@@ -86,7 +85,9 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     _check_cache_dir(builder, steps)
     variables = exported_variables(config, may_publish=may_publish)
     warnings = (*config.warnings, *inner_cache.warnings(config), *dict.fromkeys(builder.warnings))
-    return Plan(request, options, tuple(steps), may_publish, variables, masker, warnings, identity, passed_on)
+    return Plan(
+        request, options, tuple(steps), may_publish, variables, masker, warnings, identity, passed_on, folders
+    )
 
 
 def _steps_left_out(builder: Builder, steps: Sequence[Step]) -> set[str]:
@@ -228,7 +229,7 @@ def _secrets_in(config: Config, finder: Finder, steps: Iterable[Step]) -> Iterat
 
 
 def _in_container(
-    builder: Builder, steps: Sequence[Step], outside: Sequence[OutsideFolder], *, is_job: bool
+    builder: Builder, steps: Sequence[Step], outside: Sequence[NamedFolder], *, is_job: bool
 ) -> Steps:
     """Get the image, start a container that sees the run's folders and caches, and run some steps."""
     config, docker = builder.config, builder.settings.docker
@@ -245,7 +246,7 @@ def _in_container(
         as_root=docker.root,
         folders=tuple(map(str, whole)),
         disk_caches=tuple(map(str, caches.split_disk_caches)),
-        outside_markers=tuple(sorted({str(one.marker) for one in outside})),
+        outside_markers=outside_folders.markers(config, outside),
         may_see_more=not is_job,
         home_rc=(*caches.home_rc(), *inner_cache.home_rc(config)),
         bazel_output=str(output) if output and not bazel_flags.is_mounted(config, output) else None,

@@ -9,7 +9,7 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 
 from tfci.util.files import digest, sha256, write_atomically
-from tfci.workspace.checkout import Checkout, cache_home
+from tfci.workspace.checkout import cache_home
 from tfci.workspace.status import LOCK_FILE
 
 _NO_SOURCES = (".git", "__pycache__", LOCK_FILE)
@@ -26,9 +26,12 @@ def folder_digest(folder: Path, skipped: Container[str]) -> str:
     memo = cache_home() / "folders" / digest(os.fsencode(folder))
     known, settled, settled_before = _read(memo), {}, time.time_ns() - _SETTLED_NS
     hashes: list[tuple[str, str]] = []
-    for name, status in _files(folder, skipped):
+    for name, status in _contents(folder, skipped):
         if len(hashes) == _MOST_FILES:
-            return os.urandom(8).hex()
+            return unknown_digest()
+        if isinstance(status, str):
+            hashes.append((name, status))
+            continue
         key = f"{status.st_dev} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
         try:
             content = known.get(key) or sha256(folder / name)[:16]
@@ -43,25 +46,42 @@ def folder_digest(folder: Path, skipped: Container[str]) -> str:
     return digest(json.dumps(hashes).encode())
 
 
-def _files(top: Path, skipped: Container[str]) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield the name and status of each regular file, apart from what Bazel ignores or tools leave there."""
-    ignored = {line.strip().rstrip("/") for line in (Checkout(top).text(".bazelignore") or "").splitlines()}
-    pending, seen = [""], set()
+def unknown_digest() -> str:
+    """Return a hash that equals no other."""
+    return os.urandom(8).hex()
+
+
+def _contents(top: Path, skipped: Container[str]) -> Iterator[tuple[str, os.stat_result | str]]:
+    """Yield each regular file's name and status, and where a link leads if no new file is there.
+
+    .bazelignore does not count, since a label can still name a file in a folder that it lists.
+    """
+    if os.path.isfile(top):  # A container can have a single file mounted.
+        yield "", top.stat()
+    pending = [""]
+    first_names: dict[str, str] = {}
     for prefix in pending:
         real = os.path.realpath(top / prefix)
-        if real in seen:
+        if first_names.setdefault(real, prefix) != prefix:
+            yield prefix, f"as {first_names[real]}"
             continue
-        seen.add(real)
         for entry in _entries(real):
             name = prefix + entry.name
-            is_output = entry.name.startswith("bazel-") and entry.is_symlink()
-            if entry.name in _NO_SOURCES or is_output or name in ignored:
-                continue
-            with contextlib.suppress(OSError):  # Such as for a link that leads nowhere.
+            with contextlib.suppress(OSError):
+                if entry.name in _NO_SOURCES or _is_output_link(entry):
+                    continue
                 if entry.is_file():
                     yield name, entry.stat()
                 elif entry.is_dir() and entry.path not in skipped:
                     pending.append(f"{name}/")
+                elif entry.is_symlink():  # It may lead somewhere in a container.
+                    yield name, f"to {Path(entry).readlink()}"
+
+
+def _is_output_link(entry: os.DirEntry[str]) -> bool:
+    """Tell the links that Bazel leaves from one such as bazel-skylib."""
+    is_link = entry.name.startswith("bazel-") and entry.is_symlink()
+    return is_link and "execroot" in Path(entry).readlink().parts
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

@@ -217,6 +217,11 @@ def is_tracked(folder: Path, path: Path) -> bool:
     return run(folder, "--literal-pathspecs", "ls-files", "--error-unmatch", "--", str(path)).returncode == 0
 
 
+def is_tracked_with_submodules(top: Path, path: Path) -> bool:
+    """Return whether the index of a repository, or of one of its submodules, has a path."""
+    return bool(run(top, "--literal-pathspecs", "ls-files", "--recurse-submodules", "--", str(path)).stdout)
+
+
 def is_as_committed(folder: Path, path: Path) -> bool:
     """Return whether HEAD has a file with its present content."""
     difference = ("--literal-pathspecs", "diff", "--quiet", "--no-ext-diff", "HEAD", "--", str(path))

@@ -29,6 +29,9 @@ def check(config: Config, plan: Plan, setup: BazelSetup, base: str, history: Pro
     """Raise Unsure if the job passed with other inputs, or in CI if nothing shows that it had these."""
     of_job = _passes(config, plan, history)
     passes = [run for run in of_job if run.fingerprint == plan.fingerprint]
+    if flags := list(filter(names_folder, plan.inherited)):
+        # A folder may have been edited between a selection and its run.
+        passes = [run for run in passes if run.scope == "whole"]
     if is_ci(config.environ):
         passes = _nearest_to(config, base, passes)
         if not passes:
@@ -41,7 +44,7 @@ def check(config: Config, plan: Plan, setup: BazelSetup, base: str, history: Pro
         # Another machine's inputs are seldom this one's, so its pass only counts in favour.
         own = [run for run in passes if not history.is_shared(run)][:1]
         passes = own and [*own, *_nearest_to(config, base, list(filter(history.is_shared, passes)))]
-    if not passes and (flags := list(filter(names_folder, plan.inherited))):
+    if flags and not passes:
         raise Unsure(
             f"git does not show what has changed in the folder of {format_names(flags)}, "
             "and the history has no pass of the job with that folder."
