@@ -2,6 +2,7 @@ import contextlib
 import functools
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -28,6 +29,12 @@ def pytest_configure(config):
     # Google's client would otherwise look for credentials at the metadata address.
     # It reads this on import, which may be as early as the collection of the tests.
     os.environ["NO_GCE_CHECK"] = "true"
+
+
+def pytest_collection_modifyitems(config, items):
+    if sys.platform != "win32":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("windows")])
+        items[:] = [item for item in items if not item.get_closest_marker("windows")]
 
 
 @pytest.hookimpl(wrapper=True)

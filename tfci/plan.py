@@ -58,6 +58,7 @@ class Command:
     publishes: bool = False
     optional: bool = False  # It only reports, so its failure is not the job's.
     capture: str = ""  # Later steps get its output in place of {{capture}}.
+    stdout: Path | None = None  # A file for its standard output, which is then not shown.
     secret: bool = False  # What it captures is masked, whatever its name.
     tap_suite: str = ""  # If it prints its checks as TAP, the name of the test that they are cases of.
     junit: tuple[str, ...] = ()  # Globs for the JUnit files that it writes.

@@ -1,19 +1,35 @@
 """Install a conda-forge package and its dependencies: conda_install.py PREFIX SPEC [LEFT_OUT...].
 
 LEFT_OUT names dependencies to do without, for a package that asks for one that the channel lacks.
+As in conda, CONDA_SUBDIR chooses another platform's packages. SPEC may be several, with spaces between them.
 """
 
 import asyncio
 import os
 import sys
 
-from rattler import Gateway, RepoDataRecord, Subdir, VirtualPackage, install, solve
+from rattler import (
+    BuildString,
+    Gateway,
+    GenericVirtualPackage,
+    PackageName,
+    RepoDataRecord,
+    Subdir,
+    Version,
+    VirtualPackage,
+    install,
+    solve,
+)
 
 CHANNELS = ["conda-forge"]
+SUBDIR = Subdir(os.environ["CONDA_SUBDIR"]) if "CONDA_SUBDIR" in os.environ else Subdir.current()
 
 
 async def solved(specs: list[str]) -> list[RepoDataRecord]:
-    return await solve(CHANNELS, specs, virtual_packages=VirtualPackage.detect())
+    system = VirtualPackage.detect()
+    if str(SUBDIR).startswith("win"):
+        system = [GenericVirtualPackage(PackageName("__win"), Version("10"), BuildString("0"))]
+    return await solve(CHANNELS, specs, platforms=[SUBDIR, "noarch"], virtual_packages=system)
 
 
 async def solved_without(spec: str, left_out: tuple[str, ...]) -> list[RepoDataRecord]:
@@ -27,8 +43,8 @@ async def solved_without(spec: str, left_out: tuple[str, ...]) -> list[RepoDataR
 
 
 async def main(prefix: str, spec: str, *left_out: str) -> None:
-    records = await (solved_without(spec, left_out) if left_out else solved([spec]))
-    await install(records, prefix, show_progress=False)
+    records = await (solved_without(spec, left_out) if left_out else solved(spec.split()))
+    await install(records, prefix, platform=SUBDIR, show_progress=False)
 
 
 if __name__ == "__main__":

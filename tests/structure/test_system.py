@@ -7,7 +7,7 @@ import pytest
 from support.project import REPOSITORY
 
 MODULES = {"fcntl", "grp", "msvcrt", "platform", "psutil", "pty", "pwd", "resource", "select", "selectors"}
-MODULES |= {"termios", "tty", "winreg"}
+MODULES |= {"termios", "tty", "winreg", "ctypes"}
 ATTRIBUTES = {
     "sys": {"platform"},
     "socket": {"AF_UNIX"},
@@ -29,7 +29,7 @@ def differs_by_system(node):
             return any(alias.name in MODULES for alias in names)
         case ast.ImportFrom(module=module, names=names):
             return any(is_particular(module, alias.name) for alias in names)
-        case ast.Attribute(attr="st_uid" | "st_gid"):
+        case ast.Attribute(attr="st_uid" | "st_gid" | "st_ctime" | "st_ctime_ns"):
             return True
         case ast.Attribute(value=ast.Name(id=module), attr=name):
             return module not in MODULES and is_particular(module, name)
@@ -63,9 +63,37 @@ def test_no_other_package_asks_which_system_this_is_or_needs_a_certain_one():
         "hasattr(signal, 'setitimer')",
         "signal.SIGKILL",
         "path.stat().st_uid",
+        "path.stat().st_ctime_ns",
         "open('/proc/meminfo')",
         "Popen(argv, start_new_session=True)",
     ],
 )
 def test_the_check_sees_it(code):
     assert any(map(differs_by_system, ast.walk(ast.parse(code))))
+
+
+def lacks_an_encoding(node):
+    """Without one, Windows takes a code page. Ruff's rule misses most calls, as it cannot tell a Path."""
+    match node:
+        case ast.Call(keywords=keywords) if any(keyword.arg == "encoding" for keyword in keywords):
+            return False
+        case ast.Call(func=ast.Attribute(attr="read_text"), args=[]):
+            return True
+        case ast.Call(func=ast.Attribute(attr="write_text")):
+            return True
+        case ast.Call(func=ast.Attribute(attr="open"), args=[] | [ast.Constant(value="r" | "w" | "a")]):
+            return True
+        case ast.Call(func=ast.Name(id="open"), args=[_] | [_, ast.Constant(value="r" | "w" | "a")]):
+            return True
+    return False
+
+
+def test_every_text_file_is_opened_with_an_encoding():
+    assert lacks_an_encoding(ast.parse("path.open(errors='replace')", mode="eval").body)
+    found = [
+        f"{path.relative_to(REPOSITORY)}:{node.lineno}"
+        for path in (REPOSITORY / "tfci").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if lacks_an_encoding(node)
+    ]
+    assert found == []

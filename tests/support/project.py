@@ -117,10 +117,10 @@ class Project:
         return path
 
     def read(self, name):
-        return (self.root / name).read_text(errors="replace")
+        return (self.root / name).read_text(encoding="utf-8", errors="replace")
 
     def append(self, name, text):
-        with (self.root / name).open("a") as file:
+        with (self.root / name).open("a", encoding="utf-8") as file:
             file.write(textwrap.dedent(text) + "\n")
 
     def replace(self, name, old, new):

@@ -32,7 +32,7 @@ def accepts(command: str, name: str) -> bool:
 def _table() -> dict[str, FlagInfo]:
     table = {}
     accepted_by: frozenset[str] = frozenset()
-    for line in Path(__file__).with_name("flags.txt").read_text().splitlines():
+    for line in Path(__file__).with_name("flags.txt").read_text(encoding="utf-8").splitlines():
         if line.startswith("["):
             accepted_by = frozenset(line.strip("[]").split())
         elif line.startswith("-"):

@@ -85,10 +85,11 @@ def _change_folder(_ctx: click.Context, _param: click.Parameter, folder: str | N
 def group(profiles: tuple[str, ...], sets: tuple[str, ...], verbose: bool) -> None:
     """Containerized Bazel builds, releases and bisection, from validated profiles."""
     from tfci.report import debug_log
-    from tfci.system import signals
+    from tfci.system import signals, stdio
 
     reset()
     signals.install()
+    stdio.prepare_terminal()
     debug_log.start(verbose=verbose)
 
 

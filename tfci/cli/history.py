@@ -1,6 +1,5 @@
 """tfci history"""
 
-import shlex
 from pathlib import Path
 
 import click
@@ -19,6 +18,7 @@ from tfci.runs.project_history import ProjectHistory
 from tfci.runs.record_file import RUN_ID
 from tfci.runs.store import HistoryStore
 from tfci.runs.timeline import timelines
+from tfci.system import shell
 
 
 @click.command("history")
@@ -124,7 +124,7 @@ def _show_run(past: PastRuns, name: str, *, as_json: bool) -> None:
 def _lines_of(run: PastRun) -> list[Line]:
     if run.entry.kind == "bisection":
         return report.one_bisection(run.entry, run.folder)
-    name = shlex.quote(str(run.artifact)) if run.artifact else run.entry.id
+    name = shell.join([str(run.artifact)]) if run.artifact else run.entry.id
     return report.one_run(run.entry, run.result, run.folder, name)
 
 

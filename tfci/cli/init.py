@@ -17,7 +17,7 @@ from tfci.request import MOST_SHARDS
     metavar="NAME",
     type=lambda name: Docker(image=name).image,
     help="The image to build in, or `none` for no container. Default: Bazel's own, at the version in "
-    ".bazelversion.",
+    ".bazelversion, and none on Windows or macOS.",
 )
 @click.option(
     "--ci",

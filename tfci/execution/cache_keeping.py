@@ -18,6 +18,7 @@ from tfci.execution.cache_trimming import StillInUse, Use
 from tfci.jobs import portable
 from tfci.profiles.config import Config
 from tfci.result import Result, SavedCache
+from tfci.system.files import changed_ns
 from tfci.util.files import read_tail
 from tfci.workspace.cache_folder import CacheFolder
 
@@ -88,7 +89,7 @@ def _make_folders(cache: CacheFolder) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     for name, text in _MARKERS.items():
         if not os.path.lexists(cache.top / name):
-            (cache.top / name).write_text(text)
+            (cache.top / name).write_text(text, encoding="utf-8")
     # Where no link can be made, the downloads stay on this machine.
     with contextlib.suppress(OSError):
         (cache.local / "content_addressable").symlink_to(cache.downloads, target_is_directory=True)
@@ -121,7 +122,7 @@ def _note_ledger(cache: CacheFolder) -> None:
 
 
 def _ledger_stamp(cache: CacheFolder) -> bytes:
-    return str(cache.ledger.stat().st_ctime_ns).encode()  # No archive can restore this time.
+    return str(changed_ns(cache.ledger)).encode()
 
 
 @contextlib.contextmanager

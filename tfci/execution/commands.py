@@ -114,7 +114,7 @@ def _captured(file: Path) -> str | None:
     """Return a command's output, or None if it cannot be an argument."""
     if not file.exists() or file.stat().st_size > _LONGEST_CAPTURE or b"\0" in file.read_bytes():
         return None
-    return file.read_text(errors="replace").strip()
+    return file.read_text(encoding="utf-8", errors="replace").strip()
 
 
 def _run_and_read_tap(context: RunContext, command: Command) -> int:

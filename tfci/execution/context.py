@@ -22,6 +22,7 @@ from tfci.release import versions
 from tfci.release.versions import ProjectVersion
 from tfci.result import CacheStats, NearTimeout, Result, StepResult
 from tfci.runs.owned_files import OwnedFiles
+from tfci.system.files import changed_ns
 from tfci.util import log
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.undo import UndoLog
@@ -179,4 +180,4 @@ class RunContext:
 
     def is_new(self, path: Path) -> bool:
         """Return whether a file was written during this run."""
-        return path.is_file() and path.stat().st_ctime_ns >= self.started_ns
+        return path.is_file() and changed_ns(path) >= self.started_ns

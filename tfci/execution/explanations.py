@@ -20,6 +20,7 @@ from tfci.errors import CheckFailed, CommandFailed
 from tfci.execution.context import RunContext
 from tfci.plan import Command
 from tfci.result import MOST_FAILED_CASES, Attempt, Case, FailedCase, Failure, Target
+from tfci.system.files import changed_ns
 
 # The cases that a test is already known to fail: by identity, or by name where only a log tells of them.
 _Seen = set[object]
@@ -308,7 +309,7 @@ class _JunitFiles:
         for path in sorted(self._matches(pattern)):
             if path.is_file():
                 status = path.stat()
-                yield path, (status.st_ino, status.st_size, status.st_ctime_ns)
+                yield path, (status.st_ino, status.st_size, changed_ns(path))
 
     def _matches(self, pattern: str) -> Iterator[Path]:
         whole = self._context.root / self._context.environment.fill(pattern)

@@ -98,7 +98,7 @@ class HostExecutor:
         """Run a command in tfci's own session, where it can use the terminal."""
         with log.timed(shlex.join(argv)) as call, self._counting_kills():
             try:
-                process = subprocess.Popen(
+                process = processes.start_attached(
                     argv,
                     cwd=self._checkout.root,
                     env=self._full_environment(env),
@@ -108,7 +108,7 @@ class HostExecutor:
             except OSError as error:
                 raise _CannotStart(argv[0], error) from None
             try:
-                call.exit_code = processes.shell_exit_code(process.wait())
+                call.exit_code = processes.wait(process)
             except KeyboardInterrupt:
                 processes.stop_tree(process.pid)
                 raise

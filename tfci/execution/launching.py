@@ -27,6 +27,7 @@ def launch(
 ) -> int:
     argv, env = filled_in(context, command)
     executor, sink = context.executors[command.where], sink or context.events.output
+    stdout = stdout or command.stdout
     try:
         return executor.run(argv, env, sink, root=command.root, stdout=stdout, with_input=with_input)
     finally:

@@ -51,7 +51,7 @@ def missing_labels(log: Path) -> set[str]:
     """
     missing: set[str] = set()
     broken: set[str] = set()
-    with contextlib.suppress(OSError), log.open(errors="replace") as lines:
+    with contextlib.suppress(OSError), log.open(encoding="utf-8", errors="replace") as lines:
         for line in lines:
             if "Skipping '" in line:
                 if not any(f" defined by {file}" in line for file in broken):

@@ -121,7 +121,7 @@ class RepositoryQueries:
         startup = self.step.line.startup if self.step else ()
         argv = ("bazel", *startup, verb, *arguments.words_of(flags), *_OWN_FLAGS, *words)
         answer = self.config.checkout.run_dir / "answer"
-        command = where_jobs_run(self.config, *printing_to(answer, argv))
+        command = printing_to(answer, where_jobs_run(self.config, *argv))
         result = run_commands(
             self.config, [replace(command, env=self.step.env if self.step else {})], self.options
         )

@@ -24,6 +24,7 @@ from tfci.jobs import inherited
 from tfci.jobs.actions import BumpNightly, Stage
 from tfci.jobs.bazel_flags import shared_output_base
 from tfci.jobs.repeat_command import repeat_on_date
+from tfci.jobs.validation import container_refusal
 from tfci.plan import ActionStep, Command, Plan, Step, bazel_calls, runs_after
 from tfci.profiles.config import Config
 from tfci.record import Tree
@@ -31,6 +32,7 @@ from tfci.request import Program
 from tfci.result import Artifact, Result, StepResult
 from tfci.runs.owned_files import OwnedFiles
 from tfci.system import root_files, signals
+from tfci.system.files import changed_ns
 from tfci.system.machine import HOST_OS
 from tfci.util.files import sha256
 from tfci.util.units import today
@@ -186,7 +188,7 @@ class Runner:
             self._record_tree(self._read_tree())  # What a killed run left is none of the user's changes.
         recovery.remove_temporary_files(checkout)
         checkout.scratch.mkdir()
-        self.context.started_ns = checkout.scratch.stat().st_ctime_ns
+        self.context.started_ns = changed_ns(checkout.scratch)
         self.guard.begin()
         if self._config.cache:
             from tfci.execution import cache_keeping
@@ -403,8 +405,8 @@ def check_runnable(config: Config, plan: Plan) -> None:
             f"This profile list is for {config.system}, and this machine runs {HOST_OS}.",
             "`tfci env` and --dry-run work here. To run it, use such a machine.",
         )
-    if in_container and config.system != "linux":
-        raise CannotRun(f"tfci cannot run containers on {config.system}.", "Add the profile no_docker.")
+    if refusal := container_refusal(config):
+        raise refusal
     if config.checkout.has_shell_ci and not in_container:  # A container's start hands them back.
         root_files.refuse_closed(root_files.at_top([config.checkout.root, config.output]))
     for step in plan.steps:

@@ -244,10 +244,12 @@ class StepQueries:
             parsed = arguments.parse(line.words)
             words += arguments.words_of(one for one in parsed if one.names_targets or one.kind == "separator")
         argv = ("bazel", *line.startup, verb, *words)
-        return self._follow(printing_to(stdout, argv) if stdout else argv)
+        return self._follow(argv, stdout)
 
-    def _follow(self, argv: Sequence[str]) -> Reply:
+    def _follow(self, argv: Sequence[str], stdout: Path | None = None) -> Reply:
         command = replace(where_jobs_run(self.config, *argv), env=self.step.env)
+        if stdout:
+            command = printing_to(stdout, command)
         if self.run_command:
             return self.run_command(replace(command, bazel=self.step.bazel))
         result = run_commands(self.config, [command], self.options)

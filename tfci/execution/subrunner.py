@@ -104,9 +104,12 @@ def where_jobs_run(config: Config, *argv: str) -> Command:
     return Command(argv[0], argv, "container" if config.settings.docker.enable else "host")
 
 
-def printing_to(file: Path, argv: Sequence[str]) -> tuple[str, ...]:
+def printing_to(file: Path, command: Command) -> Command:
     """Return a command whose standard output goes to a file."""
-    return ("sh", "-c", 'exec "$@" >"$0"', str(file), *argv)
+    if command.where == "host":
+        return replace(command, stdout=file)
+    # A query's answer can take gigabytes, which need not pass through the engine.
+    return replace(command, argv=("sh", "-c", 'exec "$@" >"$0"', str(file), *command.argv))
 
 
 def prepare_worktree(worktree: Worktree, commit: str, notifier: Notifier) -> None:

@@ -14,7 +14,7 @@ from tfci.errors import UsageError
 from tfci.jobs import actions, bazel_flags, fingerprint, inherited, publishing, registry, sharding
 from tfci.jobs.builder import Builder, JobFunction, Steps
 from tfci.jobs.caches import Caches
-from tfci.jobs.validation import validate
+from tfci.jobs.validation import container_refusal, validate
 from tfci.jobs.variables import exported_variables, path_in_container
 from tfci.masking import Finder, Masker
 from tfci.plan import (
@@ -70,6 +70,8 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     validate(builder, steps)
     _check_cache_dir(builder, steps)
     variables = exported_variables(config, may_publish=may_publish)
+    if refusal := container_refusal(config):
+        builder.warnings.append(f"A run would be refused: {refusal.message} {refusal.hint}")
     warnings = (*config.warnings, *dict.fromkeys(builder.warnings))
     return Plan(request, options, tuple(steps), may_publish, variables, masker, warnings, identity, passed_on)
 

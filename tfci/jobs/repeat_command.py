@@ -1,7 +1,6 @@
 """The shell commands that ask for a run again."""
 
 import os
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from tfci.jobs.publishing import may_publish
 from tfci.plan import Plan
 from tfci.profiles.config import Config
 from tfci.request import DEFAULT_OPTIONS, Program, Request, Script, ShellCommand, Subset
+from tfci.system import shell
 
 
 def repeat_command(config: Config, request: Request, *, allow_publishing: bool) -> str:
@@ -55,7 +55,7 @@ def repeat_command(config: Config, request: Request, *, allow_publishing: bool) 
         words += ["--shard", str(subset.shard)]
     if request.arguments:
         words += ["--", *request.arguments]
-    return shlex.join(words)
+    return shell.join(words)
 
 
 def repeat_on_date(config: Config, plan: Plan, date: str) -> str:
@@ -68,8 +68,8 @@ def repeat_on_date(config: Config, plan: Plan, date: str) -> str:
 def _exec_command(config: Config, argv: Sequence[str]) -> str:
     options = _selection_options(config.profiles, config.overrides)
     if options or config.settings.docker.enable:
-        return shlex.join(["tfci", "exec", *options, "--", *argv])
-    return shlex.join(argv)
+        return shell.join(["tfci", "exec", *options, "--", *argv])
+    return shell.join(argv)
 
 
 def _selection_options(profiles: Sequence[str], overrides: Sequence[str]) -> list[str]:

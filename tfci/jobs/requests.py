@@ -12,10 +12,11 @@ from tfci.jobs.registry import job_of_script
 from tfci.profiles.config import Config, ProfileSelection
 from tfci.profiles.ordering import split_list
 from tfci.request import ANY, MODES, Job, Mode, NamedJob, Program, Request, Script, Shard, Subset
+from tfci.system import shell
 from tfci.workspace.checkout import Checkout
 
 _BEST_SHELL = "if command -v bash >/dev/null; then exec bash; else exec sh; fi"
-_IN_FOLDER = 'cd "$0" && exec "$@"'
+_IN_FOLDER = shell.KEEP_ARGUMENTS + 'cd "$0" && exec "$@"'
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def bazel_request(config: Config, words: Sequence[str]) -> Request:
 def shell_request(config: Config, first_on_path: Path) -> Request:
     """Return the request for an interactive shell: the user's own on the host, or the image's best."""
     start = _BEST_SHELL if config.settings.docker.enable else 'exec "${SHELL:-sh}"'
-    return program_request("sh", "-c", f'PATH="$0:$PATH"; {start}', str(first_on_path))
+    return program_request("sh", "-c", f'PATH="$0:$PATH"; {start}', shell.path_for_shell(first_on_path))
 
 
 def _job_named(checkout: Checkout, name: str) -> Job:
@@ -127,7 +128,7 @@ def _from_package(words: Sequence[str], mode: Mode, package: str) -> tuple[str, 
 
 
 def _pattern_file_from_root(file: Path) -> str:
-    for line in file.read_text(errors="replace").splitlines() if file.is_file() else ():
+    for line in file.read_text(encoding="utf-8", errors="replace").splitlines() if file.is_file() else ():
         pattern = line.partition("#")[0].strip()
         if pattern and not pattern.lstrip("-").startswith(("//", "@")):
             raise UsageError(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import is_dataclass
 
-from tfci.errors import ConfigErrors, did_you_mean
+from tfci.errors import CannotRun, ConfigErrors, did_you_mean
 from tfci.jobs.builder import Builder
 from tfci.jobs.registry import built_in_job
 from tfci.plan import Command, Step
@@ -113,3 +113,10 @@ def _unsupported_switches(config: Config, job: str) -> Iterator[str]:
             for script in scripts:
                 if name in (config.checkout.text(script) or ""):
                     yield f"{name} asks {script} for a step that tfci cannot do. Set it to 0 to go without."
+
+
+def container_refusal(config: Config) -> CannotRun | None:
+    """Return why no machine can start the container that the settings ask for, if that is so."""
+    if config.settings.docker.enable and config.system != "linux":
+        return CannotRun(f"tfci cannot run containers on {config.system}.", "Add the profile no_docker.")
+    return None

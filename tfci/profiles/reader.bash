@@ -7,6 +7,11 @@ set --
 
 __tfci_tell() { printf '%s\0' "$#" "$@" >&9; }
 
+if ! builtin compgen -e >/dev/null; then
+  echo "It lacks compgen, as a bash built without programmable completion does."
+  exit 1
+fi
+
 uname() {
   if [[ -n $__tfci_system && ${1:--s} == -s ]]; then
     echo "$__tfci_system"
@@ -48,7 +53,11 @@ __tfci_trace() {
 
 __tfci_dump() {
   local IFS=$' \t\n' __tfci_each __tfci_fields=()
-  for __tfci_each in $(compgen -e); do __tfci_fields+=("$__tfci_each" "${!__tfci_each-}"); done
+  # Through a file, since a fork is slow on Windows.
+  builtin compgen -e >|"$__tfci_shim.names"
+  while read -r __tfci_each; do
+    __tfci_fields+=("$__tfci_each" "${!__tfci_each-}")
+  done <"$__tfci_shim.names"
   __tfci_tell done "${__tfci_fields[@]}"
 }
 

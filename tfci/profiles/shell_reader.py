@@ -17,7 +17,7 @@ from tfci.profiles.layers import Assignment, Origin
 from tfci.profiles.resolver import MAX_EXPANSION
 from tfci.profiles.settings import KEY_OF_VARIABLE, setting
 from tfci.profiles.values import unset_marker
-from tfci.system import processes, search_path
+from tfci.system import processes, shell
 from tfci.system.machine import HOST_OS
 from tfci.util import log
 from tfci.util.files import read_tail, read_text
@@ -42,19 +42,21 @@ class ShellReader:
         self._machine = _machine_name(system, platform)
         self._variables: dict[str, str] = {}
         self._deferred = 0
+        self._spelling = shell.Spelling(environ)
         self.references: dict[str, Origin] = {}  # The TFCI_* names that the files read.
         self.relied_on: set[str] = set()  # Those that go into a value, with no fallback.
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfci-")))
-            (shim := self._scratch / "shim").write_text(_SHIM)
+            self._copies = self._scratch / "copies"
+            (shim := self._scratch / "shim").write_bytes(_SHIM.encode())
             environ = {name: value for name, value in self._environ.items() if not name.startswith("TFCI_")}
-            environ |= {"TFCI_GIT_DIR": str(self._root), "__tfci_machine": self._machine}
+            environ |= {"TFCI_GIT_DIR": self._root.as_posix(), "__tfci_machine": self._machine}
             uname = ""
             if self._system != HOST_OS:
                 environ["OSTYPE"], uname = _OSTYPE[self._system], _UNAME[self._system]
-            argv = ["bash", str(Path(__file__).with_name("reader.bash")), str(shim), uname]
+            argv = ["bash", Path(__file__).with_name("reader.bash").as_posix(), shim.as_posix(), uname]
             try:
                 self._bash = processes.start_session(
                     argv,
@@ -65,26 +67,31 @@ class ShellReader:
                     stderr=stack.enter_context((self._scratch / "output").open("ab")),
                 )
             except FileNotFoundError:
-                raise UsageError("Shell profiles need bash, which is not on the PATH.") from None
+                raise UsageError(
+                    "Shell profiles need bash, which is not on the PATH.", shell.HOW_TO_GET
+                ) from None
             stack.enter_context(self._bash)
             stack.callback(self._kill)
             self._fields = _fields(self._bash)
-            self._variables = _pairs(self._message()[1:])
+            greeting = self._message()
+            if greeting[:1] != ["done"]:
+                raise UsageError(f"This machine's bash cannot read shell profiles.{self._printed()}")
+            self._variables = _pairs(greeting[1:])
+            self._inherited = self._variables.get("PATH", os.defpath)
             self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):  # Its pipe may be broken.
             self._cleanup.close()
 
     def read(self, path: Path, given: Mapping[str, str], pinned: Mapping[str, str]) -> list[Assignment]:
         """Source a file. It starts from the `given` values, and sees the `pinned` ones throughout."""
-        inherited = self._environ.get("PATH", os.defpath)
-        given, pinned = search_path.resolved(given, inherited), search_path.resolved(pinned, inherited)
+        given, pinned = (self._spelling.for_bash(one, self._inherited) for one in (given, pinned))
         self._variables |= {**given, **pinned}
         (self._scratch / "output").write_bytes(b"")
         request = f"{_assign(given)}\n__tfci_pins={shlex.quote(_assign(pinned))}\n"
-        self._send(f'{request}eval "$__tfci_pins"; __tfci_file={shlex.quote(str(path))}')
+        self._send(f'{request}eval "$__tfci_pins"; __tfci_file={shlex.quote(path.as_posix())}')
         expired = threading.Event()
 
         def expire() -> None:
@@ -114,7 +121,8 @@ class ShellReader:
                         raise UsageError(
                             f"{path}: it sources more than {MAX_SOURCED} files; is there a cycle?"
                         )
-                    self._send(str(self._cleaned(Path(folder, self._original(name)))))
+                    file = Path(self._spelling.path(folder), self._original(name))
+                    self._send(self._cleaned(file).as_posix())
                 case ["set", name, value, where, command]:
                     if (size := size + len(value) + 1) > MAX_EXPANSION:
                         raise OverflowError
@@ -129,18 +137,20 @@ class ShellReader:
                             found += self._assignment(name, value, Origin(str(path)), "")
                     return found
                 case ["exit", where]:
-                    place = (
-                        self._original(where) if str(path) in where else f"{path}: {self._original(where)}"
-                    )
+                    where = self._original(where)
+                    place = where if path.as_posix() in where else f"{path}: {where}"
                     break
         if expired.is_set():
             raise UsageError(f"{path}: bash was still reading this after {TIME_LIMIT:g} seconds.")
-        problem = f"{place.removesuffix(': ')}: bash stopped before the end of this profile."
+        place = place.removesuffix(": ")
+        raise UsageError(f"{place}: bash stopped before the end of this profile.{self._printed()}")
+
+    def _printed(self) -> str:
+        """Return the end of bash's output, to follow a message."""
         printed = read_tail(self._scratch / "output", MAX_EXPANSION).decode(errors="replace")
         masker = Masker(Finder().in_variables(self._environ))
-        if output := self._original(masker.text(printed)[-2000:]).strip():
-            problem += f"\n{output}"
-        raise UsageError(problem)
+        output = masker.text(printed).replace(self._copies.as_posix(), "")[-2000:].strip()
+        return f"\n{output}" if output else ""
 
     def _assignment(self, name: str, value: str, origin: Origin, command: str) -> list[Assignment]:
         before = self._variables.get(name, "")
@@ -152,12 +162,18 @@ class ShellReader:
             r"\$\{?TFCI_PYTHON_VERSION(?![\w:-])", command
         ):
             value += unset_marker("python.version")
+        if name == "PATH":
+            return [Assignment(key, self._spelling.search_path(value, self._inherited), origin, literal=True)]
         if setting(key).form.style != "words":
-            return [Assignment(key, value, origin, literal=True)]
+            return [Assignment(key, self._native(value), origin, literal=True)]
         appends = bool(before) and value.startswith(f"{before} ")
         if appends:
             value = value.removeprefix(before)
-        return [Assignment(key, self._split(value), origin, appends, literal=True)]
+        return [Assignment(key, list(map(self._native, self._split(value))), origin, appends, literal=True)]
+
+    def _native(self, value: str) -> str:
+        """Return a value with this system's paths, unless it is meant for another system."""
+        return self._spelling.value(value) if self._system == HOST_OS else value
 
     def _split(self, value: str) -> list[str]:
         """Split at spaces and ignore quotes, as the scripts do. Folders that tfci knows of stay whole."""
@@ -189,17 +205,18 @@ class ShellReader:
                     self.relied_on.add(name)
         if "\n".join(lines).encode() == path.read_bytes():
             return path
-        copy = self._scratch / "copies" / path.relative_to(path.anchor)
+        copy = self._copies / shell.path_for_shell(path).lstrip("/")
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes("\n".join(lines).encode())
         return copy
 
     def _original(self, text: str) -> str:
-        return text.replace(str(self._scratch / "copies"), "")
+        """Return a text with the user's paths in place of the copies'."""
+        return self._spelling.path(text.replace(self._copies.as_posix(), ""))
 
     def _send(self, text: str) -> None:
         stdin = cast(IO[bytes], self._bash.stdin)
-        with contextlib.suppress(BrokenPipeError):  # The next read finds that bash has gone.
+        with contextlib.suppress(OSError):  # The next read finds that bash has gone.
             stdin.write(os.fsencode(text) + b"\0")
             stdin.flush()
 

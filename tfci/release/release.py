@@ -11,6 +11,7 @@ from typing import Protocol
 from tfci.events import Notifier
 from tfci.release.file_names import is_wheel, spellings, wheel_version
 from tfci.release.staging import Provenance
+from tfci.system import shell
 from tfci.util.findings import printable
 
 
@@ -108,7 +109,7 @@ def is_same_build(name: str, one: Provenance | None, other: Provenance | None) -
 def set_option(assignment: str, words: Iterable[str]) -> str:
     """Return a --set for a list of names or globs, ready to paste. `assignment` ends with = or +=."""
     value = " ".join(word if re.fullmatch(r"[\w*.+/-]+", word) else shlex.quote(word) for word in words)
-    return f"--set {shlex.quote(assignment + value)}"
+    return shell.join(["--set", assignment + value])
 
 
 def option_to_trust(names: Iterable[str]) -> str:

@@ -158,7 +158,7 @@ def location_of(target: Target, root: Path) -> tuple[str, str]:
     package, _, name = target.label.lstrip("/").partition(":")
     for build in (root / package / "BUILD.bazel", root / package / "BUILD"):
         if os.path.isfile(build):
-            numbered = enumerate(build.read_text(errors="replace").split("\n"), 1)
+            numbered = enumerate(build.read_text(encoding="utf-8", errors="replace").split("\n"), 1)
             line = next((number for number, text in numbered if f'name = "{name}"' in text), 1)
             return build.relative_to(top).as_posix(), str(line)
     return "", ""

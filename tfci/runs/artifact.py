@@ -19,6 +19,7 @@ from tfci.result import Result
 from tfci.runs import bookmark, output_folder
 from tfci.runs.output_folder import ENTRY_FILE, JUNIT, RECORD, RESULT, is_trace
 from tfci.runs.record_file import read_record
+from tfci.system.files import changed_ns
 from tfci.util.files import read_tail, remove_tree
 from tfci.util.units import format_names, format_size
 from tfci.workspace.checkout import Checkout
@@ -48,7 +49,7 @@ def read_output_folder(folder: Path, checkout: Checkout) -> Result:
     if record and not (is_own or _is_first_releases_own(result, folder, checkout)):
         _make_import(result, folder)
         # It has replaced all that was here, whatever its own clock said.
-        record.started_ns = (folder / RESULT).stat().st_ctime_ns
+        record.started_ns = changed_ns(folder / RESULT)
     return result
 
 
@@ -60,7 +61,7 @@ def _is_first_releases_own(result: Result, folder: Path, checkout: Checkout) -> 
         ended = datetime.fromisoformat(result.started).timestamp() + result.seconds
     except (ValueError, OverflowError):
         return False
-    return abs((folder / RESULT).stat().st_ctime - ended) < _WRITTEN_WITHIN_SECONDS
+    return abs(changed_ns(folder / RESULT) / 1e9 - ended) < _WRITTEN_WITHIN_SECONDS
 
 
 def cell_folders(folder: Path, *, only_red: bool = False) -> list[Path]:

@@ -16,7 +16,9 @@ def on_host() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for names in _QUOTA_FILES:
         with contextlib.suppress(OSError, ValueError):
-            words = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split()
+            words = " ".join(
+                Path("/sys/fs/cgroup", name).read_text(encoding="utf-8") for name in names
+            ).split()
             quota, period = map(int, words)
             if quota > 0 and period > 0:
                 count = min(count, math.ceil(quota / period))

@@ -69,5 +69,5 @@ def _own_cgroups(root: Path) -> list[Path]:
 
 def _text(path: Path) -> str:
     with contextlib.suppress(OSError):
-        return path.read_text(errors="replace")
+        return path.read_text(encoding="utf-8", errors="replace")
     return ""

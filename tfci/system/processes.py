@@ -5,12 +5,16 @@ import os
 import select
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, cast
 
-from tfci.system import signals
+from tfci.system import command_lines, signals
+
+if sys.platform == "win32":
+    from tfci.system import windows
 
 if TYPE_CHECKING:
     from psutil import Process
@@ -20,11 +24,35 @@ _STOP_SEQUENCE = (("INT", 3.0), ("TERM", 2.0), ("KILL", 2.0))
 # How long output is still read after a command has ended. A child of it may hold the pipe for ever.
 _GRACE_SECONDS = 2
 _MARKER = "__TFCI_RUN"
+_SERVERS_FLAG = "--workspace_directory="  # Bazel starts its server with it.
 
 
 def start_session(argv: Sequence[str | Path], **options: Any) -> "subprocess.Popen[bytes]":
     """Start a program in a session of its own, with Popen's options. It has no terminal, and so no Ctrl-C."""
+    if sys.platform == "win32":
+        return windows.start_session(**_for_windows(list(map(str, argv)), options))
     return subprocess.Popen(argv, start_new_session=True, **options)
+
+
+def start_attached(argv: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    """Start a program in tfci's own session, with Popen's options."""
+    if sys.platform == "win32":
+        return subprocess.Popen(**_for_windows(argv, options))
+    return subprocess.Popen(argv, **options)
+
+
+def _for_windows(argv: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
+    folder = Path(options.get("cwd") or Path.cwd())
+    line, env = command_lines.for_windows(argv, options.get("env") or os.environ, folder)
+    return options | {"args": line, "env": env}
+
+
+def wait(process: "subprocess.Popen[bytes]") -> int:
+    """Wait for a program, and return its exit code as a shell would give it."""
+    while os.name != "posix" and process.returncode is None:  # There, no signal ends a wait.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(0.2)
+    return shell_exit_code(process.wait())
 
 
 def stream(start: Callable[[], "subprocess.Popen[bytes]"], sink: Callable[[bytes], None]) -> int:
@@ -39,7 +67,10 @@ def stream(start: Callable[[], "subprocess.Popen[bytes]"], sink: Callable[[bytes
         with cast(IO[bytes], process.stdout or process.stderr) as pipe:
             for chunk in _chunks(process, pipe.fileno()):
                 sink(chunk)
-        return shell_exit_code(process.wait())
+        code = wait(process)
+        if process.returncode > code:
+            sink(f"\nWindows gave the exit code {process.returncode:#x}.\n".encode())
+        return code
     except BaseException:
         if process is not None:
             with signals.shielded():
@@ -66,13 +97,15 @@ def _chunks(process: "subprocess.Popen[bytes]", pipe: int) -> Iterator[bytes]:
 
 
 def is_readable(pipe: int, seconds: float) -> bool:
-    """Wait a while for a pipe to have data or to close. Windows cannot tell, so there the read must wait."""
-    return os.name != "posix" or bool(select.select([pipe], [], [], seconds)[0])
+    """Wait a while for a pipe to have data or to close."""
+    if sys.platform == "win32":
+        return windows.is_readable(pipe, seconds)
+    return bool(select.select([pipe], [], [], seconds)[0])
 
 
 def shell_exit_code(returncode: int) -> int:
-    """Convert Python's negative code for a signal to the one that a shell gives."""
-    return 128 - returncode if returncode < 0 else returncode
+    """Convert Python's negative code for a signal, and Windows' long codes, of which sh keeps one byte."""
+    return 128 - returncode if returncode < 0 else min(returncode, 255)
 
 
 def stop(send_signal: Callable[[str], bool]) -> bool:
@@ -93,14 +126,26 @@ def stop(send_signal: Callable[[str], bool]) -> bool:
 
 def _stop_session(leader: int) -> None:
     """Stop every process in the session of a command that is still running."""
-    stop(lambda name: _signal_each(_in_sessions({leader}), name))
+
+    def send_signal(name: str) -> bool:
+        members = _in_sessions({leader})
+        if sys.platform == "win32" and name == "INT" and members:
+            windows.press_ctrl_c([process.pid for process in members])
+            return True
+        return _signal_each(members, name)
+
+    stop(send_signal)
 
 
 def stop_ended_sessions(marker_file: Path, leaders: Sequence[int]) -> None:
     """Stop what is left in the sessions of this run's earlier commands."""
-    # The ID of an empty session can be used again, so only processes with this run's marker count.
     marker = _read_marker(marker_file)
-    stop(lambda name: _signal_each([p for p in _in_sessions(set(leaders)) if _has_marker(p, marker)], name))
+
+    def left() -> list["Process"]:
+        # On POSIX the ID of an empty session can be used again, so only processes with the marker count.
+        return [one for one in _in_sessions(set(leaders)) if os.name != "posix" or _has_marker(one, marker)]
+
+    stop(lambda name: _signal_each(left(), name))
 
 
 def stop_tree(pid: int) -> None:
@@ -109,9 +154,10 @@ def stop_tree(pid: int) -> None:
     stop(lambda name: _signal_each(_find(lambda process: process.pid in family), name))
 
 
-def stop_those_with(argument: str) -> None:
-    """Stop the servers that were started with some argument."""
-    servers = {process.pid for process in _find(lambda process: argument in process.cmdline())}
+def stop_bazel_servers(workspace: Path) -> None:
+    """Stop the Bazel servers of a workspace."""
+    flag = os.path.normcase(f"{_SERVERS_FLAG}{workspace}")
+    servers = {one.pid for one in _find(lambda process: flag in map(os.path.normcase, process.cmdline()))}
     family = _in_trees(servers) if servers else []
     _signal_each(family, "TERM")  # On INT, they would only cancel their work.
     stop(lambda name: _signal_each(_find(lambda process: process in family), name))
@@ -120,10 +166,10 @@ def stop_those_with(argument: str) -> None:
 def signal_group(leader: "subprocess.Popen[bytes]", name: str) -> None:
     """Send a signal, such as "TERM", to a program from `start_session` and to its helpers."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        if os.name == "posix":
-            os.killpg(leader.pid, signal.Signals[f"SIG{name}"])
+        if sys.platform == "win32":
+            windows.end_session(leader.pid)
         else:
-            leader.kill()
+            os.killpg(leader.pid, signal.Signals[f"SIG{name}"])
 
 
 def is_group_alive(group: int) -> bool:
@@ -136,7 +182,7 @@ def marking_children(marker_file: Path) -> Iterator[None]:
     """Give the processes started meanwhile a marker, by which the next run finds them after a kill."""
     outer = os.environ.get(_MARKER)
     marker = os.urandom(12).hex()
-    marker_file.write_text(marker)
+    marker_file.write_text(marker, encoding="utf-8")
     os.environ[_MARKER] = f"{outer} {marker}" if outer else marker
     try:
         yield
@@ -171,7 +217,7 @@ def stop_leftovers(marker_file: Path) -> bool:
 
 def _read_marker(marker_file: Path) -> str:
     try:
-        return marker_file.read_text()
+        return marker_file.read_text(encoding="utf-8")
     except FileNotFoundError:
         return ""
 
@@ -182,7 +228,7 @@ def _find(matches: Callable[["Process"], bool]) -> list["Process"]:
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            if process.pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE and matches(process):
+            if process.pid != os.getpid() and matches(process) and process.status() != psutil.STATUS_ZOMBIE:
                 found.append(process)
     return found
 
@@ -192,9 +238,23 @@ def _in_trees(roots: set[int]) -> list["Process"]:
 
 
 def _in_sessions(leaders: set[int]) -> list["Process"]:
-    if os.name != "posix":
-        return _in_trees(leaders)
+    if sys.platform == "win32":
+        members = windows.members(leaders)
+        found = _find(lambda process: process.pid in members) if members else []
+        # Elsewhere Bazel's server leaves the session by itself, and takes its workers along.
+        servers = {process.pid for process in found if _is_bazel_server(process)}
+        spared = _in_trees(servers) if servers else []
+        return [process for process in found if process not in spared]
     return _find(lambda process: os.getsid(process.pid) in leaders)
+
+
+def _is_bazel_server(process: "Process") -> bool:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        words = process.cmdline()
+        return "--batch" not in words and any(word.startswith(_SERVERS_FLAG) for word in words)
+    return False
 
 
 def _has_marker(process: "Process", marker: str) -> bool:
@@ -207,8 +267,9 @@ def _has_marker(process: "Process", marker: str) -> bool:
 
 def _started_under(marker: str) -> list["Process"]:
     marked = _find(lambda process: _has_marker(process, marker))
-    # A child that cleared its environment is still in its step's session.
-    return list({*marked, *_in_sessions({process.pid for process in marked})})
+    # A child that cleared its environment is still in its step's session. Windows has forgotten those.
+    around = _in_sessions if os.name == "posix" else _in_trees
+    return list({*marked, *around({process.pid for process in marked})})
 
 
 def _signal_each(processes: list["Process"], name: str) -> bool:

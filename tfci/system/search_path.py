@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from tfci.system.machine import HOST_OS
+
 _REFERENCE = re.compile(r"\$PATH\b|\$\{PATH\}")
 
 
@@ -11,11 +13,17 @@ def extends(value: str) -> bool:
     return bool(_REFERENCE.search(value))
 
 
+def split(value: str) -> list[str]:
+    """Return the entries of a PATH on Windows, where a profile may put colons between them too."""
+    return re.findall(r"(?:[A-Za-z]:(?=[/\\]))?[^:;]+", value)
+
+
 def resolved(variables: Mapping[str, str], inherited: str) -> dict[str, str]:
     """Return some variables, with the PATH in force put into theirs."""
     if "PATH" not in variables:
         return dict(variables)
-    return {**variables, "PATH": _REFERENCE.sub(lambda _: inherited, variables["PATH"])}
+    value = ";".join(split(variables["PATH"])) if HOST_OS == "windows" else variables["PATH"]
+    return {**variables, "PATH": _REFERENCE.sub(lambda _: inherited, value)}
 
 
 def layered(outer: Mapping[str, str], inner: Mapping[str, str]) -> dict[str, str]:

@@ -1,12 +1,13 @@
 """Turning signals and the deadline into one exception, which clean-up code can defer."""
 
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from tfci.errors import DeadlinePassed, Interrupted, UsageError
+from tfci.errors import DeadlinePassed, Interrupted
 from tfci.util.units import format_duration
 
 
@@ -16,6 +17,7 @@ class _State:
     stop: Interrupted | None = None
     raised: bool = False
     run_limit: Interrupted | None = None  # It is due, and stops only the current run.
+    alarms: list[Callable[[], None]] = field(default_factory=list)  # Due, and for the main thread to call.
 
 
 _state = _State()
@@ -28,40 +30,66 @@ def reset() -> None:
 
 
 def install() -> None:
-    """Make SIGINT, SIGTERM and SIGHUP raise Interrupted."""
+    """Make SIGINT, SIGTERM, SIGHUP and Windows' Ctrl-Break raise Interrupted."""
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         # nohup means that a hang-up is to be ignored.
         if number and not (name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN):
             signal.signal(number, lambda number, _: _ask_to_stop(Interrupted(number)))
+    if sys.platform == "win32":
+        from tfci.system import windows
+
+        windows.heed_ctrl_c()
+        signal.signal(signal.SIGBREAK, lambda *_: interrupt())
+        signal.signal(signal.SIGINT, lambda *_: _call_alarms() if _state.alarms else interrupt())
 
 
 def set_deadline(seconds: float | None) -> None:
     """Raise DeadlinePassed after some seconds, unless that is None."""
     if seconds is None:
         return
-    if not hasattr(signal, "setitimer"):
-        raise UsageError("--timeout does not work on this system.")
-    signal.signal(signal.SIGALRM, lambda *_: _ask_to_stop(DeadlinePassed(format_duration(seconds))))
-    signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8))
+    passed = DeadlinePassed(format_duration(seconds))
+    if sys.platform == "win32":
+        _alarm(seconds, lambda: _ask_to_stop(passed)).start()
+    else:
+        signal.signal(signal.SIGALRM, lambda *_: _ask_to_stop(passed))
+        signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8))
+
+
+def _alarm(seconds: float, function: Callable[[], None]) -> threading.Timer:
+    """Return a timer that has the main thread call a function, as a signal's handler."""
+
+    def ring() -> None:
+        _state.alarms.append(function)
+        if sys.platform == "win32":
+            signal.raise_signal(signal.SIGINT)  # No other signal wakes a sleeping thread there.
+        else:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
+
+    if sys.platform != "win32":
+        signal.signal(signal.SIGUSR1, lambda *_: _call_alarms())
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX, 1e8), ring)
+    timer.daemon = True
+    return timer
+
+
+def _call_alarms() -> None:
+    with shielded():
+        while _state.alarms:
+            _state.alarms.pop()()
 
 
 class RunTimer:
     """Stops one run after some seconds, as a signal would. tfci itself goes on."""
 
     def __init__(self, seconds: float) -> None:
-        if not hasattr(signal, "pthread_kill"):
-            raise UsageError("A time limit does not work on this system.")
         self.has_fired = False
         self._limit: Interrupted | None = DeadlinePassed(format_duration(seconds))
-        target = (threading.main_thread().ident, signal.SIGUSR1)
-        self._thread = threading.Timer(min(seconds, 1e8), signal.pthread_kill, target)
-        self._thread.daemon = True
+        self._thread = _alarm(seconds, self._fire)
 
     def start(self) -> None:
         """Start the timer, unless it is running."""
         if not self._thread.ident:
-            signal.signal(signal.SIGUSR1, lambda *_: self._fire())
             self._thread.start()
 
     def cancel(self) -> None:
@@ -71,7 +99,6 @@ class RunTimer:
     def _fire(self) -> None:
         if self._limit:
             self.has_fired, _state.run_limit = True, self._limit
-            _raise_if_due()
 
 
 @contextmanager

@@ -5,11 +5,22 @@ import os
 import select
 import signal
 import stat
+import sys
 from collections.abc import Iterator
 
 from tfci.system import processes
 
+if sys.platform == "win32":
+    from tfci.system import windows
+
 STDIN, STDOUT, STDERR = 0, 1, 2
+
+
+def prepare_terminal() -> None:
+    """Make the terminal, if there is one, show UTF-8 and colours."""
+    if sys.platform == "win32":
+        for fd in filter(os.isatty, (STDOUT, STDERR)):
+            windows.prepare_console(fd)
 
 
 def wait_until_writable(fd: int) -> None:
@@ -38,8 +49,8 @@ def input_may_never_end() -> bool:
 
 def _pipe_state(fd: int) -> tuple[bool, bool]:
     """Return whether a pipe is known to have data, and whether its writer is known to have closed it."""
-    if not hasattr(select, "poll"):
-        return False, False
+    if sys.platform == "win32":
+        return windows.pipe_state(fd)
     poller = select.poll()
     poller.register(fd, select.POLLIN)
     events = dict(poller.poll(0)).get(fd, 0)

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tfci.system import machine
+from tfci.system.files import changed_ns
 from tfci.util.files import digest, sha256, write_atomically
 
 _LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
@@ -233,12 +234,13 @@ class _Reader:
         is_program = "x" if info.st_mode & 0o111 else "-"
         if self._system.has_installed(path, info):
             return f"{info.st_size} {int(info.st_mtime)} {is_program}"
-        key = f"{info.st_dev} {info.st_ino} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
         try:
+            changed = changed_ns(Path(path))
+            key = f"{info.st_dev} {info.st_ino} {info.st_size} {info.st_mtime_ns} {changed}"
             content = self._used.get(key) or self._known.get(key) or is_program + read(info.st_size)
         except OSError:
             return f"unread {info.st_size} {info.st_mtime_ns}"
-        if info.st_ctime_ns < self._started - _SETTLED_NS:
+        if changed < self._started - _SETTLED_NS:
             self._used[key] = content
         return content
 
@@ -246,7 +248,7 @@ class _Reader:
         """Return the hash of pip's list of a package's files, and then their top folders, between slashes."""
 
         def read(_: int) -> str:
-            lines = Path(path).read_text(errors="replace").splitlines()
+            lines = Path(path).read_text(encoding="utf-8", errors="replace").splitlines()
             own = sorted(line for line in lines if not _NAMES_ITS_PLACE.search(line))
             tops = {re.split("[/,]", line)[0] for line in own}
             return "/".join([digest(repr(own).encode()), *sorted(tops)])

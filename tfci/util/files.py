@@ -5,9 +5,9 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from tfci.errors import UsageError
 
@@ -118,7 +118,7 @@ def make_git_ignored_folder(folder: Path) -> None:
     """Make a folder that does not show in `git status`. One that exists is left as it is."""
     if not folder.is_dir():
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / ".gitignore").write_text("*\n")
+        (folder / ".gitignore").write_text("*\n", encoding="utf-8")
 
 
 def copy_over(source: Path, target: Path) -> None:
@@ -152,4 +152,12 @@ def remove_tree(folder: Path) -> None:
             for inner in (os.path.join(parent, name) for name in folders):
                 if not os.path.islink(inner):
                     os.chmod(inner, 0o700)
-        shutil.rmtree(folder)
+        shutil.rmtree(folder, onerror=_remove_read_only)
+
+
+def _remove_read_only(function: Callable[..., object], path: str, error: Any) -> None:
+    """Try again with a file, since Windows deletes none that is read-only, as git's objects are."""
+    if function is not os.unlink or os.path.islink(path):
+        raise error[1]
+    os.chmod(path, 0o600)
+    os.unlink(path)

@@ -98,7 +98,7 @@ def _is_in_build_file(top: Path, name: str) -> bool:
     for folder in path.parents:
         for file in (top / folder / "BUILD.bazel", top / folder / "BUILD"):
             if file.is_file():
-                return bool(re.search(mention, file.read_text(errors="replace")))
+                return bool(re.search(mention, file.read_text(encoding="utf-8", errors="replace")))
     return False
 
 
@@ -108,7 +108,7 @@ def _files_with(top: Path, pattern: str, globs: Sequence[str]) -> list[str]:
 
 
 def _paths_in(file: Path) -> Iterator[str]:
-    text = _ONLY_NAMES.sub("", file.read_text(errors="replace"))
+    text = _ONLY_NAMES.sub("", file.read_text(encoding="utf-8", errors="replace"))
     words = re.findall(r"[\w./*+-]+", text)
     # A Makefile names all the sources too.
     yield from (word for word in words if file.name != "Makefile" or _matches(word, _SCRIPTS))

@@ -28,7 +28,11 @@ class Worktree:
     def prepare(self, commit: str) -> None:
         """Create the worktree, or take over the one that an earlier search left."""
         found = git.run(self.top, "rev-parse", "--show-toplevel", "--absolute-git-dir").stdout.splitlines()
-        if found[:1] == [str(self.top)] and Path(found[1]).parent.parent == self._repository.common_dir:
+        if (
+            found
+            and Path(found[0]) == self.top
+            and Path(found[1]).parent.parent == self._repository.common_dir
+        ):
             for lock in Path(found[1]).rglob("*.lock"):  # Left by a git that was killed with tfci.
                 lock.unlink()
             return
@@ -84,7 +88,7 @@ class Worktree:
 
     def stop_bazel(self) -> None:
         """Stop the worktree's Bazel servers on the host, which would keep their memory for hours."""
-        processes.stop_those_with(f"--workspace_directory={self.root}")
+        processes.stop_bazel_servers(self.root)
 
 
 def _check_out(folder: Path, commit: str, original: Path) -> None:

@@ -67,8 +67,14 @@ runs:
       run: |
         export TFCI=${INPUT_PROFILES:-${TFCI:-}}
         export TFCI_AXES=${LISTED_AXES:-${TFCI_AXES:-}}
-        # With exec, the signal of a cancelled job reaches tfci itself.
+        python=$RUNNER_TEMP/tfci/bin/python
+        if [[ -d $RUNNER_TEMP/tfci/Scripts ]]; then
+          python=$RUNNER_TEMP/tfci/Scripts/python.exe
+          # Or Git's bash would rewrite what looks like a path in these.
+          export MSYS2_ENV_CONV_EXCL="INPUT_ARGS=;TFCI=${MSYS2_ENV_CONV_EXCL:+;$MSYS2_ENV_CONV_EXCL}"
+        fi
+        # With exec, the signal of a cancelled job reaches tfci itself, and its exit code is the step's.
         # With -I, the job's PYTHONPATH and PYTHONHOME reach the build, but do not apply to tfci.
-        exec "$RUNNER_TEMP/tfci/bin/python" -I -c 'import os, shlex, sys
-        words = shlex.split(os.environ["INPUT_ARGS"])
-        os.execv(sys.executable, [sys.executable, "-I", sys.argv[1], *words])' "$RUNNER_TEMP/tfci/bin/tfci"
+        exec "$python" -I -c 'import os, shlex, sys, tfci.cli
+        sys.argv = ["tfci", *shlex.split(os.environ["INPUT_ARGS"])]
+        tfci.cli.main()'

@@ -9,9 +9,9 @@ import ctypes, ensurepip, lzma, os, sqlite3, ssl, sys, sysconfig, venv
 fits = sys.implementation.name == "cpython" and (3, 11) <= sys.version_info < (3, 15)
 if not fits or sysconfig.get_config_var("Py_GIL_DISABLED"):
     sys.exit(1)
-print(os.path.realpath(sys._base_executable))
+print(os.path.realpath(sys._base_executable), end="")  # Windows would add a CR.
 '
-for name in python3.12 python3.13 python3.11 python3.14 python3; do
+for name in python3.12 python3.13 python3.11 python3.14 python3 python; do
   if path=$("$name" -I -c "$probe" 2>/dev/null); then
     echo "python-path=$path" >>"$GITHUB_OUTPUT"
     exit

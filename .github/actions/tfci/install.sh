@@ -36,7 +36,12 @@ if [[ $OSTYPE == linux* ]]; then
 fi
 
 "$python" -I -m venv "$venv"
-"$venv/bin/python" -I -m pip install --quiet --no-user --disable-pip-version-check "${source}[upload]"
+scripts=$venv/bin
+if [[ -d $venv/Scripts ]]; then # Windows, whose Python needs its own spelling of the path.
+  scripts=$venv/Scripts
+  source=$(cygpath --mixed "$source")
+fi
+"$scripts/python" -I -m pip install --quiet --no-user --disable-pip-version-check "${source}[upload]"
 if [[ -n $libraries ]]; then
   # tfci depends on patchelf. An RPATH, unlike a RUNPATH, goes before the job's own LD_LIBRARY_PATH.
   "$venv/bin/patchelf" --force-rpath --set-rpath "$libraries" "$python"

@@ -144,7 +144,7 @@ class ContainerExecutor:
         """Stop the command whose session a file names. Return whether it was running."""
         with contextlib.suppress(OSError):  # A full disk must not keep the work running.
             _stop_file(pid_file).touch()
-        session = pid_file.read_text().strip() if pid_file.exists() else ""
+        session = pid_file.read_text(encoding="utf-8").strip() if pid_file.exists() else ""
         stopped = session.isdigit() and self._stop_session(session)
         pid_file.unlink(missing_ok=True)
         return stopped
@@ -302,7 +302,7 @@ class ContainerExecutor:
         try:
             yield
             if pid_file.exists():
-                self._ended_sessions += pid_file.read_text().split()
+                self._ended_sessions += pid_file.read_text(encoding="utf-8").split()
                 pid_file.unlink(missing_ok=True)
         except BaseException:
             # If the engine is out of reach, the file stays, and the next run does the stopping.

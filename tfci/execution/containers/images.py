@@ -156,6 +156,6 @@ def with_packages(
         "USER 0",
         f"RUN {json.dumps(['sh', '-c', install, 'sh', *packages])}",
     ]
-    (folder / "Dockerfile").write_text("\n".join(lines) + "\n")
+    (folder / "Dockerfile").write_text("\n".join(lines) + "\n", encoding="utf-8")
     build(engine, host, name, ["--force-rm", str(folder)], events)
     return name

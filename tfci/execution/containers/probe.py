@@ -76,11 +76,11 @@ def _files_holding(token: str, checkout: Checkout, folders: Sequence[Path]) -> I
     name = f".tfci-probe-{checkout.key}"
     files = [checkout.run_dir / name]
     try:
-        files[0].write_text(f"{token}\n")
+        files[0].write_text(f"{token}\n", encoding="utf-8")
         for folder in sorted({checkout.root, *folders} - {checkout.run_dir}):
             if os.access(folder, os.W_OK):
                 files.append(folder / name)
-                files[-1].write_text(f"{token}\n")
+                files[-1].write_text(f"{token}\n", encoding="utf-8")
         yield files
     finally:
         for file in files:

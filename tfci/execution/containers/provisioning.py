@@ -85,7 +85,7 @@ def ensure_container(engine: Engine, spec: ContainerSpec, notifier: Notifier) ->
 def engine_of(cache_dir: Path) -> str | None:
     """Return the name of the engine that has the container of a checkout's cache folder, if it had one."""
     try:
-        return (cache_dir / _ENGINE_FILE).read_text()
+        return (cache_dir / _ENGINE_FILE).read_text(encoding="utf-8")
     except OSError:
         return None
 
@@ -283,12 +283,14 @@ def _executor(engine: Engine, container: ContainerInfo, spec: ContainerSpec) -> 
 
 def _write_home_files(spec: ContainerSpec) -> None:
     home = spec.home
-    (home / _IMAGE_FILE).write_text(spec.image_name)
+    (home / _IMAGE_FILE).write_text(spec.image_name, encoding="utf-8")
     # This output root of earlier releases may hold cache hits that another image made.
     with contextlib.suppress(OSError):
         remove_tree(home / "bazel")
     # The host's other worktrees look gone from here, and a gc would prune them.
-    (home / ".gitconfig").write_text("[safe]\ndirectory = *\n[gc]\nauto = 0\nworktreePruneExpire = never\n")
+    (home / ".gitconfig").write_text(
+        "[safe]\ndirectory = *\n[gc]\nauto = 0\nworktreePruneExpire = never\n", encoding="utf-8"
+    )
 
 
 def _write_bazel_files(spec: ContainerSpec) -> None:

@@ -122,9 +122,9 @@ class Bisection:
     def _id(self) -> str:
         """Return the search's ID in the history, which is kept beside the journal."""
         file = self._journal.path.with_name("id")
-        if not (file.exists() and RUN_ID.fullmatch(file.read_text(errors="replace"))):
-            file.write_text(new_id())
-        return file.read_text()
+        if not (file.exists() and RUN_ID.fullmatch(file.read_text(encoding="utf-8", errors="replace"))):
+            file.write_text(new_id(), encoding="utf-8")
+        return file.read_text(encoding="utf-8")
 
     def _check_names(self, tree: SearchTree) -> None:
         """Refuse each name of --into that no culprit has a dependency of, and forget it for a resume."""

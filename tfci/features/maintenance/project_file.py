@@ -9,6 +9,7 @@ from tfci.bazel.rc import BazelRc
 from tfci.errors import CannotRun, UsageError
 from tfci.execution.containers.engine import Engine, ImageInfo
 from tfci.profiles.settings import SETTINGS
+from tfci.system.machine import HOST_OS
 from tfci.workspace.checkout import WORKSPACE_FILES, Checkout
 
 _NO_IMAGE = "none"
@@ -62,7 +63,10 @@ def draft(checkout: Checkout, image: str | None) -> tuple[str, list[str]]:
     # A project that has turned it off needs the caller's PATH.
     if arguments.is_on(in_force, _STRICT, default=True):
         common.append(_STRICT)
-    docker, to_do = _docker_table(image or _official_image(checkout))
+    has_containers = HOST_OS == "linux"
+    docker, to_do = _docker_table(image or (_official_image(checkout) if has_containers else _NO_IMAGE))
+    if image and image != _NO_IMAGE and not has_containers:
+        to_do.append(f"On this machine, add the profile no_docker: tfci runs no containers on {HOST_OS}.")
     # For a list of strings, JSON is valid TOML.
     flags, test = json.dumps(common), json.dumps(["test", *for_tests, "//..."])
     return _TEMPLATE.format(docker=docker, flags=flags, test=test), to_do

@@ -21,6 +21,7 @@ from tfci.record import BAZEL_STEPS, TARGET_STATUSES, RunRecord, StepRecord, Ste
 from tfci.request import ALL_TARGETS, FIRST_MAIN_STEP, Inputs, MatrixSpec, StepTargets, kind_of
 from tfci.result import PRIVATE, CacheStats, MemoryUse, Result, StepResult, Target
 from tfci.runs import memory_lessons
+from tfci.system import shell
 from tfci.util.files import digest
 
 _WORST_FIRST: tuple[StepStatus, ...] = ("running", "stopped", "failed", "skipped", "passed")
@@ -324,4 +325,4 @@ def _whole_command(part: Part) -> str:
     switches = (part.result.settings.get(setting(key).variable) for key in PUBLISHING_SWITCHES)
     if part.record.shard and "1" in switches and "no_upload" not in part.result.profiles:
         kept += ["-p", "no_upload"]
-    return shlex.join([*kept, *words[end:]])
+    return shell.join([*kept, *words[end:]])

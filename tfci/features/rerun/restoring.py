@@ -23,6 +23,7 @@ from tfci.profiles.config import Config, ProfileSelection
 from tfci.profiles.settings import setting
 from tfci.record import BAZEL_STEPS, Invocation
 from tfci.request import ANY, AffectedSince, Inputs, NamedJob, Request, Script, Subset, kind_of
+from tfci.system import shell
 
 _MOST_DIFFERENCES = 5
 
@@ -272,7 +273,7 @@ def _restore_overrides(
         if again or MASK not in flag:
             restored.append(again or flag)
         elif not portable.is_destination(flag):
-            missing.append(shlex.join(["--set", flag]))
+            missing.append(shell.join(["--set", flag]))
     return (*restored, *filter(portable.is_destination, from_variables), *typed), typed
 
 
@@ -292,7 +293,7 @@ def _restore_arguments(
         elif needs_targets or argument.kind != "pattern":
             unknown += argument.words
     if unknown:
-        missing.append(shlex.join(["--", *unknown]))
+        missing.append(shell.join(["--", *unknown]))
     added = [word for text in offered for word in text.split("\0")]
     flags, patterns = arguments.split(added)
     return (*arguments.add_flags(restored, flags), *patterns), added

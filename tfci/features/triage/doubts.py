@@ -117,4 +117,4 @@ def _lacking_in(path: Path, at_base: Path, name: str) -> Iterator[str]:
 
 def _text_of(path: Path) -> str:
     is_searched = path.is_file() and path.stat().st_size <= _LARGEST_SEARCHED
-    return f"\n{path.read_text(errors='replace')}" if is_searched else ""
+    return f"\n{path.read_text(encoding='utf-8', errors='replace')}" if is_searched else ""

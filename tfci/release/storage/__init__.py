@@ -63,7 +63,7 @@ def real_address(uri: str, *, follow_links: bool = True) -> str:
     """Return an address in the one form that names its folder, with a last slash."""
     if uri.startswith("file://"):
         root = FolderStore.from_uri(uri).root
-        uri = f"file://{(root.resolve() if follow_links else root).as_posix()}"
+        uri = "file:///" + (root.resolve() if follow_links else root).as_posix().removeprefix("/")
     scheme, separator, path = uri.partition("://")
     return f"{scheme}{separator}{posixpath.normpath(path)}/"
 

@@ -12,6 +12,7 @@ from tfci.features.bisect.subjects.base import Untestable
 from tfci.plan import Command
 from tfci.result import Result
 from tfci.runs import output_folder
+from tfci.system import files
 from tfci.util.files import remove_tree
 
 _RESUME = "Once that is fixed, go on with `tfci bisect --resume`."
@@ -56,7 +57,7 @@ class Installer:
         self.env.wheels.mkdir()
         if not afresh:
             for wheel in self.downloads.glob("*.whl"):
-                (self.env.wheels / wheel.name).symlink_to(wheel)
+                files.link(wheel, self.env.wheels)
         return self._download(afresh=afresh) or self._install_downloads()
 
     def _download(self, *, afresh: bool) -> _Failure | None:

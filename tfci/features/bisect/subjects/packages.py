@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +24,7 @@ from tfci.features.bisect.subjects.base import PreparedProbe, ProbeTask, Subject
 from tfci.features.bisect.subjects.installer import Installer
 from tfci.plan import Command, Plan
 from tfci.profiles.config import Config, ProfileSelection
+from tfci.system import files, shell
 from tfci.util.files import remove_tree
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.git import Commit
@@ -139,7 +139,7 @@ class VersionPlanner:
         if self.spec.command:
             step = self._shell("the command", self.spec.command)
         else:
-            step = Command("copy the wheel", ("cp", self._wheel(), str(self.config.output)), "host")
+            step = Command("copy the wheel", files.command("copy", self._wheel(), self.config.output), "host")
         plan = replace(plan_commands(self.config, [step], pip.RUN_OPTIONS), request=self.spec.request)
         return for_metric(self.config, plan, self.spec.metric)
 
@@ -148,10 +148,10 @@ class VersionPlanner:
 
     def _wheel(self) -> str:
         wanted = (canonicalize_name(self.package.name), Version(self.version))
-        files = (
+        wheels = (
             file for file in self.downloads.glob("*.whl") if parse_wheel_filename(file.name)[:2] == wanted
         )
-        return str(next(files, self.downloads / f"{self.package.name}-{self.version}-*.whl"))
+        return str(next(wheels, self.downloads / f"{self.package.name}-{self.version}-*.whl"))
 
 
 def _environments_folder(config: Config) -> Path:
@@ -317,4 +317,4 @@ def _next_command(spec: BisectSpec, package: PackageVersions, old: str, new: str
             if os.path.isfile(os.path.join(package.folder, path)):
                 words += ["--with", str(path)]
         words += ["--command", spec.command]
-    return shlex.join(words)
+    return shell.join(words)

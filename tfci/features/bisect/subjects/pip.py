@@ -26,6 +26,7 @@ from tfci.profiles.config import Config
 from tfci.release.cpython import CPython
 from tfci.request import RunOptions
 from tfci.result import Result
+from tfci.system import files, venvs
 from tfci.workspace.checkout import Checkout
 
 RUN_OPTIONS = RunOptions(is_probe=True, stop_background_work=True)
@@ -60,11 +61,11 @@ class VirtualEnv:
     def variables(self) -> dict[str, str]:
         """What a command needs in its environment to use this one."""
         path = self.config.variables().get("PATH") or self.config.environ.get("PATH", os.defpath)
-        return {"PATH": f"{self.folder / 'bin'}{os.pathsep}{path}", "VIRTUAL_ENV": str(self.folder)}
+        return {"PATH": f"{self.folder / venvs.SCRIPTS}{os.pathsep}{path}", "VIRTUAL_ENV": str(self.folder)}
 
     @property
     def site_packages(self) -> list[Path]:
-        return list(self.folder.glob("lib/*/site-packages"))
+        return list(self.folder.glob(venvs.SITE_PACKAGES))
 
     @property
     def wheels(self) -> Path:
@@ -81,12 +82,13 @@ class VirtualEnv:
         seeds = packages_folder(self.config.checkout) / "seeds"
         # Left to itself, virtualenv looks for a newer pip on PyPI.
         offline = ("--no-periodic-update", "--no-download")
-        options = ("--quiet", *offline, "--app-data", str(seeds), "--symlink-app-data", "--python", python)
+        linked = ["--symlink-app-data"] if files.HAS_SYMLINKS else []
+        options = ("--quiet", *offline, "--app-data", str(seeds), *linked, "--python", python)
         argv = (sys.executable, "-P", "-m", "virtualenv", *options, str(self.folder))
         commands = [Command("make an environment", argv, "host")]
-        if (file := self._users / "pip.conf").is_file():
+        if (file := self._users / venvs.PIP_CONFIG).is_file():
             # A link, since a copy would store its passwords. A `pip` in the user's command reads it too.
-            commands.append(Command("link pip.conf", ("ln", "-s", str(file), str(self.folder)), "host"))
+            commands.append(Command(f"link {file.name}", files.command("link", file, self.folder), "host"))
         return commands
 
     def list_versions(self, name: str, *options: str) -> Command:
@@ -148,7 +150,7 @@ class VirtualEnv:
 
     def _take_log(self) -> PipLog:
         file = self.folder / "pip.log"
-        text = file.read_text(errors="replace") if file.exists() else ""
+        text = file.read_text(encoding="utf-8", errors="replace") if file.exists() else ""
         file.unlink(missing_ok=True)
         return PipLog(text)
 
@@ -158,7 +160,7 @@ class VirtualEnv:
 
     def _pip(self, name: str, *words: str) -> Command:
         # Isolated, or PYTHONPATH would make a dependency look installed.
-        python = (str(self.folder / "bin/python"), "-I")
+        python = (str(self.folder / venvs.PYTHON), "-I")
         launcher = (pip_launcher.__file__, str(self._users), self.working_folder)
         options = ("--disable-pip-version-check", "--python=", "--log", str(self.folder / "pip.log"))
         return Command(name, (*python, *launcher, *words, *options), "host")

@@ -19,6 +19,7 @@ from typing import Any, TextIO
 
 # The login in an address, with or without a scheme, and a query, which may be a signature.
 _CREDENTIALS = re.compile(r"(?<=://)\S*(?=@)|(?<![^\s'\"])[^\s/:'\"]+:[^\s/]*(?=@)|(?<=\S\?)[^\s=]+=\S*")
+_SCRIPTS = os.path.basename(os.path.dirname(sys.executable))  # `bin`, or `Scripts` on Windows.
 _ASK_KEYRING = """
 import json, sys, keyring
 found = keyring.get_credential(sys.argv[1], sys.argv[2] or None)
@@ -48,7 +49,10 @@ class _UsersKeyring:
     """Stands in for the module `keyring`, and asks the one in the user's environment, with its backends."""
 
     def __init__(self, environment: str) -> None:
-        self._python = os.path.join(environment, "bin", "python")
+        name = os.path.basename(sys.executable)
+        # On Windows, only a virtual environment has its Python among the scripts.
+        places = (os.path.join(environment, _SCRIPTS, name), os.path.join(environment, name))
+        self._python = next(filter(os.path.isfile, places), places[0])
 
     def is_installed(self) -> bool:
         return os.access(self._python, os.X_OK) and self._run("import keyring").returncode == 0
@@ -84,7 +88,7 @@ def _set_up_keyring(options: Any, environment: str) -> str:
         sys.modules["keyring"] = keyring
         return "import"
     # pip passes by the program in its own environment.
-    own = os.path.join(environment, "bin")
+    own = os.path.join(environment, _SCRIPTS)
     os.environ["PATH"] = os.pathsep.join(sorted(os.get_exec_path(), key=lambda folder: folder == own))
     return "subprocess"
 

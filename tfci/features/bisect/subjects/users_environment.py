@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tfci.errors import CannotRun
+from tfci.system import venvs
 
 
 def users_environment(environ: Mapping[str, str], folder: str) -> Path:
@@ -15,7 +16,9 @@ def users_environment(environ: Mapping[str, str], folder: str) -> Path:
     own = Path(sys.prefix)
     path = environ.get("PATH", os.defpath)
     active = [Path(environ[name]).resolve() for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if environ.get(name)]
-    on_path = (entry.parent.resolve() for entry in map(Path, path.split(os.pathsep)) if entry.name == "bin")
+    on_path = (
+        entry.parent.resolve() for entry in map(Path, path.split(os.pathsep)) if entry.name == venvs.SCRIPTS
+    )
     for prefix in on_path:
         # uvx puts tfci's own environment first on the PATH.
         if prefix in active or (prefix != own.resolve() and (prefix / "pyvenv.cfg").is_file()):
@@ -25,7 +28,7 @@ def users_environment(environ: Mapping[str, str], folder: str) -> Path:
     python = shutil.which("python", path=path) or shutil.which("python3", path=path)
     prefix = _prefix_of(python, environ, folder) if python else own
     # tfci may have been called by its path, in an environment that was not activated.
-    return own if (own / "pip.conf").is_file() and not (prefix / "pip.conf").is_file() else prefix
+    return own if (own / venvs.PIP_CONFIG).is_file() and not (prefix / venvs.PIP_CONFIG).is_file() else prefix
 
 
 def _prefix_of(python: str, environ: Mapping[str, str], folder: str) -> Path:
@@ -34,7 +37,7 @@ def _prefix_of(python: str, environ: Mapping[str, str], folder: str) -> Path:
     done = subprocess.run(argv, cwd=folder, env=environ, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode or not done.stdout.strip():
         raise CannotRun(
-            f"{python} does not run, so it is not known which pip.conf is yours.",
+            f"{python} does not run, so it is not known which {venvs.PIP_CONFIG} is yours.",
             "Activate the environment whose pip has your index.",
         )
     return Path(os.fsdecode(done.stdout.splitlines()[-1]))
