@@ -47,8 +47,8 @@ def main(words):
     write(f"{stem}.in", sys.stdin.buffer.read() if reads_input else b"")
     own = (f"{name}={value}" for name, value in os.environ.items() if name.startswith(("GIT_", "XDG_")))
     command = " ".join(map(for_linux, ["/usr/bin/env", "-i", "PATH=/usr/bin:/bin", *own, "git", *words]))
-    script = f"cd {for_linux(os.getcwd())} && {command} <$0.in >$0.out 2>$0.err; echo $? >$0.new; mv $0.new $0.code"
-    write(stem, script.encode())
+    script = f"cd {for_linux(os.getcwd())} && {command} <$0.in >$0.out 2>$0.err"
+    write(stem, f"{script}; echo $? >$0.new; mv $0.new $0.code".encode())
     try:
         _winapi.CreateProcess(r"Z:\bin\sh", f"sh {stem[2:]}", None, None, False, 0, None, None, None)
     except OSError as error:

@@ -1,10 +1,12 @@
 """Triage, bisection, releases and the GitHub action, each once from end to end."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
 
+import psutil
 import pytest
 import yaml
 
@@ -15,7 +17,7 @@ from support import releases
 from support.any_system import has_ended, python
 from support.package_index import PackageIndex
 from support.project import REPOSITORY
-from support.servers import serving
+from support.servers import serve
 from support.wheels import build_wheel
 
 pytestmark = pytest.mark.slow
@@ -31,10 +33,38 @@ def test_triage_tells_a_new_failure_from_an_old_one(project):
     project.tfci("run", "test", code=3)
     assert "since now" in project.read("build_output/junit.xml")
     found = project.tfci("triage", "--base", base, "--format=json", code=None).json
-    assert {one["label"]: one["verdict"] for one in found["failures"]} == {
+    assert {one["label"]: one["verdict"] for one in found["tests"]} == {
         "//:new": "new",
-        "//:old": "existing",
+        "//:old": "already-failing",
     }
+
+
+def test_a_ci_runs_folder_holds_no_secret_and_its_failure_is_rerun_elsewhere(project):
+    project.use_bazel_stand_in()
+    project.write("a.test", "pass")
+    project.write("b.test", "fail")
+    leak = python("import os; open('build_output/leak.txt', 'w').write(os.environ['MY_TOKEN'])")
+    project.job("leaky", leak, '{ job = "test" }')
+    project.append("tfci.toml", '[cache]\ndir = ".kept"')
+    project.commit()
+    project.env["MY_TOKEN"] = token = "k3J9x7Qp2LmZ8vB4"
+    project.tfci("run", "leaky", env={"CI": "true"}, code=3)
+    files = [path for path in (project.root / "build_output").rglob("*") if path.is_file()]
+    assert [path for path in files if token.encode() in path.read_bytes()] == []
+    artifact = shutil.make_archive(project.home / "artifact", "zip", project.root / "build_output")
+    project.tfci("clean", "--history")
+    project.tfci("run", "--failed", "--from", artifact, "--yes", code=3)
+    assert project.statuses == {"//:b": "failed"}
+
+
+def test_a_matrixs_cells_are_merged(project):
+    project.job("job", python("import os; assert os.environ['TFCI_PYTHON_VERSION'] == '3.11'"))
+    project.commit()
+    project.tfci("matrix", "job", "--axis", "py311,py312", code=1)
+    cells = project.root / "build_output"
+    merged = project.tfci("merge", cells / "py311", cells / "py312", "--set=output.dir=merged", code=1)
+    assert "FAILED" in merged.out
+    assert "py312" in project.read("merged/result.json")
 
 
 def test_a_bisection_names_the_commit_and_stops_its_server(project):
@@ -45,16 +75,12 @@ def test_a_bisection_names_the_commit_and_stops_its_server(project):
         commits.append(project.commit(text))
     project.env["SERVER_PID_FILE"] = str(project.root / "server.pid")
     found = project.tfci("bisect", "test", "--good", commits[0], "--no-flaky", "--format=json").json
-    assert found["culprit"]["sha"] == commits[2]
-    assert not psutil_has(int(project.read("server.pid")))
+    assert found["culprit"] == commits[2]
+    assert int(project.read("server.pid")) not in [
+        one.pid for one in psutil.process_iter() if not has_ended(one)
+    ]
     project.tfci("clean", "--history")
     assert len(project.git("worktree", "list").splitlines()) == 1
-
-
-def psutil_has(pid):
-    import psutil
-
-    return psutil.pid_exists(pid) and not has_ended(psutil.Process(pid))
 
 
 def test_a_probe_that_hangs_is_stopped(project):
@@ -65,22 +91,29 @@ def test_a_probe_that_hangs_is_stopped(project):
     bad = project.commit()
     options = "--good", good, "--no-flaky", "--probe-timeout", "8s", "--format=json"
     found = project.tfci("bisect", "test", *options, code=None).json
-    assert {probe["commit"]: probe["outcome"] for probe in found["probes"]}[bad] == "hang"
+    assert found["culprit"] == bad
 
 
-def test_a_packages_bisection_uses_the_index_of_the_active_environment(project):
+def test_a_packages_bisection_uses_the_index_of_the_active_environment(project, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("PIP_") or name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
     index, active = PackageIndex(), project.home / "active"
     for version in ("1.0", "1.1", "1.2"):
         wheel = build_wheel(project.home / "wheels", version=version)
         index.files[wheel.name] = wheel.read_bytes()
-    with serving(index) as url:
+    with serve(index) as url:
         project.write(active / venvs.PIP_CONFIG, f"[global]\nindex-url = {url}/simple/\n")
-        project.env |= {"VIRTUAL_ENV": str(active), "PIP_INDEX_URL": ""}
+        project.env |= {
+            "VIRTUAL_ENV": str(active),
+            "HTTPS_PROXY": url,
+            "HTTP_PROXY": url,
+            "NO_PROXY": "127.0.0.1",
+        }
         project.env["PATH"] = f"{active / venvs.SCRIPTS}{os.pathsep}{project.env['PATH']}"
         check = """python -c 'import demo; assert demo.__version__ == "1.0"'"""
         options = "--package", "demo", "--good", "1.0", "--no-flaky", "--format=json"
         found = project.tfci("bisect", *options, "--command", check).json
-    assert found["culprit"]["sha"] == "1.1"
+    assert found["culprit"] == "1.1"
 
 
 def test_a_nightly_is_staged_and_uploaded(project):
@@ -92,7 +125,7 @@ def test_a_nightly_is_staged_and_uploaded(project):
     project.tfci("run", "nightly", *nightly)
     assert project.git("status", "--porcelain") == ""
     index = PackageIndex()
-    with serving(index) as url:
+    with serve(index) as url:
         project.tfci("run", "upload", *nightly, *releases.to_index(f"{url}/legacy/"))
     wheel = releases.wheel_name("1.2.0.dev20260105")
     assert releases.names(project.store / "latest") == [wheel]

@@ -19,7 +19,6 @@ WORDS = [
     "",
     "C:\\a b\\",
     "a\\\\b",
-    "100%PATH%",
     "a&b|c^",
     "//a:b",
     "é",
@@ -124,6 +123,13 @@ def test_shell_text_is_never_cut_short(project):
     project.job("long", f": {'x' * 9000}; exit 3")
     project.tfci("run", "fits", code=3)
     assert "MSYS2 takes no argument" in project.tfci("run", "long", code=126).out
+
+
+@pytest.mark.windows
+def test_a_batch_file_gets_no_word_that_cmd_would_expand(project):
+    project.program("note", NOTE_WORDS)
+    project.job("job", step("note", "seen", "%PATH%"))
+    assert "would garble" in project.tfci("run", "job", code=126).out
 
 
 @pytest.mark.windows

@@ -23,7 +23,7 @@ def test_a_run_is_masked_recorded_and_repeated(project):
     assert "naïve ✓ ***" in done.out
     assert "naïve ✓ ***" in project.read("build_output/script.log")
     project.write("build_output/mended", "")
-    project.tfci("run", "--failed")
+    project.tfci("run", "job")
     assert [run["verdict"] for run in project.history()] == ["passed", "failed"]
 
 

@@ -59,7 +59,19 @@ def run_test(file, logs):
     yield {"id": {"testSummary": label}, "testSummary": {"overallStatus": status, "runCount": runs}}
 
 
+def write_events(*events):
+    Path(FLAGS["--build_event_json_file"]).write_text("".join(f"{json.dumps(one)}\n" for one in events))
+
+
 def main():
+    if "build" in WORDS:  # It is asked which targets a job has.
+        labels = [{"targetConfigured": {"label": f"//:{file.stem}"}} for file in Path().glob("*.test")]
+        write_events(
+            {"id": {"started": {}}, "started": {}},
+            {"id": {"workspace": {}}, "workspaceInfo": {"localExecRoot": str(Path(__file__).parent / "a/b")}},
+            {"id": {"pattern": {}}, "children": labels},
+        )
+        return 0
     if "test" not in WORDS:
         return 0 if "shutdown" in WORDS else 2
     if pid_file := os.environ.get("SERVER_PID_FILE"):
@@ -74,7 +86,7 @@ def main():
     events.append(
         {"id": {"buildFinished": {}}, "finished": {"exitCode": {"code": code}, "finishTimeMillis": "1"}}
     )
-    Path(FLAGS["--build_event_json_file"]).write_text("".join(f"{json.dumps(one)}\n" for one in events))
+    write_events(*events)
     return code
 
 

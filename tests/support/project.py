@@ -231,7 +231,7 @@ class Project:
 
     @property
     def crash_logs(self):
-        return sorted(self.home.glob("state/tfci/crashes/*"))
+        return sorted([*self.home.glob("state/tfci/crashes/*"), *self.home.glob("cache/tfci/tfci/crashes/*")])
 
     def history(self, *args):
         return self.tfci("history", *args, "--format=json").json["runs"]

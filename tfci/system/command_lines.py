@@ -15,7 +15,6 @@ _SHELLS = ("sh", "bash")
 _PROGRAMS, _BATCH_FILES = (".com", ".exe"), (".bat", ".cmd")
 _MSYS_RUNTIME = "msys-2.0.dll"
 _LONGEST_MSYS_WORD = 8000  # Its runtime cuts a longer one short, and says nothing.
-_PERCENT = "__TFCI_PERCENT"
 HOW_TO_GET_A_SHELL = "Install Git for Windows, or set BAZEL_SH to MSYS2's bash.exe. WSL's bash will not do."
 
 
@@ -28,7 +27,7 @@ def for_windows(argv: Sequence[str], env: Mapping[str, str], folder: Path) -> tu
         program, words = find_program(interpreter, env, folder), [*options, program.as_posix(), *words]
     if program.suffix.lower() in _BATCH_FILES:
         line = " ".join(map(_for_cmd, [str(program), *words]))
-        return f'"{env.get("COMSPEC", "cmd.exe")}" /d /v:off /s /c "{line}"', env | {_PERCENT: "%"}
+        return f'"{env.get("COMSPEC", "cmd.exe")}" /d /v:off /s /c "{line}"', env
     if (program.parent / _MSYS_RUNTIME).is_file():
         # Its tools come last, so that they hide no Python or compiler of the user's.
         if program.parent not in map(Path, _path_of(env)):
@@ -95,16 +94,15 @@ def _for_msys(word: str) -> str:
     if len(word.encode(errors="replace")) > _LONGEST_MSYS_WORD:
         raise OSError(errno.E2BIG, f"MSYS2 takes no argument of over {_LONGEST_MSYS_WORD} bytes")
     escaped = re.sub(r'["\\]', r"\\\g<0>", word)
-    # In a word that starts with a drive, a backslash would escape nothing.
-    return f'"""{escaped}"' if word[1:2] == ":" else f'"{escaped}"'
+    # If the runtime saw a drive at the start, a backslash would escape nothing.
+    return f'{escaped[0]}"{escaped[1:]}"' if re.match(r"[A-Za-z]:", word) else f'"{escaped}"'
 
 
 def _for_cmd(word: str) -> str:
     """Quote a word for a batch file that passes it on with %*."""
-    if "\n" in word or "\r" in word:
-        raise OSError(errno.EINVAL, "a batch file takes no argument of several lines")
+    if re.search(r"[%\r\n]", word):  # No quoting protects these.
+        raise OSError(errno.EINVAL, "a batch file would garble an argument with % or a line break")
     if re.fullmatch(r"[\w@+:./\\-]+", word):
         return word
     escaped = re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", word)
-    # cmd has no escape for % inside quotes, but it does not expand what a variable gives.
-    return '"{}"'.format(escaped.replace("%", f"%{_PERCENT}%"))
+    return f'"{escaped}"'
