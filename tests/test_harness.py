@@ -172,4 +172,5 @@ def test_all_of_tfcis_process_wide_state_is_known():
         "screen._last_in_job_log",
         "screen._showing_status",
         "signals._state",
+        "windows._jobs",  # An entry goes once its processes have ended.
     }

@@ -77,6 +77,8 @@ def lacks_an_encoding(node):
     match node:
         case ast.Call(keywords=keywords) if any(keyword.arg == "encoding" for keyword in keywords):
             return False
+        case ast.Call(func=ast.Attribute(value=ast.Name(id="tarfile"))):
+            return False
         case ast.Call(func=ast.Attribute(attr="read_text"), args=[]):
             return True
         case ast.Call(func=ast.Attribute(attr="write_text")):

@@ -18,6 +18,7 @@ from tfci.execution.containers.engine import ContainerInfo, Engine, EngineInfo
 from tfci.execution.containers.executor import ROOT, ContainerExecutor
 from tfci.execution.containers.spec import ContainerSpec, container_name
 from tfci.system import machine
+from tfci.system.files import changed_ns
 from tfci.util import log
 from tfci.util.files import make_git_ignored_folder, read_tail, remove_tree, write_atomically
 from tfci.workspace.checkout import (
@@ -155,7 +156,7 @@ def _cache_stamps(spec: ContainerSpec) -> dict[str, int]:
     for cache, folder in spec.disk_caches.items():
         stamp = folder / ".tfci-stamp"  # A folder, since those who trim a cache delete its oldest files.
         stamp.mkdir(exist_ok=True)
-        stamps[str(cache)] = stamp.stat().st_ctime_ns
+        stamps[str(cache)] = changed_ns(stamp)
     return stamps
 
 
