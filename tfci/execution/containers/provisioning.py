@@ -19,6 +19,7 @@ from tfci.execution.containers.engine import ContainerInfo, Engine, EngineInfo
 from tfci.execution.containers.executor import ROOT, ContainerExecutor
 from tfci.execution.containers.spec import ContainerSpec, container_name
 from tfci.system import machine
+from tfci.system.files import changed_ns
 from tfci.util import log
 from tfci.util.files import make_git_ignored_folder, read_tail, remove_tree, write_atomically
 from tfci.workspace.checkout import (
@@ -87,7 +88,7 @@ def ensure_container(engine: Engine, spec: ContainerSpec, notifier: Notifier) ->
 def engine_of(cache_dir: Path) -> str | None:
     """Return the name of the engine that has the container of a checkout's cache folder, if it had one."""
     try:
-        return (cache_dir / _ENGINE_FILE).read_text()
+        return (cache_dir / _ENGINE_FILE).read_text(encoding="utf-8")
     except OSError:
         return None
 
@@ -172,7 +173,7 @@ def _cache_stamps(spec: ContainerSpec) -> dict[str, int]:
     for cache, folder in spec.disk_caches.items():
         stamp = folder / ".tfci-stamp"  # A folder, since those who trim a cache delete its oldest files.
         stamp.mkdir(exist_ok=True)
-        stamps[str(cache)] = stamp.stat().st_ctime_ns
+        stamps[str(cache)] = changed_ns(stamp)
     return stamps
 
 
@@ -311,12 +312,14 @@ def _executor(engine: Engine, container: ContainerInfo, spec: ContainerSpec) -> 
 
 def _write_home_files(spec: ContainerSpec) -> None:
     home = spec.home
-    (home / _IMAGE_FILE).write_text(spec.image_name)
+    (home / _IMAGE_FILE).write_text(spec.image_name, encoding="utf-8")
     # This output root of earlier releases may hold cache hits that another image made.
     with contextlib.suppress(OSError):
         remove_tree(home / "bazel")
     # The host's other worktrees look gone from here, and a gc would prune them.
-    (home / ".gitconfig").write_text("[safe]\ndirectory = *\n[gc]\nauto = 0\nworktreePruneExpire = never\n")
+    (home / ".gitconfig").write_text(
+        "[safe]\ndirectory = *\n[gc]\nauto = 0\nworktreePruneExpire = never\n", encoding="utf-8"
+    )
 
 
 def _write_bazel_files(spec: ContainerSpec) -> None:
