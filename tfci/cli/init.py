@@ -1,5 +1,7 @@
 """tfci init"""
 
+import os
+
 import click
 
 from tfci.cli import options
@@ -30,8 +32,18 @@ from tfci.request import MOST_SHARDS
     type=click.IntRange(1, MOST_SHARDS),
     help="With --ci, split the job over this many machines, and add a job that merges their results.",
 )
-def command(image: str | None, ci: str | None, shards: int | None) -> None:
+@click.option(
+    "--from-shell",
+    is_flag=True,
+    help="Convert TensorFlow's ci/official to TOML, prove that no plan changes, and list what can be deleted.",
+)
+def command(image: str | None, ci: str | None, shards: int | None, from_shell: bool) -> None:
     """Write a tfci.toml with `build` and `test` jobs for this Bazel workspace. It overwrites nothing."""
+    if from_shell:
+        if image or ci or shards:
+            raise UsageError("--from-shell takes no other option.", "Run `tfci init --ci` after it.")
+        _convert()
+        return
     if shards and not ci:
         raise UsageError("--shards goes only with --ci.", f"Add --ci with one of {', '.join(HOSTS)}.")
     files = first_files.create(options.current_checkout(), image, HOSTS[ci] if ci else None, shards)
@@ -45,3 +57,12 @@ def command(image: str | None, ci: str | None, shards: int | None) -> None:
     for item in files.to_do:
         screen.say(f"  - {item}")
     screen.say("Next: commit and push." if ci else "Next: tfci run test")
+
+
+def _convert() -> None:
+    from tfci.features.maintenance.from_shell import conversion, report
+
+    screen = Screen()
+    done = conversion.convert(options.current_checkout(), os.environ, screen.say)
+    for line in report.lines(done):
+        screen.say(line)

@@ -163,6 +163,7 @@ class InstallWheels(Action):
     checks: tuple[str, ...]
     extra: str
     extra_checks: tuple[str, ...]
+    library_dirs: tuple[str, ...] = ()  # Globs. The checks look for libraries in the first that exists.
     system: str = field(metadata=DETAIL)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import is_dataclass
 
 from tfci.errors import ConfigErrors, did_you_mean
+from tfci.jobs import script_steps
 from tfci.jobs.builder import Builder
 from tfci.jobs.registry import built_in_job
 from tfci.plan import Command, Step
@@ -12,11 +13,10 @@ from tfci.profiles.config import Config
 from tfci.profiles.settings import SETTINGS
 from tfci.profiles.values import UNSET_MARKER
 from tfci.request import Job, NamedJob, Program, Script, kind_of
-from tfci.workspace.checkout import SHELL_CI
 
 
 def validate(builder: Builder, steps: Sequence[Step]) -> None:
-    """Raise ConfigErrors with every reason that the steps cannot run."""
+    """Raise ConfigErrors with every reason that the steps cannot run, and warn of those that they lack."""
     config, job = builder.config, builder.request.job
     if isinstance(job, Program):
         steps = steps[:-1]  # A program's words are passed on as they are.
@@ -27,8 +27,10 @@ def validate(builder: Builder, steps: Sequence[Step]) -> None:
     problems = [
         *(f"{_subject(job)} needs {need}" for name in missing if (need := _describe_missing(builder, name))),
         *_uncaptured_placeholders(steps),
-        *(problem for name in built_in_jobs for problem in _unsupported_switches(config, name)),
+        *(problem for name in built_in_jobs for problem in script_steps.unsupported_switches(config, name)),
     ]
+    for name in built_in_jobs:
+        builder.warnings += script_steps.unknown_steps(config.catalog, name, config.system)
     if builder.request.arguments and not builder.has_taken_arguments:
         advice = " Give a run step `args = true`." if job.name in config.jobs else ""
         problems.append(f"{_subject(job)} has no Bazel step to take the arguments after --.{advice}")
@@ -98,18 +100,3 @@ def _uncaptured_placeholders(steps: Sequence[Step]) -> Iterator[str]:
         for name in re.findall(r"\{\{([A-Z_0-9]+)\}\}", " ".join([*command.argv, *command.env.values()])):
             if name not in earlier:
                 yield f"No step before '{command.name}' captures {name}.{did_you_mean(name, earlier)}"
-
-
-def _unsupported_switches(config: Config, job: str) -> Iterator[str]:
-    """Find steps of a branch's script that are on but that tfci lacks. Skipping one would be a false pass."""
-    helpers = ["setup", "setup_docker"]
-    if config.system == "macos":
-        helpers.append("setup_macos")
-    if job == "wheel":
-        helpers.append("rename_and_verify_wheels")
-    scripts = [f"{SHELL_CI}/{job}.sh", *(f"{SHELL_CI}/utilities/{helper}.sh" for helper in helpers)]
-    for name, value in config.settings.export.items():
-        if re.fullmatch(r"TFCI_\w+_ENABLE", name) and value == "1":
-            for script in scripts:
-                if name in (config.checkout.text(script) or ""):
-                    yield f"{name} asks {script} for a step that tfci cannot do. Set it to 0 to go without."

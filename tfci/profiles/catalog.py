@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -11,14 +11,14 @@ import platformdirs
 
 from tfci.errors import did_you_mean
 from tfci.profiles.file_specs import ARCHES, SYSTEMS, ProfileSpec, arch_named
-from tfci.profiles.layers import Origin, Profile
+from tfci.profiles.layers import Condition, Origin, Profile
 from tfci.profiles.toml_reader import Table, read_profile, read_project, read_table
 from tfci.workspace.checkout import PROJECT_FILE, SHELL_CI, Checkout
 
 SHELL_DEFAULTS = "ci_default"
 BASE = "tensorflow"
 MAX_EXTENDS = 32
-_FOR_ANY_PROJECT = ("disk_cache", "no_docker", "no_upload")
+FOR_ANY_PROJECT = ("disk_cache", "no_docker", "no_upload")
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the folder inside the package; a source tree has it beside the package.
 BUILT_IN = _PACKAGE / "envs" if (_PACKAGE / "envs").is_dir() else _PACKAGE.parent / "envs"
@@ -80,9 +80,20 @@ class Catalog:
     def base(self) -> list[Profile]:
         """Return the layers that lie under every list."""
         layers = [self.built_in(BASE)] if self._has_base else []
+        if not self.reads_scripts:
+            converted = self._sources(SHELL_DEFAULTS)[:1]
+            return [
+                *map(_without_script_searches, layers),
+                *(self._read(SHELL_DEFAULTS, s) for s in converted),
+            ]
         if (defaults := self.shell_dir / SHELL_DEFAULTS).is_file():
             layers.append(Profile(SHELL_DEFAULTS, Origin(str(defaults)), script=defaults))
         return layers
+
+    @property
+    def reads_scripts(self) -> bool:
+        """Whether the checkout's shell scripts and profiles count. After a conversion they do not."""
+        return self.project.spec.reads_scripts
 
     def built_in(self, name: str) -> Profile:
         return self._read(name, self.dirs.built_in / f"{name}.toml")
@@ -93,13 +104,16 @@ class Catalog:
         names = {path.stem for folder in folders for path in folder.glob("*.toml")} | set(
             self.project.profiles
         )
-        names |= {path.name for path in self.shell_dir.glob("[!.]*") if path.is_file()}
+        if self.reads_scripts:
+            names |= {path.name for path in self.shell_dir.glob("[!.]*") if path.is_file()}
+        else:
+            names.discard(SHELL_DEFAULTS)
         return sorted((name for name in names if self._sources(name)), key=_natural_sort_key)
 
     def offered(self) -> list[str]:
         """Return the names to list and complete. Another project is not offered TensorFlow's."""
         return [
-            name for name in self.names() if self.is_own(name) or name in _FOR_ANY_PROJECT or self._has_base
+            name for name in self.names() if self.is_own(name) or name in FOR_ANY_PROJECT or self._has_base
         ]
 
     def is_own(self, name: str) -> bool:
@@ -149,7 +163,8 @@ class Catalog:
             return [*islice(_files(Path(name).absolute(), self.checkout.root / name), 1)]
         inline = [self.project.profiles[name]] if name in self.project.profiles else []
         own = _files(self.dirs.project / f"{name}.toml", self.dirs.user / f"{name}.toml")
-        stock = _files(self.shell_dir / name, self.dirs.built_in / f"{name}.toml")
+        shell = [self.shell_dir / name] if self.reads_scripts else []
+        stock = _files(*shell, self.dirs.built_in / f"{name}.toml")
         return [*inline, *own, *(() if name in (BASE, SHELL_DEFAULTS) else stock)]
 
     def _read(self, name: str, source: Path | Table) -> Profile:
@@ -170,6 +185,19 @@ class Catalog:
                 arch = next((word for word in map(arch_named, name.split("_")) if word in ARCHES), None)
                 return ProfileSpec.model_construct(kind="platform", os=system, arch=arch)
         return ProfileSpec.model_construct()
+
+
+def searches_scripts(condition: Condition | None) -> bool:
+    """Return whether a condition looks into TensorFlow's shell scripts."""
+    return condition is not None and any(name.startswith(f"{SHELL_CI}/") for name in condition.spec.file)
+
+
+def _without_script_searches(profile: Profile) -> Profile:
+    return replace(
+        profile,
+        assignments=[one for one in profile.assignments if not searches_scripts(one.condition)],
+        refusals=[one for one in profile.refusals if not searches_scripts(one.condition)],
+    )
 
 
 def _files(*paths: Path) -> Iterator[Path]:

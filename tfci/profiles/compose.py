@@ -6,7 +6,7 @@ from itertools import filterfalse
 
 from tfci.bazel.rc import BazelRc
 from tfci.errors import ConfigErrors, UsageError, did_you_mean
-from tfci.profiles import overrides
+from tfci.profiles import lost_scripts, overrides
 from tfci.profiles.catalog import BASE, SHELL_DEFAULTS, Catalog, ProfileDirs
 from tfci.profiles.config import Config, ProfileSelection
 from tfci.profiles.file_specs import KINDS
@@ -27,8 +27,9 @@ def compose(checkout: Checkout, selection: ProfileSelection, dirs: ProfileDirs |
     given = overrides.from_variables(selection.environ) if selection.reads_variables else []
     given += overrides.from_flags(selection.sets, problems)
     project_defaults, project_settings = _split_off_vars(catalog.project.settings)
+    base = catalog.base()
     layers = [
-        *catalog.base(),
+        *base,
         project_defaults,
         *_with_python_appends_kept(ordering.profiles(final=False)),
         project_settings,
@@ -36,6 +37,7 @@ def compose(checkout: Checkout, selection: ProfileSelection, dirs: ProfileDirs |
         Profile("overrides", Origin("overrides"), assignments=given),
     ]
     _check_refusals(layers, _resolver(layers, catalog, ordering, selection))
+    lost_scripts.check(catalog, base, ordering)
     references: dict[str, Origin] = {}
     relied_on: set[str] = set()
     if any(layer.script for layer in layers):
@@ -129,7 +131,7 @@ def _read_scripts(
     pins = [a for layer in winners for a in layer.assignments if not a.append]
     environ = {**selection.environ, "TFCI": ",".join(ordering.names)}
     platform = ordering.platform.name if ordering.platform else ""
-    unseen: set[str] = set()
+    unseen = {"output.dir"}  # It has a default, which the scripts leave to the platform.
     with ShellReader(catalog.checkout, ordering.system, platform, environ) as shell:
         for index, layer in enumerate(layers):
             if layer.script is None:
@@ -175,7 +177,7 @@ def _check_names(
     for name, origin in (in_profiles | unknown(given.assignments)).items():
         if name in declared or name in KEY_OF_VARIABLE:
             continue
-        if meant := overrides.intended_name(name, declared, catalog.checkout):
+        if meant := overrides.intended_name(name, declared, catalog.checkout, catalog.reads_scripts):
             catalog.problems.append(f"{origin}: unknown variable {name}. Did you mean {meant}?")
         elif name in relied_on and name not in assigned:
             catalog.problems.append(f"{origin}: nothing sets {name}.{did_you_mean(name, KEY_OF_VARIABLE)}")

@@ -179,7 +179,7 @@ def _secrets_in_settings(
 ) -> Iterator[str]:
     """Yield the secrets in the settings. Overridden values count too, since `env --explain` shows them."""
     yield from finder.in_variables(settings.variables())
-    for step in (*settings.host.setup, *settings.wheel.setup):
+    for step in (*settings.host.setup, *settings.pycpp.setup, *settings.wheel.setup):
         yield from _secrets_in_step(finder, step)
     for key, assignments in changes.items():
         for change in assignments:

@@ -113,6 +113,8 @@ class ConditionSpec(FrozenModel):
     )
     contains: str = Field("", description="The file named by `file` contains this text.")
     lacks: str = Field("", description="The file named by `file` does not contain this text.")
+    # The reader validates it, as further conditions.
+    negated: Any = Field(None, alias="not", description="This condition, or each of a list, does not hold.")
 
 
 class WhenSpec(FrozenModel):
@@ -158,6 +160,9 @@ class ProjectSpec(_FileSpec):
 
     base: Annotated[Literal["tensorflow", "none"] | None, _one_of(("tensorflow", "none"))] = Field(
         None, description="The defaults under every list. It is `tensorflow` where ci/official exists."
+    )
+    reads_scripts: StrictBool = Field(
+        True, description="If false, ci/official's scripts are not read. `init --from-shell` writes that."
     )
     default_profiles: Names = Field((), description="The list to use when neither -p nor $TFCI gives one.")
     # Each entry is validated when it is used.

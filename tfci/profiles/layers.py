@@ -36,6 +36,7 @@ class Condition:
 
     spec: ConditionSpec
     origin: Origin
+    negated: tuple["Condition", ...] = ()  # None of these may hold.
 
 
 @dataclass(frozen=True)

@@ -108,11 +108,14 @@ def as_flag(override: Assignment) -> str:
     return f"{override.key}{operator}{override.value}"
 
 
-def intended_name(name: str, declared: Collection[str], checkout: Checkout) -> str | None:
+def intended_name(
+    name: str, declared: Collection[str], checkout: Checkout, reads_scripts: bool
+) -> str | None:
     """Return the known variable that `name` misspells. A name that the checkout's scripts read is no typo."""
     known = {variable.removeprefix(PREFIX) for variable in (*KEY_OF_VARIABLE, *declared)}
     match = closest_match(name.removeprefix(PREFIX).upper(), known, cutoff=0.84)
     if match is None:
         return None
-    scripts = (checkout.text(str(path)) or "" for path in (checkout.root / SHELL_CI).glob("**/*.sh"))
+    paths = (checkout.root / SHELL_CI).glob("**/*.sh") if reads_scripts else ()
+    scripts = (checkout.text(str(path)) or "" for path in paths)
     return None if any(name in text.replace(PREFIX + match, "") for text in scripts) else PREFIX + match

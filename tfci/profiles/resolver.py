@@ -141,7 +141,8 @@ class Resolver:
         if condition is None:
             return True
         self.vars_read |= {VARS_PREFIX + name: condition.origin for name in condition.spec.vars}
-        return _condition_holds(condition.spec, self._facts, self.value)
+        negated = [self.holds(one) for one in condition.negated]  # First, to find misspelt names in them.
+        return _condition_holds(condition.spec, self._facts, self.value) and not any(negated)
 
     def _is_list(self, key: str) -> bool:
         if is_var(key):

@@ -194,6 +194,12 @@ class Affected(FrozenModel):
 class Pycpp(FrozenModel):
     """The `pycpp` job, which runs the Python and C++ test suite."""
 
+    setup: StepList = var((), "PYCPP_SETUP_STEPS",
+        "Steps that run before the suite of the `pycpp` job.")
+    skip_exports: Switch = var(False, "PYCPP_DISABLE_DEF_FILE_GEN",
+        "Keep the `pycpp` job from regenerating the export lists on Windows.")
+    base_args: Words = var((), "PYCPP_BASE_ARGS",
+        "Bazel flags for the `pycpp` job. They come straight after `bazel.args`.")
     args: Words = var((), "PYCPP_ARGS",
         "Bazel flags for the `pycpp` job. They come before `pycpp.config`.")
     config: Text = var("", "PYCPP_CONFIG",
@@ -267,6 +273,8 @@ class Wheel(FrozenModel):
         "Run `wheel.import_checks` and `wheel.gpu_checks` after a wheel is installed.")
     import_checks: Strings = var((), "WHL_IMPORT_CHECKS",
         "Python programs that must succeed in the venv where the wheel is installed.")
+    library_dirs: Words = var((), "WHL_LIBRARY_DIRS",
+        "Globs for folders. The first that exists leads LD_LIBRARY_PATH in the checks of an installed wheel.")
     gpu_extra: Text = var("", "WHL_GPU_EXTRA",
         "An extra of the wheel to install when `bazel.args` mention gpu or cuda.")
     gpu_checks: Strings = var((), "WHL_GPU_CHECKS",

@@ -202,7 +202,14 @@ def read_condition(table: Table) -> Condition:
     spec = table.validate(ConditionSpec)
     if (spec.contains or spec.lacks) and "file" not in table.data:
         table.add_problem("file", "'contains' and 'lacks' need a 'file'.")
-    return Condition(spec, table.origin)
+    negated = []
+    if spec.negated is not None:
+        for data in spec.negated if isinstance(spec.negated, list) else [spec.negated]:
+            if data and isinstance(data, dict):
+                negated.append(read_condition(Table(data, table.origin.at("not"), table.problems)))
+            else:
+                table.add_problem("not", "'not' must be a table of conditions, or a list of such tables.")
+    return Condition(spec, table.origin, tuple(negated))
 
 
 def _assignments(body: Table, condition: Condition | None) -> list[Assignment]:

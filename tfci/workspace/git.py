@@ -217,6 +217,12 @@ def is_tracked(folder: Path, path: Path) -> bool:
     return run(folder, "--literal-pathspecs", "ls-files", "--error-unmatch", "--", str(path)).returncode == 0
 
 
+def once_committed(folder: Path, names: Iterable[str]) -> list[str]:
+    """Return those of some files that the latest commit to touch any of them added, changed or deleted."""
+    options = ("-1", "--format=", "--name-only", "--relative", "--no-renames", "--no-show-signature", "-z")
+    return list(filter(None, run(folder, "log", *options, "HEAD", "--", *names).stdout.split("\0")))
+
+
 def is_as_committed(folder: Path, path: Path) -> bool:
     """Return whether HEAD has a file with its present content."""
     difference = ("--literal-pathspecs", "diff", "--quiet", "--no-ext-diff", "HEAD", "--", str(path))

@@ -10,6 +10,18 @@ from tfci.execution.context import RunContext
 from tfci.executor import BoundExecutor
 from tfci.jobs import actions
 
+# The folders are looked for where the command runs, which may be a container. $0 has a glob on each line.
+_WITH_LIBRARIES = """IFS='
+'
+for folder in $0; do
+  if [ -d "$folder" ]; then
+    export LD_LIBRARY_PATH="$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+    break
+  fi
+done
+exec "$@"
+"""
+
 
 def retag_wheel(context: RunContext, action: actions.RetagWheel) -> None:
     from tfci.release.wheels.rewriting import retag
@@ -84,13 +96,16 @@ def _install_and_check(
     # Isolated, or the checkout's own source folder would be imported in place of the wheel.
     python = (str(venv / program), "-I")
     pip = (*python, "-m", "pip", "--disable-pip-version-check")
+    with_libraries = (
+        ("sh", "-c", _WITH_LIBRARIES, "\n".join(action.library_dirs)) if action.library_dirs else ()
+    )
 
     def install(description: str, *requirements: str) -> None:
         commands.check(f"Installing {description}", *pip, "install", *requirements, *action.pip_arguments)
 
     def run_checks(description: str, programs: Sequence[str]) -> None:
         for text in programs:
-            commands.check(description, *python, "-c", text)
+            commands.check(description, *with_libraries, *python, "-c", text)
 
     if action.pins:
         install("the pins", *action.pins)

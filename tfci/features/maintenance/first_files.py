@@ -18,6 +18,7 @@ class FirstFiles:
     """The files that a project gets, and what is then left for its user."""
 
     texts: dict[Path, str] = field(default_factory=dict)
+    edit: tuple[Path, bytes] | None = None  # A file that was there before, and its new content.
     ignores_output: bool = False  # .bazelignore lists the output folder.
     to_do: list[str] = field(default_factory=list)
 
@@ -27,10 +28,11 @@ def create(checkout: Checkout, image: str | None, host: Host | None, shards: int
     files, path = FirstFiles(), checkout.root / PROJECT_FILE
     is_new = host is None or not (path.is_file() or checkout.has_shell_ci)
     if is_new:
-        _check_free(path, "Edit it, or delete it to start again.")
+        check_free(path, "Edit it, or delete it to start again.")
         if checkout.has_shell_ci:
             raise UsageError(
-                f"This checkout has {SHELL_CI}, so it needs no {PROJECT_FILE}.", "See `tfci profiles list`."
+                f"This checkout has {SHELL_CI}, so it needs no {PROJECT_FILE}.",
+                "See `tfci profiles list`. To do without its scripts, run `tfci init --from-shell`.",
             )
         files.texts[path], files.to_do = project_file.draft(checkout, image)
         files.ignores_output = True
@@ -41,7 +43,9 @@ def create(checkout: Checkout, image: str | None, host: Host | None, shards: int
         )
     if host:
         _add_pipeline(files, checkout, host, shards, is_new=is_new)
-    _write(files, checkout.root / ".bazelignore")
+    if files.ignores_output:
+        files.edit = _with_output_folder(checkout.root / ".bazelignore")
+    write(files)
     return files
 
 
@@ -49,7 +53,7 @@ def _add_pipeline(
     files: FirstFiles, checkout: Checkout, host: Host, shards: int | None, *, is_new: bool
 ) -> None:
     made = pipeline.for_project(checkout, host, shards, is_new=is_new)
-    _check_free(made.path, "Move it aside, run this again, and then merge the two.")
+    check_free(made.path, "Move it aside, run this again, and then merge the two.")
     files.texts[made.path] = made.text()
     files.to_do += made.to_do()
     # The pipeline uses the usual output folder, even in a project that has chosen another.
@@ -58,7 +62,7 @@ def _add_pipeline(
         files.ignores_output = True
 
 
-def _check_free(path: Path, hint: str) -> None:
+def check_free(path: Path, hint: str) -> None:
     if os.path.lexists(path):
         raise UsageError(f"{path} exists already.", hint)
     for folder in path.parents:
@@ -66,7 +70,7 @@ def _check_free(path: Path, hint: str) -> None:
             raise UsageError(f"{folder} is not a folder, so {path.name} cannot go there.", "Move it aside.")
 
 
-def _write(files: FirstFiles, bazelignore: Path) -> None:
+def write(files: FirstFiles) -> None:
     """Write the files. If one of them fails, take back those before it."""
     with contextlib.ExitStack() as undo:
         for path, text in files.texts.items():
@@ -81,17 +85,18 @@ def _write(files: FirstFiles, bazelignore: Path) -> None:
                 raise UsageError(f"{path} exists already.") from None
             undo.callback(path.unlink)
         # It comes last, so that the one file which was there before never has to be put back.
-        if files.ignores_output:
-            _ignore_output_folder(bazelignore)
+        if files.edit:
+            write_atomically(*files.edit)
         undo.pop_all()
 
 
-def _ignore_output_folder(path: Path) -> None:
+def _with_output_folder(path: Path) -> tuple[Path, bytes] | None:
     """Add the output folder to .bazelignore, or a `glob(["**"])` at the root would take in every log."""
     name = os.fsencode(pipeline.OUTPUT_FOLDER)
     text = path.read_bytes() if path.exists() else b""
-    if name not in (line.strip().rstrip(b"/") for line in text.splitlines()):
-        newline = b"\r\n" if b"\r\n" in text else b"\n"
-        if text and not text.endswith(b"\n"):
-            text += newline
-        write_atomically(path, text + name + newline)
+    if name in (line.strip().rstrip(b"/") for line in text.splitlines()):
+        return None
+    newline = b"\r\n" if b"\r\n" in text else b"\n"
+    if text and not text.endswith(b"\n"):
+        text += newline
+    return path, text + name + newline

@@ -1,7 +1,19 @@
 """Steps that several jobs share. Each function yields nothing unless its setting is on."""
 
+from collections.abc import Iterator
+
+from tfci.errors import UsageError
 from tfci.jobs import actions
 from tfci.jobs.builder import Builder, Steps
+from tfci.plan import Command
+
+
+def setup_steps(builder: Builder, key: str) -> Iterator[Command]:
+    """Yield the steps that a setting lists for one job."""
+    for spec in builder.settings.get(key):
+        if not spec.run or spec.always or spec.junit:
+            raise UsageError(f"{key} takes only run steps, with neither always nor junit.")
+        yield builder.run_step(spec)
 
 
 def show_gpus(builder: Builder) -> Steps:

@@ -34,8 +34,10 @@ def pycpp(builder: Builder) -> Steps:
     verb = "build" if settings.build_only else "test"
     profile = f"{builder.output}/profile.json.gz"
     yield from common.swap_numpy1_locks(builder)
+    yield from common.setup_steps(builder, "pycpp.setup")
     suite = f"--config={builder.required_text('pycpp.config')}"
-    yield builder.build(f"{verb} the suite", verb, f"--profile={profile}", *settings.args, suite)
+    words = (*settings.base_args, f"--profile={profile}", *settings.args, suite)
+    yield builder.build(f"{verb} the suite", verb, *words)
     yield replace(builder.bazel("analyze the profile", "analyze-profile", [profile]), optional=True)
 
 

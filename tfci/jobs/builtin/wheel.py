@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfci.bazel import arguments
-from tfci.errors import UsageError
 from tfci.jobs import actions
 from tfci.jobs.builder import Builder, Steps
 from tfci.jobs.builtin import common
@@ -74,10 +73,7 @@ def _setup(builder: Builder, test_flags: Sequence[str]) -> Steps:
         pairs = (value.partition("=") for value in arguments.values(in_force, "--repo_env"))
         return {name: value for name, _, value in pairs}.get(placeholder[1], "")
 
-    for spec in settings.wheel.setup:
-        if not spec.run or spec.always or spec.junit:
-            raise UsageError("wheel.setup takes only run steps, with neither always nor junit.")
-        step = builder.run_step(spec)
+    for step in common.setup_steps(builder, "wheel.setup"):
         yield replace(step, argv=tuple(map(fill, step.argv)))
 
 
@@ -145,6 +141,7 @@ def install(builder: Builder, subject: str) -> ActionStep:
         checks=settings.import_checks if settings.import_test else (),
         extra=settings.gpu_extra if for_gpu else "",
         extra_checks=settings.gpu_checks if for_gpu and settings.import_test else (),
+        library_dirs=settings.library_dirs,
         system=builder.config.system,
     )
     return builder.action(f"install {subject}", action, builder.where)

@@ -1,0 +1,128 @@
+"""Finding the steps of a checkout's shell scripts that the built-in jobs do not take."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from itertools import dropwhile
+
+from tfci.profiles import lost_scripts
+from tfci.profiles.catalog import BASE, Catalog
+from tfci.profiles.config import Config
+from tfci.profiles.shell_syntax import split_commands
+from tfci.workspace.checkout import SHELL_CI
+
+SWITCH = re.compile(r"TFCI_\w+_ENABLE")
+# The files whose work tfci does itself, besides the jobs' own scripts.
+REPLACED_UTILITIES = (
+    *("setup.sh", "setup_docker.sh", "docker.sh", "setup_macos.sh", "windows.sh", "get_versions.sh"),
+    *("cleanup_docker.sh", "cleanup_summary.sh", "generate_index_html.sh", "rename_and_verify_wheels.sh"),
+    *("convert_msys_paths_to_win_paths.py", "extract_resultstore_links.py"),
+)
+_BEFORE_A_PROGRAM = re.compile(r"(?s)if|elif|while|until|!|time|tfrun|sudo|env|exec|export|local|\w+\+?=.*")
+# The shell's own words, and the programs with which the scripts that tfci follows take their steps.
+_KNOWN_PROGRAMS = """
+    [ [[ : . { } alias break case cd command continue declare do done echo else esac exit false fi for function
+    popd printf pushd return set shopt source test then trap true unset
+    awk cat chmod cp cut find grep head ls mkdir mv rm sed sleep sort tail tee tr wc which xargs
+    apt-get apt-key bash bats bazel brew docker gcloud git gsutil ldconfig netsh nvidia-smi pip powershell
+    pyenv python python3 rocm-smi twine wget
+"""
+# The scripts, modules, targets and flags whose work is in tfci's code, and not in envs/tensorflow.toml.
+_KNOWN_WORDS = """
+    update_version.py //tensorflow/tools/ci_build:calculate_full_version auditwheel pip venv wheel
+    --HERMETIC_PYTHON_VERSION=3.13 --profile --verbose_failures --version --wheel-type
+    --config=linux_libtensorflow_test --config=linux_libtensorflow_build --config=windows_libtensorflow_build
+    --config=X_pycpp_test --config=X_wheel_test
+"""
+_VARIABLE = re.compile(r"\$\{[^}]*\}|\$\w+")
+
+
+def scripts_of(job: str, system: str) -> list[str]:
+    """Return the scripts that do a built-in job's work on a system, its own first."""
+    if job == "requirements":
+        return []
+    helpers = ["setup", "setup_docker"]
+    if system == "macos":
+        helpers.append("setup_macos")
+    if job == "wheel":
+        helpers.append("rename_and_verify_wheels")
+    return [f"{SHELL_CI}/{job}.sh", *(f"{SHELL_CI}/utilities/{helper}.sh" for helper in helpers)]
+
+
+def unsupported_switches(config: Config, job: str) -> Iterator[str]:
+    """Find steps of a branch's script that are on but that tfci lacks. Skipping one would be a false pass."""
+    if not config.catalog.reads_scripts:
+        return
+    scripts = scripts_of(job, config.system)
+    for name, value in config.settings.export.items():
+        if SWITCH.fullmatch(name) and value == "1":
+            for script in lost_scripts.lost(config.checkout, scripts):
+                yield f"{name} may ask {script} for a step, but that file is gone. Restore it."
+            for script in scripts:
+                if name in (config.checkout.text(script) or ""):
+                    yield f"{name} asks {script} for a step that tfci cannot do. Set it to 0 to go without."
+
+
+def unknown_steps(catalog: Catalog, job: str, system: str) -> Iterator[str]:
+    """Name each program, script, target or Bazel flag of a job's scripts that no TOML file mentions."""
+    checkout, dirs = catalog.checkout, catalog.dirs
+    texts = {name: checkout.text(name) for name in scripts_of(job, system) if catalog.reads_scripts}
+    if not any(texts.values()):
+        return
+    own = " ".join(checkout.text(str(one)) or "" for one in (dirs.project_file, *dirs.project.glob("*.toml")))
+    stock = checkout.text(str(dirs.built_in / f"{BASE}.toml")) or ""
+    for script, text in texts.items():
+        for line, word in _unknown_words(text or "", own, stock):
+            yield (
+                f"{script}:{line}: this has `{word}`, which tfci's job '{job}' lacks. "
+                "Add that to the job in tfci.toml, or take it out of the script."
+            )
+
+
+@cache
+def _unknown_words(text: str, own: str, stock: str) -> list[tuple[int, str]]:
+    """Return a script's unknown words with their lines. `own` and `stock` are the TOML that may name them."""
+    functions = re.findall(r"(?m)^\s*(?:function\s+([\w-]+)|([\w-]+)\s*\(\))", text)
+    programs = " ".join([_KNOWN_PROGRAMS, own, *map("".join, functions)])
+    others = " ".join([_KNOWN_WORDS, *REPLACED_UTILITIES, own, stock])
+    found: dict[str, int] = {}
+    for command in split_commands(text):
+        if command.end == ")" or (command.end == "|" and len(command.words) == 1):
+            continue  # The patterns of a `case`.
+        words = [re.sub("[\"']", "", word) for word in command.words]
+        call = list(dropwhile(_BEFORE_A_PROGRAM.fullmatch, words))
+        for word in call[:1]:
+            if re.fullmatch(r"[\w.][\w./+-]*", word) and not _is_script(word) and not _is_in(word, programs):
+                found.setdefault(word, command.line)
+        for word in (*_what_is_run(call), *_bazel_words(words, call)):
+            if not _is_in(word, others):
+                found.setdefault(word, command.line)
+    return [(line, word) for word, line in found.items()]
+
+
+def _is_script(word: str) -> bool:
+    return word.endswith((".sh", ".py", ".bats"))
+
+
+def _what_is_run(call: list[str]) -> list[str]:
+    """Return the file name of the script that a command runs, or its Python module."""
+    if call[1:2] == ["-m"] and "python" in call[0]:
+        return call[2:3]
+    runs_another = call and re.search(r"python|^(bash|sh|bats|source|\.)$", call[0])
+    return [word.rpartition("/")[2] for word in call[: 2 if runs_another else 1] if _is_script(word)]
+
+
+def _bazel_words(words: list[str], call: list[str]) -> list[str]:
+    """Return the flags and targets that a command gives Bazel, or keeps in a variable for it."""
+    given = call[1:] if call[:1] == ["bazel"] else []
+    for word in words:
+        if assigned := re.fullmatch(r"(?s)\w*(?:BAZEL\w*_ARGS|_FLAGS)\+?=(.*)", word):
+            given += assigned[1].split()
+    joined = re.sub(r"--config\s+", "--config=", " ".join(given))
+    return [word for word in joined.split() if re.match(r"--[\w@]|-?//|@", word)]
+
+
+def _is_in(word: str, known: str) -> bool:
+    """Return whether a text has a word. A variable in the word stands for anything."""
+    pattern = r"\S*".join(map(re.escape, _VARIABLE.split(word)))
+    return bool(re.search(rf"(?<![\w-]){pattern}(?![\w=-])", known))
