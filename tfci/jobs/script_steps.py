@@ -21,8 +21,8 @@ REPLACED_UTILITIES = (
 _BEFORE_A_PROGRAM = re.compile(r"(?s)if|elif|while|until|!|time|tfrun|sudo|env|exec|export|local|\w+\+?=.*")
 # The shell's own words, and the programs with which the scripts that tfci follows take their steps.
 _KNOWN_PROGRAMS = """
-    [ [[ : . { } alias break case cd command continue declare do done echo else esac exit false fi for function
-    popd printf pushd return set shopt source test then trap true unset
+    [ [[ : . { } alias break case cd command continue declare do done echo else esac exit false fi for
+    function popd printf pushd return set shopt source test then trap true unset
     awk cat chmod cp cut find grep head ls mkdir mv rm sed sleep sort tail tee tr wc which xargs
     apt-get apt-key bash bats bazel brew docker gcloud git gsutil ldconfig netsh nvidia-smi pip powershell
     pyenv python python3 rocm-smi twine wget

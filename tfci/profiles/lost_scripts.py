@@ -34,7 +34,7 @@ def check(catalog: Catalog, base: Sequence[Profile], ordering: Ordering) -> None
 
 
 def stand_ins_among(catalog: Catalog, profiles: Iterable[Profile]) -> dict[str, str]:
-    """Return the names of the built-in profiles that describe one branch, by the file that would be its own."""
+    """Name the built-in profiles that suit only some branches, by the checkout's file that each replaces."""
     place = f"{SHELL_CI}/envs/{{}}" if catalog.reads_scripts else ".tfci/{}.toml"
     return {
         place.format(profile.name): profile.name

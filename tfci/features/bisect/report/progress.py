@@ -4,7 +4,6 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from tfci.events import Listener

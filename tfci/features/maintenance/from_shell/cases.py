@@ -65,6 +65,9 @@ class Cases:
         self._replaced = {
             name for name in chains if any(p.spec.replaced_by is not None for p in chains[name])
         }
+        pythons.sort(
+            key=lambda name: name not in translations
+        )  # The first stands for all where none is read.
         self._pythons: list[Names] = [*((name,) for name in pythons), ()]
         self._platforms: list[Names] = [*((name,) for name in platforms), ()]
         self._by_system = {entries[name].os or "": (name,) for name in reversed(platforms)}
@@ -82,7 +85,7 @@ class Cases:
 
     def all(self) -> list[Case]:
         """Return the cases, the simplest first."""
-        cases = [Case((*a, *b)) for a in self._pythons for b in self._platforms]
+        cases = [Case((*a, *b)) for a in (*self._pythons[:1], ()) for b in self._platforms]
         for name in self._translations:
             own = list(itertools.islice(self._of_profile(name), _MOST_FOR_ONE_PROFILE + 1))
             if len(own) > _MOST_FOR_ONE_PROFILE:

@@ -1,9 +1,8 @@
-"""Comparing every job's plan in a checkout with its plan in a view that has the TOML and lacks the scripts."""
+"""Comparing each job's plan in a checkout with that in a view which has the TOML and lacks the scripts."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from tfci.errors import ConfigErrors, UsageError
 from tfci.features.maintenance.from_shell.cases import Case
@@ -18,7 +17,9 @@ from tfci.request import ANY, NamedJob, Request
 from tfci.system import search_path
 from tfci.workspace.checkout import Checkout
 
-_REFUSED = "refused"
+_REFUSED = "a refusal"
+# One says which line set a size limit, and the other is a digest of the checkout's path.
+_DIFFERS_BY_PLACE = re.compile(r"""(limit_origin|shared_output_base)=(['"]).*?\2""")
 # The refusal of `needs_config`. The shell only searched .bazelrc for the name, and left the rest to Bazel.
 _LACKS_CONFIG = re.compile(r": '[^']+' needs (the config '|[\w.]+\. Add a profile)")
 
@@ -37,6 +38,9 @@ class Proof:
 
     differences: dict[str, str] = field(default_factory=dict)  # The first of each, by what differs.
     plans: int = 0
+    planned: set[str] = field(
+        default_factory=set
+    )  # Many cases give the same settings, and so the same plans.
     lists: set[tuple[str, ...]] = field(default_factory=set)  # Those that are valid.
     refusals: dict[str, str] = field(default_factory=dict)  # For each profile, why a list with it is not.
     lacking_config: list[Case] = field(default_factory=list)
@@ -72,7 +76,7 @@ def _composed(side: Side, selection: ProfileSelection) -> Config | UsageError:
 
 
 def _with_numbered_captures(config: Config) -> Config:
-    """Name each captured output by its step's place. The shell reader makes up names, and TOML has real ones."""
+    """Name each captured output by its step's place, since the shell reader makes up its own names."""
     names: dict[str, str] = {}
 
     def renamed(text: str) -> str:
@@ -101,13 +105,18 @@ def _compare(proof: Proof, case: Case, old: Config, new: Config) -> None:
             f"{places or 'ci/official/envs'}: with {case}, {setting(key).variable} would change "
             f"from {theirs.get(key)!r} to {ours.get(key)!r}.",
         )
-    if unequal:
+    inputs = repr((theirs, old.system, old.no_publish_profile, old.jobs))
+    if unequal or inputs in proof.planned:
         return
+    if not case.use_replacements:
+        proof.planned.add(inputs)
     for job in [ANY.name] if case.use_replacements else {**BUILT_IN, **old.jobs}:
         planned = _plan(old, job)
         proof.plans += planned != [_REFUSED]
         if difference := next(_differences(planned, _plan(new, job)), ""):
-            proof.differences.setdefault(job, f"With {case}, the job '{job}' would change: {difference}")
+            proof.differences.setdefault(
+                difference, f"With {case}, the job '{job}' would change: {difference}"
+            )
 
 
 def _settings(config: Config) -> dict[str, str]:
@@ -122,8 +131,7 @@ def _plan(config: Config, job: str) -> list[str]:
         plan = make_plan(config, request)
     except UsageError:
         return [_REFUSED]
-    # A step that checks a size says which line set the limit.
-    steps = (re.sub(r"limit_origin=(['\"]).*?\1", "", repr(step)) for step in plan.steps)
+    steps = (_DIFFERS_BY_PLACE.sub("", repr(step)) for step in plan.steps)
     variables = (sorted(_portable(config, one).items()) for one in plan.variables.values())
     rest = (plan.may_publish, config.system, plan.warnings)
     return [*(_relative(config, step) for step in steps), *map(repr, variables), repr(rest)]
