@@ -18,6 +18,8 @@ REPLACED_UTILITIES = (
     *("cleanup_docker.sh", "cleanup_summary.sh", "generate_index_html.sh", "rename_and_verify_wheels.sh"),
     *("convert_msys_paths_to_win_paths.py", "extract_resultstore_links.py"),
 )
+# Every job's script sources these, on the branches that have them.
+_OTHER_HELPERS = ("cleanup_docker.sh", "cleanup_summary.sh", "docker.sh", "get_versions.sh", "windows.sh")
 _BEFORE_A_PROGRAM = re.compile(r"(?s)if|elif|while|until|!|time|tfrun|sudo|env|exec|export|local|\w+\+?=.*")
 # The shell's own words, and the programs with which the scripts that tfci follows take their steps.
 _KNOWN_PROGRAMS = """
@@ -66,7 +68,9 @@ def unsupported_switches(config: Config, job: str) -> Iterator[str]:
 def unknown_steps(catalog: Catalog, job: str, system: str) -> Iterator[str]:
     """Name each program, script, target or Bazel flag of a job's scripts that no TOML file mentions."""
     checkout, dirs = catalog.checkout, catalog.dirs
-    texts = {name: checkout.text(name) for name in scripts_of(job, system) if catalog.reads_scripts}
+    scripts = scripts_of(job, system) if catalog.reads_scripts else []
+    scripts += [f"{SHELL_CI}/utilities/{name}" for name in _OTHER_HELPERS if scripts]
+    texts = {name: checkout.text(name) for name in scripts}
     if not any(texts.values()):
         return
     own = " ".join(checkout.text(str(one)) or "" for one in (dirs.project_file, *dirs.project.glob("*.toml")))

@@ -31,6 +31,7 @@ from tfci.workspace.checkout import Checkout
 MAX_EXPANSION = 1024 * 1024
 MAX_REFERENCE_DEPTH = 32
 _TOKEN = re.compile(r"\$\$\{|\$\{(?P<name>[^{}:]*)(?::-(?P<fallback>(?:[^{}]|\{[^{}]*\})*))?\}|\$\{")
+_SPLIT = "[@]"  # As in `${env.FLAGS[@]}`, which gives a list each word of the variable.
 _RECORD_KEYS = {
     field.alias or name
     for model in (JobSpec, NamedLimit, StepSpec, VersionField)
@@ -197,6 +198,8 @@ class Resolver:
             name = item[2:-1] if isinstance(item, str) and item[:2] + item[-1:] == "${}" else ""
             if self._is_list(name):
                 items += self._spend(self.value(name))
+            elif name.partition(":-")[0].endswith(_SPLIT):
+                items += self.expand(item, origin.at(index)).split()
             else:
                 items.append(self.expand(item, origin.at(index)))
         return items
@@ -208,6 +211,7 @@ class Resolver:
                 raise ValueError("a reference is not closed; write ${KEY}, or $${ for a plain ${")
             return "${"
         self._note_reference(match, origin)
+        name = name.removesuffix(_SPLIT)
         text = self._text_of(name)
         if match["fallback"] is not None and (not text or (is_var(name) and UNSET_MARKER.search(text))):
             text = self.expand(match["fallback"], origin)
@@ -234,7 +238,7 @@ class Resolver:
     def _note_reference(self, match: re.Match[str], origin: Origin) -> None:
         """Raise if a reference names nothing. Whether one of `[vars]` is declared is checked later."""
         name = match["name"]
-        if name not in SETTINGS and name != "commit" and not re.fullmatch(r"(env|vars)\.\w+", name):
+        if name not in SETTINGS and name != "commit" and not re.fullmatch(r"vars\.\w+|env\.\w+(\[@\])?", name):
             known = [*SETTINGS, "commit", *filter(is_var, self._assignments)]
             advice = did_you_mean(name, known) or (
                 " For one of the host's variables, write ${env.NAME}; to leave it to a shell, write $${."

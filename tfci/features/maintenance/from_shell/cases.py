@@ -65,9 +65,8 @@ class Cases:
         self._replaced = {
             name for name in chains if any(p.spec.replaced_by is not None for p in chains[name])
         }
-        pythons.sort(
-            key=lambda name: name not in translations
-        )  # The first stands for all where none is read.
+        # The first stands for all where none is read, so it should be one of the checkout's.
+        pythons.sort(key=lambda name: name not in translations)
         self._pythons: list[Names] = [*((name,) for name in pythons), ()]
         self._platforms: list[Names] = [*((name,) for name in platforms), ()]
         self._by_system = {entries[name].os or "": (name,) for name in reversed(platforms)}

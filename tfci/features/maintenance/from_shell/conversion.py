@@ -45,10 +45,10 @@ def convert(checkout: Checkout, environ: Mapping[str, str], say: Callable[[str],
         # The result is for everyone, so this user's profiles and variables have no part in it.
         catalog = Catalog(checkout, replace(ProfileDirs.of(checkout), user=scratch / "none"))
         _check_checkout(catalog)
-        translations = _translate(catalog)
+        translations = translate(catalog)
         inputs = {name for one in translations.values() for name in one.scope.inputs}
         environ = {k: v for k, v in environ.items() if not k.startswith(("TFCI", "TF_")) and k not in inputs}
-        files = _files(catalog, translations, environ)
+        files = toml_files(catalog, translations, environ)
         written = {path: text.encode() for path, text in files.texts.items()}
         written.update([files.edit] if files.edit else [])
         own = [checkout.text(str(path)) or "" for path in catalog.dirs.project.glob("*.toml")]
@@ -92,7 +92,7 @@ def _check_checkout(catalog: Catalog) -> None:
         raise lost_scripts.lost_error(missing)
 
 
-def _translate(catalog: Catalog) -> dict[str, Translation]:
+def translate(catalog: Catalog) -> dict[str, Translation]:
     """Translate every shell profile, or raise with all that stands in the way."""
     paths = sorted(path for path in catalog.shell_dir.glob("[!.]*") if path.is_file())
     # A README is no profile.
@@ -133,7 +133,7 @@ def _unknown_switches(catalog: Catalog) -> dict[str, str]:
     }
 
 
-def _files(
+def toml_files(
     catalog: Catalog, translations: Mapping[str, Translation], environ: Mapping[str, str]
 ) -> first_files.FirstFiles:
     """Return a file for each profile, and tfci.toml. One that exists keeps its text, between the new lines."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tfci.errors import ConfigErrors, UsageError
 from tfci.features.maintenance.from_shell.cases import Case
+from tfci.features.maintenance.from_shell.translation import ENVS
 from tfci.jobs.planning import make_plan
 from tfci.jobs.registry import BUILT_IN
 from tfci.profiles.catalog import ProfileDirs
@@ -38,9 +39,7 @@ class Proof:
 
     differences: dict[str, str] = field(default_factory=dict)  # The first of each, by what differs.
     plans: int = 0
-    planned: set[str] = field(
-        default_factory=set
-    )  # Many cases give the same settings, and so the same plans.
+    planned: set[str] = field(default_factory=set)  # Many cases have the same settings, and so plans.
     lists: set[tuple[str, ...]] = field(default_factory=set)  # Those that are valid.
     refusals: dict[str, str] = field(default_factory=dict)  # For each profile, why a list with it is not.
     lacking_config: list[Case] = field(default_factory=list)
@@ -63,9 +62,15 @@ def prove(before: Side, after: Side, cases: Sequence[Case], environ: Mapping[str
             proof.lacking_config.append(case)
         else:
             side, error = ("the TOML", new) if isinstance(new, UsageError) else ("the shell", old)
-            reason = str(error).replace(str(after.checkout.root), str(before.checkout.root))
+            reason = _in_shell_terms(str(error), before, after)
             proof.differences.setdefault(reason, f"With {case}, only {side} is refused: {reason}")
     return proof
+
+
+def _in_shell_terms(message: str, before: Side, after: Side) -> str:
+    """Name the shell file in place of its TOML, which the user will never see."""
+    toml = rf"{re.escape(str(after.dirs.project))}.([^:\n]+)\.toml(:\d+)?"
+    return re.sub(toml, rf"{ENVS}/\1", message).replace(str(after.checkout.root), str(before.checkout.root))
 
 
 def _composed(side: Side, selection: ProfileSelection) -> Config | UsageError:
@@ -102,7 +107,7 @@ def _compare(proof: Proof, case: Case, old: Config, new: Config) -> None:
         places = ", ".join(dict.fromkeys(_relative(old, str(one.origin)) for one in old.changes.get(key, ())))
         proof.differences.setdefault(
             key,
-            f"{places or 'ci/official/envs'}: with {case}, {setting(key).variable} would change "
+            f"{places or ENVS}: with {case}, {setting(key).variable} would change "
             f"from {theirs.get(key)!r} to {ours.get(key)!r}.",
         )
     inputs = repr((theirs, old.system, old.no_publish_profile, old.jobs))

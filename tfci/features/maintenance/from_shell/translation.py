@@ -204,7 +204,7 @@ class Translation:
         value = f'"${{{name}}}"{value}' if plus else value
         appended = re.fullmatch(rf'(?s)"\$(?:{name}|\{{{name}(?::-)?\}})((?:"")? .*)', value)
         if appended and form.style == "words":
-            self._add(key, self.scope.text('"' + appended[1], name).split(), append=True)
+            self._add(key, self.scope.split(self.scope.text('"' + appended[1], name)), append=True)
             return
         text = self.scope.text(value, name)
         if key not in SETTINGS:
@@ -214,7 +214,7 @@ class Translation:
         if self.name == SHELL_DEFAULTS and key in SETTINGS and not text:
             self._comments = ()  # It only declares the name.
         else:
-            self._add(key, _typed(key, text))
+            self._add(key, self.scope.split(text) if form.style == "words" else _typed(key, text))
 
     def _add_step(self, words: Sequence[str], more: dict[str, str]) -> None:
         run = [words[0].removesuffix(".exe"), *map(self.scope.text, words[1:])]
@@ -241,8 +241,6 @@ def _head(spec: ProfileSpec) -> dict[str, Any]:
 
 def _typed(key: str, text: str) -> Any:
     form = setting(key).form
-    if form.style == "words":
-        return text.split()
     if form.label == "switch" and text in ("", "0", "1"):
         return text == "1"
     return int(text) if form.label == "number" and text.isdecimal() else text

@@ -15,6 +15,8 @@ from tfci.profiles.shell_syntax import end_of_part
 
 _SUBSTITUTION = re.compile(r"(?s)\$\((.*)\)|`(.*)`")
 _REFERENCE = re.compile(r"(?s)\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(?::-(.*))?\}")
+_TOML_REFERENCE = r"\$\{(?:[^{}]|\{[^{}]*\})*\}"
+_TOML_WORD = re.compile(rf"(?:\$\$\{{|{_TOML_REFERENCE}|\S)+")
 _COMMANDS = {"git rev-parse HEAD": "${commit}", "pwd": "${host.checkout}"}
 _GIVEN = {"PATH": "$PATH", "PWD": "${host.checkout}", "TFCI_GIT_DIR": "${host.checkout}"}
 # Bash or tfci gives these their values, so the environment has none to refer to.
@@ -56,7 +58,20 @@ class Scope:
 
     def text(self, word: str, assigning: str = "", *, quoted: bool = False) -> str:
         """Return a word as TOML's text, with a reference for each variable."""
-        return "".join(self._part(part, assigning, quoted) for part in _parts(word, quoted))
+        text = ""
+        for piece in (self._part(part, assigning, quoted) for part in _parts(word, quoted)):
+            if text.endswith("$") and piece.startswith("${"):
+                raise Untranslatable("TOML has nothing for a plain $ just before a variable")
+            text += f"${piece}" if text.endswith("$") and piece.startswith("{") else piece
+        return text
+
+    def split(self, text: str) -> list[str]:
+        """Return TOML's text as a list. A variable that stands alone gives any number of words, as in bash."""
+        words = _TOML_WORD.findall(text)
+        for at, word in enumerate(words):
+            if re.fullmatch(_TOML_REFERENCE, word) and (found := re.match(r"\$\{env\.(\w+)", word)):
+                words[at] = f"{found[0]}[@]{word[found.end() :]}"
+        return words
 
     def _part(self, part: str, assigning: str, quoted: bool) -> str:
         if reference := _REFERENCE.fullmatch(part):
