@@ -9,8 +9,8 @@ with two comments below it:
     <!-- end of output -->
 
 SCENE is a key of SCENES. Each page gets its scenes anew, and its blocks run there in order. The optional
-PATTERN is a regular expression for the start of the first line to show. Paths are shown as they would be
-for a clone in /home/you/tfci.
+PATTERN is a regular expression for the start of the first line to show. `<!-- run in SCENE -->`
+alone runs a block and shows nothing. Paths are shown as they would be for a clone in /home/you/tfci.
 """
 
 import os
@@ -24,8 +24,8 @@ ROOT = Path(__file__).resolve().parent.parent
 SHOWN_HOME = "/home/you"
 BLOCK = re.compile(
     r"(?P<head>```sh\n(?P<commands>(?:(?!```).*\n)+)```\n\n"
-    r"<!-- output in (?P<scene>\S+)(?: from (?P<start>.+))? -->\n)"
-    r"(?s:.*?)(?=<!-- end of output -->)"
+    r"<!-- (?P<verb>output|run) in (?P<scene>\S+)(?: from (?P<start>.+))? -->\n)"
+    r"(?:```text\n(?s:.*?)```\n)?"
 )
 # The shell commands that prepare each scene, in a new copy of the example.
 SCENES = {
@@ -62,6 +62,8 @@ class Stage:
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "LANG": "C.UTF-8",
             "GIT_CONFIG_GLOBAL": os.devnull,
+            **{f"GIT_{role}_NAME": "demo" for role in ("AUTHOR", "COMMITTER")},
+            "EMAIL": "demo@example.com",
             "XDG_CACHE_HOME": f"{self.home}/.cache",
             "XDG_CONFIG_HOME": f"{self.home}/.config",
             "XDG_STATE_HOME": f"{self.home}/.local/state",
@@ -83,6 +85,8 @@ class Stage:
         print(block["commands"], end="", flush=True)
         self.enter(block["scene"])
         output = self.run(block["commands"])
+        if block["verb"] == "run":
+            return block["head"]
         start = re.search(f"(?m)^(?:{block['start'] or ''})", output)
         if not start:
             sys.exit(f"{output}\nNo line of this starts with {block['start']}")

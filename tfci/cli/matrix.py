@@ -33,7 +33,7 @@ from tfci.system import signals
 @click.option(
     "--failed",
     is_flag=True,
-    help="Run again what failed in the latest red matrix, with its settings. Never publishes.",
+    help="Run again what failed in the latest red matrix, with its settings.",
 )
 @options.affected
 @options.base

@@ -175,7 +175,7 @@ base = click.option(
 affected = click.option(
     "--affected",
     is_flag=True,
-    help="Run only the targets that the change since --base affects. Never publishes.",
+    help="Run only the targets that the change since --base affects.",
 )
 yes = click.option(
     "--yes",

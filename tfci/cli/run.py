@@ -52,12 +52,12 @@ def _shard(text: str) -> Shard:
     "--only",
     metavar="TARGET",
     multiple=True,
-    help="Run only this target of the job. Can be repeated. Never publishes.",
+    help="Run only this target of the job. Can be repeated.",
 )
 @click.option(
     "--failed",
     is_flag=True,
-    help="Run again what failed in the latest red run, with its settings. Never publishes.",
+    help="Run again what failed in the latest red run, with its settings.",
 )
 @options.from_run
 @options.affected
@@ -71,7 +71,7 @@ def _shard(text: str) -> Shard:
     "--shard",
     metavar="I/N",
     type=_shard,
-    help="Run only part I of N, counted from 1, for `tfci merge` to join. Never publishes.",
+    help="Run only part I of N, counted from 1, for `tfci merge` to join.",
 )
 @click.option(
     "--script", metavar="FILE", help="Run this script in place of a job, with the settings exported."
