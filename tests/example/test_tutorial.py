@@ -10,7 +10,7 @@ from support.project import REPOSITORY, TFCI
 
 TUTORIAL = (REPOSITORY / "docs/tutorial.md").read_text()
 SH = r"```sh\n(.*?)```"
-_, FIRST_STEPS, ELSEWHERE = re.findall(SH, (REPOSITORY / "README.md").read_text(), re.DOTALL)
+ELSEWHERE, _, FIRST_STEPS = re.findall(SH, (REPOSITORY / "README.md").read_text(), re.DOTALL)
 START, *STEPS = re.findall(rf"{SH}(?:\s*<!-- output.*?```text\n(.*?)```)?", TUTORIAL, re.DOTALL)
 ACTIVATE = "source .demo/activate"
 # For each step, its exit code and what both its real output and the page must show.
@@ -27,8 +27,10 @@ PROMISES = [
     (3, "FAILED   //tensorflow/lite:arena_test", "Tests    1 failed, 1 passed"),
     (0, "Found the culprit", "Subject    Simplify the count of blocks"),
     (0, "test  //tensorflow/python/eager:ops_test\n", "That affects 1 of 3 tests"),
-    (0, "Tests    1 passed", "PASSED pycpp"),
-    (0, "Freed "),
+    (0,),
+    (0,),
+    (0, "ALREADY-FAILING //tensorflow/lite:arena_test"),
+    (0,),
 ]
 
 
@@ -77,6 +79,8 @@ def test_any_other_workspace(project):
     """Only as far as the plan: test_other_projects.py runs the same job, in a local image."""
     project.copy_example("plain")
     (project.root / "tfci.toml").unlink()
-    out = follow(project, f"{ELSEWHERE.strip()} --dry-run", PATH=installed())
+    commands = "\n".join(line.partition("  #")[0].strip() for line in ELSEWHERE.splitlines())
+    out = follow(project, f"{commands} --dry-run", PATH=installed())
+    assert (project.root / ".github/workflows/tfci.yml").exists()
     assert "image: gcr.io/bazel-public/bazel:7.7.1" in out
     assert re.search(r"bazel test .*//\.\.\.", out)
