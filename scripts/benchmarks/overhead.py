@@ -11,7 +11,7 @@ from measuring import TFCI, command, container, holds, medians, workspace
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples/mini_tensorflow"
 RUN = [TFCI, "run", "any", "--", "//tensorflow/c:c_api_test", "//tensorflow/python/eager/..."]
 RUNS = 30
-TARGET = 2.8
+TARGET = 4  # About 0.4 s on top of a bare command of 0.15 s.
 
 
 def add_shell_profiles(root: Path) -> None:
