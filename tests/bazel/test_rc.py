@@ -62,8 +62,9 @@ def test_only_a_config_that_holds_patterns_is_replaced_by_its_flags(tmp_path):
     assert rc.patterns("build", words) == ["//b"]
 
 
-def test_a_cycle_of_configs_is_refused(tmp_path):
-    rc = rc_of(tmp_path, "build:a --config=b\nbuild:b --config=a\n")
+@pytest.mark.parametrize("flags", [0, 50_000])
+def test_a_cycle_of_configs_is_refused(tmp_path, flags):
+    rc = rc_of(tmp_path, f"build:a --config=b{' -k' * flags}\nbuild:b --config=a\n")
     with pytest.raises(UsageError, match=r"\.bazelrc: the config '[ab]' expands without end"):
         rc.flags_in_force("build", ["--config=a"])
 

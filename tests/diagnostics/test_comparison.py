@@ -132,3 +132,23 @@ def test_a_part_of_the_evidence_is_not_taken_for_all(project, collect):
     assert [list(one.counts) for one in (missing, long, cut)] == [[INCOMPLETE]] * 3
     crashed.add_log(str(project.write("b.log", "[ RUN      ] A.B\nAborted")))
     assert CUT_SHORT in crashed.counts
+
+
+@pytest.mark.parametrize(
+    ("start", "repeated"),
+    [
+        ("x", "x"),
+        ("x", " "),
+        ("", "Assertion `"),
+        ("collect", "x"),
+        ("PASS ", "FAIL"),
+        ("Tests run: 1", "1"),
+        ("Tests run: 1", "fail"),
+    ],
+)
+def test_a_very_long_line_is_read(project, collect, start, repeated):
+    """A pattern that scans on from each character would take hours."""
+    line = start + repeated * (1_000_000 // len(repeated)) + "!"
+    symptoms = collect()
+    symptoms.add_log(str(project.write("a.log", f"{line}\nthe end")))
+    assert "output:\nthe end" in symptoms.counts

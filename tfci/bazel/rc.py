@@ -25,7 +25,7 @@ _INHERITS = {
     **dict.fromkeys(("coverage", "cquery", "fetch", "vendor", "canonicalize-flags"), ("build", "test")),
 }
 _PLATFORM_SWITCH = "--enable_platform_specific_config"
-_MOST_EXPANSIONS = 10_000
+_MOST_EXPANDED_WORDS = 100_000
 
 
 @dataclass
@@ -170,17 +170,18 @@ class BazelRc:
         """Return the words that a config stands for, with the configs inside it expanded too."""
         expanded = []
         pending = [f"--config={config}"]
-        expansions = 0
+        count = 0
         while pending:
             word = pending.pop()
             name = word.removeprefix("--config=")
             if name == word or not self.defines(verb, name):
                 expanded.append(word)
                 continue
-            expansions += 1
-            if expansions > _MOST_EXPANSIONS:
+            inner = [word for words in self._word_lists(verb, f":{name}") for word in words]
+            count += len(inner)
+            if count > _MOST_EXPANDED_WORDS:
                 raise UsageError(f"{self._root / '.bazelrc'}: the config '{name}' expands without end.")
-            pending += reversed([word for words in self._word_lists(verb, f":{name}") for word in words])
+            pending += reversed(inner)
         return expanded
 
     def copy_without_targets(self) -> str:

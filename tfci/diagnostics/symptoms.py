@@ -52,9 +52,11 @@ _SOURCES_CACHED = 64
 # A recognised error, another line, or the place where a runner stopped before its end.
 _LogLine = tuple[Literal["error", "output", "stop"], str]
 
+# A line can have megabytes, so no pattern below may scan far from each of its characters.
 _FAILED_CHECK = re.compile(r"not ok\b|(?:--- )?FAIL(?:ED)?[: ]|.*\berror: ")
 _FATAL = re.compile(
-    r"Assertion `.*' failed|Check failed: |terminate called |panicked at |\w+Sanitizer: |Segmentation fault"
+    r"Assertion `.{0,1000}' failed|Check failed: |terminate called |panicked at |\wSanitizer: "
+    r"|Segmentation fault"
 )
 _FAILURE_WORDS = (
     *("fail", "error", "assert", "expected", "panic", "mismatch", "differ", "not ok", "not met", "undefined"),
@@ -64,7 +66,7 @@ _DIFFERENCE = ("< ", "> ", "@@ ")
 _GTEST_RUN = "[ RUN      ]"
 # A check that has begun, or has passed.
 _PROGRESS = re.compile(
-    r"ok \d|\[ RUN      \]|\[       OK \]|\[  SKIPPED \]|=== RUN|(?:--- )?PASS(?:ED)?\b(?!.*FAIL\w*\W+\d)"
+    r"ok \d|\[ RUN      \]|\[       OK \]|\[  SKIPPED \]|=== RUN|(?:--- )?PASS(?:ED)?\b(?!.*FAIL\w{0,9}\W+\d)"
     r"|.* \.\.\. ok$|.* PASSED +\[ *\d+%\]$"
 )
 # How a runner ends. Its counts change with every test that is added or mended.
@@ -73,14 +75,14 @@ _SUMMARY = re.compile(
     r"|\[=+\] \d+ tests? .* ran\.|\[  (?:PASSED|FAILED)  \] \d+ tests?\b|\d+ FAILED TESTS?$|test result: "
     r"|(?:Tests|Test Suites): +\d.* total$|YOU HAVE \d+ DISABLED"
 )
-_FAILURE_COUNT = re.compile(r"[1-9]\d* (?:fail|error)\w*|(?:fail|error)\w*[:=] ?[1-9]\d*", re.IGNORECASE)
+_FAILURE_COUNT = re.compile(r"(?i)[1-9]\d{0,9} (?:fail|error)\w*|(?:fail|error)\w{0,9}[:=] ?[1-9]\d*")
 _FRAMING = re.compile(
-    r"exec \$\{PAGER|Executing tests from |\[[-=]{10}\]|[-=_]+$|running \d+ tests?$|collect\w+.* \d+ items?"
+    r"exec \$\{PAGER|Executing tests from |\[[-=]{10}\]|[-=_]+$|running \d+ tests?$|collect\w.* \d+ items?"
     r"|[.FEsx]+$|(?:\S+\.py )?[.FEsxX]+ +\[ *\d+%\]$"
 )
 _TAP_PLAN = re.compile(r"1\.\.(\d{1,9})$")
 # What a runner puts around a check's name: its number, its time, and how far the run has got.
-_AROUND_NAME = re.compile(r"(?<=^not ok) \d+(?= \S)| \([\d.]+ ?m?s\)$| +\[ *\d+%\]$")
+_AROUND_NAME = re.compile(r"(?<=^not ok) \d+(?= \S)| \([\d.]+ ?m?s\)$|(?<! ) +\[ *\d+%\]$")
 _COMPILERS_MARGIN = re.compile(r"^\d+ +\|")
 _MOST_BARE_WORDS = 2
 
