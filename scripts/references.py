@@ -94,7 +94,9 @@ def commands() -> Iterator[str]:
         own.add_help_option = False
         own.params = [param for param in own.params if param.get_help_record(ctx) not in shared]
         yield f"\n## {ctx.command_path}\n\n```text\n{own.get_help(ctx)}\n```"
-        if names := [f"`{max(param.opts, key=len)}`" for param in ctx.command.params if param not in own.params]:
+        if names := [
+            f"`{max(param.opts, key=len)}`" for param in ctx.command.params if param not in own.params
+        ]:
             yield f"\nAlso {', '.join(names)}."
 
 

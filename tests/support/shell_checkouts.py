@@ -68,7 +68,13 @@ class RandomProfiles:
     )
     TESTS = (
         *('$(uname -s) == "Darwin"', "$(uname -s) = MSYS_NT*", "`uname` != Linux", '-n "$PLACE"', "-z $MODE"),
-        *('"$MODE" == fast', "$MODE != slow", '"$TFCI_PYTHON_VERSION" == 3.11', "-f WORKSPACE", "! -f absent"),
+        *(
+            '"$MODE" == fast',
+            "$MODE != slow",
+            '"$TFCI_PYTHON_VERSION" == 3.11',
+            "-f WORKSPACE",
+            "! -f absent",
+        ),
     )
 
     def __init__(self, seed):
@@ -87,10 +93,8 @@ class RandomProfiles:
         choice = self.random.choice
         name, words = choice(self.LISTS), " ".join(self.random.sample(self.WORDS, 2))
         text = f"{choice(self.TEXTS)}={choice(self.VALUES)}"
-        line = choice(
-            [f'{name}="${name} {words}"', f'{name}+=" {words}"', f'{name}="{words}"', text, text]
-            + [f"{choice(self.SWITCHES)}={choice(['', 0, 1])}"]
-        )
+        lists = (f'{name}="${name} {words}"', f'{name}+=" {words}"', f'{name}="{words}"')
+        line = choice([*lists, text, text, f"{choice(self.SWITCHES)}={choice(['', 0, 1])}"])
         return choice(["", "export ", "# A comment\n"]) + line + choice(["", "  # why"])
 
     def test(self):

@@ -1,14 +1,15 @@
 """Finding the steps of a checkout's shell scripts that the built-in jobs do not take."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from itertools import dropwhile
+from pathlib import PurePosixPath
 
 from tfci.profiles import lost_scripts
 from tfci.profiles.catalog import BASE, Catalog
 from tfci.profiles.config import Config
-from tfci.profiles.shell_syntax import split_commands
+from tfci.profiles.shell_syntax import all_commands, without_comments
 from tfci.workspace.checkout import SHELL_CI
 
 SWITCH = re.compile(r"TFCI_\w+_ENABLE")
@@ -19,22 +20,46 @@ REPLACED_UTILITIES = (
     *("convert_msys_paths_to_win_paths.py", "extract_resultstore_links.py"),
 )
 # Every job's script sources these, on the branches that have them.
-_OTHER_HELPERS = ("cleanup_docker.sh", "cleanup_summary.sh", "docker.sh", "get_versions.sh", "windows.sh")
-_BEFORE_A_PROGRAM = re.compile(r"(?s)if|elif|while|until|!|time|tfrun|sudo|env|exec|export|local|\w+\+?=.*")
-# The shell's own words, and the programs with which the scripts that tfci follows take their steps.
-_KNOWN_PROGRAMS = """
-    [ [[ : . { } alias break case cd command continue declare do done echo else esac exit false fi for
-    function popd printf pushd return set shopt source test then trap true unset
-    awk cat chmod cp cut find grep head ls mkdir mv rm sed sleep sort tail tee tr wc which xargs
-    apt-get apt-key bash bats bazel brew docker gcloud git gsutil ldconfig netsh nvidia-smi pip powershell
-    pyenv python python3 rocm-smi twine wget
+_OTHER_HELPERS = (
+    *("cleanup_docker.sh", "cleanup_summary.sh", "docker.sh", "generate_index_html.sh"),
+    *("get_versions.sh", "windows.sh"),
+)
+_BEFORE_A_PROGRAM = re.compile(r"(?s)if|elif|while|until|!|time|tfrun|sudo|env|exec|\w+\+?=.*|[\w-]+\(\)|\{")
+# The shell's own words, and the programs that only handle text and files.
+_PLAIN_PROGRAMS = """
+    [ [[ : . } alias break case cd command continue declare do done echo else esac exit export false fi for
+    function local popd printf pushd pwd read readonly return set shift shopt source test then trap true
+    type unset awk basename cat chmod cp cut cygpath date dirname find grep head ls mkdir mktemp mv realpath
+    rm sed sleep sort stat tail tee tr uname uniq wc which xargs bash bazel python python3
+    replace_drive_letter_with_prefix
 """
+_STAGING = "gcloud gsutil powershell"
+_DRIVER = "apt-cache apt-get apt-key curl ldconfig nvidia-smi rocm-smi"
+# The programs whose work tfci does for each script. Any script that is not named here sets up the machine.
+_PROGRAMS = {
+    **dict.fromkeys(("any.sh", "debug_tfci.sh", "pycpp.sh"), ""),
+    **dict.fromkeys(("code_check_changed_files.sh", "code_check_full.sh"), "bats"),
+    "bisect.sh": "git",
+    "installer_wheel.sh": _STAGING,
+    "libtensorflow.sh": f"{_STAGING} nvidia-smi rocm-smi",
+    "rename_and_verify_wheels.sh": _DRIVER,
+    "upload.sh": "gcloud gsutil pip twine",
+    "wheel.sh": f"{_STAGING} {_DRIVER}",
+}
+_SET_UP_PROGRAMS = "brew docker gcloud git netsh pip powershell pyenv wget"
+# The keys of envs/tensorflow.toml that give each job its flags, targets and scripts.
+_KEYS = {
+    "code_check_changed_files": ("checks.",),
+    "code_check_full": ("checks.",),
+    "installer_wheel": ("installer.",),
+    "libtensorflow": ("library.",),
+    "pycpp": ("pycpp.", "vars."),
+    "wheel": ("wheel.", "pycpp.args"),
+}
 # The scripts, modules, targets and flags whose work is in tfci's code, and not in envs/tensorflow.toml.
 _KNOWN_WORDS = """
     update_version.py //tensorflow/tools/ci_build:calculate_full_version auditwheel pip venv wheel
     --HERMETIC_PYTHON_VERSION=3.13 --profile --verbose_failures --version --wheel-type
-    --config=linux_libtensorflow_test --config=linux_libtensorflow_build --config=windows_libtensorflow_build
-    --config=X_pycpp_test --config=X_wheel_test
 """
 _VARIABLE = re.compile(r"\$\{[^}]*\}|\$\w+")
 
@@ -66,17 +91,20 @@ def unsupported_switches(config: Config, job: str) -> Iterator[str]:
 
 
 def unknown_steps(catalog: Catalog, job: str, system: str) -> Iterator[str]:
-    """Name each program, script, target or Bazel flag of a job's scripts that no TOML file mentions."""
+    """Name each program, script, target or Bazel flag of a job's scripts that tfci's job cannot have."""
     checkout, dirs = catalog.checkout, catalog.dirs
     scripts = scripts_of(job, system) if catalog.reads_scripts else []
     scripts += [f"{SHELL_CI}/utilities/{name}" for name in _OTHER_HELPERS if scripts]
     texts = {name: checkout.text(name) for name in scripts}
     if not any(texts.values()):
         return
-    own = " ".join(checkout.text(str(one)) or "" for one in (dirs.project_file, *dirs.project.glob("*.toml")))
-    stock = checkout.text(str(dirs.built_in / f"{BASE}.toml")) or ""
+    files = (dirs.project_file, *dirs.project.glob("*.toml"))
+    own = without_comments("\n".join(checkout.text(str(one)) or "" for one in files))
+    stock = (one for one in catalog.built_in(BASE).assignments if one.key.startswith(_KEYS.get(job, ())))
+    known = " ".join(f"{'--config=' if one.key.endswith('config') else ''}{one.value}" for one in stock)
     for script, text in texts.items():
-        for line, word in _unknown_words(text or "", own, stock):
+        programs = _PROGRAMS.get(PurePosixPath(script).name, _SET_UP_PROGRAMS)
+        for line, word in _unknown_words(text or "", f"{own} {programs}", f"{own} {known}"):
             yield (
                 f"{script}:{line}: this has `{word}`, which tfci's job '{job}' lacks. "
                 "Add that to the job in tfci.toml, or take it out of the script."
@@ -84,21 +112,28 @@ def unknown_steps(catalog: Catalog, job: str, system: str) -> Iterator[str]:
 
 
 @cache
-def _unknown_words(text: str, own: str, stock: str) -> list[tuple[int, str]]:
-    """Return a script's unknown words with their lines. `own` and `stock` are the TOML that may name them."""
+def _unknown_words(text: str, programs: str, others: str) -> list[tuple[int, str]]:
+    """Return a script's unknown words with their lines. The other two texts have the known ones."""
     functions = re.findall(r"(?m)^\s*(?:function\s+([\w-]+)|([\w-]+)\s*\(\))", text)
-    programs = " ".join([_KNOWN_PROGRAMS, own, *map("".join, functions)])
-    others = " ".join([_KNOWN_WORDS, *REPLACED_UTILITIES, own, stock])
+    programs = " ".join([_PLAIN_PROGRAMS, programs, *map("".join, functions)])
+    others = " ".join([_KNOWN_WORDS, *REPLACED_UTILITIES, others])
+    commands = list(all_commands(text))
+    for_bazel = {
+        name
+        for command in commands
+        if "bazel" in command.words
+        for name in re.findall(r"\$\{?(\w+)", " ".join(command.words))
+    }
     found: dict[str, int] = {}
-    for command in split_commands(text):
+    for command in commands:
         if command.end == ")" or (command.end == "|" and len(command.words) == 1):
             continue  # The patterns of a `case`.
         words = [re.sub("[\"']", "", word) for word in command.words]
         call = list(dropwhile(_BEFORE_A_PROGRAM.fullmatch, words))
         for word in call[:1]:
-            if re.fullmatch(r"[\w.][\w./+-]*", word) and not _is_script(word) and not _is_in(word, programs):
+            if re.fullmatch(r"[\w./][\w./+-]*", word) and not _is_script(word) and not _is_in(word, programs):
                 found.setdefault(word, command.line)
-        for word in (*_what_is_run(call), *_bazel_words(words, call)):
+        for word in (*_what_is_run(call), *_bazel_words(words, call, for_bazel)):
             if not _is_in(word, others):
                 found.setdefault(word, command.line)
     return [(line, word) for word, line in found.items()]
@@ -116,12 +151,13 @@ def _what_is_run(call: list[str]) -> list[str]:
     return [word.rpartition("/")[2] for word in call[: 2 if runs_another else 1] if _is_script(word)]
 
 
-def _bazel_words(words: list[str], call: list[str]) -> list[str]:
+def _bazel_words(words: list[str], call: list[str], variables: Collection[str]) -> list[str]:
     """Return the flags and targets that a command gives Bazel, or keeps in a variable for it."""
     given = call[1:] if call[:1] == ["bazel"] else []
     for word in words:
-        if assigned := re.fullmatch(r"(?s)\w*(?:BAZEL\w*_ARGS|_FLAGS)\+?=(.*)", word):
-            given += assigned[1].split()
+        assigned = re.fullmatch(r"(?s)(\w+)\+?=(.*)", word)
+        if assigned and (assigned[1] in variables or re.search("BAZEL.*_ARGS$", assigned[1])):
+            given += assigned[2].strip("()").split()
     joined = re.sub(r"--config\s+", "--config=", " ".join(given))
     return [word for word in joined.split() if re.match(r"--[\w@]|-?//|@", word)]
 

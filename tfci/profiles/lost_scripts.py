@@ -11,8 +11,8 @@ from tfci.workspace import git
 from tfci.workspace.checkout import PROJECT_FILE, SHELL_CI, Checkout
 
 _WORKSPACE_NAMES = ("org_tensorflow", "tensorflow")
-# A project that only borrows TensorFlow's jobs has neither of these.
-_SIGNS_OF_SCRIPTS = (f"{SHELL_CI}/utilities/setup.sh", f"{SHELL_CI}/containers")
+# A project that only borrows TensorFlow's jobs has none of these. Every fork has the last.
+_SIGNS_OF_SCRIPTS = (f"{SHELL_CI}/utilities/setup.sh", f"{SHELL_CI}/containers", "tensorflow/core/framework")
 _HINT = "Restore what is missing. To delete the scripts for good, first run `tfci init --from-shell`."
 
 
@@ -25,11 +25,24 @@ def check(catalog: Catalog, base: Sequence[Profile], ordering: Ordering) -> None
         tensorflow = base[0] if base and base[0].name == BASE else catalog.built_in(BASE)
         if scripts := lost(catalog.checkout, searched_files(tensorflow)):
             raise lost_error(scripts)
+    if not catalog.reads_scripts and [layer.name for layer in base] == [BASE]:
+        _check_converted(catalog.checkout)
     for place in lost(catalog.checkout, list(stand_ins)):
         name = stand_ins[place]
         raise UsageError(
             f"This checkout has its own profiles, but no {place}. The built-in '{name}' may not suit it.",
             f"Restore that file, or save the output of `tfci profiles show {name}` as .tfci/{name}.toml.",
+        )
+
+
+def _check_converted(checkout: Checkout) -> None:
+    """Raise if the scripts are switched off with nothing that says what they did."""
+    defaults = f"{SHELL_CI}/envs/{SHELL_DEFAULTS}"
+    if (checkout.root / defaults).is_file() or lost(checkout, [defaults]):
+        raise UsageError(
+            f"{PROJECT_FILE} says reads_scripts = false, but has no [profiles.{SHELL_DEFAULTS}] "
+            "to say what this branch's scripts did.",
+            "Restore that table. Or take the line out and, with the scripts, run `tfci init --from-shell`.",
         )
 
 

@@ -238,7 +238,11 @@ class Resolver:
     def _note_reference(self, match: re.Match[str], origin: Origin) -> None:
         """Raise if a reference names nothing. Whether one of `[vars]` is declared is checked later."""
         name = match["name"]
-        if name not in SETTINGS and name != "commit" and not re.fullmatch(r"vars\.\w+|env\.\w+(\[@\])?", name):
+        if (
+            name not in SETTINGS
+            and name != "commit"
+            and not re.fullmatch(r"vars\.\w+|env\.\w+(\[@\])?", name)
+        ):
             known = [*SETTINGS, "commit", *filter(is_var, self._assignments)]
             advice = did_you_mean(name, known) or (
                 " For one of the host's variables, write ${env.NAME}; to leave it to a shell, write $${."

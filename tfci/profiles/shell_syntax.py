@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _BLANK = re.compile(r"(?:[ \t]|\\\n)+")
 _OPERATOR = re.compile(r";;|&&|\|\||[;|&\n)]")
@@ -72,6 +72,35 @@ def split_commands(text: str) -> Iterator[ShellCommand]:
             at = last_line.end() if last_line else len(text)
     if words:  # A quote or a test was never closed.
         yield ShellCommand(text.count("\n", 0, start) + 1, tuple(words), "")
+
+
+def all_commands(text: str) -> Iterator[ShellCommand]:
+    """Yield a file's commands, and also those in its substitutions, its subshells and its `bash -c '...'`."""
+    for command in split_commands(text):
+        yield command
+        for inner in (one for code in _inner_code(command.words) for one in all_commands(code)):
+            yield replace(inner, line=command.line + inner.line - 1)
+
+
+def _inner_code(words: tuple[str, ...]) -> Iterator[str]:
+    for place, word in enumerate(words):
+        is_script = word[0] == "'" and words[max(place - 2, 0) : place] in (("bash", "-c"), ("sh", "-c"))
+        if is_script or (place == 0 and re.match(r"\((?!\()", word)):
+            yield word[1 : end_of_part(word, 0) - 1]
+            continue
+        at, quoted = 0, False
+        while at < len(word):
+            quoted ^= word[at] == '"'
+            end = at + 1 if word[at] == '"' else end_of_part(word, at, quoted=quoted)
+            start = at - (word[:at] == "<")
+            if found := re.fullmatch(r"(?s)[$<]\((?!\()(.*)\)|`(.*)`", word[start:end]):
+                yield found[1] or found[2] or ""
+            at = end
+
+
+def without_comments(text: str) -> str:
+    """Return a script, or TOML, without the lines that are comments."""
+    return re.sub(r"(?m)^[ \t]*#.*", "", text)
 
 
 def end_of_part(text: str, at: int, *, quoted: bool = False) -> int:

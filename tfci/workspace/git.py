@@ -190,10 +190,13 @@ def find_texts(top: Path, texts: Collection[str], globs: Iterable[str]) -> set[s
     return {text for text in texts if text in done.stdout}
 
 
-def files_with_words(folder: Path, words: Iterable[str], globs: Iterable[str]) -> list[str]:
-    """Return the tracked files below a folder that match a glob, and have any of some words."""
+def files_with_words(
+    folder: Path, words: Iterable[str], globs: Iterable[str], *, untracked: bool = False
+) -> list[str]:
+    """Return the tracked files below a folder, or all, that match a glob and have any of some words."""
     patterns = [part for word in words for part in ("-e", word)]
-    return run(folder, "grep", "-l", "-z", "-w", "-F", *patterns, "--", *globs).stdout.split("\0")[:-1]
+    command = ("-c", "grep.fallbackToNoIndex=true", "grep", "--untracked") if untracked else ("grep",)
+    return run(folder, *command, "-l", "-z", "-w", "-F", *patterns, "--", *globs).stdout.split("\0")[:-1]
 
 
 def is_shallow(folder: Path) -> bool:

@@ -126,7 +126,7 @@ def test_a_step_that_tfci_does_not_take_stops_it(shell, script, step, word):
 
 def test_a_switch_that_tfci_lacks_is_still_refused_afterwards(shell):
     shell.append("ci/official/wheel.sh", "if [[ $TFCI_SIGN_ENABLE == 1 ]]; then gcloud kms sign; fi")
-    shell.write(f"{ENVS}/signed", "\n\nTFCI_SIGN_ENABLE=1\n".encode())
+    shell.write(f"{ENVS}/signed", b"\n\nTFCI_SIGN_ENABLE=1\n")
     assert f"{ENVS}/signed:3: TFCI_SIGN_ENABLE asks ci/official/wheel.sh" in refusal(shell)
     (shell.root / ENVS / "signed").unlink()
     convert_and_delete(shell)

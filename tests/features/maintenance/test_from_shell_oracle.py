@@ -29,6 +29,7 @@ def write_profiles(project, seed, modifiers):
     project.append(f"{ENVS}/linux_x86", made.profile())
     for name in modifiers:
         project.write(f"{ENVS}/{name}", made.profile())
+    project.git("add", "ci")
     shutil.copytree(project.root, project.home / "before")
     return made
 
@@ -55,7 +56,7 @@ def test_a_translation_is_right_even_without_the_proof(project, seed):
     modifiers = ["first", "second", "third"]
     made = write_profiles(project, seed, modifiers)
     catalog = Catalog(Checkout(project.root))
-    for path, text in conversion.toml_files(catalog, conversion.translate(catalog), {}).texts.items():
+    for path, text in conversion.toml_files(catalog, conversion.translate(catalog)).texts.items():
         project.write(path, text.encode())
     shutil.rmtree(project.root / "ci")
     compare_with_bash(project, made, modifiers)

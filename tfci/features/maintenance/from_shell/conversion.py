@@ -19,8 +19,7 @@ from tfci.jobs import script_steps
 from tfci.jobs.registry import BUILT_IN
 from tfci.profiles import lost_scripts
 from tfci.profiles.catalog import BASE, SHELL_DEFAULTS, Catalog, ProfileDirs, is_toml, searches_scripts
-from tfci.profiles.compose import compose
-from tfci.profiles.config import ProfileSelection
+from tfci.profiles.compose import tensorflow_settings
 from tfci.profiles.settings import KEY_OF_VARIABLE, SETTINGS
 from tfci.profiles.values import VARS_PREFIX, is_var
 from tfci.workspace import git
@@ -48,7 +47,7 @@ def convert(checkout: Checkout, environ: Mapping[str, str], say: Callable[[str],
         translations = translate(catalog)
         inputs = {name for one in translations.values() for name in one.scope.inputs}
         environ = {k: v for k, v in environ.items() if not k.startswith(("TFCI", "TF_")) and k not in inputs}
-        files = toml_files(catalog, translations, environ)
+        files = toml_files(catalog, translations)
         written = {path: text.encode() for path, text in files.texts.items()}
         written.update([files.edit] if files.edit else [])
         own = [checkout.text(str(path)) or "" for path in catalog.dirs.project.glob("*.toml")]
@@ -61,7 +60,7 @@ def convert(checkout: Checkout, environ: Mapping[str, str], say: Callable[[str],
             f"Comparing the plans with and without the scripts, in {len(cases)} cases. This can take minutes."
         )
         after = Side(view, replace(ProfileDirs.of(view), user=catalog.dirs.user))
-        proof = prove(Side(checkout, catalog.dirs), after, cases, environ)
+        proof = prove(Side(checkout, catalog.dirs), after, cases, environ, inventory.deletable)
     profiles = [name for name in translations if name != SHELL_DEFAULTS]
     if problems := [*proof.differences.values(), *_never_valid(profiles, proof)]:
         _give_up(problems)
@@ -81,13 +80,14 @@ def _check_checkout(catalog: Catalog) -> None:
         raise ConfigErrors(catalog.problems)
     if not catalog.reads_scripts:
         raise UsageError(f"This checkout is converted already: its {PROJECT_FILE} has reads_scripts = false.")
-    if not checkout.has_shell_ci or catalog.project.spec.base == "none":
+    needed = lost_scripts.searched_files(catalog.built_in(BASE))
+    is_borrowed = not checkout.has_shell_ci and not lost_scripts.lost(checkout, needed)
+    if is_borrowed or catalog.project.spec.base == "none":
         raise UsageError(
             f"This checkout uses no {SHELL_CI} to convert.", "For a new project, run `tfci init`."
         )
     if "reads_scripts" in catalog.project.spec.model_fields_set:
         raise UsageError(f"{PROJECT_FILE} says reads_scripts = true.", "Take that line out.")
-    needed = lost_scripts.searched_files(catalog.built_in(BASE))
     if missing := [name for name in needed if not (checkout.root / name).is_file()]:
         raise lost_scripts.lost_error(missing)
 
@@ -103,6 +103,8 @@ def translate(catalog: Catalog) -> dict[str, Translation]:
                 f"The project has a TOML profile '{name}' already, which hides {ENVS}/{name}.",
                 "Give one of the two another name, or delete it.",
             )
+    if private := list(_private_profiles(catalog, names)):
+        _give_up(private)
     defaults = Translation(catalog, SHELL_DEFAULTS, {})
     translations = {
         name: defaults if name == SHELL_DEFAULTS else Translation(catalog, name, defaults.scope.values)
@@ -112,14 +114,26 @@ def translate(catalog: Catalog) -> dict[str, Translation]:
     switches = _unknown_switches(catalog)
     for translation in translations.values():
         for name in translation.switched_on.keys() & switches:
-            problems.append(
-                f"{translation.switched_on[name]}: {name} asks {switches[name]} for a step that tfci cannot do."
-            )
-    steps = (line for job in BUILT_IN for line in script_steps.unknown_steps(catalog, job, "macos"))
+            place = translation.switched_on[name]
+            problems.append(f"{place}: {name} asks {switches[name]} for a step that tfci cannot do.")
+    steps = (
+        line for job in (*BUILT_IN, "bisect") for line in script_steps.unknown_steps(catalog, job, "macos")
+    )
     problems += {line.partition(", which")[0]: line for line in steps}.values()
     if problems:
         _give_up(problems)
     return translations
+
+
+def _private_profiles(catalog: Catalog, names: list[str]) -> Iterator[str]:
+    """Name the profiles that are only this user's. One may hold a secret, and its TOML would be committed."""
+    checkout = catalog.checkout
+    for name in names:
+        path = (catalog.shell_dir / name).resolve()
+        if not path.is_relative_to(checkout.root):
+            yield f"{ENVS}/{name} is a link out of the checkout, but its TOML would be shared. Move it away."
+        elif checkout.repository and not git.is_tracked(checkout.root, path):
+            yield f"{ENVS}/{name} is not in git, but its TOML would be shared. Add it, or move it away."
 
 
 def _unknown_switches(catalog: Catalog) -> dict[str, str]:
@@ -133,17 +147,15 @@ def _unknown_switches(catalog: Catalog) -> dict[str, str]:
     }
 
 
-def toml_files(
-    catalog: Catalog, translations: Mapping[str, Translation], environ: Mapping[str, str]
-) -> first_files.FirstFiles:
-    """Return a file for each profile, and tfci.toml. One that exists keeps its text, between the new lines."""
+def toml_files(catalog: Catalog, translations: Mapping[str, Translation]) -> first_files.FirstFiles:
+    """Return a file for each profile, and tfci.toml. One that exists keeps its text, between new lines."""
     files, path = first_files.FirstFiles(), catalog.dirs.project_file
     for name, translation in translations.items():
         if name != SHELL_DEFAULTS:
             files.texts[catalog.dirs.project / f"{name}.toml"] = translation.draft.text()
     head = "" if catalog.project.spec.base else f'base = "{BASE}"\n'
     head += f"reads_scripts = false  # This file and .tfci/ take the place of the scripts of {SHELL_CI}.\n\n"
-    defaults = _defaults(catalog, translations[SHELL_DEFAULTS].draft, environ)
+    defaults = _defaults(catalog, translations[SHELL_DEFAULTS].draft)
     tail = f"# This lies under every profile list.\n{defaults.text(f'profiles.{SHELL_DEFAULTS}')}"
     if path.is_file():
         old = path.read_bytes()
@@ -158,14 +170,14 @@ def toml_files(
     return files
 
 
-def _defaults(catalog: Catalog, draft: Draft, environ: Mapping[str, str]) -> Draft:
+def _defaults(catalog: Catalog, draft: Draft) -> Draft:
     """Complete `ci_default` with all that tfci found in the scripts, and drop what tfci has by itself."""
     base = catalog.built_in(BASE).assignments
     entries = draft.blocks[0].entries
     for key in SETTINGS.keys() & entries.keys() - {one.key for one in base}:
         if entries[key].value == SETTINGS[key].default:
             del entries[key]
-    found = compose(catalog.checkout, ProfileSelection((), (), environ), catalog.dirs).settings.vars
+    found = tensorflow_settings(catalog.checkout).vars
     searched = {one.key for one in base if searches_scripts(one.condition)}
     comments: tuple[str, ...] = ("# What the scripts did. tfci's envs/tensorflow.toml explains each.",)
     for key in dict.fromkeys(one.key for one in base if is_var(one.key) and one.key in searched):

@@ -9,10 +9,12 @@ from tfci.features.maintenance.from_shell.translation import ENVS
 from tfci.jobs.registry import BUILT_IN
 from tfci.jobs.script_steps import REPLACED_UTILITIES
 from tfci.profiles.catalog import BASE, Catalog, searches_scripts
+from tfci.profiles.shell_syntax import without_comments
 from tfci.workspace import git
 from tfci.workspace.checkout import SHELL_CI, Checkout
 
 _PATH = re.compile(rf"{SHELL_CI}/[\w./-]*\w")
+_SCRIPT_ENDINGS = (".sh", ".bash", ".bats", ".bat", ".ps1", ".py", ".bzl", "BUILD", ".bazel", "Makefile")
 
 
 @dataclass(frozen=True)
@@ -36,36 +38,44 @@ def take_inventory(catalog: Catalog, profiles: Iterable[str], toml: Iterable[str
     ]
     replaced = sorted(name for name in names if (checkout.root / name).is_file())
     stock = (one.value for one in catalog.built_in(BASE).assignments if not searches_scripts(one.condition))
-    named = {path for text in (*map(str, stock), *map(_code, toml)) for path in _PATH.findall(text)}
+    # A refusal may name the script that it stands for.
+    settings = "\n".join(re.sub(r"(?m)^refuse = .*", "", without_comments(text)) for text in toml)
+    named = {path for text in (*map(str, stock), settings) for path in _PATH.findall(text)}
+    if SHELL_CI in settings:  # After `cd ci/official`, a file is named without its folder.
+        named.update(_named_in(settings, replaced))
     used = sorted(path for path in named if (checkout.root / path).exists())
     scripts = (*checkout.root.glob(f"{SHELL_CI}/*.sh"), *checkout.root.glob(f"{SHELL_CI}/utilities/*.sh"))
     others = {path.relative_to(checkout.root).as_posix() for path in scripts}
     unknown = sorted(others - {*replaced, *used})
 
     held: dict[str, str] = {}
-    staying = [*used, *unknown]
+    staying = [*used, *unknown, *(name for name in _scripts_that_may_call(checkout) if name not in replaced)]
     for user in staying:
-        for name in _needed_by(checkout, user, [one for one in replaced if one not in staying]):
+        code = without_comments(checkout.text(user) or "")
+        for name in _named_in(code, [one for one in replaced if one not in staying]):
             held[name] = user
             staying.append(name)
     deletable = [name for name in replaced if name not in staying]
-    return Inventory(deletable, used, unknown, held, _callers(checkout, deletable))
+    callers = git.files_with_words(checkout.root, deletable, ["."], untracked=True) if deletable else []
+    return Inventory(deletable, used, unknown, held, [name for name in callers if name not in deletable])
 
 
-def _code(text: str) -> str:
-    return re.sub(r"(?m)^\s*#.*", "", text)
-
-
-def _needed_by(checkout: Checkout, user: str, candidates: Iterable[str]) -> Iterator[str]:
-    """Yield the files that a script names. One that names the profiles' folder may source any of them."""
-    code = _code(checkout.text(user) or "")
-    for name in candidates:
-        word = "envs/" if name.startswith(ENVS) else PurePosixPath(name).name
-        if re.search(rf"(?<![\w-]){re.escape(word)}", code):
+def _scripts_that_may_call(checkout: Checkout) -> Iterator[str]:
+    """Yield the scripts in ci/official, and those elsewhere that name it. A job may run any of them."""
+    inside = (path.relative_to(checkout.root).as_posix() for path in checkout.root.glob(f"{SHELL_CI}/**/*"))
+    # An image's files have namesakes of the utilities, and reach nothing outside their folder.
+    names = [name for name in sorted(inside) if not name.startswith(f"{SHELL_CI}/containers/")]
+    for name in (*names, *git.files_with_words(checkout.root, [SHELL_CI], ["."], untracked=True)):
+        text = checkout.text(name) or ""
+        is_profile = name.startswith(f"{ENVS}/") and not name.endswith(".md")
+        is_script = is_profile or name.endswith(_SCRIPT_ENDINGS) or text.startswith("#!")
+        if is_script and (name in names or SHELL_CI in without_comments(text)):
             yield name
 
 
-def _callers(checkout: Checkout, deletable: list[str]) -> list[str]:
-    if not (checkout.repository and deletable):
-        return []
-    return git.files_with_words(checkout.root, deletable, [".", *(f":!{name}" for name in deletable)])
+def _named_in(code: str, candidates: Iterable[str]) -> Iterator[str]:
+    """Yield the files that some code names. What names the profiles' folder may source any of them."""
+    for name in candidates:
+        word = r"envs(/|(?<=/envs)\b)" if name.startswith(ENVS) else re.escape(PurePosixPath(name).name)
+        if re.search(rf"(?<![\w.-]){word}", code):
+            yield name

@@ -45,7 +45,9 @@ class Proof:
     lacking_config: list[Case] = field(default_factory=list)
 
 
-def prove(before: Side, after: Side, cases: Sequence[Case], environ: Mapping[str, str]) -> Proof:
+def prove(
+    before: Side, after: Side, cases: Sequence[Case], environ: Mapping[str, str], deleted: Sequence[str]
+) -> Proof:
     """Compose each case on both sides, and compare the settings and then the plans."""
     proof = Proof()
     for case in cases:
@@ -54,7 +56,7 @@ def prove(before: Side, after: Side, cases: Sequence[Case], environ: Mapping[str
         old, new = (_composed(side, selection) for side in (before, after))
         if isinstance(old, Config) and isinstance(new, Config):
             proof.lists.add(case.profiles)
-            _compare(proof, case, old, new)
+            _compare(proof, case, old, new, deleted)
         elif isinstance(old, UsageError) and isinstance(new, UsageError):
             for name in case.profiles:
                 proof.refusals.setdefault(name, old.message)
@@ -99,7 +101,7 @@ def _with_numbered_captures(config: Config) -> Config:
     return replace(config, settings=settings.model_copy(update={"host": host, "export": export}))
 
 
-def _compare(proof: Proof, case: Case, old: Config, new: Config) -> None:
+def _compare(proof: Proof, case: Case, old: Config, new: Config, deleted: Sequence[str]) -> None:
     theirs, ours = _settings(old), _settings(new)
     unequal = [key for key in {**theirs, **ours} if theirs.get(key) != ours.get(key)]
     for key in unequal:
@@ -122,6 +124,10 @@ def _compare(proof: Proof, case: Case, old: Config, new: Config) -> None:
             proof.differences.setdefault(
                 difference, f"With {case}, the job '{job}' would change: {difference}"
             )
+        text = " ".join(planned)
+        for name in (name for name in deleted if name in text):
+            problem = f"With {case}, the job '{job}' uses {name}. Spell that path out, so that it is kept."
+            proof.differences.setdefault(name, problem)
 
 
 def _settings(config: Config) -> dict[str, str]:

@@ -66,7 +66,7 @@ class Scope:
         return text
 
     def split(self, text: str) -> list[str]:
-        """Return TOML's text as a list. A variable that stands alone gives any number of words, as in bash."""
+        """Return TOML's text as a list. A variable that stands alone gives any number of words."""
         words = _TOML_WORD.findall(text)
         for at, word in enumerate(words):
             if re.fullmatch(_TOML_REFERENCE, word) and (found := re.match(r"\$\{env\.(\w+)", word)):
