@@ -164,6 +164,28 @@ def test_jobs_follow_a_2026_branch(branch):
     assert [step["inputs"]["arguments"][-1] for step in steps[2:4]] == ["pypi-warehouse", "second"]
 
 
+def test_windows_makes_its_export_lists_first_on_a_2026_branch(branch):
+    flags = "--dynamic_mode=off --copt=-DTF_WIN_CACHE_BUSTER_PR_927401425"
+    branch.write("ci/official/pycpp.sh", f"bazel test {flags}\npython3 regenerate_win_exports.py\n")
+    platform = "TFCI_BAZEL_BAZELRC_ARGS=--batch\nTFCI_BAZEL_COMMON_ARGS=--own\n"
+    branch.write(f"{ENVS}/windows_x86", f"{platform}TFCI_BAZEL_TARGET_SELECTING_CONFIG_PREFIX=win\n")
+
+    headers, lists, tests, _ = commands(branch.plan("pycpp", "-p", "py311,windows_x86"))
+    target = "--remote_download_outputs=all //tensorflow/python:pywrap_required_headers"
+    assert headers.startswith(f"bazel --batch build --own {flags} {target}")
+    assert lists.split() == [
+        *("python3", "./tensorflow/tools/def_file_gen/regenerate_win_exports.py", "--stage=discovery"),
+        "--output_def_file=tensorflow/python/_pywrap_tensorflow_unmangled.def",
+    ]
+    assert f" test --own {flags} --profile=" in tests
+
+    skipped = branch.plan("pycpp", "-p", "py311,windows_x86", env={"TFCI_PYCPP_DISABLE_DEF_FILE_GEN": "1"})
+    assert commands(skipped)[0] == tests
+    on_linux = commands(branch.plan("pycpp", "-p", "py311,linux_x86"))
+    assert len(on_linux) == 2
+    assert "--dynamic_mode" not in on_linux[0]
+
+
 def test_a_step_that_tfci_lacks_stops_the_job(branch):
     branch.append(f"{ENVS}/ci_default", "TFCI_SIGN_WHEELS_ENABLE=1")
     branch.write("ci/official/wheel.sh", "[[ $TFCI_SIGN_WHEELS_ENABLE == 1 ]] && sign\n")

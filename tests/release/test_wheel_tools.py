@@ -117,7 +117,43 @@ def test_nvidias_apt_source_is_added_if_no_other_has_the_driver(driver_step, has
     script = f"{fakes} chmod +x /usr/local/bin/*; {step}; cat /etc/ld.so.conf.d/cuda*"
     lines = docker("run", "--rm", "--network=none", "tfci-example:latest", "sh", "-ec", script).splitlines()
     assert lines[-2:] == [
-        "apt-get install -y --no-install-recommends cuda-compat-13-0",
+        "apt-get install -y --no-install-recommends --allow-downgrades cuda-compat-13-0",
         "/usr/local/cuda-13.0/compat",
     ]
     assert any("/repos/debian12/" in line for line in lines) != has_source
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(
+    ("script", "kernel", "version", "folder"),
+    [
+        ("/redist/redistrib_; rm -f /etc/ld.so.conf.d/cuda-compat.conf", "580.65.06", "580.95.05-1", "none"),
+        ("--query-gpu=driver_version", "580.65.06", "580.65.06-1", "/usr/local/cuda-13.0/compat"),
+        (
+            '--query-gpu=driver_version; echo "/usr/local/cuda/compat" > /etc/ld.so.conf.d/x',
+            *("535.1", "580.105.08-1", "/usr/local/cuda/compat"),
+        ),
+    ],
+)
+def test_the_cuda_driver_is_pinned_and_registered_as_the_script_does(
+    tensorflow, driver_step, script, kernel, version, folder
+):
+    tensorflow.write("ci/official/utilities/rename_and_verify_wheels.sh", f"cuda-compat; {script}")
+    fakes = {
+        "apt-get": 'echo "$@"',
+        "apt-cache": "printf 'cuda-compat-13-0 | %s | url\\n' 590.1-1 580.105.08-1 580.95.05-1 580.65.06-1",
+        "curl": """echo '{"nvidia_driver": {"version": "580.95.05"}}' >"$3\"""",
+        "nvidia-smi": f"echo {kernel}",
+    }
+    conf = "/etc/ld.so.conf.d/cuda-compat.conf"
+    commands = [
+        *(
+            f"printf '#!/bin/sh\\n%s' {shlex.quote(code)} >/usr/local/bin/{name}"
+            for name, code in fakes.items()
+        ),
+        f"chmod +x /usr/local/bin/*; echo earlier >{conf}",
+        shlex.join(driver_step("linux_cuda_13")),
+        f"cat {conf} || echo none",
+    ]
+    out = docker("run", "--rm", "--network=none", "tfci-example:latest", "sh", "-ec", "\n".join(commands))
+    assert [line.split()[-1] for line in out.splitlines()[-2:]] == [f"cuda-compat-13-0={version}", folder]

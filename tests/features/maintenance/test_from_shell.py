@@ -59,7 +59,9 @@ def test_the_environment_stays_a_reference(shell):
     shell.write(f"{ENVS}/mine", 'export KEY=$API_TOKEN\nTFCI_DOCKER_ARGS="$MORE -v $HOME/a:$PWD/a"\n')
     here = {"API_TOKEN": "s3cret-value", "MORE": "--mine", "TFCI_LIB_SUFFIX": "-mine", "HOME": "/home/me"}
     shell.write(shell.home / "config/tfci/profiles/py311.toml", 'python.version = "3.9"')
-    convert_and_delete(shell, env=here)
+    shell.write("tfci.toml", '[vars]\ntf_cuda_compat = "${env.LOCAL_CHOICE:-}"')
+    shell.commit()
+    convert_and_delete(shell, env=here | {"LOCAL_CHOICE": "mine"})
     assert shell.read(".tfci/mine.toml").splitlines() == [
         'export.KEY = "${env.API_TOKEN:-}"',
         'docker.args = ["${env.MORE[@]:-}", "-v", "${env.HOME:-}/a:${host.checkout}/a"]',
@@ -100,8 +102,10 @@ def test_the_proof_finds_a_value_that_depends_on_the_order(shell):
 
 
 def test_the_proof_is_made_without_the_scripts(shell):
-    shell.write("tfci.toml", '[jobs.mine]\nsteps = [{ run = "true", if.file = "ci/official/${vars.x}" }]\n')
-    shell.append("tfci.toml", '[vars]\nx = "wheel.sh"')
+    shell.write(
+        "tfci.toml", '[jobs.mine]\nsteps = [{ run = "true", if.file = "ci/official/${vars.x}.sh" }]\n'
+    )
+    shell.append("tfci.toml", '[vars]\nx = "wheel"')
     assert "the job 'mine' would change" in refusal(shell)
 
 
@@ -116,12 +120,85 @@ def test_the_proof_notices_a_feature_that_was_not_written_down(shell, monkeypatc
     ("script", "step", "word"),
     [
         ("wheel.sh", "tfrun cosign sign dist/*.whl", "cosign"),
+        ("wheel.sh", 'SIGNED="$(cosign sign dist/*.whl)"', "cosign"),
+        ("wheel.sh", "tfrun bash -c 'cd dist && /opt/cosign sign'", "/opt/cosign"),
+        ("wheel.sh", "(cd dist; cosign sign)", "cosign"),
+        ("wheel.sh", "sign() { cosign sign; }", "cosign"),
+        ("wheel.sh", "MORE=--stamp; tfrun bazel build $MORE", "--stamp"),
+        # Another job has each of these two.
+        ("wheel.sh", "tfrun bazel build --dynamic_mode=off", "--dynamic_mode=off"),
+        ("pycpp.sh", "gsutil cp log gs://logs", "gsutil"),
+        ("bisect.sh", "notify-team", "notify-team"),
         ("utilities/cleanup_summary.sh", "python3 tools/notify.py", "notify.py"),
     ],
 )
 def test_a_step_that_tfci_does_not_take_stops_it(shell, script, step, word):
     shell.write(f"ci/official/{script}", f"set -e\n{step}\n")
+    shell.write("tfci.toml", f"# We should run {word} one day.")
     assert f"ci/official/{script}:2: this has `{word}`" in refusal(shell)
+
+
+def test_a_run_warns_of_such_a_step_until_the_toml_has_it(shell):
+    shell.append("ci/official/wheel.sh", "cosign version")
+    assert "wheel.sh:3: this has `cosign`" in shell.tfci("run", "wheel", *LIST, "--dry-run").text
+    shell.write("tfci.toml", 'append.wheel.setup = [{ run = "cosign version" }]')
+    assert "this has" not in shell.tfci("run", "wheel", *LIST, "--dry-run").text
+
+
+def test_a_scripts_own_bookkeeping_is_no_step(shell):
+    text = """
+        function links {
+          local FOUND where
+          export FOUND
+          where=$(dirname "$(realpath "$0")")
+          grep http "$where/log" | sort | uniq
+        }
+        for ((try = 0; try < $((1 + 2)); try++)); do links; done
+        [[ $A =~ ^(left|right)$ ]] && NAMES=(one two)
+        python3 -c 'print(open("$(no command)"))'
+        """
+    shell.write("ci/official/utilities/cleanup_summary.sh", text)
+    assert "this has" not in shell.tfci("run", "wheel", *LIST, "--dry-run").text
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("tools/release", "#!/bin/sh\ncd ci/official\n./wheel.sh\n"),
+        ("ci/official/ours/nightly.sh", '"${BASH_SOURCE%/*}/../wheel.sh"\n'),
+        ("tfci.toml", '[jobs.mine]\nsteps = [{ run = "cd ci/official && ./wheel.sh" }]'),
+    ],
+)
+def test_what_another_script_or_a_job_runs_is_not_listed(shell, name, text):
+    shell.write(name, text)
+    shell.append("ci/official/wheel.sh", "bash ci/official/utilities/rename_and_verify_wheels.sh")
+    shell.append("ci/official/utilities/setup.sh", 'source "ci/official/envs/$name"')
+    assert listed(shell.tfci("init", "--from-shell").out, "you can delete them") == ["ci/official/pycpp.sh"]
+
+
+def test_a_job_that_puts_a_scripts_path_together_stops_it(shell):
+    shell.write(
+        "tfci.toml", '[vars]\nx = "wheel"\n[jobs.mine]\nsteps = [{ run = "ci/official/${vars.x}.sh" }]'
+    )
+    assert "the job 'mine' uses ci/official/wheel.sh" in refusal(shell)
+
+
+def test_a_private_profile_does_not_get_into_files_that_are_committed(shell):
+    (shell.root / ENVS / "linked").symlink_to(shell.write(shell.home / "private", "export TOKEN=s3cret"))
+    shell.write(".gitignore", "ignored\n")
+    shell.commit()
+    for name in ("ignored", "untracked"):
+        shell.write(f"{ENVS}/{name}", "export TOKEN=s3cret")
+    error = shell.tfci("init", "--from-shell", code=2).err
+    assert all(f"{ENVS}/{name} is " in error for name in ("linked", "ignored", "untracked"))
+    assert not (shell.root / ".tfci").exists()
+
+
+def test_variables_that_meet_in_no_setting_are_not_tried_in_every_combination(shell):
+    shell.write(f"{ENVS}/tools", "".join(f'export TOOL_{n}="${{OWN_{n}:-$USUAL_{n}}}"\n' for n in range(8)))
+    shell.commit()
+    convert_and_delete(shell)
+    assert shell.compose("tools", USUAL_7="usual").settings.export["TOOL_7"] == "usual"
 
 
 def test_a_switch_that_tfci_lacks_is_still_refused_afterwards(shell):
@@ -173,6 +250,23 @@ def test_a_fork_with_another_name_is_known_by_its_history(shell):
     shell.git("rm", "-rq", "ci")
     shell.commit()
     assert "first run `tfci init --from-shell`" in shell.tfci("run", "wheel", *LIST, "--dry-run", code=2).err
+
+
+def test_a_fork_is_known_with_no_history_too(shell):
+    shell.write("WORKSPACE", "")
+    shell.write("tensorflow/core/framework/BUILD", "")
+    shell.write("tfci.toml", 'base = "tensorflow"')
+    shell.git("rm", "-rq", "ci")
+    shell.commit()
+    clone = shell.beside("shallow")
+    clone.git("clone", "-q", "--depth=1", shell.root.as_uri(), ".")
+    assert "first run `tfci init --from-shell`" in clone.tfci("run", "wheel", *LIST, "--dry-run", code=2).err
+
+
+def test_switching_the_scripts_off_by_hand_is_no_conversion(shell):
+    shell.write("tfci.toml", "reads_scripts = false")
+    shell.write(".tfci/linux_x86.toml", 'bazel.config_prefix = "linux_cpu"')
+    assert "no [profiles.ci_default]" in shell.tfci("run", "wheel", *LIST, "--dry-run", code=2).err
 
 
 def test_it_is_only_for_a_checkout_with_scripts(project):

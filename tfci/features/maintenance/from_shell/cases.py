@@ -14,6 +14,7 @@ from pathlib import Path
 from tfci.errors import UsageError
 from tfci.features.maintenance.from_shell.draft import Draft
 from tfci.features.maintenance.from_shell.translation import ENVS, Translation
+from tfci.features.maintenance.from_shell.words import key_of
 from tfci.profiles import lost_scripts
 from tfci.profiles.catalog import SHELL_DEFAULTS, Catalog
 from tfci.profiles.file_specs import KINDS, SYSTEMS
@@ -23,6 +24,7 @@ from tfci.system.machine import HOST_OS
 
 _MOST_FOR_ONE_PROFILE = 5000
 Names = tuple[str, ...]
+Variables = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Case:
     """A profile list, and the variables that it is tried with."""
 
     profiles: Names
-    variables: tuple[tuple[str, str], ...] = ()
+    variables: Variables = ()
     use_replacements: bool = False
 
     def __str__(self) -> str:
@@ -101,7 +103,7 @@ class Cases:
 
     def _of_profile(self, name: str) -> Iterator[Case]:
         """Yield a profile on every platform, with each choice and order of all that it depends on."""
-        keys = self._keys_behind(name)
+        keys = self._keys_behind(set().union(*self._translations[name].reads.values()))
         writers = [other for other in self._writes if other != name and self._writes[other] & keys]
         pythons, platforms, own = self._pythons, self._platforms, []
         if (name,) in pythons:
@@ -120,9 +122,8 @@ class Cases:
                         names = (*python, *platform, *modifiers)
                         yield from (Case(names, one) for one in self._environments(names, name, writers))
 
-    def _keys_behind(self, name: str) -> set[str]:
-        """Return the keys that a profile reads, and those that they are made from."""
-        keys: set[str] = set().union(*self._translations[name].reads.values())
+    def _keys_behind(self, keys: set[str]) -> set[str]:
+        """Return some keys, and all that they are made from."""
         while True:
             more = keys.union(
                 *(one.reads.get(key, ()) for one in self._translations.values() for key in keys)
@@ -138,10 +139,8 @@ class Cases:
                 if system and self._writes[pair[0]] & self._writes[pair[1]]:
                     yield (*self._pythons[0], *platform, *pair)
 
-    def _environments(
-        self, names: Names, subject: str = "", writers: Sequence[str] = ()
-    ) -> list[tuple[tuple[str, str], ...]]:
-        """Return each choice for the variables that a list reads, or that one profile's inputs come from."""
+    def _environments(self, names: Names, subject: str = "", writers: Sequence[str] = ()) -> list[Variables]:
+        """Return each choice for the variables behind each key of a profile, and last, one with all set."""
         counted = [name for name in names if not subject or name in writers]
         files = {subject, SHELL_DEFAULTS, *(file for name in counted for file in self._files[name])}
         inputs: dict[str, set[str]] = defaultdict(set)
@@ -152,10 +151,17 @@ class Cases:
                     inputs[variable] |= {f"/value/of/{variable}", *values}
                 elif variable != "TFCI_PYTHON_VERSION" or not any((one,) in self._pythons for one in names):
                     inputs[variable] |= values
-        choices = ([None, *sorted(inputs[variable])] for variable in sorted(inputs))
-        return [
-            tuple(
-                (name, value) for name, value in zip(sorted(inputs), values, strict=True) if value is not None
-            )
-            for values in itertools.islice(itertools.product(*choices), _MOST_FOR_ONE_PROFILE + 1)
+        # Variables that meet in no key cannot affect each other, so they need not be tried together.
+        reads = self._translations[subject].reads.values() if subject else ()
+        groups = [
+            sorted(one for one in inputs if key_of(one) in keys) for keys in map(self._keys_behind, reads)
         ]
+        found: list[Variables] = [()]
+        for group in groups:
+            choices = ([(), *(((name, value),) for value in sorted(inputs[name]))] for name in group)
+            found += (
+                sum(one, ())
+                for one in itertools.islice(itertools.product(*choices), _MOST_FOR_ONE_PROFILE + 1)
+            )
+        all_set = tuple((name, max(values)) for name, values in sorted(inputs.items()) if values)
+        return [*(one for one in dict.fromkeys(found) if one != all_set), all_set]
