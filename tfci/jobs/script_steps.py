@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from tfci.profiles import lost_scripts
 from tfci.profiles.catalog import BASE, Catalog
 from tfci.profiles.config import Config
+from tfci.profiles.settings import KEY_OF_VARIABLE
 from tfci.profiles.shell_syntax import all_commands, without_comments
 from tfci.workspace.checkout import SHELL_CI
 
@@ -56,10 +57,10 @@ _KEYS = {
     "pycpp": ("pycpp.", "vars."),
     "wheel": ("wheel.", "pycpp.args"),
 }
-# The scripts, modules, targets and flags whose work is in tfci's code, and not in envs/tensorflow.toml.
+# The scripts, modules, targets, flags and variables whose work is in tfci's code, and not in its TOML.
 _KNOWN_WORDS = """
     update_version.py //tensorflow/tools/ci_build:calculate_full_version auditwheel pip venv wheel
-    --HERMETIC_PYTHON_VERSION=3.13 --profile --verbose_failures --version --wheel-type
+    --HERMETIC_PYTHON_VERSION=3.13 --profile --verbose_failures --version --wheel-type TFCI_GIT_DIR
 """
 _VARIABLE = re.compile(r"\$\{[^}]*\}|\$\w+")
 
@@ -91,7 +92,7 @@ def unsupported_switches(config: Config, job: str) -> Iterator[str]:
 
 
 def unknown_steps(catalog: Catalog, job: str, system: str) -> Iterator[str]:
-    """Name each program, script, target or Bazel flag of a job's scripts that tfci's job cannot have."""
+    """Name each program, script, variable, target or Bazel flag of a job's scripts that tfci's job lacks."""
     checkout, dirs = catalog.checkout, catalog.dirs
     scripts = scripts_of(job, system) if catalog.reads_scripts else []
     scripts += [f"{SHELL_CI}/utilities/{name}" for name in _OTHER_HELPERS if scripts]
@@ -133,10 +134,23 @@ def _unknown_words(text: str, programs: str, others: str) -> list[tuple[int, str
         for word in call[:1]:
             if re.fullmatch(r"[\w./][\w./+-]*", word) and not _is_script(word) and not _is_in(word, programs):
                 found.setdefault(word, command.line)
-        for word in (*_what_is_run(call), *_bazel_words(words, call, for_bazel)):
+        for word in (
+            *_what_is_run(call),
+            *_bazel_words(words, call, for_bazel),
+            *_other_variables(words, text),
+        ):
             if not _is_in(word, others):
                 found.setdefault(word, command.line)
     return [(line, word) for word, line in found.items()]
+
+
+def _other_variables(words: list[str], script: str) -> list[str]:
+    """Return the TFCI variables that a command reads, and that are neither settings nor switches."""
+    return [
+        name
+        for name in re.findall(r"\$\{?(TFCI_\w+)", " ".join(words))
+        if name not in KEY_OF_VARIABLE and not SWITCH.fullmatch(name) and f"{name}=" not in script
+    ]
 
 
 def _is_script(word: str) -> bool:

@@ -125,6 +125,7 @@ def test_the_proof_notices_a_feature_that_was_not_written_down(shell, monkeypatc
         ("wheel.sh", "(cd dist; cosign sign)", "cosign"),
         ("wheel.sh", "sign() { cosign sign; }", "cosign"),
         ("wheel.sh", "MORE=--stamp; tfrun bazel build $MORE", "--stamp"),
+        ("wheel.sh", "tfrun bazel build $TFCI_OUR_ARGS", "TFCI_OUR_ARGS"),
         # Another job has each of these two.
         ("wheel.sh", "tfrun bazel build --dynamic_mode=off", "--dynamic_mode=off"),
         ("pycpp.sh", "gsutil cp log gs://logs", "gsutil"),
