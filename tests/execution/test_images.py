@@ -11,8 +11,8 @@ import pytest
 
 from tfci.errors import CannotRun
 from tfci.events import Events, Listener
-from tfci.execution.containers import images
-from tfci.execution.containers.engine import Engine
+from tfci.execution.containers import entrypoint, images
+from tfci.execution.containers.engine import Engine, ImageInfo
 from tfci.masking import Masker
 
 from support.engines import derive, engine_proxy, own_image, registry
@@ -275,6 +275,15 @@ def test_a_skipped_entrypoint_is_named_with_the_way_to_its_variables(boxed):
         assert "ENTRYPOINT" not in boxed.tfci("run", "job").text
         assert "ENTRYPOINT, /setup" in boxed.tfci("run", "job", "--set=docker.args+=--entrypoint /setup").err
         boxed.tfci("container", "remove")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [("/bin/sh", "-c", ". /opt/env.sh && exec /bin/bash"), ("/usr/bin/env", "BAZEL_SH=/opt/bash", "bazel")],
+)
+def test_an_entrypoint_that_only_ends_in_a_plain_word_is_named(words):
+    image = ImageInfo("id", (), (), 0, "", entrypoint=words)
+    assert entrypoint.skipped("docker", "name", image, ())
 
 
 def relabel(image, instruction):

@@ -42,6 +42,9 @@ def mounted(project, *args):
         ("common --override_module=x={up}/one", "", ["one"]),
         ("build:dev --override_module=x={up}/one", "--config=dev", ["one"]),
         ("common --registry=file://%workspace%/../registry --registry=https://127.0.0.1", "", ["registry"]),
+        ("common --registry=file:///%workspace%/../registry", "", ["registry"]),
+        ("common --registry=file://localhost{up}/registry", "", ["registry"]),
+        ("common --registry=file:///%workspace%/own", "", []),
         ("build:dev --override_module=x={up}/one", "", []),
         ("build --override_module=x={up}/one", "--override_module=x={up}/two", ["two"]),
         ("build --override_module=x={up}/one", "--override_module=x=", []),
@@ -54,6 +57,7 @@ def test_only_the_repositories_in_force_are_mounted(boxed, rc, words, expected):
     for name in ("one", "two"):
         repository(boxed, name)
     boxed.write("../registry/bazel_registry.json", "{}")
+    boxed.write("own/bazel_registry.json", "{}")
     boxed.write("inside/MODULE.bazel", "")
     (boxed.root / "link").symlink_to("../one")
     boxed.write(".bazelrc", rc.format(up=boxed.root.parent))
@@ -100,6 +104,7 @@ def test_a_folders_hash_follows_its_sources_and_nothing_else(project, monkeypatc
     [
         ("-v /a:/b -v/c:/d:ro --volume=./e:/f", [("/a", "/b"), ("/c", "/d"), ("e", "/f")]),
         ("--mount type=bind,src=/a,dst=/b --mount=source=named,target=/c", [("/a", "/b"), ("None", "/c")]),
+        ("-itv /a:/b -tv/c:/d --volumes-from other", [("/a", "/b"), ("/c", "/d"), ("None", "/")]),
         ("-v named:/a -v /anonymous --mount type=tmpfs,target=/b --volume-driver x", [("None", "/a")]),
     ],
 )

@@ -43,6 +43,13 @@ def test_a_broken_profile_is_named_with_its_line(branch):
     assert f"{ENVS}/broken:2: bash stopped" in branch.tfci("env", "-p", "broken", code=2).err
 
 
+def test_a_failing_line_stops_a_sourced_file_but_its_last_status_may_be_excused(branch):
+    branch.write(f"{ENVS}/maybe", '[[ -n "" ]] && TFCI_LIB_SUFFIX=-never\n')
+    branch.write(f"{ENVS}/outer", f"source {ENVS}/maybe || true\nsource {ENVS}/inner\n")
+    branch.write(f"{ENVS}/inner", "true\nfalse\nTFCI_LIB_SUFFIX=-late\n")
+    assert f"{ENVS}/inner:2: bash stopped" in branch.tfci("env", "-p", "outer", code=2).err.replace("\\", "/")
+
+
 def test_a_bash_with_no_compgen_is_refused(branch):
     start_up = branch.write(branch.home / "bash_env", "enable -n compgen\n")
     done = branch.tfci("env", "-p", PLATFORM, env={"BASH_ENV": start_up.as_posix()}, code=2)

@@ -126,6 +126,13 @@ def test_a_broken_file_is_named(branch, monkeypatch, text, expected):
         branch.compose("broken")
 
 
+def test_a_bash_that_never_starts_is_named(branch, monkeypatch):
+    monkeypatch.setattr(shell_reader, "START_LIMIT", 1.0)
+    start_up = branch.write("bash_env", "sleep 600\n")
+    with pytest.raises(UsageError, match="bash had not started"):
+        branch.compose("linux_x86", BASH_ENV=str(start_up))
+
+
 def test_a_list_with_no_python_is_refused_unless_the_old_variable_gives_one(branch):
     assert "py311" in branch.tfci("run", "pycpp", "-p", "linux_x86", "--dry-run", code=2).err
     steps = branch.plan("pycpp", "-p", "linux_x86", env={"TF_PYTHON_VERSION": "3.10"})

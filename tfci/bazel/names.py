@@ -1,5 +1,10 @@
 """One spelling for a label or a path, which Bazel's commands spell in different ways."""
 
+import re
+
+# What comes before the path in a file's URL. `file:///%workspace%` has a slash too many on every system.
+FILE_SCHEME = re.compile(r"file://(?:localhost)?(?:/+(?=/|%workspace%|[A-Za-z]:[/\\]))?")
+
 
 def as_written(name: str) -> str:
     """Return a name as the user wrote it.

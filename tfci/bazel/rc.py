@@ -10,8 +10,9 @@ from pathlib import Path
 from tfci.bazel import arguments, flag_table, version
 from tfci.bazel.arguments import Argument
 from tfci.errors import UsageError
+from tfci.system import machine
 
-SYSTEM_RC = Path("/etc/bazel.bazelrc")
+SYSTEM_RC = Path("/etc/bazel.bazelrc")  # As a container has it.
 _MOST_IMPORTS = 1000
 # A backslash escapes the next character, also inside quotes. A quote that is left open ends with the line.
 _PART = r"""\\.?|"(?:\\.?|[^"\\])*"?|'(?:\\.?|[^'\\])*'?"""
@@ -79,13 +80,13 @@ class RcFiles:
         if arguments.is_on(startup, "--ignore_all_rc_files", default=False):
             return
         if self._home and arguments.is_on(startup, "--system_rc", default=True):
-            yield SYSTEM_RC
+            yield machine.settings_folder() / SYSTEM_RC.name
         if arguments.is_on(startup, "--workspace_rc", default=True):
             yield self._root / ".bazelrc"
         if self._home and arguments.is_on(startup, "--home_rc", default=True):
             yield self._home / ".bazelrc"
         for name in arguments.values(startup, "--bazelrc"):
-            if name == os.devnull:
+            if name == "/dev/null":  # On Windows too.
                 return
             yield self._root / name
 

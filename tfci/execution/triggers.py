@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tfci.bazel import arguments
+from tfci.bazel.names import FILE_SCHEME
 from tfci.bazel.queries import without_reporting
 from tfci.errors import Unsure
 from tfci.execution.base_checkout import writer_of_local_files
@@ -108,7 +109,7 @@ def check_flags(config: Config, change: ChangedFiles, in_force: Sequence[str]) -
     for flag in arguments.parse(without_reporting(in_force)):
         if flag.name.startswith(_NAME_BAZELS_FOLDERS):
             continue
-        for word in re.split(r"[=,\s]|file://", flag.value.replace("%workspace%", "\0")):
+        for word in re.split(r"[=,\s]", FILE_SCHEME.sub(" ", flag.value).replace("%workspace%", "\0")):
             path = os.path.normpath(root / word.replace("\0", str(root)))
             # A relative name of a folder is more likely to be a tag or a value.
             if os.path.isdir(path) and not word.startswith(("\0", str(root))):

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -39,7 +40,8 @@ def values(args: Sequence[str], name: str) -> list[str]:
 
 def mounts(args: Sequence[str]) -> Iterator[Mount]:
     """Yield each bind mount and named volume."""
-    for value in (*values(args, "-v"), *values(args, "--volume")):
+    unbundled = [re.sub(r"^-[diPqt]+v", "-v", word) for word in args]  # As in -itv.
+    for value in (*values(unbundled, "-v"), *values(args, "--volume")):
         source, *rest = value.split(":")
         if rest:
             yield _mount(source, rest[0])
@@ -49,6 +51,8 @@ def mounts(args: Sequence[str]) -> Iterator[Mount]:
         target = fields.get("target") or fields.get("destination") or fields.get("dst")
         if source and target:
             yield _mount(source, target)
+    if values(args, "--volumes-from"):  # They may be at any path.
+        yield Mount(None, Path("/"))
 
 
 def _mount(source: str, target: str) -> Mount:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from tfci.bazel import arguments, flag_table
+from tfci.bazel.names import FILE_SCHEME
 from tfci.jobs import bazel_flags, docker_args
 from tfci.jobs.caches import commands_in, verb_index
 from tfci.plan import Command, Step
@@ -22,7 +23,6 @@ from tfci.workspace.folder_digest import folder_digest, unknown_digest
 _REPOSITORY_FLAGS = ("--override_repository", "--override_module", "--inject_repository")  # NAME=FOLDER
 _REGISTRY_FLAG = "--registry"
 _REGISTRY_ENTRIES = ("bazel_registry.json", "modules")
-_LOCAL_URL = "file://"
 
 
 class NamedFolder(NamedTuple):
@@ -82,8 +82,8 @@ def _named_by(in_force: Sequence[str]) -> Iterator[NamedFolder]:
         by_name = dict(value.partition("=")[::2] for value in arguments.values(in_force, flag))
         yield from (NamedFolder(f"{flag}={name}", value) for name, value in by_name.items() if value)
     for url in arguments.values(in_force, _REGISTRY_FLAG):
-        if url.startswith(_LOCAL_URL):
-            yield NamedFolder(_REGISTRY_FLAG, unquote(url.removeprefix(_LOCAL_URL)))
+        if scheme := FILE_SCHEME.match(url):
+            yield NamedFolder(_REGISTRY_FLAG, unquote(url[scheme.end() :]))
 
 
 def _marker(config: Config, named: NamedFolder) -> Path | None:

@@ -2,7 +2,7 @@
 # Requests come on fd 8 and answers go to fd 9, as fields that end in NUL.
 exec 8<&0 9>&1 </dev/null >&2
 __tfci_self=${BASH_SOURCE[0]} __tfci_shim=$1 __tfci_system=$2
-__tfci_pins='' __tfci_name='' __tfci_place='' __tfci_command=''
+__tfci_pins='' __tfci_name='' __tfci_place='' __tfci_reached='' __tfci_command=''
 set --
 
 __tfci_tell() { printf '%s\0' "$#" "$@" >&9; }
@@ -43,6 +43,8 @@ __tfci_trace() {
   fi
   eval "$__tfci_pins"
   [[ $1 != "$__tfci_self" && $1 != "$__tfci_shim" ]] || return 0
+  # As it exits, bash 3.2 shows its last command again, with a wrong line.
+  [[ $1 == "${__tfci_place%:*}" && $3 == "$__tfci_command" ]] || __tfci_reached=$1:$2
   __tfci_place=$1:$2 __tfci_command=$3
   __tfci_name=${3#export }
   __tfci_name=${__tfci_name#declare -x }
@@ -64,7 +66,7 @@ __tfci_dump() {
 # The shim swaps in a copy without CRLF or BOM. A function would make the file's `declare`s local.
 shopt -s expand_aliases
 alias source='\source "$__tfci_shim"' .='\source "$__tfci_shim"'
-trap '__tfci_tell exit "$__tfci_place"' EXIT
+trap '__tfci_tell exit "$__tfci_reached"' EXIT
 set -aeT -o pipefail
 __tfci_dump
 while IFS= read -r -d '' __tfci_request <&8; do

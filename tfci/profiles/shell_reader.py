@@ -24,13 +24,18 @@ from tfci.util.files import read_tail, read_text
 from tfci.workspace.checkout import Checkout
 
 TIME_LIMIT = 10.0
+START_LIMIT = 60.0  # Bash first reads the file that BASH_ENV names.
 MAX_SOURCED = 200
 _UNAME = {"linux": "Linux", "macos": "Darwin", "windows": "MSYS_NT-10.0"}
 _OSTYPE = {"linux": "linux-gnu", "macos": "darwin", "windows": "msys"}
 _BASH_OWN = re.compile(r"__tfci_.*|_|PWD|OLDPWD|SHLVL|IFS|OSTYPE|BASH.*|TFCI")
+# In bash 3.2, a caller's `||` does not turn off `set -e` in a sourced file, and so not in this one.
 _SHIM = """__tfci_tell source "$PWD" "$1"
 IFS= read -r -d '' __tfci_copy <&8
-\\source "$__tfci_copy" "${@:2}"
+case $BASH_VERSION in
+  3.*) \\source "$__tfci_copy" "${@:2}" || return ;;
+  *) \\source "$__tfci_copy" "${@:2}" ;;
+esac
 """
 
 
@@ -73,7 +78,10 @@ class ShellReader:
             stack.enter_context(self._bash)
             stack.callback(self._kill)
             self._fields = _fields(self._bash)
-            greeting = self._message()
+            with self._limit(START_LIMIT) as expired:
+                greeting = self._message()
+            if expired.is_set():
+                raise UsageError(f"bash had not started after {START_LIMIT:g} seconds.", "Check BASH_ENV.")
             if greeting[:1] != ["done"]:
                 raise UsageError(f"This machine's bash cannot read shell profiles.{self._printed()}")
             self._variables = _pairs(greeting[1:])
@@ -92,21 +100,27 @@ class ShellReader:
         (self._scratch / "output").write_bytes(b"")
         request = f"{_assign(given)}\n__tfci_pins={shlex.quote(_assign(pinned))}\n"
         self._send(f'{request}eval "$__tfci_pins"; __tfci_file={shlex.quote(path.as_posix())}')
+        try:
+            with self._limit(TIME_LIMIT) as expired, log.timed(f"bash: source {path}"):
+                return self._follow(path, pinned, expired)
+        except OverflowError:
+            raise UsageError(
+                f"{path}: its values grow past the limit of {MAX_EXPANSION // 1024} KiB."
+            ) from None
+
+    @contextlib.contextmanager
+    def _limit(self, seconds: float) -> Iterator[threading.Event]:
+        """Kill bash if the block takes too long. The event tells whether it did."""
         expired = threading.Event()
 
         def expire() -> None:
             expired.set()
             self._kill()
 
-        timer = threading.Timer(TIME_LIMIT, expire)
+        timer = threading.Timer(seconds, expire)
         timer.start()
         try:
-            with log.timed(f"bash: source {path}"):
-                return self._follow(path, pinned, expired)
-        except OverflowError:
-            raise UsageError(
-                f"{path}: its values grow past the limit of {MAX_EXPANSION // 1024} KiB."
-            ) from None
+            yield expired
         finally:
             timer.cancel()
 

@@ -33,6 +33,11 @@ def architecture() -> str:
     return platform.machine()
 
 
+def settings_folder() -> Path:
+    """Return the folder of the settings that apply to all users."""
+    return Path(os.environ.get("PROGRAMDATA", "C:/ProgramData") if HOST_OS == "windows" else "/etc")
+
+
 def description() -> str:
     """Return the versions of Python and of the system, for a bug report."""
     return f"Python {platform.python_version()} on {platform.platform()}"

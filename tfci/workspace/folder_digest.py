@@ -8,6 +8,7 @@ import time
 from collections.abc import Container, Iterator
 from pathlib import Path
 
+from tfci.system.files import changed_ns
 from tfci.util.files import digest, sha256, write_atomically
 from tfci.workspace.checkout import cache_home
 from tfci.workspace.status import LOCK_FILE
@@ -32,13 +33,15 @@ def folder_digest(folder: Path, skipped: Container[str]) -> str:
         if isinstance(status, str):
             hashes.append((name, status))
             continue
-        key = f"{status.st_dev} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        path, key = folder / name, f"{status.st_dev} {status.st_ino} {status.st_size} {status.st_mtime_ns}"
         try:
-            content = known.get(key) or sha256(folder / name)[:16]
+            changed = changed_ns(path)
+            key += f" {changed}"
+            content = known.get(key) or sha256(path)[:16]
+            if changed < settled_before:
+                settled[key] = content
         except OSError:
             content = key
-        if status.st_ctime_ns < settled_before:
-            settled[key] = content
         hashes.append((name, f"{content} {bool(status.st_mode & stat.S_IXUSR)}"))
     if settled != known:
         with contextlib.suppress(OSError):
@@ -71,7 +74,7 @@ def _contents(top: Path, skipped: Container[str]) -> Iterator[tuple[str, os.stat
                 if entry.name in _NO_SOURCES or _is_output_link(entry):
                     continue
                 if entry.is_file():
-                    yield name, entry.stat()
+                    yield name, os.stat(entry.path)  # On Windows, the entry's own status has no inode.
                 elif entry.is_dir() and entry.path not in skipped:
                     pending.append(f"{name}/")
                 elif entry.is_symlink():  # It may lead somewhere in a container.
@@ -79,9 +82,10 @@ def _contents(top: Path, skipped: Container[str]) -> Iterator[tuple[str, os.stat
 
 
 def _is_output_link(entry: os.DirEntry[str]) -> bool:
-    """Tell the links that Bazel leaves from one such as bazel-skylib."""
-    is_link = entry.name.startswith("bazel-") and entry.is_symlink()
-    return is_link and "execroot" in Path(entry).readlink().parts
+    """Tell the links that Bazel leaves, which are junctions on Windows, from one such as bazel-skylib."""
+    with contextlib.suppress(OSError):
+        return entry.name.startswith("bazel-") and "execroot" in Path(entry).readlink().parts
+    return False
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

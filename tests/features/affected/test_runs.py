@@ -163,6 +163,7 @@ class TestWithBazel:
         ),
         ("wrap.sh", ["test", "--", "--run_under=%workspace%/wrap.sh -x"], "--run_under names it"),
         ("data/a", ["test", "--", "--test_env=DATA=%workspace%/data"], "--test_env names it"),
+        ("bcr/a", ["test", "--", "--registry=file:///%workspace%/bcr"], "--registry names it"),
         ("app/.gitattributes", ["test"], "decides what git checks out"),
         (
             "ci.env",

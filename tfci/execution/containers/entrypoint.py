@@ -1,6 +1,6 @@
 """Telling the user of an entrypoint that is skipped, since tfci starts each command by itself."""
 
-import posixpath
+import re
 import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from tfci.jobs import docker_args
 
 # An entrypoint of only these words sets nothing up.
 _PLAIN_WORDS = {"", "--", "-c", "-g", "-s", "bash", "bazel", "bazelisk", "dumb-init", "env", "sh", "tini"}
+_FOLDER = re.compile(r"\A[\w./-]*/")
 
 
 class Skipped(NamedTuple):
@@ -23,7 +24,7 @@ def skipped(program: str, name: str, image: ImageInfo, args: Sequence[str]) -> S
     """Describe the entrypoint that an image has under some `docker.args`, if it may set variables."""
     given = docker_args.values(args, "--entrypoint")[-1:]
     words = given or image.entrypoint
-    if _PLAIN_WORDS.issuperset(map(posixpath.basename, words)):
+    if _PLAIN_WORDS.issuperset(_FOLDER.sub("", word) for word in words):
         return None
     listing = shlex.join([program, "run", "--rm", *(f"--entrypoint={one}" for one in given), name, "env"])
     return Skipped(
