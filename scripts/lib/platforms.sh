@@ -38,9 +38,9 @@ _make_windows() {
 }
 
 # wine PROGRAM ARGS...: with these overrides, wine downloads neither Mono nor Gecko.
-# NumPy needs the C library that came with Python.
+# NumPy needs the C library that came with Python, and file names that are not ASCII need the locale.
 wine() {
-  PYTHONDONTWRITEBYTECODE='' WINEPREFIX=$WINDOWS/wine WINEDEBUG=-all \
+  LC_ALL=C.UTF-8 PYTHONDONTWRITEBYTECODE='' WINEPREFIX=$WINDOWS/wine WINEDEBUG=-all \
     WINEDLLOVERRIDES='mscoree=;mshtml=;winemenubuilder.exe=;winedbg.exe=;ucrtbase=n,b' \
     /usr/lib/wine/wine64 "$@"
 }
@@ -53,7 +53,7 @@ setup_arm() {
   [[ -x $ARM/qemu-aarch64-static ]] || _in_scratch _unpack_qemu || return
   # With -0, sys.executable is this script, so Python can start itself.
   # shellcheck disable=SC2016
-  printf '#!/bin/bash\nexec %q -L %q -0 "$0" %q "$@"\n' "$ARM/qemu-aarch64-static" \
+  printf '#!/bin/bash\nPYTHONDONTWRITEBYTECODE= exec %q -L %q -0 "$0" %q "$@"\n' "$ARM/qemu-aarch64-static" \
     "$python/aarch64-conda-linux-gnu/sysroot" "$python/bin/python3.12" >"$python/bin/emulated"
   chmod +x "$python/bin/emulated"
 }

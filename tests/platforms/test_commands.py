@@ -10,6 +10,8 @@ import psutil
 import pytest
 import yaml
 
+from tfci.jobs import outside_folders
+from tfci.plan import Command
 from tfci.system import processes, venvs
 from tfci.util.files import remove_tree
 
@@ -55,6 +57,38 @@ def test_a_ci_runs_folder_holds_no_secret_and_its_failure_is_rerun_elsewhere(pro
     project.tfci("clean", "--history")
     project.tfci("run", "--failed", "--from", artifact, "--yes", code=3)
     assert project.statuses == {"//:b": "failed"}
+
+
+def test_a_run_works_in_a_folder_with_odd_characters(project):
+    odd = project.beside("é 日本 & (x)")
+    odd.git("init", "-q")
+    odd.write("tfci.toml", "")
+    odd.job("job", "echo é >shell", python("open('build_output/日本', 'w')"), "exit 3")
+    odd.commit()
+    odd.launcher, odd.env = project.launcher, project.env
+    odd.tfci("run", "job", code=3)
+    assert (odd.read("shell"), odd.read("build_output/日本")) == ("é\n", "")
+    assert [run["verdict"] for run in odd.history()] == ["failed"]
+
+
+def test_an_edit_in_an_outside_registry_changes_the_inputs(project):
+    registry = project.write("../registry/bazel_registry.json", "{}").parent.resolve()
+    project.write(".bazelrc", f"common --registry={registry.as_uri()}\n")
+    project.job("job", "true")
+    config = project.compose()
+    folders = outside_folders.sources(
+        config, outside_folders.of_steps(config, [Command("a", ("a",), "host")])
+    )
+    assert folders == {"--registry": [registry]}
+    before = outside_folders.digests(config, folders)
+    project.write(registry / "bazel_registry.json", "[]")
+    assert outside_folders.digests(config, folders) != before
+
+
+@pytest.mark.windows
+def test_bazels_system_rc_file_is_read(project, monkeypatch):
+    monkeypatch.setenv("PROGRAMDATA", str(project.write("data/bazel.bazelrc", "build:all --a\n").parent))
+    assert project.compose().rc.defines("build", "all")
 
 
 def test_a_matrixs_cells_are_merged(project):

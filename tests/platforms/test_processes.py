@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.any_system import SLEEPER, has_ended, press_ctrl_c, python, step
+from support.any_system import PYTHON, SLEEPER, has_ended, press_ctrl_c, python, step
 from support.project import wait_for
 
 WORDS = [
@@ -20,6 +20,8 @@ WORDS = [
     "C:\\a b\\",
     "a\\\\b",
     "a&b|c^",
+    '"&echo >ran&"',
+    "!PATH! $PATH (a) <b",
     "//a:b",
     "é",
 ]
@@ -40,6 +42,13 @@ def test_words_reach_every_kind_of_program_as_they_are(project):
     seen |= {name: project.read(name).splitlines() for name in ("script", "shell")}
     assert seen == dict.fromkeys(seen, WORDS)
     assert project.read("text") == "from text\n"
+
+
+def test_a_variable_keeps_its_spelling(project):
+    project.write("tfci.toml", 'export.from_file = "a"\n')
+    project.job("job", 'echo "$from_file $From_Caller" >seen')
+    project.tfci("run", "job", env={"From_Caller": "b"})
+    assert project.read("seen") == "a b\n"
 
 
 def test_a_missing_program_is_named(project):
@@ -102,6 +111,22 @@ def test_a_report_that_is_written_over_counts_as_new(project):
 def test_an_exit_code_whose_last_byte_is_0_still_fails_in_a_shell(project):
     project.job("job", python("raise SystemExit(256)"))
     assert "exit code 0x100" in project.tfci("run", "job", code=255).out
+
+
+@pytest.mark.windows
+@pytest.mark.parametrize(
+    ("name", "text", "code"),
+    [
+        ("a.bat", "@echo off\nexit /b 3\n", 3),
+        ("a.CMD", f'@"{PYTHON}" -S -c "raise SystemExit(4)"\n', 4),
+        ("a.sh", "#!/bin/bash\nset -e\nfalse\necho passed\n", 1),
+        ("a.py", "#!/usr/bin/env python3\nraise SystemExit(-1073741819)\n", 255),
+        ("a.ps1", "echo testing\necho passed\n", 126),  # It is valid for sh too.
+    ],
+)
+def test_a_script_with_crlf_fails_its_job(project, name, text, code):
+    project.write(name, text.replace("\n", "\r\n").encode())
+    project.tfci("run", f"./{name}", code=code)
 
 
 @pytest.mark.windows

@@ -23,7 +23,7 @@ def for_windows(argv: Sequence[str], env: Mapping[str, str], folder: Path) -> tu
     env = {name.upper(): value for name, value in env.items()}
     program, words = find_program(argv[0], env, folder), list(argv[1:])
     if program.suffix.lower() not in (*_PROGRAMS, *_BATCH_FILES):
-        interpreter, *options = _interpreter(program) or ["sh"]
+        interpreter, *options = _interpreter(program) or _default_interpreter(program)
         program, words = find_program(interpreter, env, folder), [*options, program.as_posix(), *words]
     if program.suffix.lower() in _BATCH_FILES:
         line = " ".join(map(_for_cmd, [str(program), *words]))
@@ -87,6 +87,13 @@ def _interpreter(script: Path) -> list[str]:
     if words[:1] == ["env"]:
         return words[2:] if words[1:2] == ["-S"] else words[1:]
     return words
+
+
+def _default_interpreter(script: Path) -> list[str]:
+    """Return what runs a script that has no `#!` line. sh would run one for PowerShell, and might pass."""
+    if script.suffix.lower() not in ("", ".sh", ".bash"):
+        raise OSError(errno.ENOEXEC, "it has no #! line, so put its interpreter first, as in pwsh -File")
+    return ["sh"]
 
 
 def _for_msys(word: str) -> str:

@@ -43,7 +43,10 @@ def start_attached(argv: Sequence[str], **options: Any) -> "subprocess.Popen[byt
 
 def _for_windows(argv: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
     folder = Path(options.get("cwd") or Path.cwd())
-    line, env = command_lines.for_windows(argv, options.get("env") or os.environ, folder)
+    given = options.get("env") or os.environ
+    line, env = command_lines.for_windows(argv, given, folder)
+    if sys.platform == "win32":
+        env = windows.as_spelled(env, given)
     return options | {"args": line, "env": env}
 
 

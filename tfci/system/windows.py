@@ -11,9 +11,10 @@ import atexit
 import contextlib
 import ctypes
 import msvcrt
+import nt
 import subprocess
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,13 @@ def start_session(args: str, **options: Any) -> "subprocess.Popen[bytes]":
     _jobs[process.pid] = job
     psutil.Process(process.pid).resume()
     return process
+
+
+def as_spelled(env: Mapping[str, str], given: Iterable[str]) -> dict[str, str]:
+    """Give upper-case variables their names as `given`, or as tfci got them. To a shell, $a is not $A."""
+    inherited = (name for name, value in nt.environ.items() if env.get(name.upper()) == value)
+    names = {name.upper(): name for name in (*inherited, *given) if name != name.upper()}
+    return {names.get(name, name): value for name, value in env.items()}
 
 
 def members(leaders: Iterable[int]) -> set[int]:
