@@ -141,6 +141,7 @@ def with_helper(project, script):
     ("script", "expected"),
     [
         ("echo the login has expired; exit 1", "login has expired"),
+        ("""echo '{"Username": "me", "Secret": "Zq8x7Lp2"}'; exit 1""", 'exited with "***"'),
         ("echo hello", "other than credentials"),
         ("", "docker-credential-mine not installed"),
     ],
@@ -155,6 +156,7 @@ def test_a_public_image_is_pulled_although_the_credential_helper_fails(boxed, re
     assert "without a login" in done.err
     assert expected in done.err
     assert "UserWarning" not in done.err
+    assert "Zq8x7Lp2" not in done.text + boxed.read("build_output/result.json")
 
 
 def test_a_private_image_and_a_push_name_the_failing_credential_helper(boxed, monkeypatch):

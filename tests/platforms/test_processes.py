@@ -45,10 +45,10 @@ def test_words_reach_every_kind_of_program_as_they_are(project):
 
 
 def test_a_variable_keeps_its_spelling(project):
-    project.write("tfci.toml", 'export.from_file = "a"\n')
+    project.write("tfci.toml", 'export.from_file = "a${env.From_Caller:-}"\n')
     project.job("job", 'echo "$from_file $From_Caller" >seen')
     project.tfci("run", "job", env={"From_Caller": "b"})
-    assert project.read("seen") == "a b\n"
+    assert project.read("seen") == "ab b\n"
 
 
 def test_a_missing_program_is_named(project):

@@ -19,7 +19,7 @@ from tfci.profiles.settings import SETTINGS
 from tfci.report.screen import STDERR, Screen
 from tfci.report.terminal import Messages
 from tfci.request import MODES, AffectedSince
-from tfci.system import signals
+from tfci.system import machine, signals
 from tfci.util.units import parse_duration
 from tfci.workspace.checkout import Checkout
 
@@ -93,7 +93,7 @@ def make_selection(
     """Combine a command's -p and --set with those before its name, and with the environment."""
     outer = (context or click.get_current_context()).find_root().params
     lists = (*outer["profiles"], *profiles) or (os.environ.get("TFCI", ""),)
-    return ProfileSelection(split_list(",".join(lists)), (*outer["sets"], *sets), dict(os.environ))
+    return ProfileSelection(split_list(",".join(lists)), (*outer["sets"], *sets), machine.environment())
 
 
 def has_profiles_option() -> bool:

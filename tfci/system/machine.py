@@ -33,6 +33,15 @@ def architecture() -> str:
     return platform.machine()
 
 
+def environment() -> dict[str, str]:
+    """Return tfci's variables. On Windows, Python has each name in upper case, so this adds it as it came."""
+    if sys.platform == "win32":
+        import nt
+
+        return {**{name: os.environ[name] for name in nt.environ if name in os.environ}, **os.environ}
+    return dict(os.environ)
+
+
 def settings_folder() -> Path:
     """Return the folder of the settings that apply to all users."""
     return Path(os.environ.get("PROGRAMDATA", "C:/ProgramData") if HOST_OS == "windows" else "/etc")

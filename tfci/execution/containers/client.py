@@ -7,6 +7,7 @@ import docker
 from docker import auth
 
 from tfci.execution.containers.endpoint import Endpoint
+from tfci.masking import MASK
 
 
 class Client(docker.APIClient):
@@ -47,7 +48,9 @@ def credentials_for(repository: str) -> dict[str, str] | None:
         with warnings.catch_warnings(action="ignore"):  # The SDK warns of a missing helper, and then raises.
             found: dict[str, str] | None = auth.load_config().resolve_authconfig(registry)
     except docker.errors.DockerException as error:
-        raise CredentialsError(str(error.__cause__ or error).strip()) from None
+        # The text has all that the helper printed, and it may have failed after printing the login as JSON.
+        reason, brace, _ = str(error.__cause__ or error).partition("{")
+        raise CredentialsError(reason.strip() + (f'{MASK}".' if brace else "")) from None
     except (ValueError, KeyError, TypeError):
         raise CredentialsError("it printed something other than credentials") from None
     return found
