@@ -1,5 +1,6 @@
 """Shell profiles in this system's own bash: MSYS2's on Windows, and 3.2 on macOS."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -25,7 +26,7 @@ def test_a_profile_sources_others_by_any_path_and_in_any_line_ending(branch):
     branch.write(f"{ENVS}/inner", b"\xef\xbb\xbf" + more)
     branch.write(f"{ENVS}/beside", 'TFCI_LIB_SUFFIX="-é"\r\n'.encode())
     branch.write(f"{ENVS}/absolute", b'#\r\nTFCI_BAZEL_COMMON_ARGS="--copt=/O2 --repo_env=A=//b/c"\r\n')
-    out = branch.tfci("env", "--explain", "-p", f"{PLATFORM},outer").out
+    out = branch.tfci("env", "--explain", "-p", f"{PLATFORM},outer").out.replace("\\", "/")
     assert f" {ENVS}/beside:1 set -é" in out
     assert f" {ENVS}/absolute:2 set --copt=/O2 --repo_env=A=//b/c" in out
 
@@ -48,6 +49,18 @@ def test_a_failing_line_stops_a_sourced_file_but_its_last_status_may_be_excused(
     branch.write(f"{ENVS}/outer", f"source {ENVS}/maybe || true\nsource {ENVS}/inner\n")
     branch.write(f"{ENVS}/inner", "true\nfalse\nTFCI_LIB_SUFFIX=-late\n")
     assert f"{ENVS}/inner:2: bash stopped" in branch.tfci("env", "-p", "outer", code=2).err.replace("\\", "/")
+
+
+def test_profiles_are_converted(branch):
+    branch.write(f"{ENVS}/more", f"source {ENVS}/{PLATFORM}\r\nTFCI_LIB_SUFFIX=-é\r\n".encode())
+    for script in ("pycpp.sh", "wheel.sh", "utilities/rename_and_verify_wheels.sh"):
+        branch.write(f"ci/official/{script}", "true\n")
+    branch.commit()
+    before = branch.tfci("env", "-p", "more").out
+    branch.tfci("init", "--from-shell")
+    shutil.rmtree(branch.root / "ci")
+    assert "TFCI_LIB_SUFFIX=-é" in before
+    assert branch.tfci("env", "-p", "more").out == before
 
 
 def test_a_bash_with_no_compgen_is_refused(branch):
