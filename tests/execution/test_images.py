@@ -11,8 +11,8 @@ import pytest
 
 from tfci.errors import CannotRun
 from tfci.events import Events, Listener
-from tfci.execution.containers import images
-from tfci.execution.containers.engine import Engine
+from tfci.execution.containers import entrypoint, images
+from tfci.execution.containers.engine import Engine, ImageInfo
 from tfci.masking import Masker
 
 from support.engines import derive, engine_proxy, own_image, registry
@@ -141,6 +141,7 @@ def with_helper(project, script):
     ("script", "expected"),
     [
         ("echo the login has expired; exit 1", "login has expired"),
+        ("""echo '{"Username": "me", "Secret": "Zq8x7Lp2"}'; exit 1""", 'exited with "***"'),
         ("echo hello", "other than credentials"),
         ("", "docker-credential-mine not installed"),
     ],
@@ -155,6 +156,7 @@ def test_a_public_image_is_pulled_although_the_credential_helper_fails(boxed, re
     assert "without a login" in done.err
     assert expected in done.err
     assert "UserWarning" not in done.err
+    assert "Zq8x7Lp2" not in done.text + boxed.read("build_output/result.json")
 
 
 def test_a_private_image_and_a_push_name_the_failing_credential_helper(boxed, monkeypatch):
@@ -275,6 +277,15 @@ def test_a_skipped_entrypoint_is_named_with_the_way_to_its_variables(boxed):
         assert "ENTRYPOINT" not in boxed.tfci("run", "job").text
         assert "ENTRYPOINT, /setup" in boxed.tfci("run", "job", "--set=docker.args+=--entrypoint /setup").err
         boxed.tfci("container", "remove")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [("/bin/sh", "-c", ". /opt/env.sh && exec /bin/bash"), ("/usr/bin/env", "BAZEL_SH=/opt/bash", "bazel")],
+)
+def test_an_entrypoint_that_only_ends_in_a_plain_word_is_named(words):
+    image = ImageInfo("id", (), (), 0, "", entrypoint=words)
+    assert entrypoint.skipped("docker", "name", image, ())
 
 
 def relabel(image, instruction):
