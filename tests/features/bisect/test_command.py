@@ -67,13 +67,21 @@ def test_the_users_files_index_and_branch_are_untouched(project):
         ([0, 0, 0, 0], CHECK, "--flaky"),
         ([0, 0, 1, 1], "./chekc.sh", "cannot start"),
         ([0, 0, 1, 125], CHECK, "gives no result"),
-        ([0, 139, 139, 1], CHECK, "code 139"),
+        ([0, 137, 137, 1], CHECK, "code 137"),
+        ([0, 0, 0, 139], CHECK, "code 139"),
     ],
 )
 def test_a_wrong_end_or_a_typo_blames_nobody(project, codes, command, expected):
     answer = bisect(project, history(project, codes), command=command, code=1).json
     assert answer["culprit"] is None
     assert expected in answer["message"]
+
+
+def test_a_commit_that_crashes_is_skipped(project):
+    commits = history(project, [0, 139, 255, 134, 0, 1])
+    assert bisect(project, commits).json["culprit"] == commits[5]
+    commits = history(project, [0, 139, 1])
+    assert bisect(project, commits, code=1).json["candidates"] == commits[1:]
 
 
 def test_unbuildable_commits_are_skipped_or_make_it_ambiguous(project):

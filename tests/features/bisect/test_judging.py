@@ -82,7 +82,8 @@ def test_an_error_of_the_engine_is_no_outcome():
         (2, bazel, BAD, "refuses the command line at cccccccccccc: the reason"),
         (127, bazel, MIDDLE, "Bazel cannot start: the reason"),
         (127, command, GOOD, "cannot start at the good end"),
-        (139, command, MIDDLE, "as if it were killed"),
+        (139, command, BAD, "as if it were killed"),
+        (137, command, MIDDLE, "as if it were killed"),
     ],
 )
 def test_the_search_stops_where_going_on_would_blame_the_wrong_commit(code, step, commit, cause):

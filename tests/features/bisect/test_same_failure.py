@@ -33,7 +33,8 @@ def test_the_culprit_is_named_unless_another_failure_hides_it(kind, steps_back):
 
 
 @pytest.mark.parametrize(
-    "kind", ["an older one was mended", "a later one hid it for a time", "reworded twice"]
+    "kind",
+    ["an older one was mended", "more cases were mended", "a later one hid it for a time", "reworded twice"],
 )
 def test_a_flaky_search_sees_how_the_bad_end_fails(kind):
     for seed in range(3):
@@ -117,6 +118,36 @@ def test_a_failure_that_was_mended_is_not_blamed(project, old, new):
     done = search(project, commits)
     assert done.json["culprit"] == commits[6]
     assert (f"{commits[3][:12]}  1 other" in done.err) is (old == OLD)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("echo error: no GPU here; exit 1", f"echo error: no GPU here; {NEW}"),
+        (f"echo error: no GPU here; {NEW}", NEW),
+        ("echo step 1; exit 1", "echo step 1; echo step 2; exit 1"),
+        ("echo checking; exit 1", "echo checking; exit 2"),
+    ],
+)
+def test_a_mended_failure_is_not_blamed_for_the_lines_that_it_shares(project, old, new):
+    commits = scripts(project, "", old, old, old, old, "", new, new)
+    assert search(project, commits).json["culprit"] == commits[6]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        ("failed: load", "failed: load sum", "failed: sum"),
+        ("no table", "no table; echo it is 3", "it is 3"),
+        ("checking", "checking; echo error: it is 3", "checking; echo error: it is 3"),
+    ],
+)
+def test_an_older_failure_that_only_merges_into_the_sought_one_is_not_blamed(project, outputs):
+    commits = scripts(project, "", *(f"echo {output}; exit 1" for output in outputs))
+    answer = search(project, commits, code=1).json
+    assert (answer["verdict"], answer["candidates"]) == ("ambiguous", commits[1:3])
 
 
 @pytest.mark.slow

@@ -21,6 +21,8 @@ _MOST_TESTS = 1000
 # As for `git bisect run`.
 _SKIP = 125
 _CANNOT_START = (126, 127)
+# SIGHUP, SIGINT, SIGKILL and SIGTERM come from outside, and may hit any commit.
+_STOPPED = (129, 130, 137, 143)
 _DOWNLOAD_ERROR = re.compile(r"Error (downloading|accessing registry)|Failed to fetch registry")
 _END_OF_LOG_HEADER = "-" * 77 + "\n"
 _KILLED = "the kernel killed a part of it for lack of memory"
@@ -111,6 +113,8 @@ def _judge_command(code: int, output: str, spec: BisectSpec, commit: str) -> Pro
             f"The command cannot start at the good end (exit code {code}): {_error_line(output)}"
         )
     if code > max(_CANNOT_START):
+        if code not in _STOPPED and not spec.is_given_end(commit):
+            return ProbeJudgement("skip", f"it crashed, with exit code {code}")
         raise Undecidable(
             f"The command ended with code {code} at {short(commit)}, as if it were killed. "
             "If a crash is what you are looking for, end the command with `|| exit 1`."

@@ -51,7 +51,8 @@ class Signer:
         found = self._in_output(step.log_tail if step else "")
         if step and step.code_is_bazels:  # The rest is about its progress.
             found = Counter({f"error:\n{self._result.message}": 1} if self._result.message else found)
-        return _signature(found or {f"{CONTEXT}exit code {self._result.exit_code}": 1}, 1)
+        code = (f"{CONTEXT}exit code {self._result.exit_code}", 1)
+        return Signature((*_signature(found, 1).symptoms, code))
 
     def _of_targets(self, targets: list[Target]) -> Signature:
         found: Counter[str] = Counter()

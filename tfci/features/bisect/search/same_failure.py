@@ -3,7 +3,7 @@
 It first finds where that failure begins, and takes any other failure for good. That costs no more probes
 than a plain search, and the answer stands if the commit beside it passes. If that commit fails too:
 
-- in other words, the search goes on with those words;
+- in other words, or with more or fewer errors, the search goes on for where that failure begins;
 - in a way that goes on beside the sought failure, it does not hide that one, and the answer stands;
 - in any other way, it may hide it, so every commit back to the last pass is a candidate.
 """
@@ -20,6 +20,8 @@ from tfci.features.bisect.search.model import Edit, Range, Sample, SearchState, 
 
 # After this many changes of wording, whatever is alike counts, so that a message may change at every commit.
 _EXACT_REWORDINGS = 2
+# After this many changes of any kind, a failure counts whatever errors it has beside the sought ones.
+_EXACT_CHANGES = 3
 # The flaky search need not visit the bad end, so it is run there until it fails, in batches of these sizes.
 _FIRST_RUNS_AT_BAD_END, _MOST_RUNS_AT_BAD_END = 8, 64
 _CASES_NAMED = 3
@@ -31,6 +33,14 @@ class _Change(NamedTuple):
 
     other: str  # It does not fail as sought.
     sought: str
+
+
+class _Form(NamedTuple):
+    """A form that the sought failure has at some time."""
+
+    commit: str  # One that shows it.
+    part: Signature  # What is the sought failure in all that the commit shows.
+    is_reworded: bool = False  # From the form before it in the search.
 
 
 @dataclass(frozen=True)
@@ -46,20 +56,21 @@ class FailureSearch:
         """Return what the samples show."""
         if not self._sought:
             return self._state_without_sought()
-        wordings, rewordings = [self._sought], list[_Change]()
+        forms, changes = [_Form(self._bad_end, self._sought)], list[_Change]()
         while True:
-            bad = self._failing_as(wordings)
+            bad, wordings = self._failing_as(forms), [form.part for form in forms]
             state = self._search(bad)
             if state.next_commit or state.verdict not in ("culprit", "ambiguous"):
                 return state
             change = next((one for one in self._changes(state, bad) if self._may_hide(one, wordings)), None)
             if change is None:
-                return self._with_remarks(state, rewordings)
+                return self._with_remarks(state, changes)
             earlier = self._in_other_words(change, wordings)
             if earlier is None:
-                return self._state_behind(change, state, wordings)
-            wordings.append(earlier)
-            rewordings.append(change)
+                return self._state_behind(change, state, forms)
+            is_reworded = not any(signatures.is_same(earlier, one) for one in wordings)
+            forms.append(_Form(change.other, earlier, is_reworded))
+            changes.append(change)
 
     @property
     def _good_end(self) -> str:
@@ -102,11 +113,16 @@ class FailureSearch:
 
     @cached_property
     def _same(self) -> set[str]:
-        """The commits that fail just as the bad end does."""
+        """The commits that fail as the bad end does, if with more or fewer errors."""
         sought = self._sought
         return {
             commit for commit, one in self._failures.items() if sought and signatures.is_same(one, sought)
         }
+
+    def _just_like(self, commit: str) -> set[str]:
+        """Return the commits that fail as one does, with no error more or less."""
+        failure = self._failures.get(commit) or self._sought
+        return {at for at, one in self._failures.items() if failure and signatures.is_equal(one, failure)}
 
     @cached_property
     def _erratic(self) -> set[str]:
@@ -144,17 +160,20 @@ class FailureSearch:
         more = max(runs, _FIRST_RUNS_AT_BAD_END)
         return replace(state, verdict="undecided", next_commit=self._bad_end, next_runs=more, problem=None)
 
-    def _failing_as(self, wordings: Sequence[Signature]) -> set[str]:
-        """Return the commits whose failure counts as the sought one."""
-        is_loose = len(wordings) > _EXACT_REWORDINGS
-        found = set(self._same)
-        for commit, failure in self._failures.items():
-            if commit in found or commit in self._cleared:
-                continue
-            if any(signatures.is_same(failure, one) for one in wordings[1:]) or (
-                is_loose and any(signatures.alike(failure, one) for one in wordings)
-            ):
-                found.add(commit)
+    def _failing_as(self, forms: Sequence[_Form]) -> set[str]:
+        """Return the commits whose failure counts as the sought one.
+
+        One that only has some errors in common with it may be an older failure that was mended. So it counts
+        when it is seen to lead up to the sought one, or when the failure keeps changing.
+        """
+        is_loose = sum(form.is_reworded for form in forms) >= _EXACT_REWORDINGS
+        found = {at for form in forms for at in (form.commit, *self._just_like(form.commit))}
+        if is_loose or len(forms) > _EXACT_CHANGES:
+            compare = signatures.alike if is_loose else signatures.is_same
+            found |= {
+                at for at, one in self._failures.items() if any(compare(one, form.part) for form in forms)
+            }
+        found -= self._cleared - self._same
         # A good end that fails in a way that may hide the failure is most likely a mistake, and is reported.
         if self._old_failure and self._good_end not in self._cleared:
             found.add(self._good_end)
@@ -169,7 +188,7 @@ class FailureSearch:
             for commit, sample in self.samples
         ]
         is_flaky = self.method.flaky or any(sample.passes for _, sample in self.samples)
-        presumed = self._failures.keys() - self._same - self._cleared
+        presumed = self._failures.keys() - self._just_like(self._bad_end) - self._cleared
         return GraphSearch(self.commits, samples, replace(self.method, flaky=is_flaky), presumed).state()
 
     def _before(self, state: SearchState) -> list[str]:
@@ -211,16 +230,17 @@ class FailureSearch:
         if edit and self.method.is_fix:
             edit = Edit(removed=edit.added, added=edit.removed)
         found = signatures.alike(other, sought, edit) if sought.symptoms else None
-        return found if found and signatures.is_same(other, found) else None
+        if not (found and signatures.is_same(other, found)):
+            return None
+        is_mixture = len(wordings) > 1 and signatures.is_mixture(wordings[-1], wordings[-2], other)
+        return None if is_mixture else found
 
-    def _state_behind(
-        self, change: _Change, found: SearchState, wordings: Sequence[Signature]
-    ) -> SearchState:
+    def _state_behind(self, change: _Change, found: SearchState, forms: Sequence[_Form]) -> SearchState:
         """Find the nearest pass behind another failure, and return all in between as candidates."""
-        state = self._search(self._failures.keys() - self._passing(wordings))
+        state = self._search(self._failures.keys() - self._passing([form.part for form in forms]))
         if state.next_commit or state.verdict == "undecided" or state.candidates == found.candidates:
             return state
-        bad = self._failing_as(wordings)
+        bad = self._failing_as(forms)
         if self._is_erratic:
             bad |= self._erratic
         if state.candidates and bad.issuperset(self._failing_side(state)):

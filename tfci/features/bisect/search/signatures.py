@@ -7,8 +7,9 @@ only between commits that have no pass between them.
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from tfci.diagnostics import comparison
@@ -19,6 +20,8 @@ TIMEOUT = "case:(it times out)\n"
 # The head of a line that is not known to speak of the failure. It can show that two failures are the same,
 # but never that they differ.
 CONTEXT = "output:\n"
+# A search is worked out anew after each probe, and makes the same comparisons again.
+_COMPARISONS_KEPT = 4096
 
 WORD = re.compile(r"\b[^\W\d]\w*")
 _PLACE = re.compile(r"(?:[\w.+@~-]*/)*([\w.+@~-]+)(§[0-9a-f]{6})")
@@ -95,15 +98,32 @@ def telling(signature: Signature) -> Signature:
     return only(signature, {one for one, _ in signature.symptoms if not one.startswith(CONTEXT)})
 
 
-def shared(ours: Signature, theirs: Signature) -> set[str]:
+@lru_cache(_COMPARISONS_KEPT)
+def shared(ours: Signature, theirs: Signature) -> frozenset[str]:
     """Return those of our symptoms that the other side has too."""
     sides = (comparison.Failures(dict(side.symptoms), side.runs) for side in (ours, theirs))
-    return {symptom for match in comparison.match(*sides) if match.theirs for symptom in match.ours}
+    return frozenset(symptom for match in comparison.match(*sides) if match.theirs for symptom in match.ours)
 
 
 def is_same(ours: Signature, theirs: Signature) -> bool:
     """Return whether a case fails alike on both sides, or one side has all that the other has."""
+    if bool(telling(ours).symptoms) != bool(telling(theirs).symptoms):
+        return False  # What they have in common is only context.
     return _is_enough(ours, shared(ours, theirs), theirs, shared(theirs, ours))
+
+
+def is_equal(ours: Signature, theirs: Signature) -> bool:
+    """Return whether two failures are the same, and neither has in each run what the other never has."""
+    return is_same(ours, theirs) and all(
+        {symptom for symptom, count in one.symptoms if count >= one.runs} <= shared(one, other)
+        for one, other in ((ours, theirs), (theirs, ours))
+    )
+
+
+def is_mixture(both: Signature, one: Signature, other: Signature) -> bool:
+    """Return whether a failure is like two that are unlike, as "failed: a b" is like "failed: a" and "b"."""
+    compare = alike if telling(both).symptoms else is_same
+    return bool(compare(both, one) and compare(both, other) and not compare(one, other))
 
 
 def is_other(ours: Signature, theirs: Signature) -> bool:
@@ -134,7 +154,8 @@ def alike(ours: Signature, theirs: Signature, edit: Edit | None = None) -> Signa
     if not (ours.symptoms and theirs.symptoms):
         return None if ours.symptoms or theirs.symptoms else whole
     removed, added = (set(edit.removed), set(edit.added)) if edit else (set(), set())
-    our_part, their_part, their_wordings = shared(ours, theirs), shared(theirs, ours), _wordings(theirs)
+    our_part, their_part = set(shared(ours, theirs)), set(shared(theirs, ours))
+    their_wordings = _wordings(theirs)
     for symptom, wording in _wordings(ours).items():
         for other, other_wording in their_wordings.items():
             if _is_reworded(wording, other_wording, removed, added):
@@ -145,7 +166,7 @@ def alike(ours: Signature, theirs: Signature, edit: Edit | None = None) -> Signa
     return only(whole, our_part | {one for one, _ in whole.symptoms if one.startswith(CONTEXT)})
 
 
-def _is_enough(ours: Signature, our_part: set[str], theirs: Signature, their_part: set[str]) -> bool:
+def _is_enough(ours: Signature, our_part: Set[str], theirs: Signature, their_part: Set[str]) -> bool:
     # One line in common is too little, since a script ends all its failures with the same one.
     is_whole = len(our_part) == len(ours.symptoms) or len(their_part) == len(theirs.symptoms)
     return is_whole or any(map(case_of, our_part))
