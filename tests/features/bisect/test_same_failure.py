@@ -1,5 +1,6 @@
 """A bisection follows the bad end's failure, among others and through changes of its wording."""
 
+import json
 import random
 import sys
 from dataclasses import replace
@@ -148,6 +149,22 @@ def test_an_older_failure_that_only_merges_into_the_sought_one_is_not_blamed(pro
     commits = scripts(project, "", *(f"echo {output}; exit 1" for output in outputs))
     answer = search(project, commits, code=1).json
     assert (answer["verdict"], answer["candidates"]) == ("ambiguous", commits[1:3])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flaky", [[], ["--flaky"]])
+def test_a_resume_repeats_the_failures_that_an_older_release_has_probed(project, flaky):
+    commits = scripts(project, "", OLD, OLD, OLD, OLD, "", NEW, NEW)
+    bisect(project, commits, "--max-probes=4", *flaky, command="sh check.sh", code=1)
+    path = project.state("bisect/journal.jsonl")
+    records = list(map(json.loads, path.read_text().splitlines()))
+    for record in records:
+        record.get("probe", {}).pop("signature", None)
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    answer = project.tfci("bisect", "--resume", "--max-probes=400", "--format=json").json
+    again = project.tfci("bisect", "--resume", "--format=json").json
+    assert answer["culprit"] == again["culprit"] == commits[6]
+    assert answer["probes"] == again["probes"]
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ class Evidence:
 
     def __init__(self, spec: BisectSpec, journal: Journal) -> None:
         self._spec, self._journal = spec, journal
-        self._outdated = _outdated(spec, journal.probes)
+        self._outdated = _outdated(spec, journal.probes) | _without_signatures(spec, journal)
 
     def probes(self) -> list[Probe]:
         """Return the probes that still count. One that hung does not, once the time limit is longer."""
@@ -37,3 +37,17 @@ def _outdated(spec: BisectSpec, earlier: Sequence[Probe]) -> set[int]:
     if len(skips) == len(earlier):
         return skips
     return {index for index in skips if spec.is_given_end(earlier[index].commit)}
+
+
+def _without_signatures(spec: BisectSpec, journal: Journal) -> set[int]:
+    """Return the positions of the probes to repeat because an older release did not note how they failed.
+
+    A search that such a release has finished keeps its answer.
+    """
+    probes = journal.probes
+    if spec.match or spec.metric or (journal.finished and not any(probe.is_signed for probe in probes)):
+        return set()
+    unsigned = {index for index, probe in enumerate(probes) if probe.outcome == "bad" and not probe.is_signed}
+    older = probes[: max(unsigned, default=-1) + 1]
+    # The passes alone would make a flaky test look better than it is.
+    return set(range(len(older))) if any(probe.flaky or probe.passes for probe in older) else unsigned

@@ -61,10 +61,9 @@ class Prober:
         seconds = time.monotonic() - started
         run_seconds = round((seconds - first_seconds) / (done - 1), 4) if done > 1 else None
         probe = _merged(calls)
-        is_signed = probe.signature or any(sample.signature for sample in probe.tests.values())
         return replace(
             probe,
-            edit=self._subject.edit_of(task.commit) if is_signed else None,
+            edit=self._subject.edit_of(task.commit) if probe.is_signed else None,
             seconds=round(seconds, 3),
             first_seconds=round(first_seconds, 3),
             run_seconds=run_seconds,

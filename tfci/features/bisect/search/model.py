@@ -105,6 +105,11 @@ class Probe:
     signature: Signature | None = field(default=None, metadata=UNMASKED)  # Of the job as a whole.
     edit: Edit | None = field(default=None, metadata=UNMASKED)  # Of its commit, if it has a signature.
 
+    @property
+    def is_signed(self) -> bool:
+        """Whether it has the signature of any failure."""
+        return bool(self.signature or any(sample.signature for sample in self.tests.values()))
+
     def sample(self, test: str) -> Sample | None:
         """Return what the probe shows of a test, or of the WHOLE job."""
         if test in self.tests:
