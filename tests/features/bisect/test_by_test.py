@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.bazel9 import make_offline_for_bazel9
+from support.bazel9 import add_stub_modules
 from support.browser import opened
 from support.suites import FAILS, PASSES, add_test
 
@@ -158,7 +158,7 @@ def test_a_commit_that_breaks_module_bazel_is_a_build_break(project):
     project.write(".bazelrc", "common --noenable_bzlmod\n")
     project.write("BUILD", 'filegroup(name = "all_files")')
     project.write(".gitignore", "bazel-*")
-    make_offline_for_bazel9(project.root)
+    add_stub_modules(project.root, "")
     project.use_container("tfci-example:bazel9")
     good = project.commit()
     project.append("MODULE.bazel", "not_a_function()")
