@@ -1,5 +1,6 @@
 """A bisection follows the bad end's failure, among others and through changes of its wording."""
 
+import json
 import random
 import sys
 from dataclasses import replace
@@ -33,7 +34,8 @@ def test_the_culprit_is_named_unless_another_failure_hides_it(kind, steps_back):
 
 
 @pytest.mark.parametrize(
-    "kind", ["an older one was mended", "a later one hid it for a time", "reworded twice"]
+    "kind",
+    ["an older one was mended", "more cases were mended", "a later one hid it for a time", "reworded twice"],
 )
 def test_a_flaky_search_sees_how_the_bad_end_fails(kind):
     for seed in range(3):
@@ -117,6 +119,52 @@ def test_a_failure_that_was_mended_is_not_blamed(project, old, new):
     done = search(project, commits)
     assert done.json["culprit"] == commits[6]
     assert (f"{commits[3][:12]}  1 other" in done.err) is (old == OLD)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("echo error: no GPU here; exit 1", f"echo error: no GPU here; {NEW}"),
+        (f"echo error: no GPU here; {NEW}", NEW),
+        ("echo step 1; exit 1", "echo step 1; echo step 2; exit 1"),
+        ("echo checking; exit 1", "echo checking; exit 2"),
+    ],
+)
+def test_a_mended_failure_is_not_blamed_for_the_lines_that_it_shares(project, old, new):
+    commits = scripts(project, "", old, old, old, old, "", new, new)
+    assert search(project, commits).json["culprit"] == commits[6]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        ("failed: load", "failed: load sum", "failed: sum"),
+        ("no table", "no table; echo it is 3", "it is 3"),
+        ("checking", "checking; echo error: it is 3", "checking; echo error: it is 3"),
+    ],
+)
+def test_an_older_failure_that_only_merges_into_the_sought_one_is_not_blamed(project, outputs):
+    commits = scripts(project, "", *(f"echo {output}; exit 1" for output in outputs))
+    answer = search(project, commits, code=1).json
+    assert (answer["verdict"], answer["candidates"]) == ("ambiguous", commits[1:3])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flaky", [[], ["--flaky"]])
+def test_a_resume_repeats_the_failures_that_an_older_release_has_probed(project, flaky):
+    commits = scripts(project, "", OLD, OLD, OLD, OLD, "", NEW, NEW)
+    bisect(project, commits, "--max-probes=4", *flaky, command="sh check.sh", code=1)
+    path = project.state("bisect/journal.jsonl")
+    records = list(map(json.loads, path.read_text().splitlines()))
+    for record in records:
+        record.get("probe", {}).pop("signature", None)
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    answer = project.tfci("bisect", "--resume", "--max-probes=400", "--format=json").json
+    again = project.tfci("bisect", "--resume", "--format=json").json
+    assert answer["culprit"] == again["culprit"] == commits[6]
+    assert answer["probes"] == again["probes"]
 
 
 @pytest.mark.slow
