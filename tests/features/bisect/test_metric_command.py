@@ -54,7 +54,7 @@ def test_seconds_are_the_commands(project):
     ("values", "said", "gradual", "resolution"),
     [
         ([5] * 4, "any change in it would have shown", False, 0),
-        (range(100, 112), "slow growth with no step", True, None),
+        (range(100, 112), "slow growth with no jump", True, None),
     ],
 )
 def test_no_step_is_no_culprit(project, values, said, gradual, resolution):
@@ -70,7 +70,7 @@ def test_noise_that_could_hide_a_step_is_undecided(project, tmp_path):
     command = f'echo >> {count}; echo "size: $(( $(wc -l < {count}) / 8 * 37 % 101 )) bytes"'
     _, done = measure(project, [1, 2], command=command, code=1)
     assert (done.json["verdict"], done.json["culprits"], done.json["confidence"]) == ("undecided", [], None)
-    assert "Noise may hide a step" in done.json["message"]
+    assert "Noise may hide a jump" in done.json["message"]
 
 
 def test_an_end_with_no_number_is_an_error_that_shows_the_output_and_a_resume_tries_it_again(

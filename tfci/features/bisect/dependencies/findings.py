@@ -218,7 +218,7 @@ class Findings:
         if share >= _LEAST_SHARE:
             return ""
         return (
-            f"The new pin of {self.name} makes only {max(share, 0):.0%} of the step at {self._bump}. "
+            f"The new pin of {self.name} makes only {max(share, 0):.0%} of the jump at {self._bump}. "
             "The rest comes from that commit's other changes."
         )
 

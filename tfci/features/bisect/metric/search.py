@@ -24,7 +24,7 @@ from tfci.features.bisect.search.model import (
 )
 from tfci.features.bisect.search.per_test import steps_back
 
-_NOISE = "Noise may hide a step, so no commit is named. Try a quieter machine, or a longer benchmark."
+_NOISE = "Noise may hide a jump, so no commit is named. Try a quieter machine, or a longer benchmark."
 
 
 @dataclass(frozen=True)

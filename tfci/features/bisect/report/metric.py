@@ -78,15 +78,15 @@ def sentences(result: BisectResult) -> Iterator[str]:
     yield f"It is {ends}: {_describe_change(metric, found.whole, old.value)}."
     if state.verdict == "no-culprit":
         course = "slow growth" if found.whole.value > 0 else "a slow decline"
-        yield f"That is {course} with no step: no one {result.noun} stands out."
+        yield f"That is {course} with no jump: no one {result.noun} stands out."
     elif found.steps and (rest := _rest(found)):
         others = f"other {result.noun}s"
         if rest < 0:
-            yield f"{others.capitalize()} took some of the steps' change back."
+            yield f"{others.capitalize()} took some of the jumps' change back."
         elif found.is_gradual:
             yield f"The remaining {rest:.0%} is spread over {others}, of which none stands out."
         else:
-            yield f"Noise hides where the remaining {rest:.0%} is. There may be another step."
+            yield f"Noise hides where the remaining {rest:.0%} is. There may be another jump."
 
 
 def _describe_resolution(metric: str, resolution: float, value: float) -> str:
