@@ -19,7 +19,7 @@ class View(Checkout):
         return self.source.commit
 
     @property
-    def key(self) -> str:  # type: ignore[override]
+    def key(self) -> str:
         return self.source.key
 
 
