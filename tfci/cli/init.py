@@ -35,7 +35,7 @@ from tfci.request import MOST_SHARDS
 @click.option(
     "--from-shell",
     is_flag=True,
-    help="Convert TensorFlow's ci/official to TOML, prove that no plan changes, and list what can go.",
+    help="Convert the shell's ci/official to TOML, prove that no plan changes, and list what can go.",
 )
 def command(image: str | None, ci: str | None, shards: int | None, from_shell: bool) -> None:
     """Write a tfci.toml with `build` and `test` jobs for this Bazel workspace. It overwrites nothing."""

@@ -264,7 +264,7 @@ def test_a_small_step_inside_does_not_explain_a_large_one(project, upstream):
     words = ("--metric", r"(\d+)", "--no-flaky", "--into", "dep")
     done = bisect(project, good, *words, command="echo $(($(cat size) + $(cat ext/dep/size)))", code=1)
     assert inner_of(done) is None
-    assert "makes only 10% of the step" in done.json["message"]
+    assert "makes only 10% of the jump" in done.json["message"]
 
 
 def test_a_bump_inside_a_bump(project, upstream):
