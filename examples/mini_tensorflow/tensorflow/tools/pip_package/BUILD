@@ -25,6 +25,7 @@ python_test(
     size = "small",
     src = "prebuilt_wheel_test.py",
     data = ["@prebuilt_wheel//:files"],
-    imports = ["../prebuilt_wheel/site-packages"],
+    # The folder has another name under MODULE.bazel than under WORKSPACE.
+    imports = ["../%s/site-packages" % package_relative_label("@prebuilt_wheel//:files").workspace_name],
     tags = ["manual"],
 )
