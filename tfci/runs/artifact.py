@@ -280,9 +280,11 @@ def _members_of_run(archive: Path, inner: str, opened: "zipfile.ZipFile") -> _Me
             output_folder.LOG,
             output_folder.PAGE,
         )
-        is_log = path.parent == top / output_folder.TARGET_LOGS and path.suffix == ".log"
-        if is_report or (is_log and path.name == output_folder.portable_name(path.name)):
-            members[path.relative_to(top).as_posix()] = member
+        is_log = path.is_relative_to(top / output_folder.TARGET_LOGS) and path.suffix == ".log"
+        if is_report or is_log:
+            name = path.relative_to(top).as_posix()
+            if name == output_folder.portable_name(name):  # So it has no `..`.
+                members[name] = member
     return members
 
 

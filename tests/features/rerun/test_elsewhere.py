@@ -100,6 +100,24 @@ def output(runner):
     return runner.root / "build_output"
 
 
+def test_a_zip_has_the_log_of_a_test_in_any_package(runner, mine, output):
+    log = {"name": "test.log", "uri": runner.write("test.log", "it broke").as_uri()}
+    test = {"label": "//pkg/sub:b"}
+    events = [
+        {"id": {"testResult": test}, "testResult": {"status": "FAILED", "testActionOutput": [log]}},
+        {"id": {"testSummary": test}, "testSummary": {"overallStatus": "FAILED"}},
+    ]
+    runner.write("events", "\n".join(map(json.dumps, events)))
+    runner.fake("bazel", 'for word; do case $word in *_file=*) cp events "${word#*=}" ;; esac; done; exit 3')
+    runner.tfci("run", "any", "//pkg/sub:b", env=IN_CI, code=3)
+    with zipfile.ZipFile(zipped(output, mine.root / "artifact.zip"), "a") as archive:
+        archive.writestr("logs/../../outside.log", "")
+    mine.tfci("history", "artifact.zip")
+    [unpacked] = mine.home.rglob("*/artifacts/**/*/b.log")
+    assert (unpacked.parts[-4:-1], unpacked.read_text()) == (("logs", "pkg", "sub"), "it broke")
+    assert not list(mine.home.rglob("outside.log"))
+
+
 @pytest.mark.parametrize("prefix", ["", "build_output/", "a/b/build_output/", "build_output\\"])
 def test_a_zip_as_each_host_makes_it(output, mine, prefix):
     zipped(output, mine.home.parent / "my artifact.zip", prefix)
