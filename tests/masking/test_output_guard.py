@@ -180,6 +180,39 @@ def test_an_artifact_with_a_secret_is_not_staged_changed_or_lost(project, env, j
     assert name in leaks(withheld(project, name).parent if "CI" in env else project.root / "build_output")
 
 
+SEND = '{ run = "cp -rL build_output ../sent", publishes = true }'
+
+
+@pytest.mark.parametrize("env", [IN_CI, {"DEPLOY_TOKEN": TOKEN}], ids=["in CI", "elsewhere"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        "echo $DEPLOY_TOKEN | gzip >build_output/app.gz",
+        "mkdir -p build_output/site/a; echo $DEPLOY_TOKEN >build_output/site/a/app.js",
+        "mkdir made; echo $DEPLOY_TOKEN >made/app; ln -s ../made build_output/link",
+    ],
+)
+def test_a_command_does_not_publish_after_a_step_put_a_secret_in_the_output_folder(project, env, write):
+    project.job("job", write, SEND)
+    done = project.tfci("run", "job", "--yes", env=env, code=1)
+    assert re.search(r"app\S* holds a secret, so the step .* did not run", done.text)
+    assert not (project.root.parent / "sent").exists()
+
+
+def test_a_disk_cache_the_log_and_older_files_do_not_keep_a_command_from_publishing(project):
+    project.write("build_output/notes.txt", LINE)
+    fill = f"cd build_output; mkdir -p ac cas/aa; echo $DEPLOY_TOKEN | tee cas/aa/{'a' * 64}"
+    project.job("job", fill, SEND)
+    project.tfci("run", "job", "--yes", env={"DEPLOY_TOKEN": TOKEN})
+    assert (project.root.parent / "sent").exists()
+
+
+def test_a_password_that_is_a_common_word_is_masked_after_its_name(project):
+    project.job("job", "env >build_output/env.txt")
+    project.tfci("run", "job", env=IN_CI | {"DB_PASSWORD": "postgres", "DB_USER": "postgres"})
+    assert re.findall(".*postgres", project.read("build_output/env.txt")) == ["DB_USER=postgres"]
+
+
 def test_in_ci_a_wheel_with_a_secret_fails_a_run_that_stages_nothing(project):
     make_releasable(project)
     env = IN_CI | {"CONTENT": LINE.decode(), "MEANWHILE": ""}

@@ -113,10 +113,14 @@ def disk_caches_in(folder: Path) -> list[Path]:
     return found
 
 
+def parts_of(cache: Path) -> list[Path]:
+    """Return the files and folders that belong to a cache, among whatever else its folder holds."""
+    return [entry for entry in cache.iterdir() if entry.name == _IMAGES_FILE or _holds_entries(entry)]
+
+
 def move_entries(cache: Path, other: Path) -> None:
     """Move a cache's entries into another cache. Whatever else its folder holds stays."""
-    own = [entry for entry in cache.iterdir() if entry.name == _IMAGES_FILE or _holds_entries(entry)]
-    for entry in own:
+    for entry in parts_of(cache):
         _merge(entry, other / entry.name)
 
 

@@ -19,7 +19,7 @@ from tfci.execution import bazel_caches
 from tfci.execution.context import RunContext
 from tfci.jobs.actions import Stage
 from tfci.masking import Masker, files
-from tfci.plan import ActionStep, Plan, Step
+from tfci.plan import ActionStep, Command, Plan, Step
 from tfci.profiles.config import Config
 from tfci.runs import output_folder
 from tfci.runs.owned_files import MANIFEST, OwnedFiles
@@ -27,7 +27,9 @@ from tfci.util.files import remove_tree
 from tfci.workspace import git
 from tfci.workspace.base import is_ci
 
-_ARTIFACT_HINT = "Keep it out of the build. If the value is no secret, list its variable in mask.exempt."
+_ARTIFACT_HINT = (
+    "Keep it out of the build and the output folder. If it is no secret, list its variable in mask.exempt."
+)
 
 _WITHHELD = "withheld"
 _KEPT_SECONDS = 7 * 24 * 3600
@@ -60,13 +62,15 @@ class OutputGuard:
             self._before = set(self._sweep.files().values())
 
     def check_before(self, step: Step) -> None:
-        """Fail a step that publishes, on any machine, if an artifact holds a secret."""
+        """Fail a step that publishes, on any machine, if a file that it may send holds a secret."""
         if not step.publishes:
             return
         paths = [*self._artifacts(), *filter(self._context.is_new, self._config.output.glob("*.whl"))]
         if isinstance(step, ActionStep) and isinstance(step.action, Stage):
             matches = (path for one in step.action.files for path in Path(step.action.source).glob(one))
             paths += filter(self._context.is_new, matches)
+        elif isinstance(step, Command):
+            paths += self._written_by_steps()  # tfci cannot tell which of them a command sends.
         for path in paths:
             if path.is_file() and (place := self._sweep.find(path)):
                 raise CheckFailed(
@@ -98,6 +102,18 @@ class OutputGuard:
 
     def _artifacts(self) -> list[Path]:
         return [path for path in self._context.artifacts if path.name != output_folder.COVERAGE]
+
+    def _written_by_steps(self) -> Iterator[Path]:
+        """Yield the files that this run's steps have put in the output folder, apart from a disk cache."""
+        output, own = self._config.output, self._context.output_files
+        if self._config.is_shared(output):
+            return
+        cached = {
+            one for cache in bazel_caches.disk_caches_in(output) for one in bazel_caches.parts_of(cache)
+        }
+        for path in _entries(output):
+            if path.name != MANIFEST and cached.isdisjoint(path.parents) and not own.is_own(path):
+                yield from filter(self._context.is_new, _files_behind(path) if path.is_dir() else [path])
 
     def _sweep_artifact(self, path: Path) -> list[str]:
         """Withhold an artifact that holds a secret, and say so."""

@@ -36,13 +36,19 @@ class Masker:
     """Replaces known secrets with asterisks. A run has one, which is on its plan.
 
     Its `finder` has the rules for the secrets that turn up later. Its `parent` learns all that it learns.
+    `environ` has the names that some of the secrets go by.
     """
 
     def __init__(
-        self, secrets: Iterable[str] = (), finder: Finder | None = None, parent: "Masker | None" = None
+        self,
+        secrets: Iterable[str] = (),
+        finder: Finder | None = None,
+        parent: "Masker | None" = None,
+        environ: Mapping[str, str] | None = None,
     ) -> None:
         self.finder = finder or Finder()
         self._parent = parent
+        self._environ = environ or {}
         self._texts: frozenset[str] = frozenset()
         self._whole: set[str] = set()  # Those that are no mere line of a longer secret.
         self._search: SecretSearch | None = None
@@ -87,7 +93,8 @@ class Masker:
     def distinctive(self) -> "Masker":
         """Return a masker of the secrets that no file holds by chance, as it would `test` or `1234`.
 
-        A line of a longer secret counts only if it has a key in it, unlike `apiVersion: v1`.
+        A line of a longer secret counts only if it has a key in it, unlike `apiVersion: v1`. A plain secret
+        counts after its variable's name, as in a copy of the environment.
         """
         if self._distinctive is None:
             self._distinctive = Masker()
@@ -96,6 +103,12 @@ class Masker:
             texts = frozenset(text for text in own if not heuristics.is_plain(text))
             self._distinctive._become(texts)
             self._distinctive._whole = set(texts)
+            plain = self._texts - texts
+            self._distinctive.add(
+                f"{name}={value}"
+                for name, value in self._environ.items()
+                if value in plain and self.finder.is_secret(name, value)
+            )
         return self._distinctive
 
     def part(self, text: str, start: int, end: int) -> str:

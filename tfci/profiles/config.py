@@ -133,7 +133,7 @@ class Config:
         # Until now the debug log went by the usual rules alone.
         log.masker.finder = finder
         log.masker.remove(value for name, value in self.environ.items() if finder.is_exempt(name))
-        return Masker([*self.secrets, *finder.in_arguments(arguments)], finder, log.masker)
+        return Masker([*self.secrets, *finder.in_arguments(arguments)], finder, log.masker, self.environ)
 
     @cached_property
     def _finder(self) -> Finder:
