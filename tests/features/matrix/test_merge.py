@@ -395,7 +395,7 @@ def test_a_secret_in_an_argument_is_masked(project, parts):
 def test_the_cells_that_must_be_there(project, parts):
     for cell in ("gcc", "clang"):
         write_part(parts / cell, None, A, profiles=("base", cell))
-    assert "count as the whole matrix" in project.tfci("merge", parts / "gcc", parts / "clang").err
+    assert "The whole matrix is taken to be" in project.tfci("merge", parts / "gcc", parts / "clang").err
     assert [cell["name"] for cell in project.result["cells"]] == ["gcc", "clang"]
     assert "--axis" in project.tfci("merge", parts, code=2).err
     assert project.result["verdict"] == "error"

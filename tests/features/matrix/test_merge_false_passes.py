@@ -90,6 +90,15 @@ def test_plain_runs_are_the_cells_that_are_named(work):
         assert problems(work, a, b, work.home / name) == [("missing", None)]
 
 
+@pytest.mark.parametrize("left", ["a", "ab"])
+def test_in_ci_the_cells_that_a_glob_finds_are_not_taken_for_all(work, left):
+    in_ci = {"CI": "true"}
+    parts = [run(work, name, "-p", name, env=in_ci) for name in left]
+    assert "a lost one would go unnoticed" in work.tfci("merge", *parts, env=in_ci, code=2).err
+    assert problems(work, *parts, f"--axis={','.join(left)},x", env=in_ci) == [("missing", "x")]
+    assert problems(work, *parts, f"--axis={','.join(left)}", env=in_ci) == []
+
+
 STALE = [("stale", "default")]
 
 

@@ -176,7 +176,11 @@ def _in_cells(parts: Sequence[Part], expected: Sequence[Combination]) -> Arrange
         for profiles, others in by_profiles.items()
         for part in others
     ]
-    return Arrangement(cells, strays, is_list_assumed=len(cells) > 1 and not (expected or recorded))
+    # One whole run needs no merge, so it may be all that is left of a matrix.
+    may_be_cells = len(cells) > 1 or any(
+        part.record.invocation.profiles and not part.record.shard for part in parts
+    )
+    return Arrangement(cells, strays, is_list_assumed=may_be_cells and not (expected or recorded))
 
 
 def _check_size(cells: int) -> None:

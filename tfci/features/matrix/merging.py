@@ -27,6 +27,8 @@ from tfci.result import Artifact
 from tfci.runs import artifact, output_folder
 from tfci.runs.owned_files import MANIFEST, OwnedFiles
 from tfci.util.files import read_tail, remove_tree
+from tfci.util.units import format_names
+from tfci.workspace.base import is_ci
 
 _TAIL_BYTES = 8 << 10
 
@@ -42,11 +44,19 @@ def merge(
         arrangement = checking.arrange(found.parts, expected)
         arrangement.strays += found.problems
         if arrangement.is_list_assumed:
-            notifier.info(
-                f"The {len(arrangement.cells)} cells that were named count as the whole matrix. "
-                "With --axis, tfci would notice one that was not named."
-            )
+            _assume_whole_matrix(config, arrangement, notifier)
         return _Output(config, found, notifier.warn).write(arrangement)
+
+
+def _assume_whole_matrix(config: Config, arrangement: Arrangement, notifier: Notifier) -> None:
+    """Take the cells that were found for all. In CI refuse, since a glob does not match a lost cell."""
+    names = format_names([cell.name for cell in arrangement.cells], 6)
+    if is_ci(config.environ):
+        raise UsageError(
+            f"Nothing says that the matrix has no cell besides {names}, so a lost one would go unnoticed.",
+            "Say which cells there must be, with the --axis and --exclude of `tfci matrix`.",
+        )
+    notifier.info(f"The whole matrix is taken to be {names}. With --axis, tfci would notice a lost cell.")
 
 
 class _Output:
