@@ -41,6 +41,28 @@ def test_a_pure_wheel_passes_through_the_repair(project, tmp_path, tag):
     assert len(project.result["artifacts"]) == 2
 
 
+BROKEN = "raise ImportError('it is broken')"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("files", "args", "code"),
+    [
+        ({"demo/__init__.py": BROKEN}, [], 1),
+        ({"demo-1.0.data/purelib/other.py": BROKEN, "fine.py": ""}, [], 1),
+        ({"demo/__init__.py": "", "tests/__init__.py": BROKEN}, [], 0),
+        ({"demo/__init__.py": BROKEN}, ["--set=wheel.import_test=0"], 0),
+    ],
+)
+def test_without_import_checks_a_wheels_own_package_is_imported(project, files, args, code):
+    build_wheel(project.root, files=files)
+    project.job(
+        "job", "cp *.whl build_output", '{ action = "collect-wheels" }', '{ action = "install-wheels" }'
+    )
+    done = project.tfci("run", "job", "--set=wheel.pip_args=--no-index", *args, code=code)
+    assert ("it is broken" in done.text) == bool(code)
+
+
 def test_a_compiled_wheel_with_a_pure_tag_is_still_repaired(project, tmp_path):
     command = repair_job(project, tmp_path)
     next(project.root.glob("*.whl")).unlink()

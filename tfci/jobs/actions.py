@@ -166,6 +166,7 @@ class InstallWheels(Action):
     pins: tuple[str, ...]
     peers: tuple[str, ...]
     checks: tuple[str, ...]
+    imports_packages: bool  # Import what the wheel holds, for want of checks.
     extra: str
     extra_checks: tuple[str, ...]
     library_dirs: tuple[str, ...] = ()  # Globs. The checks look for libraries in the first that exists.

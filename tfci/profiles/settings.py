@@ -150,7 +150,7 @@ class Bazel(FrozenModel):
     startup_args: Words = var((), "BAZEL_BAZELRC_ARGS",
         "Startup flags for every Bazel command.")
     args: Words = var((), "BAZEL_COMMON_ARGS",
-        "Flags for every Bazel build, test and run.")
+        "Flags for every Bazel build, test, coverage and run.")
     config_prefix: Text = var("", "BAZEL_TARGET_SELECTING_CONFIG_PREFIX",
         "The prefix of the Bazel configs that hold a platform's test suites, such as `linux_cpu`.")
     retries: Count = var(2, "BAZEL_RETRIES",
@@ -188,7 +188,8 @@ class Affected(FrozenModel):
     everything_files: Words = var((), "AFFECTED_EVERYTHING_FILES",
         "Globs or folders, from the checkout's root. A change to one makes `--affected` run everything.")
     always_tags: Words = var((), "AFFECTED_ALWAYS_TAGS",
-        "The tags of the tests that `--affected` always runs, besides `external`.")
+        "More tags of tests that `--affected` always runs, as it does `external`, `local`, `no-cache` and "
+        "`no-sandbox`.")
 
 
 class Pycpp(FrozenModel):
@@ -272,7 +273,8 @@ class Wheel(FrozenModel):
     import_test: Switch = var(True, "WHL_IMPORT_TEST_ENABLE",
         "Run `wheel.import_checks` and `wheel.gpu_checks` after a wheel is installed.")
     import_checks: Strings = var((), "WHL_IMPORT_CHECKS",
-        "Python programs that must succeed in the venv where the wheel is installed.")
+        "Python programs that must succeed in the venv where the wheel is installed. "
+        "With none, its packages are imported.")
     library_dirs: Words = var((), "WHL_LIBRARY_DIRS",
         "Globs for folders. The first that exists leads LD_LIBRARY_PATH in the checks of an installed wheel.")
     gpu_extra: Text = var("", "WHL_GPU_EXTRA",

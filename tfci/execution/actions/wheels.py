@@ -1,6 +1,7 @@
 """The actions that retag, repair, check and install wheels."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,6 +22,10 @@ for folder in $0; do
 done
 exec "$@"
 """
+# A package, a module or an extension at the top of a wheel, or in the folders that are installed there.
+_IMPORTABLE = re.compile(
+    r"(?:[^/]+\.data/(?:pure|plat)lib/)?([A-Za-z]\w*)(?:/.+\.(?:py|so|pyd)|\.py|(?:\.[\w-]+)?\.(?:so|pyd))"
+)
 
 
 def retag_wheel(context: RunContext, action: actions.RetagWheel) -> None:
@@ -107,14 +112,26 @@ def _install_and_check(
         for text in programs:
             commands.check(description, *with_libraries, *python, "-c", text)
 
+    checks = _imports_of(wheel) if action.imports_packages else action.checks
     if action.pins:
         install("the pins", *action.pins)
     install(wheel.name, str(wheel))
-    run_checks("An import check", action.checks)
+    run_checks("An import check", checks)
     if action.peers:
         commands.check("Removing the wheel", *pip, "uninstall", "-y", wheel.name.partition("-")[0])
         install("its peers", *action.peers)
-        run_checks("An import check", action.checks)
+        run_checks("An import check", checks)
     if action.extra:
         install(f"[{action.extra}]", f"{wheel}[{action.extra}]")
     run_checks("A GPU check", action.extra_checks)
+
+
+def _imports_of(wheel: Path) -> list[str]:
+    """Return a program for the package that a wheel is named after, or else one for each that it holds."""
+    from tfci.release.wheels.archive import open_wheel
+
+    with open_wheel(wheel) as archive:
+        names = {found[1] for file in archive.files if (found := _IMPORTABLE.fullmatch(file.filename))}
+    # Wheels often hold `tests` or `setup.py` by accident.
+    own = [name for name in names if name.lower() == wheel.name.partition("-")[0].lower()]
+    return [f"__import__({name!r})" for name in sorted(own or names)]

@@ -139,6 +139,7 @@ def install(builder: Builder, subject: str) -> ActionStep:
         pins=settings.numpy1_pins if settings.numpy == 1 else (),
         peers=settings.numpy1_peers if settings.numpy == 1 else (),
         checks=settings.import_checks if settings.import_test else (),
+        imports_packages=settings.import_test and not settings.import_checks,
         extra=settings.gpu_extra if for_gpu else "",
         extra_checks=settings.gpu_checks if for_gpu and settings.import_test else (),
         library_dirs=settings.library_dirs,
