@@ -197,4 +197,4 @@ exclude = click.option(
     multiple=True,
     help="Leave out the combinations that have all of these profiles.",
 )
-dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and do nothing.")
+dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, in place of doing it.")

@@ -31,7 +31,7 @@ def check(catalog: Catalog, base: Sequence[Profile], ordering: Ordering) -> None
         name = stand_ins[place]
         raise UsageError(
             f"This checkout has its own profiles, but no {place}. The built-in '{name}' may not suit it.",
-            f"Restore that file, or save the output of `tfci profiles show {name}` as .tfci/{name}.toml.",
+            f"Restore that file, or copy {catalog.dirs.built_in / name}.toml to .tfci/{name}.toml.",
         )
 
 

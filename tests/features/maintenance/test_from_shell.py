@@ -1,5 +1,8 @@
 """tfci init --from-shell"""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from tfci.errors import UsageError
@@ -243,6 +246,14 @@ def test_scripts_that_are_gone_with_no_conversion_are_refused(shell, lost):
     assert lost in error
     if lost != f"{ENVS}/linux_x86":
         assert "Restore" in refusal(shell)
+
+
+def test_the_built_in_profile_that_a_refusal_offers_can_be_copied(shell):
+    shell.append(".bazelrc", "build:tf_public_cache --announce_rc")
+    command = ("env", "-p", "py311,linux_x86,public_cache")
+    source, copy = re.search(r"or copy (.+) to (\S+)\.", shell.tfci(*command, code=2).err).groups()
+    shell.write(copy, Path(source).read_text())
+    assert "--config=tf_public_cache" in shell.tfci(*command).out
 
 
 def test_a_fork_with_another_name_is_known_by_its_history(shell):

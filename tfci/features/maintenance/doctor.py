@@ -109,7 +109,7 @@ def _check_owners(config: Config) -> Finding:
 
 
 def _check_bazel(config: Config) -> Finding:
-    place = "the image" if config.settings.docker.enable else "this machine"
+    place = "in the image" if config.settings.docker.enable else "on this machine"
     output, command = OutputCollector(), where_jobs_run(config, "bazel", "--version")
     try:
         run_commands(config, [command], RunOptions(keep_image=True), [output])
@@ -119,11 +119,11 @@ def _check_bazel(config: Config) -> Finding:
     found = re.search(r"(?m)^bazel (\d[\w.]*)", output.text)
     if not found:
         last_line = output.text.strip().rpartition("\n")[2]
-        message = f"Bazel does not run in {place}: {last_line}"
-        return Finding("bazel", Status.FAILED, message, fix=f"Install Bazelisk in {place}.")
+        message = f"Bazel does not run {place}: {last_line}"
+        return Finding("bazel", Status.FAILED, message, fix=f"Install Bazelisk {place}.")
     if message := version.mismatch(config.checkout.root, found[1]):
-        return Finding("bazel", Status.WARNING, message, fix=f"Install Bazelisk in {place}, or that Bazel.")
-    return _check_version("bazel", "bazel", found[1], f"Bazel {found[1]} in {place}")
+        return Finding("bazel", Status.WARNING, message, fix=f"Install Bazelisk {place}, or that Bazel.")
+    return _check_version("bazel", "bazel", found[1], f"Bazel {found[1]} {place}")
 
 
 def _check_disks(config: Config) -> Iterator[Finding]:
