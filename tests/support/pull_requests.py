@@ -77,7 +77,8 @@ class Case:
 
     def __str__(self):
         text = self.failure.replace("<Thing", "&lt;Thing")  # The rest is for the shell to expand.
-        failure = f"<failure message='{text}'>{text}</failure>" if text else ""
+        # As a real runner does, it words the failure once. Two readings of a clock agree only by chance.
+        failure = f"""$(m="{text}"; echo "<failure message='$m'>$m</failure>")""" if text else ""
         return f"<testsuite name='{self.suite}'><testcase name='{self.name}'>{failure}</testcase></testsuite>"
 
 
