@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfci.bazel import exit_codes
-from tfci.masking import MASK, without_escapes
+from tfci.masking import mask_urls, without_escapes
 
 # These run no action, so all that they print is Bazel's own.
 _QUIET_VERBS = ("aquery", "cquery", "fetch", "info", "mod", "query", "sync", "vendor")
@@ -24,8 +24,6 @@ _STALL = "Read timed out"
 _CRASH_OF_STALL = re.compile(rf"InterruptedException: {_STALL}\s+at \S+\.HttpDownloader\.download")
 _CRASHED_REPOSITORY = re.compile(r"evaluating node 'REPOSITORY_DIRECTORY:@*([^']+)'")
 _REAL_INTERRUPT = re.compile(r"Bazel caught \w+ signal")
-_LOGIN, _QUERY = re.compile(r"(?<=://)[^/?#]*@"), re.compile(r"\?.+")
-_URL = re.compile(r"://\S+")
 _LONGEST_LINE = 8192
 _MOST_URLS = 10_000
 _MOST_SHOWN = 5
@@ -47,7 +45,7 @@ class Download(NamedTuple):
 
     def __str__(self) -> str:
         """Describe it as part of a sentence, without the parts of a URL that can hold a secret."""
-        mirrors = (f"{_masked(url)} ({_masked_urls_in(cause)})" for url, cause in self.causes.items())
+        mirrors = (f"{mask_urls(url)} ({mask_urls(cause)})" for url, cause in self.causes.items())
         return f"{self.owner} could not be downloaded from {' or '.join(mirrors)}"
 
 
@@ -139,11 +137,3 @@ def describe(failed: Sequence[Download]) -> str:
 def bazelisk_failed(code: int, output: str) -> bool:
     """Return whether Bazelisk could not fetch Bazel. It then exits as a failed build does."""
     return code == exit_codes.BUILD_FAILED and "could not download Bazel" in output
-
-
-def _masked_urls_in(text: str) -> str:
-    return _URL.sub(lambda match: _masked(match[0]), text)
-
-
-def _masked(url: str) -> str:
-    return _QUERY.sub(f"?{MASK}", _LOGIN.sub(f"{MASK}@", url))

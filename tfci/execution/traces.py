@@ -14,16 +14,14 @@ from tfci.bazel import trace
 from tfci.bazel.build_events import Build
 from tfci.bazel.names import as_written
 from tfci.execution.context import RunContext
-from tfci.masking import MASK, Masker
+from tfci.masking import Masker, mask_urls
 from tfci.masking.escapes import VisibleText
 from tfci.runs import output_folder
 from tfci.runs.owned_files import OwnedFiles
 from tfci.util.files import atomic_writer
 
 _STRING = re.compile(rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"')
-# No log shows the addresses that Bazel downloads from, so nobody has been told to keep passwords out of them.
-_URL = re.compile(r"://([^\s/?#]*@)?([^\s?]*)(\?\S+)?")
-# Nor does one show a repository rule's commands, and Bazel cuts a long one, even in the middle of a secret.
+# No log shows a repository rule's commands, and Bazel cuts a long one, even in the middle of a secret.
 _COMMAND = re.compile(
     rb'("name":"(?:local|remote): )(?:[^"\\ ]*/process-wrapper(?: --[^"\\ ]*)* )?([^"\\ ]*)(?:[^"\\\n]|\\.)*+'
 )
@@ -62,7 +60,8 @@ def _masked(chunk: bytes, masker: Masker) -> Iterator[bytes]:
 
     def masked_string(found: re.Match[bytes]) -> bytes:
         text = masker.text(as_written(masker.text(json.loads(found[0]))))
-        return json.dumps(_URL.sub(_masked_url, text)).encode()
+        # No log shows where Bazel downloads from, so nobody has been told to keep passwords out of that.
+        return json.dumps(mask_urls(text)).encode()
 
     places = [found.start() for found in re.finditer(b"://", chunk)]
     if not masker.is_empty:
@@ -77,8 +76,3 @@ def _masked(chunk: bytes, masker: Masker) -> Iterator[bytes]:
             yield _STRING.sub(masked_string, chunk[start:end])
             done = end
     yield chunk[done:]
-
-
-def _masked_url(found: re.Match[str]) -> str:
-    user, place, query = found.groups()
-    return f"://{f'{MASK}@' if user else ''}{place}{f'?{MASK}' if query else ''}"

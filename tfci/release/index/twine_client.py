@@ -14,12 +14,11 @@ from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import quote
 
 from tfci.errors import CannotRun, UsageError
-from tfci.masking import without_escapes
+from tfci.masking import without_escapes, without_logins
 
 if TYPE_CHECKING:
     from twine.settings import Settings
 
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 # A variable of each service whose identity twine can trade for a PyPI token.
 _TRUSTED_PUBLISHERS = (
     "ACTIONS_ID_TOKEN_REQUEST_URL",
@@ -73,7 +72,7 @@ class IndexRepository:
             header = base64.b64encode(f"{self.username}:{self.password}".encode(errors="replace")).decode()
             for secret in (header, self.password, quote(self.password, safe="", errors="replace")):
                 text = text.replace(secret, "***")
-        return _URL_LOGIN.sub("", text)
+        return without_logins(text)
 
 
 def find_repository(twine_args: Sequence[str], cwd: Path) -> IndexRepository:
@@ -87,7 +86,7 @@ def find_repository(twine_args: Sequence[str], cwd: Path) -> IndexRepository:
         login.input.password or config.get("password") or login.get_password_from_keyring()
     )
     return IndexRepository(
-        url=_URL_LOGIN.sub("", config["repository"] or ""),
+        url=without_logins(config["repository"] or ""),
         is_pypi=login.is_pypi(),
         cwd=cwd,
         ca_bundle=settings.cacert and str(cwd / settings.cacert),
@@ -124,7 +123,7 @@ def _settings(twine_args: Sequence[str], cwd: Path) -> "Settings":
     try:
         return Settings.from_argparse(arguments)
     except TwineException as error:
-        cause = _URL_LOGIN.sub("", str(error).partition("\n")[0])
+        cause = without_logins(str(error).partition("\n")[0])
     except (KeyError, ValueError):
         cause = "the repository has no valid URL"
     raise CannotRun(f"twine's configuration is not usable: {cause}", "Check --config-file and --repository.")

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
+from tfci.masking import without_logins
 from tfci.util.files import digest
 
 _USABLE = re.compile(r"Found link .*, version: (\S+)$", re.MULTILINE)
@@ -69,13 +70,13 @@ class PipLog:
         indexes = {index.rstrip("/") + "/" for index in _INDEX.findall(self.text)}
         lines = {}
         for match in _FORBIDDEN.finditer(self.text):
-            parent = _without_login(match[1]).rstrip("/").rpartition("/")[0] + "/"
+            parent = without_logins(match[1]).rstrip("/").rpartition("/")[0] + "/"
             lines[parent if parent in indexes else ""] = match[0]
         return lines
 
     def has_page_of(self, index: str) -> bool:
         """Return whether an index served any page."""
-        return any(_without_login(page).startswith(index) for page in _FETCHED.findall(self.text))
+        return any(without_logins(page).startswith(index) for page in _FETCHED.findall(self.text))
 
     def no_answer(self) -> str:
         """Return the line in which a server fails to answer, if there is one."""
@@ -98,10 +99,6 @@ class PipLog:
     def _first(self, pattern: re.Pattern[str]) -> str:
         match = pattern.search(self.text)
         return match[0] if match else ""
-
-
-def _without_login(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@", "", url)
 
 
 def _version_of(file: str, package: str) -> Version | None:
