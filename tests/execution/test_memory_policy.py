@@ -124,3 +124,9 @@ def test_a_killed_server_halves_the_jobs_until_there_is_one():
     while call := policy.after_kill(call, (), 0):
         widths.append(call.jobs)
     assert widths == [8, 4, 2, 1]
+
+
+def test_a_kill_among_three_jobs_leaves_the_large_targets_two():
+    policy = Policy(3, 3)
+    policy.after_kill(policy.main_call(), ["//:large"], finished=20, can_wait=True)
+    assert policy.habit(["//:large"]) == (3, ("//:large",), 2)

@@ -103,9 +103,9 @@ class Policy:
         return Call(self.large_jobs, only=tuple(victims))
 
     def add_large(self, labels: Collection[str], call: Call) -> None:
-        """Note targets that were killed in a call. They get at most half of its jobs."""
+        """Note targets that were killed in a call. They get at most half of its jobs, rounded up."""
         self.large |= dict.fromkeys(labels)
-        self.large_jobs = min(self.large_jobs, call.jobs // 2)
+        self.large_jobs = min(self.large_jobs, (call.jobs + 1) // 2)
 
     def habit(self, can_wait: Collection[str]) -> Habit:
         """Return how the next run should begin. Only the targets in `can_wait` can be left to the end."""
