@@ -22,6 +22,7 @@ LINE = f"token {TOKEN} here\n".encode()
 MASKED = {
     "plain.txt": LINE,
     "deep/er/log": LINE,
+    "copied/.tfci-files": LINE,
     "coloured": LINE.replace(b"-and-", b"-\x1b[1mand-"),
     "between chunks": b"x" * ((1 << 20) - 20) + LINE,
     "profile.json.gz": gzip.compress(LINE),

@@ -112,7 +112,7 @@ class OutputGuard:
             one for cache in bazel_caches.disk_caches_in(output) for one in bazel_caches.parts_of(cache)
         }
         for path in _entries(output):
-            if path.name != MANIFEST and cached.isdisjoint(path.parents) and not own.is_own(path):
+            if path != output / MANIFEST and cached.isdisjoint(path.parents) and not own.is_own(path):
                 yield from filter(self._context.is_new, _files_behind(path) if path.is_dir() else [path])
 
     def _sweep_artifact(self, path: Path) -> list[str]:
@@ -193,10 +193,9 @@ class _Sweep:
         return original
 
     def _is_report(self, path: Path) -> bool:
-        if path.name not in _REPORTS:
+        if path.name not in _REPORTS or path.parent not in (self._top, self._own.folder):
             return False
-        is_current = path.parent in (self._top, self._own.folder)
-        return path.name == MANIFEST or (is_current and self._owner(path).is_own(path))
+        return path.name == MANIFEST or self._owner(path).is_own(path)
 
     def _move_out(self, path: Path) -> Path:
         """Move a file to a private folder, or remove a link. Return where its content is."""
