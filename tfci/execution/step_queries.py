@@ -173,7 +173,10 @@ class StepQueries:
         """Run a build, and return the last of its events of each kind."""
         file = self.folder / "events.json"
         reply = self._run("build", f"--build_event_json_file={file}", *flags, targets=targets)
-        return reply, {next(iter(event["id"])): event for event in _events_in(file)}
+        events = {next(iter(event["id"])): event for event in _events_in(file)}
+        if "started" not in events:
+            raise Unsure("Bazel wrote no build events. A wrapper may have sent them to a file of its own.")
+        return reply, events
 
     def _list_targets(self, *flags: str) -> Universe:
         _, events = self._build_events("--noanalyze", *flags)

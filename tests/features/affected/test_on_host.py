@@ -59,3 +59,15 @@ def test_an_absolute_path_that_gives_the_base_the_change_too(workspace):
 def test_a_source_that_a_shell_profile_reads(workspace):
     workspace.replace("flags.txt", "usual", "strict")
     assert "flags or settings differ" in affected(workspace, "-p", "ours")["reason"]
+
+
+def test_a_wrapper_that_takes_the_build_events_selects_everything(project):
+    project.job("test", '{ bazel = ["test", "//..."] }')
+    project.write("source", "one")
+    project.git("tag", "base", project.commit())
+    project.write("source", "two")
+    project.commit()
+    project.fake("bazel", "exit 0")
+    answer = project.tfci("affected", "test", "--base=base", "--format=json", env={"CI": "true"}).json
+    assert answer["everything"]
+    assert "wrote no build events" in answer["reason"]
