@@ -187,3 +187,15 @@ def test_no_help_speaks_of_tensorflow():
     reference = (REPOSITORY / "docs/commands.md").read_text()  # A check keeps it the same as --help.
     assert "tfci run [OPTIONS]" in reference
     assert re.findall(r"(?i)tensorflow|\bTF_|pycpp|linux_x86", reference) == []
+
+
+@pytest.mark.parametrize("command", [["history"], ["explain"], ["clean", "--history"], ["merge", "parts"]])
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [("--set=history.dirr=other", "unknown key 'history.dirr'"), ("-ppy3111", "unknown profile 'py3111'")],
+)
+def test_a_command_that_only_locates_files_refuses_a_misspelt_name(project, command, flag, message):
+    project.job("job", "true")
+    project.tfci("run", "job")
+    assert message in project.tfci(*command, flag, code=2).err
+    assert len(project.history()) == 1

@@ -30,6 +30,7 @@ def command(everything: bool, with_history: bool, selection: ProfileSelection, d
     """
     screen, messages, total = Screen(), options.messages(), 0
     checkout = options.current_checkout()
+    options.refuse_misspelt(checkout, selection)
     histories = cleanup.histories(checkout, selection, messages, everything=everything)
     items = cleanup.earlier_wheels(checkout, selection, everything=everything)
     items += cleanup.things_to_clean(checkout, messages, everything=everything)

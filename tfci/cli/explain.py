@@ -26,7 +26,9 @@ def command(name: str | None, against: str | None, selection: ProfileSelection, 
       tfci explain
       tfci explain artifact.zip --format json
     """
-    past = PastRuns(options.current_checkout(), selection, options.messages())
+    checkout = options.current_checkout()
+    options.refuse_misspelt(checkout, selection)
+    past = PastRuns(checkout, selection, options.messages())
     run = chosen_run(past, name)
     rebuild = rebuild_of(past, run, chosen_run(past, against) if against else None)
     rebuild = past.config.new_masker().data(rebuild)

@@ -57,6 +57,7 @@ def command(
     if len(names) > 1 and not (flaky or slow or push):
         raise UsageError("Name one target or one run.", "--flaky and --slow take several patterns.")
     checkout = options.current_checkout()
+    options.refuse_misspelt(checkout, selection)
     as_json, messages = output_format == "json", options.messages()
     if names and not (flaky or slow or push) and _names_a_run(names[0]):
         _show_run(PastRuns(checkout, selection, messages), names[0], as_json=as_json)

@@ -60,6 +60,7 @@ def command(
       tfci merge downloads --axis gcc,clang
     """
     checkout, messages = options.current_checkout(), options.messages()
+    options.refuse_misspelt(checkout, selection)
     config = locate(checkout, selection)
     with locks.checkout_lock(checkout, messages):
         withdrawal.begin(config.output, Recorder(config, messages.warn), folders, messages.warn)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfci.cli.formats import Handler
-from tfci.errors import TfciError, UsageError
+from tfci.errors import ConfigErrors, TfciError, UsageError
+from tfci.profiles import overrides
 from tfci.profiles.catalog import Catalog
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, ProfileSelection
@@ -100,6 +101,19 @@ def has_profiles_option() -> bool:
     """Return whether -p was given, before or after the command's name."""
     context = click.get_current_context()
     return bool(context.params["profiles"] or context.find_root().params["profiles"])
+
+
+def refuse_misspelt(checkout: Checkout, selection: ProfileSelection) -> None:
+    """Refuse a -p or --set that names nothing, for a command that overlooks other faults of the settings."""
+    problems: list[str] = []
+    overrides.from_flags(selection.sets, problems)
+    if has_profiles_option():
+        catalog = Catalog(checkout)
+        for name in selection.profiles:
+            catalog.chain(name, "the profile list")
+        problems += catalog.problems
+    if problems:
+        raise ConfigErrors(problems)
 
 
 def rerun_arguments(
