@@ -104,6 +104,13 @@ def test_an_output_folder_with_its_record(project):
     assert "git fetch origin refs/pull/12/merge" in err
 
 
+def test_the_logs_of_actions(project):
+    """Two builds of one genrule, whose source was edited between them."""
+    shutil.copytree(SAMPLES / "action-logs", state_folder(project) / "history/tfci-runs")
+    answer = project.tfci("explain", "d692600f", "--against=842af75f", "--format=json").json
+    assert [(cause["kind"], cause["name"]) for cause in answer["causes"]] == [("source", "source")]
+
+
 def test_a_bookmark_and_an_output_folders_manifest(project):
     project.write(state_folder(project) / "bookmark.json", (SAMPLES / "bookmark.json").read_bytes())
     assert "Run it whole: tfci run test" in project.tfci("run", "--failed", code=2).err
@@ -140,9 +147,10 @@ def sample_history(project, monkeypatch):
     return [(project.write("code", str(code)), project.commit(str(n)))[1] for n, code in enumerate(codes)]
 
 
-def test_a_bisection_journal(project, monkeypatch):
+@pytest.mark.parametrize("sample", ["journal.jsonl", "journal-same-failure.jsonl"])
+def test_a_bisection_journal(project, monkeypatch, sample):
     commits = sample_history(project, monkeypatch)
-    project.write(state_folder(project) / "bisect/journal.jsonl", (SAMPLES / "journal.jsonl").read_bytes())
+    project.write(state_folder(project) / "bisect/journal.jsonl", (SAMPLES / sample).read_bytes())
     answer = project.tfci("bisect", "--resume", "--max-probes=20", "--format=json").json
     assert answer["culprit"] == commits[6]
     assert len(list(project.root.glob("build_output/bisect/*/script.log"))) == answer["probes"] - 3

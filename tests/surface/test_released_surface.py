@@ -121,7 +121,11 @@ def test_the_keys_of_json_documents(project):
     project.commit("bad")
     old = build_wheel(project.home / "old")
     new = build_wheel(project.home / "new", version="2.0")
+    project.tfci("run", "pass")
     commands = {
+        "history": ["history"],
+        "explain": ["explain"],
+        "merge": ["merge", "build_output"],
         "run --dry-run": ["run", "job", "--dry-run"],
         "bisect": ["bisect", f"--good={good}", "--bad=HEAD", "--command=test ! -e broken"],
         "matrix": ["matrix", "pass", "--axis=py311"],
@@ -134,8 +138,8 @@ def test_the_keys_of_json_documents(project):
         f"{name} {key}"
         for name, words in commands.items()
         for key in keys_of(project.tfci(*words, "--format=json").json)
-        # The manual says that these may change.
-        if ".inputs." not in key
+        # The manual says that the inputs may change, and the settings are those of this machine's run.
+        if ".inputs." not in key and ".settings." not in key
     ]
     assert_still_offered("json", offered)
 
