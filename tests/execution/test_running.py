@@ -84,6 +84,28 @@ def test_the_deadline_stops_the_work_even_if_it_then_exits_with_0(place):
     assert not still_beats(place)
 
 
+@pytest.mark.parametrize("command", [("run", "job"), ("exec", "--", "sh", "work.sh")], ids=["run", "exec"])
+def test_a_stopped_command_cleans_up_and_its_last_output_is_kept(place, command):
+    clean_up = "seq 50000; sleep 1; echo last words; touch cleaned; exit 1"
+    place.write("work.sh", f"trap '{clean_up}' INT; while :; do echo beat >>beats; sleep 0.1; done")
+    place.job("job", '{ run = ["sh", "work.sh"] }')
+    process = start_beating(place, *command)
+    process.send_signal(signal.SIGTERM)
+    assert "50000\nlast words\n" in place.finish(process, 143).out
+    assert (place.root / "cleaned").exists()
+    if "run" in command:
+        assert "last words\n" in place.read("build_output/script.log")
+
+
+def test_a_signal_stops_work_whose_output_nobody_reads(place):
+    place.job("job", f"seq 10000000 & {HEARTBEAT}")
+    process = start_beating(place, "run", "job")
+    time.sleep(1)  # The pipe fills.
+    process.send_signal(signal.SIGTERM)
+    wait_for(lambda: not still_beats(place))
+    place.finish(process, 143)
+
+
 def test_the_run_after_a_kill_stops_what_was_left_running(place):
     place.job("job", HEARTBEAT)
     place.job("next", "true")

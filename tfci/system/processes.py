@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, cast
 
@@ -67,10 +68,11 @@ def stream(start: Callable[[], "subprocess.Popen[bytes]"], sink: Callable[[bytes
     try:
         with signals.shielded():
             process = start()
-        with cast(IO[bytes], process.stdout or process.stderr) as pipe:
-            for chunk in _chunks(process, pipe.fileno()):
-                sink(chunk)
-        code = wait(process)
+        with signals.stopping_first(partial(_stop_session, process.pid)):
+            with cast(IO[bytes], process.stdout or process.stderr) as pipe:
+                for chunk in _chunks(process, pipe.fileno()):
+                    sink(chunk)
+            code = wait(process)
         if process.returncode > code:
             sink(f"\nWindows gave the exit code {process.returncode:#x}.\n".encode())
         return code

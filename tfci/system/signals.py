@@ -4,11 +4,15 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from tfci.errors import DeadlinePassed, Interrupted
 from tfci.util.units import format_duration
+
+# A stopped command is killed after 5 s. A block that goes on may be writing to a pipe that nobody reads,
+# and until it gives up its stream, Docker may run nothing else in that container.
+_WIND_DOWN_SECONDS = 6
 
 
 @dataclass
@@ -18,6 +22,7 @@ class _State:
     raised: bool = False
     run_limit: Interrupted | None = None  # It is due, and stops only the current run.
     alarms: list[Callable[[], None]] = field(default_factory=list)  # Due, and for the main thread to call.
+    wind_down: "_WindDown | None" = None
 
 
 _state = _State()
@@ -112,6 +117,54 @@ def shielded() -> Iterator[None]:
     _raise_if_due()
 
 
+@contextmanager
+def stopping_first(stop_command: Callable[[], object]) -> Iterator[None]:
+    """On a signal, call `stop_command` on a thread, and defer the exception while the block reads on.
+
+    So a command's last output is kept, and its clean-up does not die of a closed pipe. Of nested blocks,
+    the outer one counts.
+    """
+    if _state.wind_down:
+        yield
+        return
+    wind_down = _WindDown(stop_command)
+    try:
+        _state.wind_down = wind_down
+        yield
+    finally:
+        with shielded():
+            wind_down.finish()
+
+
+class _WindDown:
+    """The stopping of one command, during which no signal raises."""
+
+    def __init__(self, stop_command: Callable[[], object]) -> None:
+        self._stop_command = stop_command
+        self._thread = threading.Thread(target=self._stop, daemon=True)
+        self._limit: threading.Timer | None = None
+
+    def begin(self) -> None:
+        if not self._limit:
+            self._limit = _alarm(_WIND_DOWN_SECONDS, self._let_signals_raise)
+            self._limit.start()
+            self._thread.start()
+
+    def finish(self) -> None:
+        if self._limit:
+            self._limit.cancel()
+            self._thread.join()
+        self._let_signals_raise()
+
+    def _let_signals_raise(self) -> None:
+        if _state.wind_down is self:
+            _state.wind_down = None
+
+    def _stop(self) -> None:
+        with suppress(Exception):  # The caller stops its command again when the signal raises.
+            self._stop_command()
+
+
 def raise_if_stopped() -> None:
     """Raise the signal's exception again, after a run has turned it into its result."""
     if _state.stop:
@@ -130,9 +183,14 @@ def _ask_to_stop(stop: Interrupted) -> None:
 
 def _raise_if_due() -> None:
     """Raise at most once: a second Ctrl-C must not cut short the clean-up that the first began."""
-    if _state.stop and not _state.shields and not _state.raised:
+    due = _state.stop or _state.run_limit
+    if not due or _state.shields or _state.raised:
+        return
+    if _state.wind_down:
+        _state.wind_down.begin()
+        return
+    if due is _state.stop:
         _state.raised = True
-        raise _state.stop
-    if _state.run_limit and not _state.shields and not _state.stop:
-        limit, _state.run_limit = _state.run_limit, None
-        raise limit
+    else:
+        _state.run_limit = None
+    raise due

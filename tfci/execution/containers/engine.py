@@ -230,8 +230,9 @@ class Engine:
                 container, list(argv), stdin=True, environment=dict(env), user=user, workdir=str(folder)
             )
             stream = self._api.exec_start(created["Id"], socket=True)
-        with closing(stream):
-            yield created["Id"], getattr(stream, "_sock", stream)
+        # While the socket is open and unread, the engine may start nothing else in that container.
+        with closing(stream), closing(getattr(stream, "_sock", stream)) as connection:
+            yield created["Id"], connection
 
     def read_output(self, exec_id: str, connection: socket.socket) -> Iterator[tuple[bytes, bytes]]:
         """Send the command one line, then yield its standard output and standard error as they come.

@@ -33,7 +33,8 @@ _BEGIN = 'echo $$ >"$0" && [ ! -e "$0.stop" ] || exit'
 # down the stream, because a cut connection looks like a normal end.
 # The count of kills for memory comes with it, from before and after, which saves two calls of the engine.
 _END = '_tfci_code=$?; count_kills; echo "kills $_tfci_before $_tfci_kills exit $_tfci_code" >&2'
-_COUNTED = f"{_BEGIN}; {memory.COUNT_KILLS}; count_kills; _tfci_before=$_tfci_kills"
+# With the trap it outlasts a command that is stopped, since the engine ends the stream when it ends.
+_COUNTED = f"{_BEGIN}; {memory.COUNT_KILLS}; count_kills; _tfci_before=$_tfci_kills; trap : INT TERM"
 _STEP = f'read -r _ || exit; {_COUNTED}; (exec "$@") </dev/null 2>&1; {_END}'
 _STEP_WITH_INPUT = f'{_COUNTED}; (exec "$@") 2>&1; {_END}'
 _ATTACHED = f'{_BEGIN}; exec "$@"'
@@ -110,7 +111,8 @@ class ContainerExecutor:
         ):
             started = time.time()
             stream = self._stream_with_input if with_input else self._stream
-            wrapper_output = stream([*redirect, *argv], env, sink, ROOT if root else "")
+            with signals.stopping_first(lambda: self.stop(self.checkout.step_pid_file)):
+                wrapper_output = stream([*redirect, *argv], env, sink, ROOT if root else "")
             call.exit_code = self._reported_code(wrapper_output, started)
             return call.exit_code
 
@@ -218,12 +220,13 @@ class ContainerExecutor:
             log.timed(f"container: {shlex.join(argv)}") as call,
             self._stoppable(pid_file, as_root=self.always_root),
         ):
-            done = subprocess.run(
-                [*docker_exec, _shell(env), "-c", _ATTACHED, pid_file, *argv],
-                env=docker_env,
-                stdout=output,
-                stderr=output,
-            )
+            with signals.stopping_first(lambda: self.stop(pid_file)):
+                done = subprocess.run(
+                    [*docker_exec, _shell(env), "-c", _ATTACHED, pid_file, *argv],
+                    env=docker_env,
+                    stdout=output,
+                    stderr=output,
+                )
             # The docker program can end first, even with 0, when it loses its output or its engine.
             if self.run_root_script(_STILL_RUNS, str(pid_file)):
                 if done.returncode == 0:
