@@ -42,11 +42,18 @@ class SubRunner:
             self._cache_overrides.append(f"bazel.args+={shlex.quote(f'--disk_cache={cache}')}")
             options = replace(options, mounts=(*options.mounts, cache))
         self._selection, self.options = selection, options
+        self._masked = main.settings.mask.variables
 
     def config(self, checkout: Checkout, output: Path) -> Config:
         """Return the configuration of a run in a checkout."""
         sets = (*self._selection.sets, f"output.dir={output}", *self._cache_overrides)
         return compose(checkout, replace(self._selection, sets=sets), self._profile_dirs)
+
+    def own_config(self, checkout: Checkout, output: Path, profile_dirs: ProfileDirs) -> Config:
+        """Return the same with other profiles. The variables that `main` calls secret are still masked."""
+        masked = [f"mask.variables+={shlex.join(self._masked)}"] if self._masked else []
+        sets = (*self._selection.sets, f"output.dir={output}", *self._cache_overrides, *masked)
+        return compose(checkout, replace(self._selection, sets=sets), profile_dirs)
 
     def plan(self, config: Config, request: Request, flags: Sequence[str] = ()) -> Plan:
         """Return the plan for a request, with some further flags for Bazel."""

@@ -144,7 +144,8 @@ class Search:
 
     def _run_controls(self, states: Mapping[str, SearchState]) -> None:
         for task in self.subject.controls(states, self._task("", 1, list(states))):
-            self._listener.info("Checking the answer with the parent of the bump.")
+            means = "that commit's own settings" if task.with_own_settings else "the parent of the bump"
+            self._listener.info(f"Checking the answer with {means}.")
             state = replace(next(iter(states.values())), next_runs=task.runs)
             _, probe = self._first_result(state, [task])
             with signals.shielded():

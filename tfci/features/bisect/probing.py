@@ -7,8 +7,9 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from tfci.errors import CannotRun
 from tfci.events import Listener
-from tfci.features.bisect.judging import first_error, judge, probe_by_test, probe_of
+from tfci.features.bisect.judging import Undecidable, first_error, judge, probe_by_test, probe_of
 from tfci.features.bisect.listener import BisectListener
 from tfci.features.bisect.matching import Matcher
 from tfci.features.bisect.metric.measuring import KeptWheels, Meter
@@ -79,11 +80,20 @@ class Prober:
         try:
             setup = self._subject.set_up(task, folder, listener)
         except Untestable as cause:
-            skip = Sample("skip", self.masker.text(cause.reason), error=cause.output)
-            tests = dict.fromkeys(task.targets.labels if task.targets else (), skip)
-            return probe_of(task, skip, tests, cause.log)
-        probe = self._run(task, setup, listener, is_first=is_first)
+            return self._skip(task, cause)
+        try:
+            probe = self._run(task, setup, listener, is_first=is_first)
+        except (CannotRun, Undecidable) as error:
+            if not task.with_own_settings:
+                raise
+            # An old image may be gone for good, and the search must still be able to end.
+            return self._skip(task, Untestable(str(error).partition("\n")[0].rstrip(".")))
         return replace(probe, installed=setup.installed)
+
+    def _skip(self, task: ProbeTask, cause: Untestable) -> Probe:
+        skip = Sample("skip", self.masker.text(cause.reason), error=cause.output)
+        tests = dict.fromkeys(task.targets.labels if task.targets else (), skip)
+        return probe_of(task, skip, tests, cause.log)
 
     def _run(
         self, task: ProbeTask, setup: PreparedProbe, listener: BisectListener, *, is_first: bool

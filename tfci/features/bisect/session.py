@@ -53,7 +53,9 @@ def start(
         remove_old_output(resolved.config)
         Snapshot(folder).take(resolved.config, resolved.spec)
         journal = Journal.create(folder / _JOURNAL, resolved.masked, is_masked=resolved.holds_secrets)
-        yield Bisection(_subject(checkout, resolved.spec, selection), resolved.spec, journal, listener)
+        yield Bisection(
+            _subject(checkout, resolved.spec, selection, journal), resolved.spec, journal, listener
+        )
 
 
 @contextmanager
@@ -78,7 +80,7 @@ def resume(
             listener.warn(
                 f"The probes still get {changed[0]} as it was at the start. For the new one, start again."
             )
-        yield Bisection(_subject(checkout, resumed, selection), resumed, journal, listener)
+        yield Bisection(_subject(checkout, resumed, selection, journal), resumed, journal, listener)
 
 
 class Bisection:
@@ -158,11 +160,11 @@ def _selection_of(spec: BisectSpec, given: ProfileSelection) -> ProfileSelection
     return ProfileSelection(spec.profiles, spec.overrides, environ, use_replacements=True)
 
 
-def _subject(checkout: Checkout, spec: BisectSpec, selection: ProfileSelection) -> Subject:
+def _subject(checkout: Checkout, spec: BisectSpec, selection: ProfileSelection, journal: Journal) -> Subject:
     snapshot, selection = Snapshot(_state_folder(checkout)), _selection_of(spec, selection)
     if spec.package:
         return Versions(checkout, spec, spec.package, snapshot, selection)
-    return Commits(checkout, spec, snapshot, selection)
+    return Commits(checkout, spec, snapshot, selection, journal)
 
 
 def _state_folder(checkout: Checkout) -> Path:

@@ -47,8 +47,8 @@ class Dependency(Commits):
         seen: Mapping[str, Sequence[Signature]],
     ) -> None:
         outer = bumps.subject
-        super().__init__(outer.config.checkout, spec, outer.snapshot, outer.selection)
-        self._bumps, self._pin, self._name, self._clone, self._journal = bumps, pin, name, clone, journal
+        super().__init__(outer.config.checkout, spec, outer.snapshot, outer.selection, journal)
+        self._bumps, self._pin, self._name, self._clone = bumps, pin, name, clone
         self._outer, self.runner = outer, outer.runner
         self.history, self.place = clone.folder, pin.submodule
         self.held, self.own_flags = outer.held, outer.own_flags
@@ -125,6 +125,9 @@ class Dependency(Commits):
 
     def finish(self, *, has_verdict: bool) -> None:
         """Leave that to the outermost subject, whose worktree this one uses."""
+
+    def _doubt_of_settings(self, commit: str, test: str) -> str:
+        return ""  # The bump has been checked, and the controls here hold its parent.
 
     def _override(self, outer: str, commit: str) -> Checkout:
         """Check out an outer commit, with an override of the repository in its .bazelrc.

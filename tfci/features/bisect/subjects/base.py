@@ -29,6 +29,7 @@ class ProbeTask:
     targets: ProbeTargets | None  # None for the whole job.
     timeout: float | None  # For each run.
     with_parent: bool = False  # Inside a bump, it holds the bump's parent.
+    with_own_settings: bool = False  # It has the commit's tfci.toml and profiles, and not today's.
 
 
 @dataclass(frozen=True)

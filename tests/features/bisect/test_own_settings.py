@@ -1,0 +1,93 @@
+"""A commit is not blamed for what a later commit's tfci.toml does to it."""
+
+import random
+
+import pytest
+
+from support.bisecting import bisect
+from support.leaks import TOKEN, leaks
+
+pytestmark = pytest.mark.slow
+PASSES, FAILS, FAILS_IF_STRICT = "true", "false", '[ "$MODE" != strict ]'
+
+
+def commit(project, script, mode, settings=""):
+    project.write("check.sh", script)
+    project.write("tfci.toml", f'export.MODE = "{mode}"\n{settings}\n')
+    project.job("job", "sh check.sh")
+    return project.commit()
+
+
+def search(project, commits, *options, code=0):
+    return bisect(project, commits, "job", *options, command=None, code=code)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_culprit_is_the_first_commit_that_fails_as_it_was_committed(project, seed):
+    chance = random.Random(seed)
+    code_changes, mode_changes = chance.randrange(1, 6), chance.randrange(1, 6)
+    script = chance.choice([FAILS, FAILS_IF_STRICT])
+    commits, codes = [], []
+    for at in range(6):
+        mode = "strict" if at >= mode_changes else "usual"
+        commits.append(commit(project, script if at >= code_changes else PASSES, mode))
+        codes.append(project.tfci("run", "job", code=None).code)
+    first_red = codes.index(1)
+    answer = search(project, commits, code=None).json
+    if first_red == code_changes:
+        assert answer["culprit"] == commits[first_red]
+    else:
+        assert (answer["verdict"], answer["culprits"]) == ("undecided", [])
+        assert f"a later change of the settings: {commits[first_red][:12]}." in answer["message"]
+
+
+def test_todays_settings_count_alone_if_they_are_given_or_not_committed(project):
+    commits = [commit(project, script, "usual") for script in (PASSES, FAILS_IF_STRICT, FAILS_IF_STRICT)]
+    project.replace("tfci.toml", "usual", "strict")
+    assert search(project, commits).json["culprit"] == commits[1]
+    commits.append(project.commit())
+    assert search(project, commits, code=1).json["verdict"] == "undecided"
+    assert project.tfci("bisect", "--resume", "--format=json", code=1).json["verdict"] == "undecided"
+    assert search(project, commits, "--with", "tfci.toml").json["culprit"] == commits[1]
+
+
+def test_a_change_that_leaves_the_job_alone_costs_no_probe(project):
+    commits = [commit(project, script, "usual") for script in (PASSES, FAILS, FAILS)]
+    commits.append(commit(project, FAILS, "usual", "history.max_runs = 50"))
+    done = search(project, commits)
+    assert done.json["culprit"] == commits[1]
+    assert "own settings" not in done.err
+
+
+def test_a_fix_that_needed_later_settings(project):
+    fixed_if_strict = '[ "$MODE" = strict ]'
+    history = [(FAILS, "usual"), (fixed_if_strict, "usual"), (fixed_if_strict, "strict")]
+    commits = [commit(project, *one) for one in history]
+    answer = project.tfci("bisect", "job", "--fixed", f"--bad={commits[0]}", "--format=json", code=1).json
+    assert f"it passes from {commits[1][:12]} on, but with that commit's own it fails" in answer["message"]
+
+
+def test_a_good_end_that_fails_only_with_todays_settings(project):
+    commits = [commit(project, FAILS_IF_STRICT, mode) for mode in ("usual", "strict", "strict")]
+    answer = search(project, commits, code=1).json
+    assert answer["verdict"] == "no-culprit"
+    assert f"a change of those: {commits[1][:12]}." in answer["message"]
+
+
+def test_a_secret_that_was_named_later_is_still_masked(project):
+    commits = [commit(project, script, "usual") for script in (PASSES, 'echo "$PLAIN"; false')]
+    commits.append(commit(project, 'echo "$PLAIN"; false', "strict", 'mask.variables = ["PLAIN"]'))
+    project.env["PLAIN"] = TOKEN
+    done = search(project, commits)
+    assert "own settings" in done.err
+    assert TOKEN not in done.err
+    assert leaks(project.root / "build_output") == []
+
+
+@pytest.mark.docker
+def test_an_old_image_that_is_gone_ends_the_search_without_blame(project):
+    gone = 'docker = { enable = true, pull = false, image = "tfci-no-such-image" }'
+    commits = [commit(project, script, "usual", gone) for script in (PASSES, FAILS)]
+    commits.append(commit(project, FAILS, "usual"))
+    answer = search(project, commits, code=1).json
+    assert "with that commit's own it gives no result" in answer["message"]
