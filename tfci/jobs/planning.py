@@ -53,11 +53,15 @@ from tfci.request import (
     step_id,
 )
 
+_NO_CACHES = ("--nocache_test_results", "--disk_cache=", "--noremote_accept_cached")
+
 
 def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OPTIONS) -> Plan:
     """Return the plan for a request, or raise every reason that it cannot run."""
     masker = config.new_masker(request.words)
     may_publish = publishing.may_publish(config, request, options)
+    if request.affected and request.affected.is_uncached:
+        options = replace(options, extra_bazel_flags=(*options.extra_bazel_flags, *_NO_CACHES))
     builder = Builder(config, request, options, may_publish=may_publish)
 
     job = registry.function_of(config, request.job)
@@ -243,7 +247,7 @@ def _in_container(
     start = actions.StartContainer(
         image=_pinned_image(builder) or builder.required_text("docker.image"),
         platform=docker_args.platform(docker.args, config.environ),
-        arguments=docker.args,
+        arguments=docker_args.located(docker.args, config.checkout),
         package_lists=docker.packages,
         as_root=docker.root,
         folders=tuple(map(str, whole)),

@@ -102,6 +102,14 @@ def changes_since(top: Path, commit: str) -> dict[str, str]:
     return dict(zip(fields[1::2], fields[::2], strict=False))
 
 
+def no_longer_executable(top: Path, commit: str) -> list[str]:
+    """Return the files that are executable in a commit, and not in the working tree."""
+    options = ("--raw", "--no-renames", "--no-ext-diff", "-z")
+    fields = check_output(top, "--no-optional-locks", "diff", *options, commit, "--").split("\0")
+    pairs = zip(fields[::2], fields[1::2], strict=False)
+    return [name for modes, name in pairs if modes.startswith(":100755 100644")]
+
+
 class _IndexEntry(NamedTuple):
     name: str
     blob: str

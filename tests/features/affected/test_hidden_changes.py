@@ -210,3 +210,19 @@ check_test(name = "other")
         project.git("tag", "base", project.commit())
         project.replace("picked.bzl", '"cc"', '"h"')
         assert labels(affected(project)) == {"//:uses"}
+
+
+@pytest.mark.parametrize("cache", [[], ["--set=cache.dir=.kept"]], ids=["own disk cache", "cache.dir"])
+def test_a_file_that_is_no_longer_executable(tmp_path, cache):
+    with new_workspace(tmp_path) as project:
+        tool = project.write("tool.sh", "#!/bin/sh\n", executable=True)
+        project.write("BUILD", LOAD + 'check_test(name = "runs", data = ["tool.sh"], script = "./tool.sh")')
+        project.append(
+            "BUILD", '\ngenrule(name = "made", srcs = ["tool.sh"], outs = ["o"], cmd = "./$< >$@")'
+        )
+        project.git("tag", "base", project.commit())
+        project.tfci("run", "test", *cache)
+        project.tfci("bazel", *cache, "clean")  # As on a new runner.
+        tool.chmod(0o644)
+        project.commit()
+        assert sorted(run_fails(project, "test", *cache)[1]) == ["//:made", "//:runs"]

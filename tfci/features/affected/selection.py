@@ -100,7 +100,12 @@ def narrow_to_affected(config: Config, request: Request, notifier: Notifier, opt
         return request
     found = select(config, request, request.affected.base or None, notifier, options)
     notifier.info(f"Everything runs. {found.reason}" if found.is_everything else found.reason)
-    return replace(request, affected=found.for_request())
+    top = config.checkout.require_repository().top
+    lost = git.no_longer_executable(top, found.base) if found.base else []
+    if lost:
+        message = f"{lost[0]} is no longer executable. Bazel's caches cannot see that, so they are not used."
+        notifier.info(config.new_masker().text(message))
+    return replace(request, affected=replace(found.for_request(), is_uncached=bool(lost)))
 
 
 class _Selector:

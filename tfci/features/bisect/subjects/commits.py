@@ -19,7 +19,6 @@ from tfci.execution.subrunner import (
     run_commands,
     where_jobs_run,
 )
-from tfci.features.bisect.journal import Journal
 from tfci.features.bisect.listener import BisectListener
 from tfci.features.bisect.metric.measuring import for_metric
 from tfci.features.bisect.result import BisectResult, Culprit
@@ -27,7 +26,6 @@ from tfci.features.bisect.search.model import Edit, Probe, Problem, Range, Searc
 from tfci.features.bisect.signing import edit_of
 from tfci.features.bisect.snapshot import Snapshot
 from tfci.features.bisect.spec import BisectSpec, Ends, ProbeTargets
-from tfci.features.bisect.subjects import own_settings
 from tfci.features.bisect.subjects.base import PreparedProbe, ProbeTask, Subject, Untestable
 from tfci.jobs.repeat_command import repeat_command
 from tfci.plan import Command, Plan
@@ -91,14 +89,8 @@ class Commits(Subject):
     """Checks out and plans each commit, with the profiles of the bisection's snapshot."""
 
     def __init__(
-        self,
-        main: Checkout,
-        spec: BisectSpec,
-        snapshot: Snapshot,
-        selection: ProfileSelection,
-        journal: Journal,
+        self, main: Checkout, spec: BisectSpec, snapshot: Snapshot, selection: ProfileSelection
     ) -> None:
-        self._journal = journal
         self.worktree = Worktree(main, main.require_repository())
         self._ref = f"refs/tfci/bisect/{main.key}"
         super().__init__(main, spec, snapshot, selection)
@@ -113,10 +105,6 @@ class Commits(Subject):
     @property
     def is_fix(self) -> bool:
         return self._spec.is_fix
-
-    @property
-    def _newer_end(self) -> str:
-        return self._spec.good if self._spec.is_fix else self._spec.bad
 
     def good_ends(self) -> list[str]:
         spec = self._spec
@@ -139,7 +127,7 @@ class Commits(Subject):
 
     def prepare(self, listener: BisectListener) -> None:
         # A rebase and `git gc` during the search would take its commits away.
-        git.set_ref(self.history, self._ref, self._newer_end)
+        git.set_ref(self.history, self._ref, self._spec.good if self._spec.is_fix else self._spec.bad)
         listener.preparing("Preparing a worktree")
         prepare_worktree(self.worktree, self._spec.bad, listener)
 
@@ -179,38 +167,15 @@ class Commits(Subject):
         """Check out a commit, in order to ask Bazel about its dependencies."""
         return self._queries_in(self.check_out(commit))
 
-    def controls(self, states: Mapping[str, SearchState], task: ProbeTask) -> Iterator[ProbeTask]:
-        """Yield a probe of each culprit with its own settings, if those would test it in another way."""
-        unchecked: dict[str, dict[str, int]] = {}
-        for test, state in states.items():
-            if state.verdict == "culprit" and not self._spec.metric:
-                commit = state.candidates[0]
-                control = own_settings.latest_control(self._journal.controls, commit, test)
-                if control is None or control.outcome == "skip":
-                    runs = own_settings.runs_needed(test, state, self._journal.probes)
-                    unchecked.setdefault(commit, {})[test] = runs
-        for commit, runs_by_test in unchecked.items():
-            targets = task.targets and replace(task.targets, labels=tuple(runs_by_test))
-            todays = replace(task, commit=commit, targets=targets)
-            if self._has_other_settings(todays):
-                yield replace(todays, runs=max(runs_by_test.values()), with_own_settings=True)
-
     def withdraw_if_doubtful(self, test: str, state: SearchState, probes: Sequence[Probe]) -> SearchState:
         if self._spec.metric:
             return state
-        state = _withdraw_if_moved(self.history, self._spec, test, state, probes)
-        if state.verdict != "culprit":
-            return state
-        doubt = self._doubt_of_settings(state.candidates[0], test)
-        return replace(state, verdict="undecided", message=doubt) if doubt else state
+        return _withdraw_if_moved(self.history, self._spec, test, state, probes)
 
     def hints_for(self, problem: Problem | None) -> list[str]:
         spec, good = self._spec, self.good_ends()[0]
         if problem == "good-end-fails":
-            return [
-                *_hints_for_failing_good_end(self.history, spec, good),
-                *own_settings.hints_for_failing_good_end(self._root, self.good_ends()[-1], self._newer_end),
-            ]
+            return list(_hints_for_failing_good_end(self.history, spec, good))
         if problem == "bad-end-passes":
             is_from_branch = spec.is_fix and spec.branch
             hint = "That is the merge base, so it broke on the other branch, and not here."
@@ -218,8 +183,7 @@ class Commits(Subject):
         return list(_hints_for_missing_file(self.history, spec, good))
 
     def add_details(self, result: BisectResult, targets: ProbeTargets | None) -> BisectResult:
-        culprits = [self._with_details(one, targets) for one in result.culprits]
-        return replace(result, culprits=culprits, controls=self._journal.controls)
+        return replace(result, culprits=[self._with_details(one, targets) for one in result.culprits])
 
     def finish(self, *, has_verdict: bool) -> None:
         if has_verdict:
@@ -241,24 +205,6 @@ class Commits(Subject):
         files = git.files_changed_by(self.history, commit)
         return replace(culprit, files=files, reproduce=f"git checkout {commit[:12]} && {command}")
 
-    def _has_other_settings(self, task: ProbeTask) -> bool:
-        """Return whether later commits have changed how the job tests a commit."""
-        if not own_settings.changes_after(self._root, task.commit, self._newer_end):
-            return False
-        _, todays = self._plan(task, self.output)
-        try:
-            config, own = self._plan(replace(task, with_own_settings=True), self.output)
-        except UsageError:
-            return False  # The job or a profile is newer than the commit.
-        return config.catalog.dirs.project_file.exists() and own.fingerprint != todays.fingerprint
-
-    def _doubt_of_settings(self, commit: str, test: str) -> str:
-        control = own_settings.latest_control(self._journal.controls, commit, test)
-        if control is None:
-            return ""
-        changes = own_settings.changes_after(self._root, commit, self._newer_end)
-        return own_settings.doubt(control, commit, changes, is_fix=self._spec.is_fix)
-
     def _queries_in(self, checkout: Checkout) -> RepositoryQueries:
         config = self.runner.config(checkout, self.output)
         plan = self.runner.plan(config, self._spec.request_for(self._spec.targets), self.own_flags)
@@ -266,11 +212,7 @@ class Commits(Subject):
 
     def _plan(self, task: ProbeTask, output: Path) -> tuple[Config, Plan]:
         checkout = self.check_out(task.commit, with_parent=task.with_parent)
-        if task.with_own_settings:
-            dirs = own_settings.profile_dirs(checkout, self.snapshot.profile_dirs)
-            config = self.runner.own_config(checkout, output, dirs)
-        else:
-            config = self.runner.config(checkout, output / "parent" if task.with_parent else output)
+        config = self.runner.config(checkout, output / "parent" if task.with_parent else output)
         flags = [*self.own_flags, *([f"--runs_per_test={task.runs}"] if task.runs > 1 else [])]
         plan = self.runner.plan(config, self._spec.request_for(task.targets), flags)
         plan = for_metric(config, plan, self._spec.metric)
