@@ -43,6 +43,20 @@ def test_the_container_is_kept_and_settings_travel_with_each_command(boxed):
     assert boxed.tfci("exec", "-p", "py313", "--", "sh", "-c", script, env=env).out == f"{first}3.13 new []\n"
 
 
+@pytest.mark.parametrize(
+    "args", ["--env-file=given/mode", "-v ./given/mode:/given/mode", "-v ./given:/given"]
+)
+def test_a_file_that_the_arguments_name_is_found_from_any_folder_and_is_never_stale(boxed, args):
+    boxed.env["TFCI_DOCKER_ARGS"] = args
+    boxed.job("job", "[ ! -e /given ] || . /given/mode; echo it is $MODE")
+    boxed.write("sub/file", "")
+    for mode in ("old", "new"):
+        shutil.rmtree(boxed.root / "given", ignore_errors=True)
+        boxed.write("given/mode", f"MODE={mode}\n")
+        assert f"it is {mode}\n" in boxed.tfci("-C", "sub", "run", "job").out
+    assert container_id(boxed) == container_id(boxed)
+
+
 def test_new_arguments_or_a_new_image_replace_the_container(boxed):
     with own_image() as image:
         docker("tag", BUSYBOX, image)

@@ -102,3 +102,10 @@ def own_image(name=None):
 
 def derive(name, base, command):
     docker("build", "-q", "--force-rm", "-t", name, "-", input=f"FROM {base}\nRUN {command}\n")
+
+
+def images_of_worktrees(project):
+    """The images that `docker.rebuild` has made for a project's triages and bisections."""
+    keys = {folder.name for folder in project.home.glob("cache/tfci/checkouts/*")}
+    tags = docker("images", "tfci-worktree", "--format={{.Tag}}").split()
+    return [f"tfci-worktree:{tag}" for tag in tags if tag in keys]

@@ -1,12 +1,15 @@
 """Checking out the base of a change in tfci's worktree, for a triage or a selection."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tfci.events import Notifier
 from tfci.execution.subrunner import prepare_worktree
+from tfci.jobs import docker_args, inherited
+from tfci.plan import Command, Plan
 from tfci.profiles.config import Config
 from tfci.util.files import read_tail
 from tfci.workspace import git
@@ -67,3 +70,18 @@ def writer_of_local_files(main: Config, changed: Iterable[str]) -> str:
         if not is_reader and any(one in read_tail(top / name, _LARGEST_SCRIPT) for one in names):
             return name
     return ""
+
+
+def absolute_paths(config: Config, plan: Plan, top: Path) -> set[str]:
+    """Return the paths inside the user's repository that a worktree's settings and commands name."""
+    words = [
+        *docker_args.located(config.settings.docker.args, config.checkout),
+        *config.variables().values(),
+        *inherited.values_of_steps(config, plan.steps).values(),
+    ]
+    for step in plan.steps:
+        if isinstance(step, Command):
+            words += [*step.argv, *step.env.values()]
+            if step.bazel and step.bazel.verb in step.argv:
+                words += config.rc.flags_in_force(step.line.verb, step.line.words)
+    return set(re.findall(rf"""{re.escape(str(top))}(?![\w.-])[^\s:;,"']*""", "\n".join(words)))

@@ -1,5 +1,6 @@
 """Runs that one of tfci's commands makes for itself: a cell, a trial, a probe, or a helper program."""
 
+import copy
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +22,8 @@ from tfci.system import signals
 from tfci.workspace.checkout import Checkout
 from tfci.workspace.worktree import Worktree
 
+WORKTREES_REPOSITORY = "tfci-worktree"
+
 
 class SubRunner:
     """Runs requests in any checkout, each with an output folder of its own.
@@ -41,24 +44,32 @@ class SubRunner:
         if not main.cache and (cache := disk_cache_in_force(main)):
             self._cache_overrides.append(f"bazel.args+={shlex.quote(f'--disk_cache={cache}')}")
             options = replace(options, mounts=(*options.mounts, cache))
-        self._selection, self.options = selection, options
-        self._masked = main.settings.mask.variables
+        self._main, self._selection, self.options = main, selection, options
 
     def config(self, checkout: Checkout, output: Path) -> Config:
         """Return the configuration of a run in a checkout."""
         sets = (*self._selection.sets, f"output.dir={output}", *self._cache_overrides)
         return compose(checkout, replace(self._selection, sets=sets), self._profile_dirs)
 
-    def own_config(self, checkout: Checkout, output: Path, profile_dirs: ProfileDirs) -> Config:
-        """Return the same with other profiles. The variables that `main` calls secret are still masked."""
-        masked = [f"mask.variables+={shlex.join(self._masked)}"] if self._masked else []
-        sets = (*self._selection.sets, f"output.dir={output}", *self._cache_overrides, *masked)
-        return compose(checkout, replace(self._selection, sets=sets), profile_dirs)
-
     def plan(self, config: Config, request: Request, flags: Sequence[str] = ()) -> Plan:
         """Return the plan for a request, with some further flags for Bazel."""
         options = replace(self.options, extra_bazel_flags=(*self.options.extra_bazel_flags, *flags))
         return make_plan(config, request, options)
+
+    def with_own_settings(self, checkout: Checkout) -> "SubRunner":
+        """Return a runner that takes a checkout's own tfci.toml and profiles, and builds its own image."""
+        own, other = ProfileDirs.of(checkout), copy.copy(self)
+        other._profile_dirs = replace(
+            self._profile_dirs or own, project_file=own.project_file, project=own.project
+        )
+        sets, settings = list(self._selection.sets), self._main.settings
+        if settings.mask.variables:  # An older file may not call them secret yet.
+            sets.append(f"mask.variables+={shlex.join(settings.mask.variables)}")
+        if settings.docker.rebuild:
+            sets += own_image_overrides(checkout)
+            other.options = replace(self.options, keep_image=False)
+        other._selection = replace(self._selection, sets=tuple(sets))
+        return other
 
     def run(
         self, config: Config, plan: Plan, listeners: Sequence[Listener], repeats: Repeats | None = None
@@ -73,6 +84,11 @@ class SubRunner:
 def cache_dir_overrides(main: Config) -> list[str]:
     """Return what gives another checkout the same `cache.dir`, which may be relative."""
     return [f"cache.dir={main.wanted_cache.dir}"] if main.wanted_cache else []
+
+
+def own_image_overrides(worktree: Checkout) -> list[str]:
+    """Return what has `docker.rebuild` leave the image of the user's checkout alone."""
+    return [f"docker.image={WORKTREES_REPOSITORY}:{worktree.key}", "docker.pull=false"]
 
 
 class OutputCollector(Listener):

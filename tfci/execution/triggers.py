@@ -12,6 +12,7 @@ from tfci.bazel.queries import without_reporting
 from tfci.errors import Unsure
 from tfci.execution.base_checkout import writer_of_local_files
 from tfci.execution.changed_files import ChangedFiles
+from tfci.jobs import docker_args
 from tfci.plan import Step, is_optional, verb_of
 from tfci.profiles.catalog import is_path
 from tfci.profiles.config import Config
@@ -93,11 +94,15 @@ def _deciding_paths(config: Config) -> Iterator[tuple[str | Path, str]]:
     yield from ((path, "the profiles") for path in profiles)
     yield from ((path, "Bazel's version") for path in _CHOOSE_BAZEL)
     if docker.enable:
-        built_from = [word.rpartition("=")[2] for word in docker.rebuild_args] if docker.rebuild else []
+        built_from = docker_args.built_from(docker.rebuild_args) if docker.rebuild else []
         yield from ((path, "the image") for path in (*docker.packages, *built_from) if path)
         # Such as an --env-file, or a file that is mounted.
         words = (word for argument in docker.args for word in re.split("[=:,]", argument))
         yield from ((word, "the container") for word in words if os.path.isfile(config.checkout.root / word))
+        top = config.checkout.require_repository().top
+        for source, target in docker_args.mounts(docker_args.located(docker.args, config.checkout)):
+            if source and source != target and source.is_relative_to(top):
+                yield source, "the container"
 
 
 def check_flags(config: Config, change: ChangedFiles, in_force: Sequence[str]) -> None:

@@ -7,6 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tfci.workspace import worktree
+from tfci.workspace.checkout import Checkout
+
+# Each matches an option and then a relative path, in words that are joined by NULs.
+_RELATIVE_PATHS = (
+    r"(\0-[diPqt]*v[=\0]?|\0--volume[=\0])(\.[^:\0]*)(?=:)",
+    r"(\0--mount[=\0](?:[^\0]*,)?(?i:src|source)=)(\.[^,\0]*)",
+    r"(\0--env-file[=\0])([^/\0][^\0]*)",
+)
 # Other names that the engines accept for an architecture.
 _ARCHITECTURES = {
     "x86_64": "amd64",
@@ -23,6 +32,14 @@ class Mount(NamedTuple):
 
     source: Path | None  # None for one of the engine's volumes.
     target: Path
+
+
+def located(args: Sequence[str], checkout: Checkout) -> tuple[str, ...]:
+    """Return the arguments with absolute paths, since the engine would start from tfci's own folder."""
+    text = "\0".join(["", *args])
+    for pattern in _RELATIVE_PATHS:
+        text = re.sub(pattern, lambda found: f"{found[1]}{worktree.locate(checkout, found[2])}", text)
+    return tuple(text.split("\0")[1:])
 
 
 def values(args: Sequence[str], name: str) -> list[str]:
@@ -57,6 +74,11 @@ def mounts(args: Sequence[str]) -> Iterator[Mount]:
 
 def _mount(source: str, target: str) -> Mount:
     return Mount(Path(source) if source.startswith(("/", ".")) else None, Path(target))
+
+
+def built_from(rebuild_args: Sequence[str]) -> list[str]:
+    """Return the words of `docker.rebuild_args` that may be the paths of its context and Dockerfile."""
+    return [name for word in rebuild_args if (name := word.rpartition("=")[2])]
 
 
 def platform(args: Sequence[str], environ: Mapping[str, str]) -> str:

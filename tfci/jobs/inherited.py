@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tfci.bazel import arguments
+from tfci.jobs import docker_args
 from tfci.jobs.variables import passed_from_host
 from tfci.masking import Masker
 from tfci.plan import Command, Step
@@ -98,7 +99,8 @@ def _from_outside(config: Config) -> dict[str, str]:
 
 def _from_docker_arguments(config: Config) -> Iterator[tuple[str, str]]:
     """Yield what `-e NAME` and `--env-file FILE` put into the container."""
-    text = "\0".join(["", *config.settings.docker.args, ""])
+    args = docker_args.located(config.settings.docker.args, config.checkout)
+    text = "\0".join(["", *args, ""])
     lines = re.findall(r"\0(?:-e|--env)[=\0]?(\w+)(?=\0)", text)
     for file in re.findall(r"\0--env-file[=\0]([^\0]+)", text):
         lines += (config.checkout.text(file) or "").splitlines()

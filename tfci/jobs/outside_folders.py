@@ -100,11 +100,12 @@ def _mounted_at(config: Config, value: str) -> list[Path | None]:
     # What is mounted under /root shows in the container's home too.
     folder = bazel_flags.path_from(config, value) or Path(value.replace("~", "/root", 1))
     found: list[Path | None] = []
-    for source, target in docker_args.mounts(config.settings.docker.args):
+    args = docker_args.located(config.settings.docker.args, config.checkout)
+    for source, target in docker_args.mounts(args):
         if folder.is_relative_to(target):
-            found.append(source and config.checkout.root / source / folder.relative_to(target))
+            found.append(source and source / folder.relative_to(target))
         elif target.is_relative_to(folder):
-            found.append(source and config.checkout.root / source)
+            found.append(source)
     return found
 
 

@@ -9,7 +9,7 @@ from tfci.errors import CannotRun, UsageError
 from tfci.system import processes
 from tfci.util.files import copy_over, remove_tree
 from tfci.workspace import git
-from tfci.workspace.checkout import Checkout
+from tfci.workspace.checkout import Checkout, cache_home, owner_of
 
 _FOLDER = "bisect"
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
@@ -89,6 +89,16 @@ class Worktree:
     def stop_bazel(self) -> None:
         """Stop the worktree's Bazel servers on the host, which would keep their memory for hours."""
         processes.stop_bazel_servers(self.root)
+
+
+def locate(checkout: Checkout, relative: str) -> Path:
+    """Return a path from a checkout's root. What one of tfci's worktrees lacks is in the user's checkout."""
+    path = Path(os.path.normpath(checkout.root / relative))
+    for top in (checkout.root, *checkout.root.parents):
+        is_worktree = top.parent.name == _FOLDER and top.parent.parent.parent == cache_home() / "checkouts"
+        if is_worktree and not (path.is_relative_to(top) and os.path.lexists(path)):
+            return Path(os.path.normpath(owner_of(top.parents[1]) / relative))
+    return path
 
 
 def _check_out(folder: Path, commit: str, original: Path) -> None:

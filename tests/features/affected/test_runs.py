@@ -175,6 +175,11 @@ class TestWithBazel:
             ],
             "decides the container",
         ),
+        (
+            "given/a",
+            ["test", "--set=docker.enable=1", "--set=docker.image=none", "--set=docker.args=-v ./given:/opt"],
+            "decides the container",
+        ),
         ("a", ["test", "--", "--aspects=//:a.bzl%a"], "--aspects"),
         ("a", ["test", "--mode=coverage"], "coverage"),
         ("a", ["generate"], "what the job's step './generate.sh' reads and writes"),

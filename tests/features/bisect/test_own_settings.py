@@ -5,7 +5,9 @@ import random
 import pytest
 
 from support.bisecting import bisect
+from support.engines import images_of_worktrees, own_image
 from support.leaks import TOKEN, leaks
+from support.project import BUSYBOX, docker
 
 pytestmark = pytest.mark.slow
 PASSES, FAILS, FAILS_IF_STRICT = "true", "false", '[ "$MODE" != strict ]'
@@ -38,7 +40,7 @@ def test_a_culprit_is_the_first_commit_that_fails_as_it_was_committed(project, s
         assert answer["culprit"] == commits[first_red]
     else:
         assert (answer["verdict"], answer["culprits"]) == ("undecided", [])
-        assert f"a later change of the settings: {commits[first_red][:12]}." in answer["message"]
+        assert f"the change of tfci.toml in {commits[first_red][:12]}." in answer["message"]
 
 
 def test_todays_settings_count_alone_if_they_are_given_or_not_committed(project):
@@ -64,14 +66,16 @@ def test_a_fix_that_needed_later_settings(project):
     history = [(FAILS, "usual"), (fixed_if_strict, "usual"), (fixed_if_strict, "strict")]
     commits = [commit(project, *one) for one in history]
     answer = project.tfci("bisect", "job", "--fixed", f"--bad={commits[0]}", "--format=json", code=1).json
-    assert f"it passes from {commits[1][:12]} on, but with that commit's own it fails" in answer["message"]
+    assert (
+        f"passes from {commits[1][:12]} on, but with that commit's own settings it fails" in answer["message"]
+    )
 
 
 def test_a_good_end_that_fails_only_with_todays_settings(project):
     commits = [commit(project, FAILS_IF_STRICT, mode) for mode in ("usual", "strict", "strict")]
     answer = search(project, commits, code=1).json
     assert answer["verdict"] == "no-culprit"
-    assert f"a change of those: {commits[1][:12]}." in answer["message"]
+    assert f"the change of tfci.toml in {commits[1][:12]}." in answer["message"]
 
 
 def test_a_secret_that_was_named_later_is_still_masked(project):
@@ -90,4 +94,57 @@ def test_an_old_image_that_is_gone_ends_the_search_without_blame(project):
     commits = [commit(project, script, "usual", gone) for script in (PASSES, FAILS)]
     commits.append(commit(project, FAILS, "usual"))
     answer = search(project, commits, code=1).json
-    assert "with that commit's own it gives no result" in answer["message"]
+    assert "with that commit's own settings it gives no result" in answer["message"]
+
+
+def history_with_a_file(project, name, text, settings):
+    """Commit 1 begins to look at $MODE, and commit 2 makes a file set it to strict."""
+    commits = []
+    for script, mode in (PASSES, "usual"), (FAILS_IF_STRICT, "usual"), (FAILS_IF_STRICT, "strict"):
+        project.write(name, text.format(mode))
+        project.write("check.sh", f"[ ! -e $GIVEN/mode ] || . $GIVEN/mode; {script}")
+        project.write("tfci.toml", f"{settings}\n")
+        project.job("job", "sh check.sh")
+        commits.append(project.commit())
+    return commits
+
+
+def test_a_file_that_an_absolute_path_gives_to_every_probe(project):
+    commits = history_with_a_file(project, "given/mode", "MODE={}", f'export.GIVEN = "{project.root}/given"')
+    answer = search(project, commits, code=1).json
+    assert answer["culprits"] == []
+    assert f"your checkout, which has the change of given in {commits[2][:12]}." in answer["message"]
+    assert search(project, commits, "--with", "given").json["culprit"] == commits[1]
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(
+    "args",
+    [
+        "-v ./given:/given",
+        "--volume=./given/mode:/given/mode:ro",
+        "--mount type=bind,src=./given,dst=/given",
+        "--env-file given/mode",
+    ],
+)
+def test_a_relative_path_in_the_containers_arguments_follows_the_commit(project, args):
+    table = f'enable = true, image = "{BUSYBOX}", args = "{args} -v ./ignored:/ignored"'
+    settings = f'export.GIVEN = "/given"\ndocker = {{ {table} }}'
+    project.write(".gitignore", "/ignored\n")
+    project.write("ignored/data", "")
+    commits = history_with_a_file(project, "given/mode", "MODE={}\n", settings)
+    project.replace("tfci.toml", "sh check.sh", "ls /ignored/data && sh check.sh")
+    assert search(project, commits).json["culprit"] == commits[2]
+
+
+@pytest.mark.docker
+def test_an_image_that_a_later_commit_changed(project):
+    with own_image() as image:
+        settings = f'[docker]\nenable = true\nimage = "{image}"\nrebuild = true\nrebuild_args = "ci"'
+        commits = history_with_a_file(project, "ci/Dockerfile", f"FROM {BUSYBOX}\nENV MODE={{}}", settings)
+        answer = search(project, commits, code=1).json
+        [own] = images_of_worktrees(project)
+        listing = project.tfci("clean", "--all", "--dry-run").out
+        docker("rmi", own)
+    assert own in listing
+    assert f"settings it passes. The cause may be the change of ci in {commits[2][:12]}." in answer["message"]

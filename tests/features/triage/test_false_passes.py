@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.engines import images_of_worktrees
 from support.project import docker
 from support.pull_requests import Case, reporting
 from support.suites import FAILS, IMAGE, add_test, counting, triage
@@ -176,6 +177,17 @@ def test_a_change_that_reaches_the_base_from_outside(suite, file, doubt):
     assert doubt in gate(suite, env=CI, code=1 if doubt else 0).evidence["//:old"]
 
 
+@pytest.mark.parametrize("args", ["-v ./given:/given", "--env-file given/mode"])
+def test_the_base_has_its_own_copy_of_what_the_container_is_given(suite, args):
+    script = f'[ ! -e /given ] || . /given/mode; if [ "$MODE" = bad ]; then {FAILS}; fi'
+    add_test(suite, "old", script, tags=["external"])
+    suite.write(".bazelrc", "test --test_env=MODE")
+    suite.write("given/mode", "MODE=good\n")
+    suite.commit("base")
+    suite.write("given/mode", "MODE=bad\n")
+    assert gate(suite, env={"TFCI_DOCKER_ARGS": args}, code=1).verdicts == {"//:old": "new"}
+
+
 def test_the_base_builds_its_own_image(project):
     image = f"tfci-test-{project.home.parent.name.lower()}"
     project.write(".gitignore", "bazel-*\n")
@@ -192,7 +204,7 @@ def test_the_base_builds_its_own_image(project):
         assert gate(project).verdicts == {"//:needs": "new"}
     finally:
         docker("rm", "-f", *project.containers())
-        docker("rmi", image, *docker("images", "tfci-base", "--format={{.Repository}}:{{.Tag}}").split())
+        docker("rmi", image, *images_of_worktrees(project))
 
 
 def test_each_failed_action_of_a_target_counts(suite):

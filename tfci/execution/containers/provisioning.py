@@ -16,7 +16,7 @@ from tfci.events import Notifier
 from tfci.execution.containers import homes, probe
 from tfci.execution.containers.engine import ContainerInfo, Engine, EngineInfo
 from tfci.execution.containers.executor import ROOT, ContainerExecutor
-from tfci.execution.containers.spec import ContainerSpec, container_name
+from tfci.execution.containers.spec import ContainerSpec, container_name, inode_of
 from tfci.system import machine
 from tfci.system.files import changed_ns
 from tfci.util import log
@@ -117,14 +117,14 @@ def _reason_to_recreate(container: ContainerInfo, spec: ContainerSpec) -> str | 
     if container.labels[_IMAGE_LABEL] != spec.image.content:
         return "the image changed"
     if container.labels.get(_FINGERPRINT_LABEL) != spec.fingerprint:
-        return "its arguments changed"
+        return "its arguments, or the files that they name, changed"
     if container.state != "running":
         return "it is not running"
     if not _ready_file(spec.checkout, container).exists():
         return "it was never finished"
     # A folder that was deleted and made again is still the old one inside the container.
     inodes = json.loads(container.labels[_MOUNTS_LABEL])
-    intact = {Path(path) for path, inode in inodes.items() if _inode(path) == inode}
+    intact = {Path(path) for path, inode in inodes.items() if inode_of(path) == inode}
     if any(intact.isdisjoint((mount, *mount.parents)) for mount in spec.mounts()):
         return "its folders changed"
     if not _cache_stamps(spec).items() <= json.loads(container.labels[_CACHES_LABEL]).items():
@@ -144,7 +144,7 @@ def _outside_stamps(spec: ContainerSpec) -> dict[str, str]:
     The mount holds on to the old one, so no other can get its inode.
     """
     folders = (marker.parent for marker in spec.outside_markers)
-    return {str(folder): f"{_inode(folder)} {folder.resolve()}" for folder in folders}
+    return {str(folder): f"{inode_of(folder)} {folder.resolve()}" for folder in folders}
 
 
 def _cache_stamps(spec: ContainerSpec) -> dict[str, int]:
@@ -232,7 +232,7 @@ def _options(info: EngineInfo, spec: ContainerSpec, mounts: list[Path], caller: 
         CHECKOUT_LABEL: str(checkout.root),
         OWNER_LABEL: str(cache_home()),
         _FINGERPRINT_LABEL: spec.fingerprint,
-        _MOUNTS_LABEL: json.dumps({str(path): _inode(path) for path in mounts}),
+        _MOUNTS_LABEL: json.dumps({str(path): inode_of(path) for path in mounts}),
         _CACHES_LABEL: json.dumps(_cache_stamps(spec)),
         _OUTSIDE_LABEL: json.dumps(_outside_stamps(spec)),
         _IMAGE_LABEL: spec.image.content,
@@ -304,13 +304,6 @@ def _bind_mount(source: Path, target: Path, *, read_only: bool = False) -> str:
         ["type=bind", f"source={source}", f"target={target}", *(["readonly"] if read_only else [])]
     )
     return line.getvalue().removesuffix("\r\n")
-
-
-def _inode(path: Path | str) -> int | None:
-    try:
-        return os.stat(path).st_ino
-    except OSError:
-        return None
 
 
 def _user_name() -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfci.execution.containers.engine import ImageInfo
+from tfci.jobs import docker_args
 from tfci.system import machine
 from tfci.workspace.checkout import Checkout, downloads_dir
 
@@ -21,6 +22,13 @@ def container_name(checkout: Checkout) -> str:
 
 def checkout_key_of(container_name: str) -> str:
     return container_name.removeprefix("tfci-")
+
+
+def inode_of(path: Path | str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
 
 
 @dataclass(frozen=True)
@@ -54,9 +62,11 @@ class ContainerSpec:
     def fingerprint(self) -> str:
         """A hash of all but the image and the folders that a container must be recreated for."""
         # `-e NAME` takes the value that the variable has at that moment.
-        inherited = [os.environ.get(word.removeprefix("--env=")) for word in self.arguments]
-        parts = [_REVISION, self.arguments, inherited, self.as_root, *machine.user_ids()]
-        parts.append(self.has_output_user_root)
+        words = [*self.arguments, *self._lines_of_env_files()]
+        inherited = [os.environ.get(word.removeprefix("--env=")) for word in words]
+        parts = [_REVISION, words, inherited, self.as_root, *machine.user_ids(), self.has_output_user_root]
+        # A mount keeps showing the old file or folder after git or an editor has replaced it.
+        parts += [inode_of(mount.source) for mount in docker_args.mounts(self.arguments) if mount.source]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     def mounts(self) -> list[Path]:
@@ -75,6 +85,10 @@ class ContainerSpec:
     def is_borrowed(self, mount: Path) -> bool:
         """Return whether a mount holds only another repository's objects, which a run must not change."""
         return not any(folder.is_relative_to(mount) for folder in self._writable_folders())
+
+    def _lines_of_env_files(self) -> Iterator[str]:
+        for file in docker_args.values(self.arguments, "--env-file"):
+            yield from map(str.strip, (self.checkout.text(file) or "").splitlines())
 
     def _writable_folders(self) -> set[Path]:
         paths = {self.checkout.root, *self.own_folders, *self.folders}

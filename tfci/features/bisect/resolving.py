@@ -23,6 +23,7 @@ from tfci.profiles.catalog import is_path
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, ProfileSelection
 from tfci.record import FAILING
+from tfci.report.text import counted
 from tfci.request import ANY, Mode, Request, ShellCommand
 from tfci.runs.entries import Entry
 from tfci.runs.timeline import timelines
@@ -284,7 +285,7 @@ def _red_run(
         notes.append(f"{red} stopped early, so other tests may fail too.")
     if names := [step.name for step in later if step.status != "skipped"]:
         notes.append(f"{red} failed in later steps too, which are left out: {', '.join(names)}")
-    notifier.info(f"{red} has {len(result.rerun_targets):,} failed targets to search for.")
+    notifier.info(f"{red} has {counted(len(result.rerun_targets), 'failed target')} to search for.")
     return _RedRun(
         replace(restored.request, affected=None),
         restored.selection,

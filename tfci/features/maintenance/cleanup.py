@@ -14,6 +14,7 @@ from tfci.execution.containers.engine import Engine
 from tfci.execution.containers.images import PACKAGES_REPOSITORY
 from tfci.execution.containers.provisioning import CHECKOUT_LABEL, OWNER_LABEL, engine_of
 from tfci.execution.containers.spec import checkout_key_of
+from tfci.execution.subrunner import WORKTREES_REPOSITORY
 from tfci.features.rerun.lookup import locate
 from tfci.profiles.compose import compose
 from tfci.profiles.config import Config, ProfileSelection
@@ -214,7 +215,7 @@ def _folders(is_included: Callable[[Path], bool], with_downloads: bool) -> Itera
 
 
 def _images(engine: Engine) -> Iterator[Removable]:
-    for image in engine.images(PACKAGES_REPOSITORY):
+    for image in (*engine.images(PACKAGES_REPOSITORY), *engine.images(WORKTREES_REPOSITORY)):
         for tag in image.tags:
             yield Removable("image", tag, image.size, partial(engine.remove_image, tag), ())
 

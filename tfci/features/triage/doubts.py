@@ -8,9 +8,8 @@ from pathlib import Path
 from tfci.bazel.names import label_key
 from tfci.bazel.sources import Sources
 from tfci.bazel.target_graph import TargetGraph
-from tfci.execution.base_checkout import writer_of_local_files
+from tfci.execution.base_checkout import absolute_paths, writer_of_local_files
 from tfci.features.triage.trials import Site
-from tfci.jobs import inherited
 from tfci.workspace import git, pipeline_files
 from tfci.workspace.base import is_ci
 from tfci.workspace.status import is_source
@@ -25,7 +24,7 @@ def from_surroundings(here: Site, base: Site, commit: str) -> str:
     """Say how the change reaches the base from outside its worktree, or return an empty string."""
     top = here.config.checkout.require_repository().top
     changed = [*git.changes_since(top, commit), *here.config.tree().untracked]
-    paths = _absolute_paths(base, top)
+    paths = absolute_paths(base.config, base.plan, top)
     for name in changed:
         if any((top / name).is_relative_to(path) for path in paths):
             return f"the base gets {name} from your checkout, by an absolute path"
@@ -41,19 +40,6 @@ def from_surroundings(here: Site, base: Site, commit: str) -> str:
     if is_ci(environ) and (name := pipeline_files.first_used(top, changed, environ)):
         return f"the change edits {name}, with which the pipeline has set up this machine for both sides"
     return ""
-
-
-def _absolute_paths(base: Site, top: Path) -> set[str]:
-    """Return the paths inside a folder that the base's settings, variables and commands name."""
-    config, plan = base.config, base.plan
-    words = [
-        *config.settings.docker.args,
-        *config.variables().values(),
-        *inherited.values_of_steps(config, plan.steps).values(),
-        *(word for step in base.commands for word in (*step.argv, *step.env.values())),
-        *base.flags_in_force,
-    ]
-    return set(re.findall(rf"""{re.escape(str(top))}(?![\w.-])[^\s:;,"']*""", "\n".join(words)))
 
 
 def from_untracked_files(here: Site, base: Site, output_by_label: Mapping[str, str]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from tfci.execution.base_checkout import check_out_base, local_files
 from tfci.execution.context import Repeats
 from tfci.execution.repeats import EVERY_RUN_COUNTS, KEEP_GOING, missing_labels, reached_targets
 from tfci.execution.step_queries import StepQueries, open_queries
-from tfci.execution.subrunner import SubRunner
+from tfci.execution.subrunner import SubRunner, own_image_overrides
 from tfci.features.triage.result import Side, TriageListener
 from tfci.features.triage.sampling import MOST_RUNS
 from tfci.jobs import bazel_flags, fingerprint
@@ -207,9 +207,7 @@ def at_base(here: Site, commit: str, listener: TriageListener) -> Site | None:
         subset = Subset.of_one_step(step, request.subset.steps[here.step_id])
         request = replace(request, subset=subset, rerun=Rerun())
         if site.config.settings.docker.rebuild:
-            # Under its usual name, the image is the one that the change has built.
-            own_image = (f"docker.image=tfci-base:{checkout.key}", "docker.pull=false")
-            selection = replace(selection, sets=(*selection.sets, *own_image))
+            selection = replace(selection, sets=(*selection.sets, *own_image_overrides(checkout)))
         config = compose(checkout, selection)
         make_plan(config, request)
     except UsageError as error:

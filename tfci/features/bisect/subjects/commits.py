@@ -19,6 +19,7 @@ from tfci.execution.subrunner import (
     run_commands,
     where_jobs_run,
 )
+from tfci.features.bisect.journal import Journal
 from tfci.features.bisect.listener import BisectListener
 from tfci.features.bisect.metric.measuring import for_metric
 from tfci.features.bisect.result import BisectResult, Culprit
@@ -27,6 +28,7 @@ from tfci.features.bisect.signing import edit_of
 from tfci.features.bisect.snapshot import Snapshot
 from tfci.features.bisect.spec import BisectSpec, Ends, ProbeTargets
 from tfci.features.bisect.subjects.base import PreparedProbe, ProbeTask, Subject, Untestable
+from tfci.features.bisect.subjects.own_settings import OwnSettings
 from tfci.jobs.repeat_command import repeat_command
 from tfci.plan import Command, Plan
 from tfci.profiles.config import Config, ProfileSelection
@@ -89,7 +91,12 @@ class Commits(Subject):
     """Checks out and plans each commit, with the profiles of the bisection's snapshot."""
 
     def __init__(
-        self, main: Checkout, spec: BisectSpec, snapshot: Snapshot, selection: ProfileSelection
+        self,
+        main: Checkout,
+        spec: BisectSpec,
+        snapshot: Snapshot,
+        selection: ProfileSelection,
+        journal: Journal,
     ) -> None:
         self.worktree = Worktree(main, main.require_repository())
         self._ref = f"refs/tfci/bisect/{main.key}"
@@ -101,6 +108,8 @@ class Commits(Subject):
         self.place: PurePosixPath | None = PurePosixPath()
         self.held: tuple[str, ...] = ()  # The repositories that a probe overrides.
         self.own_flags: tuple[str, ...] = ()  # For each call of Bazel.
+        self._journal = journal
+        self._own_settings = OwnSettings(self.config, spec, journal, partial(self._plan, output=self.output))
 
     @property
     def is_fix(self) -> bool:
@@ -152,9 +161,11 @@ class Commits(Subject):
         try:
             config, plan = self._plan(task, folder)
         except UsageError as error:
-            if self._spec.is_given_end(task.commit):
+            if self._spec.is_given_end(task.commit) and not task.with_own_settings:
                 raise UsageError(f"At {task.commit[:12]}: {error.message}", error.hint) from None
             raise Untestable(error.message.rstrip(".")) from None
+        if task.with_own_settings:
+            self._own_settings.check_is_own(task.commit, config, plan)
         return PreparedProbe(config, plan)
 
     def check_out(self, commit: str, *, with_parent: bool = False) -> Checkout:
@@ -167,15 +178,25 @@ class Commits(Subject):
         """Check out a commit, in order to ask Bazel about its dependencies."""
         return self._queries_in(self.check_out(commit))
 
+    def controls(self, states: Mapping[str, SearchState], task: ProbeTask) -> Iterable[ProbeTask]:
+        # A jump under one set of settings is that commit's doing, whichever they are.
+        return () if self._spec.metric else self._own_settings.controls(states, task)
+
     def withdraw_if_doubtful(self, test: str, state: SearchState, probes: Sequence[Probe]) -> SearchState:
         if self._spec.metric:
             return state
-        return _withdraw_if_moved(self.history, self._spec, test, state, probes)
+        state = _withdraw_if_moved(self.history, self._spec, test, state, probes)
+        if state.verdict == "culprit" and (doubt := self._doubt_of_settings(state.candidates[0], test)):
+            return replace(state, verdict="undecided", message=doubt)
+        return state
 
     def hints_for(self, problem: Problem | None) -> list[str]:
         spec, good = self._spec, self.good_ends()[0]
         if problem == "good-end-fails":
-            return list(_hints_for_failing_good_end(self.history, spec, good))
+            return [
+                *_hints_for_failing_good_end(self.history, spec, good),
+                *self._own_settings.hints_for_failing_good_end(self.good_ends()[-1]),
+            ]
         if problem == "bad-end-passes":
             is_from_branch = spec.is_fix and spec.branch
             hint = "That is the merge base, so it broke on the other branch, and not here."
@@ -183,7 +204,8 @@ class Commits(Subject):
         return list(_hints_for_missing_file(self.history, spec, good))
 
     def add_details(self, result: BisectResult, targets: ProbeTargets | None) -> BisectResult:
-        return replace(result, culprits=[self._with_details(one, targets) for one in result.culprits])
+        culprits = [self._with_details(one, targets) for one in result.culprits]
+        return replace(result, culprits=culprits, controls=self._journal.controls)
 
     def finish(self, *, has_verdict: bool) -> None:
         if has_verdict:
@@ -205,6 +227,9 @@ class Commits(Subject):
         files = git.files_changed_by(self.history, commit)
         return replace(culprit, files=files, reproduce=f"git checkout {commit[:12]} && {command}")
 
+    def _doubt_of_settings(self, commit: str, test: str) -> str:
+        return self._own_settings.doubt(commit, test)
+
     def _queries_in(self, checkout: Checkout) -> RepositoryQueries:
         config = self.runner.config(checkout, self.output)
         plan = self.runner.plan(config, self._spec.request_for(self._spec.targets), self.own_flags)
@@ -212,9 +237,10 @@ class Commits(Subject):
 
     def _plan(self, task: ProbeTask, output: Path) -> tuple[Config, Plan]:
         checkout = self.check_out(task.commit, with_parent=task.with_parent)
-        config = self.runner.config(checkout, output / "parent" if task.with_parent else output)
+        runner = self.runner.with_own_settings(checkout) if task.with_own_settings else self.runner
+        config = runner.config(checkout, output / "parent" if task.with_parent else output)
         flags = [*self.own_flags, *([f"--runs_per_test={task.runs}"] if task.runs > 1 else [])]
-        plan = self.runner.plan(config, self._spec.request_for(task.targets), flags)
+        plan = runner.plan(config, self._spec.request_for(task.targets), flags)
         plan = for_metric(config, plan, self._spec.metric)
         check_runnable(config, plan)  # Now, so that a commit whose job is refused can be skipped.
         return config, plan

@@ -1,80 +1,146 @@
-"""Checking a culprit with its own tfci.toml, since the search gave today's to every commit.
+"""Checking a culprit with its own settings and image, since the search gave the same ones to every commit.
 
-A later commit may have added the flag or the image with which an earlier one fails.
+A later commit may have added the flag, or changed the image, with which an earlier one fails.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tfci.errors import UsageError
+from tfci.execution.base_checkout import absolute_paths
+from tfci.features.bisect.journal import Journal
 from tfci.features.bisect.search.model import Probe, Sample, SearchState, short
+from tfci.features.bisect.spec import BisectSpec
+from tfci.features.bisect.subjects.base import ProbeTask, Untestable
+from tfci.jobs import docker_args
+from tfci.plan import Plan
 from tfci.profiles.catalog import ProfileDirs
+from tfci.profiles.config import Config
 from tfci.util.units import format_names
 from tfci.workspace import git
-from tfci.workspace.checkout import Checkout
 
 # A flaky test runs long enough to fail this often. The chance that it never does is then under 1%.
 _EXPECTED_FAILURES = 5
 _MOST_NAMED = 3
-_WAY_OUT = "To go by today's settings alone, pass --with tfci.toml, and --with .tfci if you have it."
+
+Changes = dict[str, list[str]]  # For each path from the checkout's root, the commits that change it.
 
 
-def profile_dirs(checkout: Checkout, todays: ProfileDirs) -> ProfileDirs:
-    """Return the places of a checkout's own profiles, beside the user's and the built-in ones of today."""
-    own = ProfileDirs.of(checkout)
-    return replace(todays, project_file=own.project_file, project=own.project)
+@dataclass(frozen=True)
+class OwnSettings:
+    """The controls of one search. `plan` checks out a task's commit, and plans its run."""
+
+    main: Config  # Of the user's own checkout.
+    spec: BisectSpec
+    journal: Journal
+    plan: Callable[[ProbeTask], tuple[Config, Plan]]
+
+    def controls(self, states: Mapping[str, SearchState], task: ProbeTask) -> Iterator[ProbeTask]:
+        """Yield a probe of each culprit that its own settings would test in another way."""
+        unchecked: dict[str, dict[str, int]] = {}
+        for test, state in states.items():
+            if state.verdict == "culprit":
+                commit = state.candidates[0]
+                control = self._latest_control(commit, test)
+                if control is None or control.outcome == "skip":
+                    runs = _runs_to_fail(test, self.journal.probes) if state.flaky else 1
+                    unchecked.setdefault(commit, {})[test] = runs
+        for commit, runs_by_test in unchecked.items():
+            targets = task.targets and replace(task.targets, labels=tuple(runs_by_test))
+            probe = replace(task, commit=commit, targets=targets)
+            if self._differ_at(probe):
+                yield replace(probe, runs=max(runs_by_test.values()), with_own_settings=True)
+
+    def check_is_own(self, commit: str, config: Config, plan: Plan) -> None:
+        """Raise Untestable if even a control would get a later commit's files."""
+        if changes := self._changes_by_absolute_path(commit, config, plan):
+            raise Untestable(f"an absolute path leads to your checkout, which has {_described(changes)}")
+
+    def doubt(self, commit: str, test: str) -> str:
+        """Return why a control keeps the search from naming a commit, or an empty string."""
+        control, is_fix = self._latest_control(commit, test), self.spec.is_fix
+        if control is None:
+            return ""
+        if control.outcome == "good":
+            agrees, own = is_fix, "it passes"
+        elif control.outcome in ("bad", "hang"):
+            agrees, own = not is_fix, "it fails"
+        else:
+            agrees, own = False, f"it gives no result: {control.reason}"
+        if agrees:
+            return ""
+        found = "passes" if is_fix else "fails"
+        sentences = [f"It {found} from {short(commit)} on, but with that commit's own settings {own}."]
+        if changes := self._changes(commit, [*self._profile_paths, *self._image_paths]):
+            sentences.append(f"The cause may be {_described(changes)}.")
+        return " ".join([*sentences, "To go by today's files, name them with --with."])
+
+    def hints_for_failing_good_end(self, good: str) -> Iterator[str]:
+        if changes := self._changes(good, [*self._profile_paths, *self._image_paths]):
+            yield f"All probes have the same settings and image, so the cause may be {_described(changes)}."
+
+    @property
+    def _profile_paths(self) -> list[Path]:
+        dirs = ProfileDirs.of(self.main.checkout)
+        return [dirs.project_file, dirs.project]
+
+    @property
+    def _image_paths(self) -> list[Path]:
+        docker = self.main.settings.docker
+        names = docker_args.built_from(docker.rebuild_args) if docker.enable and docker.rebuild else []
+        return [self.main.checkout.root / name for name in names]
+
+    def _differ_at(self, task: ProbeTask) -> bool:
+        """Return whether later commits have changed how the job tests a commit."""
+        config, todays = self.plan(task)
+        if self._changes_by_absolute_path(task.commit, config, todays):
+            return True
+        if self._changes(task.commit, self._image_paths):
+            return True
+        if not self._changes(task.commit, self._profile_paths):
+            return False
+        try:
+            config, own = self.plan(replace(task, with_own_settings=True))
+        except UsageError:
+            return False  # The job or a profile is newer than the commit.
+        return config.catalog.dirs.project_file.exists() and own.fingerprint != todays.fingerprint
+
+    def _changes_by_absolute_path(self, commit: str, config: Config, plan: Plan) -> Changes:
+        paths = absolute_paths(config, plan, self.main.checkout.require_repository().top)
+        # Whoever gives a command such a path means that very file.
+        typed = " ".join([self.spec.request.job.name, *self.spec.request.words])
+        return self._changes(commit, sorted(Path(path) for path in paths if path not in typed))
+
+    def _changes(self, commit: str, paths: Iterable[Path]) -> Changes:
+        """Return what later commits did to some paths, apart from those of --with. The newest is first."""
+        root, spec = self.main.checkout.root, self.spec
+        later = (spec.good if spec.is_fix else spec.bad, "HEAD", f"^{commit}")
+        given = [f":(exclude,literal){name}" for name in spec.overlay]
+        changes = {}
+        for name in (os.path.relpath(path, root) for path in paths):
+            # git refuses a path outside the repository, and then lists nothing.
+            if commits := git.run(root, "rev-list", *later, "--", f":(literal){name}", *given).stdout.split():
+                changes[name] = commits
+        return changes
+
+    def _latest_control(self, commit: str, test: str) -> Sample | None:
+        samples = (probe.sample(test) for probe in reversed(self.journal.controls) if probe.commit == commit)
+        return next(filter(None, samples), None)
 
 
-def changes_after(root: Path, commit: str, newer_end: str) -> list[str]:
-    """Return the commits that have changed the project's profiles since a commit, oldest first."""
-    dirs = ProfileDirs.of(Checkout(root))
-    names = (dirs.project_file.name, dirs.project.name)
-    return git.check_output(
-        root, "rev-list", "--reverse", newer_end, "HEAD", f"^{commit}", "--", *names
-    ).split()
-
-
-def runs_needed(test: str, state: SearchState, probes: Sequence[Probe]) -> int:
-    """Return how often a control must run a test to show its failure."""
-    if not state.flaky:
-        return 1
-    samples = [sample for probe in probes if (sample := probe.sample(test))]
-    failed = [sample for sample in samples if sample.outcome == "bad"]
+def _runs_to_fail(test: str, probes: Sequence[Probe]) -> int:
+    """Return how often a control must run a flaky test to show its failure."""
+    failed = [sample for probe in probes if (sample := probe.sample(test)) and sample.outcome == "bad"]
     failures = sum(sample.runs - sample.passes for sample in failed)
     return math.ceil(_EXPECTED_FAILURES * sum(sample.runs for sample in failed) / failures) if failures else 1
 
 
-def latest_control(controls: Sequence[Probe], commit: str, test: str) -> Sample | None:
-    """Return what a test last did at a commit with that commit's own settings."""
-    samples = (probe.sample(test) for probe in reversed(controls) if probe.commit == commit)
-    return next(filter(None, samples), None)
-
-
-def doubt(control: Sample, commit: str, changes: Sequence[str], *, is_fix: bool) -> str:
-    """Return why a control keeps the search from naming a commit, or an empty string if it agrees."""
-    has_failed = control.outcome in ("bad", "hang")
-    if control.outcome == "good" if is_fix else has_failed:
-        return ""
-    if control.outcome == "good":
-        own = "it passes"
-    elif has_failed:
-        own = "it fails"
-    else:
-        own = f"it gives no result ({control.reason})"
-    return (
-        f"With today's settings it {'passes' if is_fix else 'fails'} from {short(commit)} on, "
-        f"but with that commit's own {own}. So the cause may be a later change of the settings: "
-        f"{_named(changes)}. {_WAY_OUT}"
+def _described(changes: Changes) -> str:
+    parts = (
+        f"{name} in {format_names([short(commit) for commit in commits], _MOST_NAMED)}"
+        for name, commits in changes.items()
     )
-
-
-def hints_for_failing_good_end(root: Path, good: str, newer_end: str) -> Iterator[str]:
-    """Name the commits whose settings the good end was given."""
-    if changes := changes_after(root, good, newer_end):
-        latest = _named(changes[::-1])
-        yield f"Every probe has today's settings, so the cause may be a change of those: {latest}."
-
-
-def _named(commits: Sequence[str]) -> str:
-    return format_names([short(commit) for commit in commits], _MOST_NAMED)
+    return f"the change of {', or of '.join(parts)}"
