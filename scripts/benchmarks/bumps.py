@@ -7,10 +7,11 @@ import random
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from measuring import TFCI, holds, workspace
 
-COMMITS, STEADY_SEARCHES, FLAKY_SEARCHES = 1024, 5, 20
+COMMITS, STEADY_SEARCHES, FLAKY_SEARCHES = 1024, 5, 50
 STEADY = 'exit "$(cat dep/code)"'
 # It fails in 30% of the runs of a commit that has the fault.
 FLAKY = 'test "$(cat dep/code)" = 0 || test "$(od -An -N1 -tu1 /dev/urandom)" -ge 77'
@@ -34,8 +35,13 @@ def bisect(*args: str) -> dict:
     return json.loads(subprocess.run([TFCI, "bisect", "--format=json", *args], capture_output=True).stdout)
 
 
-def search(seed: int, command: str) -> tuple[bool, int]:
-    """Return whether the planted commit was named, and how many probes the search inside took."""
+class Outcome(NamedTuple):
+    is_right: bool
+    names_innocent: bool
+    probes: int  # Inside the bump.
+
+
+def search(seed: int, command: str) -> Outcome:
     culprit = random.Random(seed).randint(1, COMMITS)
     with workspace() as root:
         commits = make_dependency(root.with_name("dep"), culprit)
@@ -47,18 +53,21 @@ def search(seed: int, command: str) -> tuple[bool, int]:
         outer = bisect("--good", "HEAD~", "--command", command)
         whole = bisect("--resume", "--into", "dep")
     named = [one.get("inner", {}).get("commit") for one in whole["culprits"]]
-    return named == [commits[culprit]], whole["probes"] - outer["probes"]
+    is_right = named == [commits[culprit]]
+    return Outcome(is_right, any(named) and not is_right, whole["probes"] - outer["probes"])
 
 
 def main() -> bool:
     os.environ |= IDENTITY
     steady = [search(seed, STEADY) for seed in range(STEADY_SEARCHES)]
-    most = max(probes for _, probes in steady)
+    most = max(one.probes for one in steady)
     results = [
-        holds("A steady test, not found", sum(not is_right for is_right, _ in steady), 0, "searches"),
+        holds("A steady test, not found", sum(not one.is_right for one in steady), 0, "searches"),
         holds("The most probes inside the bump", most, math.log2(COMMITS) + 4, "probes"),
     ]
-    missed = sum(not search(seed, FLAKY)[0] for seed in range(FLAKY_SEARCHES))
+    flaky = [search(seed, FLAKY) for seed in range(FLAKY_SEARCHES)]
+    missed, innocent = sum(not one.is_right for one in flaky), sum(one.names_innocent for one in flaky)
+    print(f"Of {FLAKY_SEARCHES} flaky searches, {innocent} name an innocent commit.")
     results.append(
         holds("A test that fails 30% of the time, not found", 100 * missed / FLAKY_SEARCHES, 2, "%")
     )
