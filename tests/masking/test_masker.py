@@ -87,7 +87,7 @@ def test_the_search_masks_what_a_naive_one_does(monkeypatch, letters, is_filtere
             cut = chance.randint(1, len(secret))
             repeats = secret[:cut] * chance.randint(1, 12)
             pieces.append(chance.choice([secret, secret[cut:], repeats, repeats + secret, word(0, 9)]))
-        masker, whole = Masker(secrets), "".join(pieces).encode()
+        masker, whole = Masker(secrets), "".join(pieces).encode() + b"\n"
         expected = naively_masked([secret.encode() for secret in secrets], whole)
         cuts = sorted(chance.choices(range(len(whole) + 1), k=chance.randint(0, 6)))
         assert streamed(masker, whole, cuts) == expected
@@ -104,10 +104,16 @@ def test_the_search_masks_what_a_naive_one_does(monkeypatch, letters, is_filtere
     ids=["a prefix", "one letter", "two letters"],
 )
 def test_a_long_run_of_a_secret_or_its_prefix_is_quick(secrets, unit, is_masked):
-    whole, started = unit * 10_000_000, time.process_time()
+    whole, started = unit * 10_000_000 + b"\n", time.process_time()
     masked = streamed(Masker(secrets), whole, range(1 << 16, len(whole), 1 << 16))
     assert time.process_time() - started < 5  # A step for each occurrence would take a minute.
-    assert masked == (b"***" if is_masked else whole)
+    assert masked == (b"***\n" if is_masked else whole)
+
+
+@pytest.mark.parametrize(("length", "shown"), [(7, b"abcdefg"), (8, b"***"), (19, b"***"), (20, b"***")])
+def test_output_that_ends_inside_a_secret(length, shown):
+    secret = "abcdefghij0123456789"
+    assert streamed(Masker([secret]), f"{secret} {secret[:length]}".encode(), [25]) == b"*** " + shown
 
 
 def test_an_announced_secret_is_masked_wherever_the_output_is_cut():

@@ -30,6 +30,7 @@ _BAZEL_JSON = {ord(char): f"\\u{ord(char):04x}" for char in "<>&='"}
 _FEW = 16  # For this many secrets, a loop over a short text is quicker than encoding it for a search.
 
 _MOST_ESCAPES_HELD = 16 << 10
+_SHORTEST_START = 8  # Less of a secret gives little away, and ends other output by chance.
 
 
 class Masker:
@@ -181,12 +182,17 @@ class MaskedStream:
         return masked
 
     def finish(self) -> bytes:
-        """Return what was held back."""
-        return self._release(self._held, VisibleText(self._held), len(self._held))
+        """Return what was held back. If a kill has ended the output inside a secret, its start is masked."""
+        data = self._held
+        start = self._masker.search.undecided_from(data)
+        cut_short = [(start, len(data))] if len(data) - start >= _SHORTEST_START else []
+        return self._release(data, VisibleText(data), len(data), cut_short)
 
-    def _release(self, data: bytes, visible: VisibleText, safe: int) -> bytes:
+    def _release(self, data: bytes, visible: VisibleText, safe: int, also: Iterable[Span] = ()) -> bytes:
         """Return the data before `safe`, masked, and hold the rest."""
-        spans = [span for span in self._masker.search.spans(data, visible) if span[0] < safe]
+        spans = sorted(
+            [*(span for span in self._masker.search.spans(data, visible) if span[0] < safe), *also]
+        )
         masked = _replace_spans(data[:safe], spans, self._covered)
         self._held = data[safe:]
         self._covered = max([safe, self._covered, *(end for _, end in spans)]) - safe
