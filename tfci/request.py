@@ -214,7 +214,7 @@ class AffectedSince:
     subset: Subset = WHOLE_JOB
     left_out: int = 0  # The number of tests.
     seconds: float = 0.0  # What the selection took.
-    is_uncached: bool = False  # The change is of a kind that Bazel's cache keys leave out.
+    unseen: str = ""  # A hash of the part of the change that Bazel's cache keys leave out, if there is one.
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,16 @@ def test_a_file_that_the_arguments_name_is_found_from_any_folder_and_is_never_st
     assert container_id(boxed) == container_id(boxed)
 
 
+@pytest.mark.parametrize(
+    "args", ["-e MODE", "-eMODE", "-e=MODE", "-te MODE", "--env MODE", "--env-file=names"]
+)
+def test_a_variable_that_the_arguments_pass_on_is_never_stale(boxed, args):
+    boxed.write("names", "MODE\n")
+    for mode in ("old", "new"):
+        env = {"TFCI_DOCKER_ARGS": args, "MODE": mode}
+        assert boxed.tfci("exec", "--", "sh", "-c", "echo $MODE", env=env).out == f"{mode}\n"
+
+
 def test_new_arguments_or_a_new_image_replace_the_container(boxed):
     with own_image() as image:
         docker("tag", BUSYBOX, image)

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from tfci.workspace import worktree
 from tfci.workspace.checkout import Checkout
 
-# Each matches an option and then a relative path, in words that are joined by NULs.
+# Each matches an option with a relative path, in words that are joined by NULs.
 _RELATIVE_PATHS = (
-    r"(\0-[diPqt]*v[=\0]?|\0--volume[=\0])(\.[^:\0]*)(?=:)",
-    r"(\0--mount[=\0](?:[^\0]*,)?(?i:src|source)=)(\.[^,\0]*)",
-    r"(\0--env-file[=\0])([^/\0][^\0]*)",
+    r"(?P<option>\0-[diPqt]*v[=\0]?|\0--volume[=\0])(?P<path>\.[^:\0]*)(?P<rest>:[^\0]*)",
+    r"(?P<option>\0--mount[=\0](?:[^\0]*,)?(?i:src|source)=)(?P<path>\.[^,\0]*)(?P<rest>[^\0]*)",
+    r"(?P<option>\0--env-file[=\0])(?P<path>[^/\0][^\0]*)(?P<rest>)",
 )
+_READS_ONLY = re.compile(r"^\0--env-file|[\0:,=](?:ro|readonly)(?:=true|=1)?(?:,|$)")
 # Other names that the engines accept for an architecture.
 _ARCHITECTURES = {
     "x86_64": "amd64",
@@ -36,9 +37,14 @@ class Mount(NamedTuple):
 
 def located(args: Sequence[str], checkout: Checkout) -> tuple[str, ...]:
     """Return the arguments with absolute paths, since the engine would start from tfci's own folder."""
+
+    def absolute(found: re.Match[str]) -> str:
+        path = worktree.locate(checkout, found["path"], is_written=not _READS_ONLY.search(found[0]))
+        return f"{found['option']}{path}{found['rest']}"
+
     text = "\0".join(["", *args])
     for pattern in _RELATIVE_PATHS:
-        text = re.sub(pattern, lambda found: f"{found[1]}{worktree.locate(checkout, found[2])}", text)
+        text = re.sub(pattern, absolute, text)
     return tuple(text.split("\0")[1:])
 
 
@@ -76,9 +82,22 @@ def _mount(source: str, target: str) -> Mount:
     return Mount(Path(source) if source.startswith(("/", ".")) else None, Path(target))
 
 
+def variables(args: Sequence[str], checkout: Checkout, environ: Mapping[str, str]) -> dict[str, str]:
+    """Return what `-e NAME` and `--env-file FILE` put into the container."""
+    lines = re.findall(r"\0(?:-[diPqt]*e|--env)[=\0]?(\w+)(?=\0)", "\0".join(["", *args, ""]))
+    for file in values(args, "--env-file"):
+        lines += (checkout.text(file) or "").splitlines()
+    found = {}
+    for line in lines:
+        name, has_value, value = line.strip().partition("=")
+        if has_value or name in environ:
+            found[name] = value if has_value else environ[name]
+    return found
+
+
 def built_from(rebuild_args: Sequence[str]) -> list[str]:
     """Return the words of `docker.rebuild_args` that may be the paths of its context and Dockerfile."""
-    return [name for word in rebuild_args if (name := word.rpartition("=")[2])]
+    return [name for word in rebuild_args if (name := word.rpartition("=")[2].removeprefix("-f"))]
 
 
 def platform(args: Sequence[str], environ: Mapping[str, str]) -> str:

@@ -92,22 +92,10 @@ def _from_outside(config: Config) -> dict[str, str]:
     if not docker.enable:
         values = dict(config.environ)
     else:
-        values = dict(_from_docker_arguments(config)) | passed_from_host(config)
+        args = docker_args.located(docker.args, config.checkout)
+        values = docker_args.variables(args, config.checkout, config.environ) | passed_from_host(config)
     own = config.variables().keys() - {"PATH"}  # A project's PATH may extend the one in force.
     return {name: value for name, value in values.items() if name not in own}
-
-
-def _from_docker_arguments(config: Config) -> Iterator[tuple[str, str]]:
-    """Yield what `-e NAME` and `--env-file FILE` put into the container."""
-    args = docker_args.located(config.settings.docker.args, config.checkout)
-    text = "\0".join(["", *args, ""])
-    lines = re.findall(r"\0(?:-e|--env)[=\0]?(\w+)(?=\0)", text)
-    for file in re.findall(r"\0--env-file[=\0]([^\0]+)", text):
-        lines += (config.checkout.text(file) or "").splitlines()
-    for line in lines:
-        name, has_value, value = line.strip().partition("=")
-        if has_value or name in config.environ:
-            yield name, value if has_value else config.environ[name]
 
 
 def _markers(values: Mapping[str, str], masker: Masker) -> dict[str, str]:

@@ -60,8 +60,10 @@ def make_plan(config: Config, request: Request, options: RunOptions = DEFAULT_OP
     """Return the plan for a request, or raise every reason that it cannot run."""
     masker = config.new_masker(request.words)
     may_publish = publishing.may_publish(config, request, options)
-    if request.affected and request.affected.is_uncached:
-        options = replace(options, extra_bazel_flags=(*options.extra_bazel_flags, *_NO_CACHES))
+    if request.affected and request.affected.unseen:
+        # The suffix gives the outputs another folder, of which a warm output base remembers nothing.
+        flags = (*_NO_CACHES, f"--platform_suffix={request.affected.unseen}")
+        options = replace(options, extra_bazel_flags=(*options.extra_bazel_flags, *flags))
     builder = Builder(config, request, options, may_publish=may_publish)
 
     job = registry.function_of(config, request.job)

@@ -181,6 +181,12 @@ def ignored(top: Path) -> list[str]:
     return check_output(top, "ls-files", "-z", *options).split("\0")[:-1]
 
 
+def has_ignored(folder: Path, path: Path) -> bool:
+    """Return whether git ignores anything at or below a path."""
+    options = ("--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
+    return bool(run(folder, "--literal-pathspecs", "ls-files", *options, "--", str(path)).stdout)
+
+
 def links(top: Path) -> list[str]:
     """Return the tracked symbolic links, with those of submodules."""
     rows = check_output(top, "ls-files", "-z", "--stage", "--recurse-submodules").split("\0")
@@ -239,9 +245,9 @@ def once_committed(folder: Path, names: Iterable[str]) -> list[str]:
     return list(filter(None, run(folder, "log", *options, "HEAD", "--", *names).stdout.split("\0")))
 
 
-def is_as_committed(folder: Path, path: Path) -> bool:
-    """Return whether HEAD has a file with its present content."""
-    difference = ("--literal-pathspecs", "diff", "--quiet", "--no-ext-diff", "HEAD", "--", str(path))
+def is_as_committed(folder: Path, path: Path, commit: str = "HEAD") -> bool:
+    """Return whether a commit has a file, or a folder's tracked files, with their present content."""
+    difference = ("--literal-pathspecs", "diff", "--quiet", "--no-ext-diff", commit, "--", str(path))
     return is_tracked(folder, path) and run(folder, *difference).returncode == 0
 
 

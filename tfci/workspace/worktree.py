@@ -91,14 +91,32 @@ class Worktree:
         processes.stop_bazel_servers(self.root)
 
 
-def locate(checkout: Checkout, relative: str) -> Path:
-    """Return a path from a checkout's root. What one of tfci's worktrees lacks is in the user's checkout."""
-    path = Path(os.path.normpath(checkout.root / relative))
-    for top in (checkout.root, *checkout.root.parents):
-        is_worktree = top.parent.name == _FOLDER and top.parent.parent.parent == cache_home() / "checkouts"
-        if is_worktree and not (path.is_relative_to(top) and os.path.lexists(path)):
-            return Path(os.path.normpath(owner_of(top.parents[1]) / relative))
-    return path
+def locate(checkout: Checkout, relative: str, *, is_written: bool) -> Path:
+    """Return the path that a container gets for one from a checkout's root.
+
+    In one of tfci's worktrees that is the commit's own, unless only the user's checkout has what is needed.
+    """
+    own = Path(os.path.normpath(checkout.root / relative))
+    top = _top_around(checkout.root)
+    if top is None:
+        return own
+    main = owner_of(top.parents[1])
+    users = Path(os.path.normpath(main / relative))
+    if not own.is_relative_to(top) or (own.is_symlink() and not own.exists()):
+        return users
+    if not own.exists():
+        return own if is_written and git.is_tracked(main, users) else users
+    # Such as a folder of downloads, of which git has only the README.
+    is_data = not main.is_relative_to(users) and git.has_ignored(main, users)
+    return users if is_data and git.is_as_committed(main, users, checkout.commit or "HEAD") else own
+
+
+def _top_around(root: Path) -> Path | None:
+    """Return the top of tfci's worktree that a folder is in, if it is in one."""
+    for folder in (root, *root.parents):
+        if folder.parent.name == _FOLDER and folder.parent.parent.parent == cache_home() / "checkouts":
+            return folder
+    return None
 
 
 def _check_out(folder: Path, commit: str, original: Path) -> None:

@@ -212,7 +212,7 @@ check_test(name = "other")
         assert labels(affected(project)) == {"//:uses"}
 
 
-@pytest.mark.parametrize("cache", [[], ["--set=cache.dir=.kept"]], ids=["own disk cache", "cache.dir"])
+@pytest.mark.parametrize("cache", [[], ["--set=cache.dir=.kept"]], ids=["warm", "cache.dir"])
 def test_a_file_that_is_no_longer_executable(tmp_path, cache):
     with new_workspace(tmp_path) as project:
         tool = project.write("tool.sh", "#!/bin/sh\n", executable=True)
@@ -222,7 +222,10 @@ def test_a_file_that_is_no_longer_executable(tmp_path, cache):
         )
         project.git("tag", "base", project.commit())
         project.tfci("run", "test", *cache)
-        project.tfci("bazel", *cache, "clean")  # As on a new runner.
+        if cache:
+            project.tfci("bazel", *cache, "clean")  # As on a new runner.
         tool.chmod(0o644)
         project.commit()
         assert sorted(run_fails(project, "test", *cache)[1]) == ["//:made", "//:runs"]
+        project.tfci("run", "--failed", code=1)
+        assert sorted(project.result["rerun_targets"]) == ["//:made", "//:runs"]

@@ -113,7 +113,7 @@ def test_a_file_that_an_absolute_path_gives_to_every_probe(project):
     commits = history_with_a_file(project, "given/mode", "MODE={}", f'export.GIVEN = "{project.root}/given"')
     answer = search(project, commits, code=1).json
     assert answer["culprits"] == []
-    assert f"your checkout, which has the change of given in {commits[2][:12]}." in answer["message"]
+    assert f"your checkout, with the change of given in {commits[2][:12]}." in answer["message"]
     assert search(project, commits, "--with", "given").json["culprit"] == commits[1]
 
 
@@ -148,3 +148,29 @@ def test_an_image_that_a_later_commit_changed(project):
         docker("rmi", own)
     assert own in listing
     assert f"settings it passes. The cause may be the change of ci in {commits[2][:12]}." in answer["message"]
+
+
+def test_a_tfci_toml_that_is_a_link(project):
+    (project.root / "tfci.toml").symlink_to(project.write("ci/real.toml", "").relative_to(project.root))
+    history = [(PASSES, "usual"), (FAILS_IF_STRICT, "usual"), (FAILS_IF_STRICT, "strict")]
+    commits = [commit(project, *one) for one in history]
+    assert f"ci/real.toml in {commits[2][:12]}" in search(project, commits, code=1).json["message"]
+
+
+@pytest.mark.docker
+def test_probes_get_what_only_your_checkout_has_and_never_write_your_tracked_files(project):
+    project.write(".gitignore", "*.local\n")
+    project.write("data/README", "Download the data.")
+    for name in ("data/words.local", "env.local", project.home / "shared/tool"):
+        project.write(name, "")
+    (project.root / "tools").symlink_to("../home/shared")
+    (project.root / "ci.env").symlink_to("env.local")
+    args = "-v ./data:/data -v ./tools:/tools:ro --env-file ci.env -v ./golden:/golden"
+    settings = f'docker = {{ enable = true, image = "{BUSYBOX}", args = "{args}" }}'
+    needs = "echo generated >/golden/file; ls /data/words.local /tools/tool &&"
+    commits = [commit(project, f"{needs} {script}", "usual", settings) for script in (PASSES, FAILS)]
+    project.write("golden/file", "committed")
+    commits.append(project.commit())
+    project.write("golden/file", "my edit")
+    assert search(project, commits).json["culprit"] == commits[1]
+    assert project.read("golden/file") == "my edit"

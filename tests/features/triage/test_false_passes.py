@@ -188,6 +188,18 @@ def test_the_base_has_its_own_copy_of_what_the_container_is_given(suite, args):
     assert gate(suite, env={"TFCI_DOCKER_ARGS": args}, code=1).verdicts == {"//:old": "new"}
 
 
+@pytest.mark.parametrize(("readme", "verdict"), [("the same", "new"), ("edited", "unknown")])
+def test_the_base_does_not_fail_for_lack_of_a_mounted_folders_ignored_files(suite, readme, verdict):
+    suite.append(".gitignore", "*.local")
+    suite.write("data/README", "the same")
+    suite.write("data/words.local", "hello")
+    add_test(suite, "old", f"grep -rq hello /data || {{ {FAILS}; }}", tags=["external"])
+    suite.commit("base")
+    suite.write("data/README", readme)
+    add_test(suite, "old", f"grep -rq helo /data || {{ {FAILS}; }}", tags=["external"])
+    assert gate(suite, env={"TFCI_DOCKER_ARGS": "-v ./data:/data:ro"}).verdicts == {"//:old": verdict}
+
+
 def test_the_base_builds_its_own_image(project):
     image = f"tfci-test-{project.home.parent.name.lower()}"
     project.write(".gitignore", "bazel-*\n")

@@ -62,9 +62,9 @@ class ContainerSpec:
     def fingerprint(self) -> str:
         """A hash of all but the image and the folders that a container must be recreated for."""
         # `-e NAME` takes the value that the variable has at that moment.
-        words = [*self.arguments, *self._lines_of_env_files()]
-        inherited = [os.environ.get(word.removeprefix("--env=")) for word in words]
-        parts = [_REVISION, words, inherited, self.as_root, *machine.user_ids(), self.has_output_user_root]
+        variables = docker_args.variables(self.arguments, self.checkout, os.environ)
+        parts = [_REVISION, self.arguments, variables, self.as_root, *machine.user_ids()]
+        parts.append(self.has_output_user_root)
         # A mount keeps showing the old file or folder after git or an editor has replaced it.
         parts += [inode_of(mount.source) for mount in docker_args.mounts(self.arguments) if mount.source]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
@@ -85,10 +85,6 @@ class ContainerSpec:
     def is_borrowed(self, mount: Path) -> bool:
         """Return whether a mount holds only another repository's objects, which a run must not change."""
         return not any(folder.is_relative_to(mount) for folder in self._writable_folders())
-
-    def _lines_of_env_files(self) -> Iterator[str]:
-        for file in docker_args.values(self.arguments, "--env-file"):
-            yield from map(str.strip, (self.checkout.text(file) or "").splitlines())
 
     def _writable_folders(self) -> set[Path]:
         paths = {self.checkout.root, *self.own_folders, *self.folders}

@@ -22,6 +22,7 @@ from tfci.plan import Command, Plan
 from tfci.profiles.config import Config
 from tfci.request import DEFAULT_OPTIONS, WHOLE_JOB, AffectedSince, Request, RunOptions
 from tfci.runs.project_history import ProjectHistory
+from tfci.util.files import digest
 from tfci.workspace import git
 from tfci.workspace.base import is_ci, resolve_base
 
@@ -96,16 +97,27 @@ def _find_base(config: Config, revision: str | None) -> str:
 
 def narrow_to_affected(config: Config, request: Request, notifier: Notifier, options: RunOptions) -> Request:
     """Return a request with its selection made, if it asks for one. One that is narrowed already stays."""
-    if request.affected is None or request.subset.labels:
+    affected = request.affected
+    if affected is None:
         return request
-    found = select(config, request, request.affected.base or None, notifier, options)
-    notifier.info(f"Everything runs. {found.reason}" if found.is_everything else found.reason)
+    if not request.subset.labels:
+        found = select(config, request, affected.base or None, notifier, options)
+        notifier.info(f"Everything runs. {found.reason}" if found.is_everything else found.reason)
+        affected = found.for_request()
+    return replace(
+        request, affected=replace(affected, unseen=_unseen_change(config, affected.base, notifier))
+    )
+
+
+def _unseen_change(config: Config, base: str, notifier: Notifier) -> str:
+    """Return a hash of the files that have lost their executable bit, if any. Bazel's keys leave that out."""
     top = config.checkout.require_repository().top
-    lost = git.no_longer_executable(top, found.base) if found.base else []
-    if lost:
-        message = f"{lost[0]} is no longer executable. Bazel's caches cannot see that, so they are not used."
-        notifier.info(config.new_masker().text(message))
-    return replace(request, affected=replace(found.for_request(), is_uncached=bool(lost)))
+    lost = git.no_longer_executable(top, base) if base and git.resolve_commit(top, base) else []
+    if not lost:
+        return ""
+    message = f"{lost[0]} is no longer executable. Bazel cannot see that, so it builds and tests anew."
+    notifier.info(config.new_masker().text(message))
+    return digest(os.fsencode("\0".join(lost)))
 
 
 class _Selector:

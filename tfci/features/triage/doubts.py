@@ -10,6 +10,7 @@ from tfci.bazel.sources import Sources
 from tfci.bazel.target_graph import TargetGraph
 from tfci.execution.base_checkout import absolute_paths, writer_of_local_files
 from tfci.features.triage.trials import Site
+from tfci.jobs import docker_args
 from tfci.workspace import git, pipeline_files
 from tfci.workspace.base import is_ci
 from tfci.workspace.status import is_source
@@ -28,6 +29,8 @@ def from_surroundings(here: Site, base: Site, commit: str) -> str:
     for name in changed:
         if any((top / name).is_relative_to(path) for path in paths):
             return f"the base gets {name} from your checkout, by an absolute path"
+    if name := _mount_without_ignored_files(here, base):
+        return f"the base's container gets {name} without the files in it that git ignores"
     if name := writer_of_local_files(here.config, changed):
         return f"the change edits {name}, which may have written an rc file that both sides use"
     docker, base_docker = here.config.settings.docker, base.config.settings.docker
@@ -39,6 +42,18 @@ def from_surroundings(here: Site, base: Site, commit: str) -> str:
     environ = here.config.environ
     if is_ci(environ) and (name := pipeline_files.first_used(top, changed, environ)):
         return f"the change edits {name}, with which the pipeline has set up this machine for both sides"
+    return ""
+
+
+def _mount_without_ignored_files(here: Site, base: Site) -> str:
+    """Return a folder that the base mounts from its worktree, and that has more in the user's checkout."""
+    docker, worktree = base.config.settings.docker, base.config.checkout
+    top, base_top = here.config.checkout.require_repository().top, worktree.require_repository().top
+    for source, _ in docker_args.mounts(docker_args.located(docker.args, worktree)) if docker.enable else ():
+        if source and source.is_relative_to(base_top):
+            name = source.relative_to(base_top)
+            if git.has_ignored(top, top / name):
+                return name.as_posix()
     return ""
 
 

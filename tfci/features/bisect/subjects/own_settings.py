@@ -57,7 +57,7 @@ class OwnSettings:
     def check_is_own(self, commit: str, config: Config, plan: Plan) -> None:
         """Raise Untestable if even a control would get a later commit's files."""
         if changes := self._changes_by_absolute_path(commit, config, plan):
-            raise Untestable(f"an absolute path leads to your checkout, which has {_described(changes)}")
+            raise Untestable(f"it still gets files from your checkout, with {_described(changes)}")
 
     def doubt(self, commit: str, test: str) -> str:
         """Return why a control keeps the search from naming a commit, or an empty string."""
@@ -85,20 +85,21 @@ class OwnSettings:
     @property
     def _profile_paths(self) -> list[Path]:
         dirs = ProfileDirs.of(self.main.checkout)
-        return [dirs.project_file, dirs.project]
+        return _with_link_targets([dirs.project_file, dirs.project, *dirs.project.glob("*.toml")])
 
     @property
     def _image_paths(self) -> list[Path]:
         docker = self.main.settings.docker
         names = docker_args.built_from(docker.rebuild_args) if docker.enable and docker.rebuild else []
-        return [self.main.checkout.root / name for name in names]
+        return _with_link_targets([self.main.checkout.root / name for name in names])
 
     def _differ_at(self, task: ProbeTask) -> bool:
         """Return whether later commits have changed how the job tests a commit."""
         config, todays = self.plan(task)
         if self._changes_by_absolute_path(task.commit, config, todays):
             return True
-        if self._changes(task.commit, self._image_paths):
+        # An image may be built from any file, and the engine's cache makes one that is the same cheap.
+        if self._image_paths and self._changes(task.commit, [self.main.checkout.require_repository().top]):
             return True
         if not self._changes(task.commit, self._profile_paths):
             return False
@@ -129,6 +130,12 @@ class OwnSettings:
     def _latest_control(self, commit: str, test: str) -> Sample | None:
         samples = (probe.sample(test) for probe in reversed(self.journal.controls) if probe.commit == commit)
         return next(filter(None, samples), None)
+
+
+def _with_link_targets(paths: Sequence[Path]) -> list[Path]:
+    """Return some paths and where they lead, apart from those that are inside another."""
+    both = {*paths, *(path.resolve() for path in paths)}
+    return sorted(path for path in both if both.isdisjoint(path.parents))
 
 
 def _runs_to_fail(test: str, probes: Sequence[Probe]) -> int:
