@@ -10,6 +10,7 @@ from measuring import TFCI, command, container, holds, medians, workspace
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples/mini_tensorflow"
 RUN = [TFCI, "run", "any", "--", "//tensorflow/c:c_api_test", "//tensorflow/python/eager/..."]
+REPORTING_FLAGS = ("--build_event", "--execution_log", "--experimental_profile")  # tfci adds these.
 RUNS = 30
 TARGET = 4  # About 0.4 s on top of a bare command of 0.15 s.
 
@@ -33,7 +34,7 @@ def add_shell_profiles(root: Path) -> None:
 
 def cached_run(what: str) -> bool:
     plan = json.loads(subprocess.check_output([*RUN[:3], "--dry-run", "--format=json", *RUN[3:]]))
-    bazel = [word for word in plan["steps"][-1]["argv"] if not word.startswith("--build_event")]
+    bazel = [word for word in plan["steps"][-1]["argv"] if not word.startswith(REPORTING_FLAGS)]
     command(*RUN)()
     work = {"tfci": command(*RUN), "bare": command("docker", "exec", container(), *bazel)}
     medians(work, RUNS)  # Bazel's server gets quicker for a while.
