@@ -15,6 +15,7 @@ from tfci.util import log
 # A git hook sets these, and they would aim a worktree's commands at the user's index.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _COMMITS_PER_CALL = 500
+_ONLY_IGNORED = ("--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
 _FIELDS_BEFORE_NAME = {"1": 8, "u": 10}  # In a status entry, of a changed and of an unmerged file.
 
 
@@ -177,14 +178,12 @@ def untracked(top: Path) -> list[str]:
 
 def ignored(top: Path) -> list[str]:
     """Return what git ignores. A folder of which it ignores everything is one entry, with a final slash."""
-    options = ("--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
-    return check_output(top, "ls-files", "-z", *options).split("\0")[:-1]
+    return check_output(top, "ls-files", "-z", *_ONLY_IGNORED).split("\0")[:-1]
 
 
 def has_ignored(folder: Path, path: Path) -> bool:
     """Return whether git ignores anything at or below a path."""
-    options = ("--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
-    return bool(run(folder, "--literal-pathspecs", "ls-files", *options, "--", str(path)).stdout)
+    return bool(run(folder, "--literal-pathspecs", "ls-files", *_ONLY_IGNORED, "--", str(path)).stdout)
 
 
 def links(top: Path) -> list[str]:
